@@ -1,0 +1,92 @@
+#pragma once
+
+#include <costate/detail/cpu_products.hpp>
+#include <costate/detail/pack_math.hpp>
+#include <costate/detail/team.hpp>
+
+namespace costate::detail {
+inline namespace COSTATE_VECTOR_ABI {
+
+/// One CPU thread, whose vector lanes run across the rows of the tile. Shared code may call only
+/// host-device functions, so the members are such, with bodies hidden from nvcc's device pass.
+class CpuTeam {
+ public:
+  /// The lanes that hold `rows` rows: whole packs.
+  template <class T>
+  static int lanes_for(int rows) {
+    return round_up(rows, Pack<T>::width);
+  }
+
+  explicit CpuTeam(int lanes) : lanes_(lanes) {}
+
+  [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
+
+  template <class T, class Op, class... Arguments>
+  COSTATE_HD __attribute__((flatten)) void for_each(int features, Op op,
+                                                    Arguments... arguments) const {
+#ifndef __CUDA_ARCH__
+    const int lanes = lanes_;
+    for (int feature = 0; feature < features; ++feature) {
+      for (int row = 0; row < lanes; row += Pack<T>::width) {
+        op(Site<Pack<T>>{feature, row}, arguments...);
+      }
+    }
+#endif
+  }
+
+  template <class Op, class... Arguments>
+  COSTATE_HD void for_each_row(Op op, const Arguments&... arguments) const {
+    for (int row = 0; row < lanes_; ++row) op(row, arguments...);
+  }
+
+  template <class Op, class... Arguments>
+  [[nodiscard]] COSTATE_HD bool any_row(Op op, const Arguments&... arguments) const {
+    for (int row = 0; row < lanes_; ++row) {
+      if (op(row, arguments...)) return true;
+    }
+    return false;
+  }
+
+  template <class T, class Op, class... Arguments>
+  COSTATE_HD void sum_features(Tile<T> sums, int features, Op op, Arguments... arguments) const {
+#ifndef __CUDA_ARCH__
+    for (int row = 0; row < lanes_; row += Pack<T>::width) {
+      Pack<T> sum = 0;
+      for (int feature = 0; feature < features; ++feature) {
+        sum += op(Site<Pack<T>>{feature, row}, arguments...);
+      }
+      sums[Site<Pack<T>>{0, row}] = sum;
+    }
+#endif
+  }
+
+  template <class T>
+  COSTATE_HD void multiply(Channels<T> out, MatrixView<const T> weights, Channels<T> in) const {
+#ifndef __CUDA_ARCH__
+    multiply_into(weights, in[0], in.columns(), StoreInTile<T>{out[0]});
+#endif
+  }
+
+  template <class T>
+  COSTATE_HD void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
+                                     Tile<T> weights) const {
+#ifndef __CUDA_ARCH__
+    detail::add_outer_products(sums, left, right, weights);
+#endif
+  }
+
+  template <class T>
+  COSTATE_HD void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
+#ifndef __CUDA_ARCH__
+    detail::add_row_sums(sums, tile, weights, lanes_);
+#endif
+  }
+
+ private:
+  int lanes_;
+};
+
+static_assert(Team<CpuTeam>);
+
+}  // namespace COSTATE_VECTOR_ABI
+}  // namespace costate::detail

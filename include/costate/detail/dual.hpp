@@ -1,0 +1,140 @@
+#pragma once
+
+// A dual number carries a value and its derivatives along a few directions, so running a
+// function on duals differentiates it. The functions are hidden friends: `sin(x)` finds them.
+
+#include <costate/math.hpp>
+
+#include <type_traits>
+
+namespace costate::detail {
+
+/// Something that takes part in arithmetic on V and has no derivative.
+template <class S, class V>
+concept ConstantFor = Arithmetic<S> || std::is_same_v<S, V>;
+
+template <class V>
+struct Dual {
+  static constexpr int directions = 4;
+
+  V value;
+  V slope[directions];
+
+  Dual() = default;
+  template <ConstantFor<V> S>
+  COSTATE_HD Dual(const S& constant) : value(static_cast<V>(constant)) {  // NOLINT(*-explicit-*)
+    for (V& s : slope) s = V(0);
+  }
+
+  /// The variable of one direction; a constant if `direction` is not among the few carried.
+  COSTATE_HD static Dual variable(const V& value, int direction) {
+    Dual x;
+    x.value = value;
+    for (int i = 0; i < directions; ++i) x.slope[i] = V(i == direction ? 1 : 0);
+    return x;
+  }
+
+  template <class Mask>
+  COSTATE_HD static Dual blend(const Mask& mask, Dual a, const Dual& b) {
+    a.value = where(mask, a.value, b.value);
+    for (int i = 0; i < directions; ++i) a.slope[i] = where(mask, a.slope[i], b.slope[i]);
+    return a;
+  }
+
+  /// g(x), given g and g' at the value. A direction that x does not depend on stays zero even
+  /// where g' is infinite, so that one singular term does not spoil every derivative.
+  [[nodiscard]] COSTATE_HD Dual chain(const V& result, const V& derivative) const {
+    Dual y;
+    y.value = result;
+    for (int i = 0; i < directions; ++i) {
+      y.slope[i] = where(slope[i] == V(0), V(0), slope[i] * derivative);
+    }
+    return y;
+  }
+
+  COSTATE_HD friend Dual operator+(Dual a, const Dual& b) {
+    a.value += b.value;
+    for (int i = 0; i < directions; ++i) a.slope[i] += b.slope[i];
+    return a;
+  }
+  COSTATE_HD friend Dual operator*(Dual a, const Dual& b) {
+    for (int i = 0; i < directions; ++i) a.slope[i] = a.slope[i] * b.value + a.value * b.slope[i];
+    a.value *= b.value;
+    return a;
+  }
+  COSTATE_HD friend Dual operator/(Dual a, const Dual& b) {
+    a.value /= b.value;
+    const V inverse = V(1) / b.value;
+    for (int i = 0; i < directions; ++i) a.slope[i] = (a.slope[i] - a.value * b.slope[i]) * inverse;
+    return a;
+  }
+  template <ConstantFor<V> S>
+  COSTATE_HD friend Dual operator*(Dual a, const S& factor) {
+    a.value *= static_cast<V>(factor);
+    for (V& s : a.slope) s *= static_cast<V>(factor);
+    return a;
+  }
+  template <ConstantFor<V> S>
+  COSTATE_HD friend Dual operator*(const S& factor, const Dual& a) {
+    return a * factor;
+  }
+  COSTATE_HD friend Dual operator+(const Dual& a) { return a; }
+  COSTATE_HD friend Dual operator-(const Dual& a) { return a * -1; }
+  COSTATE_HD friend Dual operator-(const Dual& a, const Dual& b) { return a + -b; }
+  COSTATE_HD Dual& operator+=(const Dual& b) { return *this = *this + b; }
+  COSTATE_HD Dual& operator-=(const Dual& b) { return *this = *this - b; }
+  COSTATE_HD Dual& operator*=(const Dual& b) { return *this = *this * b; }
+  COSTATE_HD Dual& operator/=(const Dual& b) { return *this = *this / b; }
+
+  COSTATE_HD friend auto operator<(const Dual& a, const Dual& b) { return a.value < b.value; }
+  COSTATE_HD friend auto operator>(const Dual& a, const Dual& b) { return a.value > b.value; }
+  COSTATE_HD friend auto operator<=(const Dual& a, const Dual& b) { return a.value <= b.value; }
+  COSTATE_HD friend auto operator>=(const Dual& a, const Dual& b) { return a.value >= b.value; }
+  // A pack compares to a mask, which C++20's rewritten comparisons must not be offered.
+  COSTATE_HD friend auto operator==(const Dual& a, const Dual& b) { return a.value == b.value; }
+  COSTATE_HD friend auto operator!=(const Dual& a, const Dual& b) { return a.value != b.value; }
+
+// Defines a function from its derivative, written in terms of the argument x and the result y.
+#define COSTATE_DUAL_FUNCTION(function, derivative) \
+  COSTATE_HD friend Dual function(const Dual& a) {  \
+    const V x = a.value;                            \
+    const V y = function(x);                        \
+    return a.chain(y, derivative);                  \
+  }
+  COSTATE_DUAL_FUNCTION(sqrt, V(0.5) / y)
+  COSTATE_DUAL_FUNCTION(cbrt, V(1) / (V(3) * y * y))
+  COSTATE_DUAL_FUNCTION(exp, y)
+  COSTATE_DUAL_FUNCTION(expm1, exp(x))
+  COSTATE_DUAL_FUNCTION(log, V(1) / x)
+  COSTATE_DUAL_FUNCTION(log1p, V(1) / (V(1) + x))
+  COSTATE_DUAL_FUNCTION(sin, cos(x))
+  COSTATE_DUAL_FUNCTION(cos, -sin(x))
+  COSTATE_DUAL_FUNCTION(tan, V(1) + y * y)
+  COSTATE_DUAL_FUNCTION(asin, V(1) / sqrt(V(1) - x * x))
+  COSTATE_DUAL_FUNCTION(acos, V(-1) / sqrt(V(1) - x * x))
+  COSTATE_DUAL_FUNCTION(atan, V(1) / (V(1) + x * x))
+  COSTATE_DUAL_FUNCTION(sinh, cosh(x))
+  COSTATE_DUAL_FUNCTION(cosh, sinh(x))
+  COSTATE_DUAL_FUNCTION(tanh, V(1) - y * y)
+  COSTATE_DUAL_FUNCTION(erf, V(1.12837916709551257390) * exp(-x * x))  // 2 / sqrt(pi)
+  COSTATE_DUAL_FUNCTION(fabs, where(x < V(0), V(-1), where(x > V(0), V(1), V(0))))
+#undef COSTATE_DUAL_FUNCTION
+
+  COSTATE_HD friend Dual abs(const Dual& a) { return fabs(a); }
+  COSTATE_HD friend Dual fmax(const Dual& a, const Dual& b) { return blend(a < b, b, a); }
+  COSTATE_HD friend Dual fmin(const Dual& a, const Dual& b) { return blend(b < a, b, a); }
+
+  COSTATE_HD friend Dual pow(const Dual& base, const Dual& exponent) {
+    const V x = base.value;
+    const V n = exponent.value;
+    const V y = pow(x, n);
+    return base.chain(y, where(n == V(0), V(0), n * pow(x, n - V(1)))) +
+           exponent.chain(V(0), where(y == V(0), V(0), y * log(x)));
+  }
+  COSTATE_HD friend Dual atan2(const Dual& y, const Dual& x) {
+    const V square = x.value * x.value + y.value * y.value;
+    return y.chain(atan2(y.value, x.value), x.value / square) + x.chain(V(0), -y.value / square);
+  }
+};
+
+}  // namespace costate::detail

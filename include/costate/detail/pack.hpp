@@ -1,0 +1,89 @@
+#pragma once
+
+// A pack holds one value for each of several rows, in one vector register. It is built on the
+// compiler's vector extension, so one code path serves SSE, AVX2, AVX-512 and NEON.
+
+#include <costate/math.hpp>
+
+// The width names an inline namespace: files built with different flags may then share a program.
+#if defined(__AVX512F__)
+#define COSTATE_VECTOR_ABI vector512
+#define COSTATE_VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define COSTATE_VECTOR_ABI vector256
+#define COSTATE_VECTOR_BYTES 32
+#else
+#define COSTATE_VECTOR_ABI vector128
+#define COSTATE_VECTOR_BYTES 16
+#endif
+
+namespace costate::detail {
+inline namespace COSTATE_VECTOR_ABI {
+
+template <class Element, int Count>
+struct VectorOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops the attribute from a dependent alias
+  typedef Element Type __attribute__((vector_size(sizeof(Element) * Count)));
+};
+
+template <Real T>
+struct __attribute__((may_alias)) Pack {
+  static constexpr int width = COSTATE_VECTOR_BYTES / sizeof(T);
+  using Vector = typename VectorOf<T, width>::Type;
+  using Words = typename VectorOf<typename Bits<T>::Word, width>::Type;
+
+  struct Mask {
+    using Value = Pack;
+    Words lanes;
+    friend Mask operator&&(Mask a, Mask b) { return {a.lanes & b.lanes}; }
+    friend Mask operator||(Mask a, Mask b) { return {a.lanes | b.lanes}; }
+    friend Mask operator!(Mask a) { return {~a.lanes}; }
+  };
+
+  Vector lanes;
+
+  Pack() = default;
+  template <Arithmetic S>
+  Pack(S value) : lanes(static_cast<T>(value) - Vector{}) {}  // NOLINT(*-explicit-*)
+
+  static Pack of(Vector lanes) {
+    Pack pack;
+    pack.lanes = lanes;
+    return pack;
+  }
+  static Pack from_words(Words words) { return of(reinterpret_cast<Vector>(words)); }
+  [[nodiscard]] Words words() const { return reinterpret_cast<Words>(lanes); }
+
+  static Pack blend(Mask mask, Pack a, Pack b) { return of(mask.lanes ? a.lanes : b.lanes); }
+
+  friend Pack operator+(Pack a) { return a; }
+  friend Pack operator-(Pack a) { return of(-a.lanes); }
+  friend Pack operator+(Pack a, Pack b) { return of(a.lanes + b.lanes); }
+  friend Pack operator-(Pack a, Pack b) { return of(a.lanes - b.lanes); }
+  friend Pack operator*(Pack a, Pack b) { return of(a.lanes * b.lanes); }
+  friend Pack operator/(Pack a, Pack b) { return of(a.lanes / b.lanes); }
+  Pack& operator+=(Pack b) { return *this = *this + b; }
+  Pack& operator-=(Pack b) { return *this = *this - b; }
+  Pack& operator*=(Pack b) { return *this = *this * b; }
+  Pack& operator/=(Pack b) { return *this = *this / b; }
+
+  friend Mask operator<(Pack a, Pack b) { return {a.lanes < b.lanes}; }
+  friend Mask operator>(Pack a, Pack b) { return {a.lanes > b.lanes}; }
+  friend Mask operator<=(Pack a, Pack b) { return {a.lanes <= b.lanes}; }
+  friend Mask operator>=(Pack a, Pack b) { return {a.lanes >= b.lanes}; }
+  friend Mask operator==(Pack a, Pack b) { return {a.lanes == b.lanes}; }
+  friend Mask operator!=(Pack a, Pack b) { return {a.lanes != b.lanes}; }
+
+  /// a b + c in one expression, which is where Clang fuses it.
+  friend Pack multiply_add(Pack a, Pack b, Pack c) { return of(a.lanes * b.lanes + c.lanes); }
+  friend Pack fabs(Pack a) { return from_words(a.words() & Bits<T>::magnitude_mask); }
+  friend Pack abs(Pack a) { return fabs(a); }
+  friend Pack fmax(Pack a, Pack b) { return blend(a < b, b, a); }
+  friend Pack fmin(Pack a, Pack b) { return blend(b < a, b, a); }
+  friend Mask is_finite(Pack a) {
+    return {(a.words() & Bits<T>::exponent_mask) != Bits<T>::exponent_mask};
+  }
+};
+
+}  // namespace COSTATE_VECTOR_ABI
+}  // namespace costate::detail

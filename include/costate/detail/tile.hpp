@@ -1,0 +1,75 @@
+#pragma once
+
+// A tile is a few rows of the batch, stored feature by feature so that neighbouring rows sit in
+// neighbouring vector lanes, or belong to neighbouring GPU threads.
+
+#include <costate/config.hpp>
+
+#include <cstddef>
+
+namespace costate::detail {
+
+/// One place in a tile. It covers as many rows as a V holds: a pack's width, or one.
+template <class V>
+struct Site {
+  using Value = V;
+  int feature;
+  int row;
+
+  [[nodiscard]] COSTATE_HD Site with_feature(int other) const { return {other, row}; }
+};
+
+template <class At>
+using ValueAt = typename At::Value;
+
+/// A view of features x rows. With stride 0 it is one value a row, the same for every feature.
+template <class T>
+struct Tile {
+  T* data = nullptr;
+  int stride = 0;
+
+  COSTATE_HD T& operator()(int feature, int row) const {
+    return data[static_cast<std::ptrdiff_t>(feature) * stride + row];
+  }
+  template <class V>
+  COSTATE_HD V& operator[](Site<V> at) const {
+    return *reinterpret_cast<V*>(&(*this)(at.feature, at.row));
+  }
+
+  /// The features from `feature` on.
+  [[nodiscard]] COSTATE_HD Tile from(int feature) const { return {&(*this)(feature, 0), stride}; }
+  /// One feature, seen as a value a row.
+  [[nodiscard]] COSTATE_HD Tile only(int feature) const { return {&(*this)(feature, 0), 0}; }
+};
+
+/// A value and its tangents. The channels of a feature lie side by side, which makes the
+/// tangents further columns of the same matrix product.
+template <class T>
+struct Channels {
+  T* data;
+  int count;
+  int lanes;
+
+  [[nodiscard]] COSTATE_HD int columns() const { return count * lanes; }
+  COSTATE_HD Tile<T> operator[](int channel) const { return {data + channel * lanes, columns()}; }
+};
+
+/// A matrix of parameters, or of their gradients.
+template <class T>
+struct MatrixView {
+  T* data;
+  int rows;
+  int columns;
+  int row_stride;
+  int column_stride;
+
+  COSTATE_HD T& operator()(int row, int column) const {
+    return data[static_cast<std::ptrdiff_t>(row) * row_stride +
+                static_cast<std::ptrdiff_t>(column) * column_stride];
+  }
+  [[nodiscard]] COSTATE_HD MatrixView transposed() const {
+    return {data, columns, rows, column_stride, row_stride};
+  }
+};
+
+}  // namespace costate::detail

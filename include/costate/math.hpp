@@ -1,0 +1,106 @@
+#pragma once
+
+// Arithmetic that reads the same for a scalar, a pack of rows and a dual number.
+
+#include <costate/config.hpp>
+
+#include <math.h>  // NOLINT(modernize-deprecated-headers): gives functors sin(x) without std::
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+namespace costate {
+namespace detail {
+
+template <class T>
+concept Arithmetic = std::is_arithmetic_v<T>;
+
+template <class T>
+concept Real = std::is_same_v<T, float> || std::is_same_v<T, double>;
+
+template <class T>
+inline constexpr T epsilon = std::numeric_limits<T>::epsilon();
+
+template <class T>
+inline constexpr T smallest_normal = std::numeric_limits<T>::min();
+
+/// The IEEE 754 layout of T.
+template <Real T>
+struct Bits {
+  using Word = std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;
+  static constexpr int mantissa = std::numeric_limits<T>::digits - 1;
+  static constexpr int bias = std::numeric_limits<T>::max_exponent - 1;
+  static constexpr Word exponent_mask = Word{2 * bias + 1} << mantissa;
+  static constexpr Word magnitude_mask = std::numeric_limits<Word>::max();
+};
+
+// Stops -ffast-math from reasoning that a value cannot be NaN.
+template <class Word>
+COSTATE_HD Word opaque(Word word) {
+#ifndef __CUDA_ARCH__
+  asm("" : "+r"(word));
+#endif
+  return word;
+}
+
+template <Real T>
+COSTATE_HD bool is_finite(T x) {
+  typename Bits<T>::Word word;
+  memcpy(&word, &x, sizeof word);
+  return (opaque(word) & Bits<T>::exponent_mask) != Bits<T>::exponent_mask;
+}
+
+template <Real T>
+COSTATE_HD T not_a_number() {
+  const auto word = opaque(Bits<T>::magnitude_mask);
+  T x;
+  memcpy(&x, &word, sizeof x);
+  return x;
+}
+
+template <class I>
+COSTATE_HD constexpr I round_up(I count, I multiple) {
+  return (count + multiple - 1) / multiple * multiple;
+}
+
+}  // namespace detail
+
+/// `condition ? a : b` without a branch, so that it also works across vector lanes.
+template <class Condition, class A, class B>
+COSTATE_HD COSTATE_INLINE auto where(const Condition& condition, const A& a, const B& b) {
+  using Result = decltype(a + b);
+  if constexpr (std::is_same_v<Condition, bool>) {
+    return condition ? static_cast<Result>(a) : static_cast<Result>(b);
+  } else if constexpr (detail::Arithmetic<Result>) {
+    return Condition::Value::blend(condition, a, b);
+  } else {
+    return Result::blend(condition, a, b);
+  }
+}
+
+namespace detail {
+
+template <class V>
+COSTATE_HD COSTATE_INLINE V larger(const V& a, const V& b) {
+  return where(a < b, b, a);
+}
+
+template <class V>
+COSTATE_HD COSTATE_INLINE V smaller(const V& a, const V& b) {
+  return where(b < a, b, a);
+}
+
+/// log(1 + x) for x in [0, 1]; packs have a faster form on that range.
+template <Real T>
+COSTATE_HD T log1p_unit(T x) {
+  return log1p(x);
+}
+
+template <class V>
+COSTATE_HD COSTATE_INLINE V sigmoid(const V& x) {
+  return V(1) / (V(1) + exp(-x));
+}
+
+}  // namespace detail
+}  // namespace costate

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <costate/parameters.hpp>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace costate {
+
+/// The derivative of a loss by every trained block of one Parameters.
+template <class T>
+class ParameterGradient {
+ public:
+  /// The gradient of a block, in row-major order. `.value()` gives a scalar's. Asking for a
+  /// block that is not trained is an error, because zero would be the wrong answer.
+  Eigen::Map<const Vector<T>> operator[](Param handle) const {
+    const Block& block = layout_->at(handle, "gradient");
+    detail::require(block.role == Role::trained, "gradient: '", block.name,
+                    "' is frozen or state, so no gradient was computed for it.");
+    return {values_.data() + handle.offset, handle.size};
+  }
+
+  /// All blocks end to end, in the order of registration; zero where a block is not trained.
+  [[nodiscard]] const Vector<T>& flat() const { return values_; }
+  Eigen::Map<Vector<T>> flat() { return {values_.data(), values_.size()}; }
+
+  [[nodiscard]] const std::vector<Block>& blocks() const { return layout_->blocks; }
+
+ protected:
+  /// Takes `scale` times the trained part of `sums`, which is laid out like the registry.
+  void assign(std::shared_ptr<const detail::Layout> layout, const double* sums, double scale,
+              const char* operation) {
+    layout_ = std::move(layout);
+    values_.setZero(layout_->size);
+    for (const Block& block : blocks()) {
+      if (block.role != Role::trained) continue;
+      for (int i = block.handle.offset; i < block.handle.offset + block.handle.size; ++i) {
+        values_[i] = static_cast<T>(scale * sums[i]);
+        if (!detail::is_finite(values_[i])) {
+          throw Error(detail::message(operation, ": the gradient of '", block.name,
+                                      "' overflowed or is NaN. Scale the loss, or use double."));
+        }
+      }
+    }
+  }
+
+ private:
+  std::shared_ptr<const detail::Layout> layout_ = std::make_shared<detail::Layout>();
+  Vector<T> values_;
+};
+
+}  // namespace costate
