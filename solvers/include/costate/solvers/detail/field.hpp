@@ -1,0 +1,64 @@
+#pragma once
+
+// A field is dynamics as a solver sees them: f(t, y) for every row of a tile at once. Row
+// functors, networks and hand-written dynamics are each wrapped as one.
+
+#include <costate/detail/team.hpp>
+#include <costate/param.hpp>
+#include <costate/status.hpp>
+
+#include <concepts>
+
+namespace costate::detail {
+
+/// The numbers of values that a field needs for each row.
+struct FieldSizes {
+  int state = 0;
+  int context = 0;
+  int tape = 0;      // What an evaluation keeps for its pull-back.
+  int pullback = 0;  // What a pull-back keeps for the parameter gradient.
+  int scratch = 0;
+  int probes = 0;  // The measures of the parameter cotangent that error control watches.
+};
+
+/// The state of a row across everything that its tile goes through.
+struct Outcome {
+  RowReport report;
+  bool live = false;  // False for padding, and once the row has failed.
+
+  /// The first failure is the cause; later ones follow from it.
+  COSTATE_HD void fail(Status cause, double time) {
+    if (!live) return;
+    live = false;
+    report.status = cause;
+    report.time = time;
+  }
+};
+
+/// What stays the same for a field throughout the solve of a tile.
+template <class T>
+struct Setting {
+  ParameterView<T> parameters;
+  Tile<T> context;
+  Outcome* outcomes = nullptr;
+  Tile<T> reads;  // A feature for each block, which a field sets to 1 when it reads the block.
+  Tile<T> scratch;
+};
+
+/// Where a field is evaluated. Rows that are not active may hold anything.
+template <class T>
+struct Point {
+  Tile<double> t;
+  Tile<T> y;
+  Tile<T> active;
+  Tile<T> tape;
+};
+
+template <class Candidate, class T, class SomeTeam>
+concept Field =
+    requires(const Candidate field, SomeTeam team, Setting<T> setting, Point<T> point, Tile<T> dy) {
+      { field.sizes() } -> std::same_as<FieldSizes>;
+      field.evaluate(team, setting, point, dy);
+    };
+
+}  // namespace costate::detail
