@@ -1,0 +1,279 @@
+#pragma once
+
+// The adjoint equation (Pontryagin; Chen et al., "Neural ordinary differential equations", 2018).
+// With a = dL/dy, the augmented state is solved backward under its own error control:
+//
+//   y' = f,    a' = -a df/dy,    (dL/dcontext)' = -a df/dcontext,    (dL/dp)' = -a df/dp,
+//
+// and a jumps by the loss's derivative at every output time. dL/dp feeds nothing back, so it is
+// a quadrature: it is added to the tile's gradient after each accepted step, and only its probes
+// ride in the state to be error-controlled. Each row's a is solved in units of its largest jump,
+// so scaling the loss scales the gradient and changes no step.
+
+#include <costate/adjoint/detail/pullback.hpp>
+#include <costate/adjoint/detail/trail.hpp>
+
+namespace costate::detail {
+
+template <class T, class Dynamics>
+class ContinuousAdjoint {
+ public:
+  using Forward = ForwardSolve<T, Dynamics>;
+
+  COSTATE_HD ContinuousAdjoint(Arena& arena, const Forward& forward,
+                               const AdjointSettings& settings)
+      : sizes_(forward.sizes()),
+        probes_(settings.seminorm || !forward.stepper().controller().adaptive() ? 0
+                                                                                : sizes_.probes),
+        max_drift_(settings.max_drift),
+        stepper_(arena, forward.stepper().method(), backward_controller(forward), groups()),
+        progress_(arena, probes_at() + probes_),
+        step_(arena, progress_.size, stepper_.method().points(), sizes_.tape + sizes_.pullback),
+        negated_(arena.tile<T>(sizes_.state)),
+        weights_(arena.row_values<T>()),
+        rows_(arena.per_row<RowState>()) {}
+
+  // Both strategies write to `bars.y0` and `bars.context`, and add to `gradient`, what flows back
+  // from the outputs after the first.
+
+  /// Crosses one forward step at a time, starting each from the state that the trail recalls.
+  COSTATE_HD void run_checkpointed(Team auto team, const Forward& forward,
+                                   Trail<T, Dynamics>& trail, const Cotangents<T>& bars,
+                                   T* gradient) const {
+    begin(team, forward, bars);
+    for (int round = trail.rounds() - 1; round >= 0; --round) {
+      team.for_each_row(EnterStep{}, *this, forward, trail.recall(team, forward, round));
+      cross(team, forward, bars, gradient, /*watch_drift=*/false);
+    }
+    team.for_each_row(Finish{}, *this, bars);
+  }
+
+  /// Crosses the whole interval, with only the outputs to check the state against.
+  COSTATE_HD void run_backsolve(Team auto team, const Forward& forward, const Cotangents<T>& bars,
+                                T* gradient) const {
+    begin(team, forward, bars);
+    team.for_each_row(EnterInterval{}, *this, forward);
+    cross(team, forward, bars, gradient, /*watch_drift=*/true);
+    team.for_each_row(Finish{}, *this, bars);
+  }
+
+ private:
+  struct RowState {
+    double unit;         // The largest jump.
+    double segment_end;  // Where the crossing stops.
+    int output;          // The next output to be met.
+    bool crossing;
+  };
+
+  // The augmented state is y, a, the context's cotangent and the probes.
+  [[nodiscard]] COSTATE_HD int adjoint_at() const { return sizes_.state; }
+  [[nodiscard]] COSTATE_HD int context_at() const { return 2 * sizes_.state; }
+  [[nodiscard]] COSTATE_HD int probes_at() const { return context_at() + sizes_.context; }
+
+  [[nodiscard]] COSTATE_HD ErrorGroups groups() const {
+    ErrorGroups groups;
+    groups.add(sizes_.state);
+    groups.add(sizes_.state);
+    groups.add(sizes_.context);
+    groups.add(probes_);
+    return groups;
+  }
+
+  // The backward solve controls more quantities and must stop at outputs and checkpoints, so a
+  // forward solve that only just met its limit needs room.
+  COSTATE_HD static Controller backward_controller(const Forward& forward) {
+    Controller controller = forward.stepper().controller();
+    controller.max_steps =
+        static_cast<int>(smaller(4.0 * controller.max_steps + 2.0 * forward.outputs().count, 2e9));
+    return controller;
+  }
+
+  [[nodiscard]] COSTATE_HD Point<T> point_of(int index) const {
+    return {step_.times.only(index), step_.state(index), step_.active, step_.tape(index)};
+  }
+  [[nodiscard]] COSTATE_HD Tile<T> kept(int index) const {
+    return step_.tape(index).from(sizes_.tape);
+  }
+
+  struct System {
+    const ContinuousAdjoint& self;
+    const Forward& forward;
+
+    COSTATE_HD void operator()(Team auto team, const Step<T>& step, int index) const {
+      const Point<T> point = self.point_of(index);
+      const Tile<T> slope = step.slope(index);
+      const int n = self.sizes_.state;
+      forward.field().evaluate(team, forward.setting(), point, slope);
+      team.template for_each<T>(n, Negate{}, self.negated_, point.y.from(self.adjoint_at()));
+      team.template for_each<T>(n, ZeroUnless{}, self.negated_, point.active);
+      forward.field().pull_back(team, forward.setting(), point,
+                                Pullback<T>{self.negated_,
+                                            slope.from(self.adjoint_at()),
+                                            slope.from(self.context_at()),
+                                            {},
+                                            self.kept(index)});
+      if (self.probes_ > 0) {
+        forward.field().probe(team, forward.setting(), point, self.kept(index),
+                              slope.from(self.probes_at()));
+      }
+    }
+  };
+
+  COSTATE_HD void begin(Team auto team, const Forward& forward, const Cotangents<T>& bars) const {
+    fill(team, progress_.y, progress_.size, 0);
+    team.for_each_row(Start{}, *this, forward, bars);
+  }
+
+  COSTATE_HD void cross(Team auto team, const Forward& forward, const Cotangents<T>& bars,
+                        T* gradient, bool watch_drift) const {
+    team.for_each_row(Arrive{}, *this, forward, bars, watch_drift);
+    while (team.any_row(IsMoving{}, progress_.clocks)) {
+      // Jumps and restored states change the slope, and the quadrature needs point 0's tape.
+      stepper_.attempt(team, System{*this, forward}, progress_, step_, /*slope_is_known=*/false);
+      accumulate(team, forward, gradient);
+      team.for_each_row(Arrive{}, *this, forward, bars, watch_drift);
+    }
+  }
+
+  COSTATE_HD void accumulate(Team auto team, const Forward& forward, T* gradient) const {
+    if (!team.any_row(IsSet{}, step_.accepted)) return;
+    const bool any_rejected = team.any_row(WasRejected{}, step_);
+    for (int index = 0; index < step_.last(); ++index) {
+      const double b = stepper_.method().b[index];
+      if (b == 0) continue;
+      if (any_rejected) {
+        team.template for_each<T>(sizes_.pullback, ZeroUnless{}, kept(index), step_.accepted);
+      }
+      team.for_each_row(Weigh{}, *this, b);
+      forward.field().accumulate(team, forward.setting(), point_of(index), kept(index), weights_,
+                                 gradient);
+    }
+  }
+
+  struct WasRejected {
+    COSTATE_HD bool operator()(int row, const Step<T>& step) const {
+      return step.active(0, row) != step.accepted(0, row);
+    }
+  };
+
+  struct Weigh {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, double b) const {
+      const double weight = b * self.step_.h(0, row) * self.rows_[row].unit;
+      self.weights_(0, row) = self.step_.accepted(0, row) != 0 ? static_cast<T>(weight) : T(0);
+    }
+  };
+
+  struct Start {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
+                               const Cotangents<T>& bars) const {
+      const Outputs<T>& outputs = forward.outputs();
+      double unit = 0;
+      for (int i = outputs.size; i < outputs.count * outputs.size; ++i) {
+        unit = larger(unit, fabs(static_cast<double>(bars.outputs(i, row))));
+      }
+      self.rows_[row] = {unit, outputs.start(row), outputs.count - 1, false};
+
+      Clock clock;
+      clock.t = clock.origin = outputs.end(row);
+      clock.step = -forward.progress().clocks[row].step;
+      self.progress_.clocks[row] = clock;
+    }
+  };
+
+  COSTATE_HD void enter(int row, const Forward& forward, Tile<T> state, double segment_end) const {
+    // A row that the loss does not depend on has nothing to solve.
+    if (!forward.setting().outcomes[row].live || rows_[row].unit == 0) return;
+    for (int i = 0; i < sizes_.state; ++i) progress_.y(i, row) = state(i, row);
+    rows_[row].segment_end = segment_end;
+    rows_[row].crossing = true;
+  }
+
+  struct EnterStep {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
+                               const Step<T>& step) const {
+      if (step.accepted(0, row) == 0) return;
+      self.enter(row, forward, step.state(step.last()), step.start(row));
+    }
+  };
+
+  struct EnterInterval {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self,
+                               const Forward& forward) const {
+      const Outputs<T>& outputs = forward.outputs();
+      self.enter(row, forward, outputs.state(outputs.count - 1), outputs.start(row));
+    }
+  };
+
+  /// Compares the state with output `j`, then restores it from there.
+  [[nodiscard]] COSTATE_HD bool has_drifted(int row, const Outputs<T>& outputs, int j) const {
+    const Tolerance<double> tolerance(stepper_.controller());
+    const Tile<T> before = outputs.state(smaller(j + 1, outputs.count - 1));
+    double sum = 0;
+    for (int i = 0; i < sizes_.state; ++i) {
+      const double expected = outputs.state(j)(i, row);
+      const double scale = tolerance(expected, static_cast<double>(before(i, row)));
+      const double ratio = (progress_.y(i, row) - expected) / scale;
+      sum += ratio * ratio;
+      progress_.y(i, row) = outputs.state(j)(i, row);
+    }
+    return !is_finite(sum) || sqrt(sum / sizes_.state) > max_drift_;
+  }
+
+  /// Applies the jumps at the row's present time, and sets its next stop.
+  struct Arrive {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
+                               const Cotangents<T>& bars, bool watch_drift) const {
+      RowState& state = self.rows_[row];
+      Clock& clock = self.progress_.clocks[row];
+      if (!state.crossing) return;
+      const Outputs<T>& outputs = forward.outputs();
+
+      for (; state.output >= 0 && outputs.times(state.output, row) == clock.t; --state.output) {
+        if (watch_drift && self.has_drifted(row, outputs, state.output)) clock.fail(Status::drift);
+        for (int i = 0; state.output > 0 && i < outputs.size; ++i) {
+          self.progress_.y(self.adjoint_at() + i, row) +=
+              static_cast<T>(bars.outputs(state.output * outputs.size + i, row) / state.unit);
+        }
+      }
+
+      Outcome& outcome = forward.setting().outcomes[row];
+      if (clock.status != Status::ok) outcome.fail(cause(clock.status, watch_drift), clock.t);
+      state.crossing = clock.moving = outcome.live && clock.t != state.segment_end;
+      if (!clock.moving) return;
+      const double next = outputs.times(state.output, row);
+      clock.stop =
+          fabs(next - clock.t) < fabs(state.segment_end - clock.t) ? next : state.segment_end;
+    }
+
+    // The forward solve passed through here, so the dynamics themselves are not to blame.
+    COSTATE_HD static Status cause(Status status, bool unanchored) {
+      if (status == Status::blow_up && unanchored) return Status::drift;
+      return status == Status::non_finite_dynamics ? Status::non_finite_gradient : status;
+    }
+  };
+
+  struct Finish {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self,
+                               const Cotangents<T>& bars) const {
+      const auto unit = static_cast<T>(self.rows_[row].unit);
+      for (int i = 0; i < self.sizes_.state; ++i) {
+        bars.y0(i, row) = unit * self.progress_.y(self.adjoint_at() + i, row);
+      }
+      for (int i = 0; i < self.sizes_.context; ++i) {
+        bars.context(i, row) = unit * self.progress_.y(self.context_at() + i, row);
+      }
+    }
+  };
+
+  FieldSizes sizes_;
+  int probes_;
+  double max_drift_;
+  Stepper<T> stepper_;
+  Progress<T> progress_;
+  Step<T> step_;
+  Tile<T> negated_;
+  Tile<T> weights_;
+  RowState* rows_;
+};
+
+}  // namespace costate::detail

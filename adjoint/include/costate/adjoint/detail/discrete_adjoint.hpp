@@ -1,0 +1,222 @@
+#pragma once
+
+// The exact derivative of the steps that were taken, with their sizes held fixed (Sanz-Serna,
+// "Symplectic Runge-Kutta schemes for adjoint equations...", 2016).
+//
+// A step has states Y_i = y + h sum_j a_ij k_j and slopes k_i = f(Y_i). From the last point down,
+//
+//   u_i = sum_m a_mi Ybar_m + (dense output's share),   Ybar_i = (h u_i) df/dy at Y_i,
+//
+// and y's cotangent is the sum of the Ybar_i. Slope 0 is the last slope of the step before, so
+// its cotangent is carried there, and every evaluation is pulled back once.
+
+#include <costate/adjoint/detail/pullback.hpp>
+#include <costate/adjoint/detail/trail.hpp>
+
+namespace costate::detail {
+
+template <class T, class Dynamics>
+class DiscreteAdjoint {
+ public:
+  using Forward = ForwardSolve<T, Dynamics>;
+
+  COSTATE_HD DiscreteAdjoint(Arena& arena, const Forward& forward)
+      : size_(forward.sizes().state),
+        points_(forward.stepper().method().points()),
+        state_bars_(arena.tile<T>(points_ * size_)),
+        unit_slope_bars_(arena.tile<T>(points_ * size_)),
+        slope_bar_(arena.tile<T>(size_)),
+        carried_(arena.tile<T>(size_)),
+        y_bar_(arena.tile<T>(size_)),
+        context_bar_(arena.tile<T>(forward.sizes().context)),
+        time_bars_(arena.tile<T>(points_)),
+        stepped_(arena.row_values<T>()),
+        needs_end_slope_(arena.row_values<T>()),
+        kept_(arena.tile<T>(forward.sizes().pullback)) {}
+
+  /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
+  /// first. A fixed grid stretches with the interval, and adds to the end times too.
+  COSTATE_HD void run(Team auto team, const Forward& forward, Trail<T, Dynamics>& trail,
+                      const Cotangents<T>& bars, T* gradient) const {
+    fill(team, carried_, size_, 0);
+    for (int round = trail.rounds() - 1; round >= 0; --round) {
+      reverse(team, forward, trail.recall(team, forward, round), bars, gradient);
+    }
+
+    team.for_each_row(MarkLive{}, stepped_, forward.setting().outcomes);
+    copy(team, slope_bar_, carried_, size_);
+    pull_back(team, forward, trail.opening(), 0, stepped_, bars.y0, bars, gradient);
+    if (on_grid(forward)) team.for_each_row(AddOpeningTime{}, *this, bars);
+  }
+
+  COSTATE_HD static bool on_grid(const Forward& forward) {
+    return !forward.stepper().controller().adaptive();
+  }
+
+ private:
+  [[nodiscard]] COSTATE_HD Tile<T> state_bar(int point) const {
+    return state_bars_.from(point * size_);
+  }
+  [[nodiscard]] COSTATE_HD Tile<T> unit_slope_bar(int point) const {
+    return unit_slope_bars_.from(point * size_);
+  }
+
+  COSTATE_HD void reverse(Team auto team, const Forward& forward, const Step<T>& step,
+                          const Cotangents<T>& bars, T* gradient) const {
+    const int last = step.last();
+    fill(team, state_bars_, points_ * size_, 0);
+    fill(team, unit_slope_bars_, points_ * size_, 0);
+    fill(team, time_bars_, points_, 0);
+    copy(team, state_bar(last), bars.y0, size_);
+    team.for_each_row(Seed{}, *this, forward, step, bars);
+
+    for (int point = last; point >= 0; --point) {
+      Combination<T> later;
+      for (int m = point + 1; m <= last; ++m) {
+        later.add(m, size_, forward.stepper().method().coupling(m, point));
+      }
+      team.template for_each<T>(size_, SlopeBar{}, slope_bar_, unit_slope_bar(point), state_bars_,
+                                later, step.h);
+      if (point == 0) break;
+      if (point == last)
+        team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);
+      pull_back(team, forward, step, point, point == last ? needs_end_slope_ : stepped_,
+                state_bar(point), bars, gradient);
+    }
+
+    Combination<T> all;
+    for (int point = 0; point <= last; ++point) all.add(point, size_, 1);
+    team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, all, stepped_);
+    team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
+    if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
+    team.for_each_row(CheckFinite{}, *this, forward, step, bars);
+  }
+
+  /// Pulls `slope_bar_` back through one evaluation, for the rows in `mask`.
+  COSTATE_HD void pull_back(Team auto team, const Forward& forward, const Step<T>& step, int index,
+                            Tile<T> mask, Tile<T> state_bar, const Cotangents<T>& bars,
+                            T* gradient) const {
+    if (!team.any_row(IsSet{}, mask)) return;
+    Point<T> point = forward.point_of(step, index);
+    point.active = mask;
+    const Tile<T> time_bar = on_grid(forward) ? time_bars_.only(index) : Tile<T>{};
+    team.template for_each<T>(size_, ZeroUnless{}, slope_bar_, mask);
+    forward.field().pull_back(team, forward.setting(), point,
+                              Pullback<T>{slope_bar_, y_bar_, context_bar_, time_bar, kept_});
+    forward.field().accumulate(team, forward.setting(), point, kept_, mask, gradient);
+    team.template for_each<T>(size_, AddWhere{}, state_bar, y_bar_, mask);
+    team.template for_each<T>(forward.sizes().context, AddWhere{}, bars.context, context_bar_,
+                              mask);
+    if (on_grid(forward)) team.template for_each<T>(1, ZeroUnless{}, time_bar, mask);
+  }
+
+  struct MarkLive {
+    COSTATE_HD void operator()(int row, Tile<T> mask, const Outcome* outcomes) const {
+      mask(0, row) = outcomes[row].live ? 1 : 0;
+    }
+  };
+
+  /// Spreads the cotangents of the outputs inside a step over its points.
+  struct Seed {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
+                               const Step<T>& step, const Cotangents<T>& bars) const {
+      const bool stepped = step.accepted(0, row) != 0 && forward.setting().outcomes[row].live;
+      self.stepped_(0, row) = stepped ? 1 : 0;
+      self.needs_end_slope_(0, row) = 0;
+      if (!stepped) return;
+
+      const Outputs<T>& outputs = forward.outputs();
+      bool needs_end_slope = step.end(row) != outputs.end(row);
+      const auto range = outputs.within(step, row);
+      for (int j = range.begin; j < range.end; ++j) {
+        const double theta = step.fraction(row, outputs.times(j, row));
+        const DenseWeights weights(forward.stepper().method(), step.points, theta);
+        needs_end_slope = needs_end_slope || theta != 1;
+        for (int i = 0; i < step.size; ++i) {
+          const T bar = bars.outputs(j * step.size + i, row);
+          self.state_bar(theta == 1 ? step.last() : 0)(i, row) += bar;
+          for (int point = 0; theta != 1 && point < step.points; ++point) {
+            self.unit_slope_bar(point)(i, row) += static_cast<T>(weights.value[point]) * bar;
+          }
+        }
+      }
+      self.needs_end_slope_(0, row) = needs_end_slope ? 1 : 0;
+    }
+  };
+
+  struct SlopeBar {
+    COSTATE_HD void operator()(auto at, Tile<T> slope_bar, Tile<T> unit, Tile<T> state_bars,
+                               const Combination<T>& later, Tile<T> h) const {
+      unit[at] += later(at, state_bars);
+      slope_bar[at] = h[at] * unit[at];
+    }
+  };
+
+  struct Gather {
+    COSTATE_HD void operator()(auto at, Tile<T> y_bar, Tile<T> state_bars,
+                               const Combination<T>& all, Tile<T> stepped) const {
+      y_bar[at] = where(stepped[at] != 0, all(at, state_bars), y_bar[at]);
+    }
+  };
+
+  /// Both ends of a fixed step are fixed fractions of the interval, so they move with t0 and t1.
+  struct StretchGrid {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
+                               const Step<T>& step, const Cotangents<T>& bars) const {
+      if (self.stepped_(0, row) == 0) return;
+      const Outputs<T>& outputs = forward.outputs();
+      double start_bar = 0;
+      double h_bar = row_dot(step.slopes, self.unit_slope_bars_, step.points * step.size, row);
+      for (int point = 1; point < step.points; ++point) {
+        start_bar += self.time_bars_(point, row);
+        h_bar += forward.stepper().method().node(point) * self.time_bars_(point, row);
+      }
+      // An output stays at its time while the step moves under it.
+      const auto range = outputs.within(step, row);
+      for (int j = range.begin; j < range.end; ++j) {
+        const double rate =
+            row_dot(bars.outputs.from(j * step.size), outputs.slope(j), step.size, row);
+        start_bar -= rate;
+        h_bar -= step.fraction(row, outputs.times(j, row)) * rate;
+      }
+
+      const double span = outputs.end(row) - outputs.start(row);
+      const double from = span == 0 ? 0 : (step.start(row) - outputs.start(row)) / span;
+      const double length = span == 0 ? 1 : (step.end(row) - step.start(row)) / span;
+      const double end_bar = from * start_bar + length * h_bar;
+      bars.times(outputs.count - 1, row) += end_bar;
+      bars.times(0, row) += start_bar - end_bar;
+    }
+  };
+
+  struct AddOpeningTime {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self,
+                               const Cotangents<T>& bars) const {
+      if (self.stepped_(0, row) != 0) bars.times(0, row) += self.time_bars_(0, row);
+    }
+  };
+
+  struct CheckFinite {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
+                               const Step<T>& step, const Cotangents<T>& bars) const {
+      if (self.stepped_(0, row) != 0 && !row_is_finite(bars.y0, step.size, row)) {
+        forward.setting().outcomes[row].fail(Status::non_finite_gradient, step.start(row));
+      }
+    }
+  };
+
+  int size_;
+  int points_;
+  Tile<T> state_bars_;       // Ybar of every point.
+  Tile<T> unit_slope_bars_;  // u of every point.
+  Tile<T> slope_bar_;
+  Tile<T> carried_;
+  Tile<T> y_bar_;
+  Tile<T> context_bar_;
+  Tile<T> time_bars_;
+  Tile<T> stepped_;
+  Tile<T> needs_end_slope_;
+  Tile<T> kept_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+// The adjoints see a model through one vector-Jacobian product, split in two. `pull_back` gives
+// the cotangents of each row's own inputs at once. `accumulate` adds the parameter cotangent to
+// the tile's gradient later, when it is known which rows accepted their step.
+
+#include <costate/adjoint/strategy.hpp>
+#include <costate/solvers/detail/forward_solve.hpp>
+
+#include <cstddef>
+
+namespace costate::detail {
+
+template <class T>
+struct Pullback {
+  Tile<T> cotangent;  // Of f; the input. Zero in rows that are not active.
+  Tile<T> y;
+  Tile<T> context;
+  Tile<T> t;     // Null when it is not wanted.
+  Tile<T> kept;  // For `accumulate` and `probe`. Left zero in rows that are not active.
+};
+
+template <class Candidate, class T, class SomeTeam>
+concept DifferentiableField =
+    Field<Candidate, T, SomeTeam> &&
+    requires(const Candidate field, SomeTeam team, Setting<T> setting, Point<T> point,
+             Pullback<T> pullback, Tile<T> kept, Tile<T> per_row, T* gradient) {
+      // After `evaluate` at the same point, whose tape it may read.
+      field.pull_back(team, setting, point, pullback);
+      // gradient += the sum over rows of weight x parameter cotangent. Rows of weight zero are
+      // zero in `kept`.
+      field.accumulate(team, setting, point, kept, per_row, gradient);
+      // Writes `sizes().probes` linear measures of each row's parameter cotangent.
+      field.probe(team, setting, point, kept, per_row);
+    };
+
+struct AdjointSettings {
+  Adjoint strategy = Adjoint::checkpointed;
+  bool seminorm = false;
+  double max_drift = 0;  // In units of the tolerance.
+  std::size_t memory_per_row = 0;
+};
+
+/// The derivatives of the loss for the rows of one tile.
+template <class T>
+struct Cotangents {
+  Tile<T> outputs;  // The input: by the state at each requested time.
+  Tile<T> y0;
+  Tile<T> context;
+  Tile<double> times;
+
+  COSTATE_HD Cotangents(Arena& arena, const FieldSizes& sizes, int time_count)
+      : outputs(arena.tile<T>(time_count * sizes.state)),
+        y0(arena.tile<T>(sizes.state)),
+        context(arena.tile<T>(sizes.context)),
+        times(arena.tile<double>(time_count)) {}
+};
+
+}  // namespace costate::detail
