@@ -1,0 +1,94 @@
+#pragma once
+
+#include <costate/sharding/gradient_check.hpp>
+#include <costate/sharding/solve.hpp>
+
+namespace costate {
+namespace detail {
+
+template <class T, class F, class Loss>
+double total_loss(const Cpu& devices, const Problem<T, F>& problem, const Loss& loss,
+                  const std::vector<RowReport>& reports) {
+  const Solution<T> solution = SolveJob<T, F>::run_on(devices, problem);
+  const int size = problem.state_size();
+  double total = 0;
+  for (Index row = 0; row < problem.rows(); ++row) {
+    if (reports[static_cast<std::size_t>(row)].status != Status::ok) continue;
+    Vector<double> states = solution.states.row(row).template cast<double>();
+    for (int j = 0; j < problem.time_count(); ++j) {
+      Status fault = Status::ok;
+      const Tile<double> state = Tile<double>{states.data(), 1}.from(j * size);
+      total +=
+          loss(row, j, RowValues<double, double, Site<double>>{state, {0, 0}, size, 0, &fault});
+    }
+  }
+  return total;
+}
+
+template <class Derived>
+Vector<double> flattened(const Eigen::MatrixBase<Derived>& values) {
+  return values.template reshaped<Eigen::RowMajor>().template cast<double>();
+}
+
+}  // namespace detail
+
+/// Checks the gradient that `loss_gradient` gives for the same arguments: each trained block, y0,
+/// the context and the times. The differences are taken in double, at a tight tolerance, unless
+/// hand-written dynamics exist only in float.
+template <class T, class F, class Loss>
+GradientCheck check_gradient(const Cpu& devices, const F& dynamics, const Parameters<T>& parameters,
+                             std::type_identity_t<InitialValues<T>> initial,
+                             std::vector<double> times, const Loss& loss,
+                             const Options& options = {}) {
+  using U = std::conditional_t<detail::DynamicsFor<F, double>, double, T>;
+  const auto given = detail::make_problem("check_gradient", dynamics, parameters,
+                                          std::move(initial), std::move(times), options);
+  const LossGradient<T> gradient = detail::GradientJob<T, F, detail::LossSeed<T, Loss>>::run_on(
+      devices, given, {loss}, given.operation);
+  const detail::Problem<U, F> reference{
+      dynamics,
+      given.parameters.template cast<U>(),
+      {given.initial.y0.template cast<U>(), given.initial.context.template cast<U>()},
+      given.times,
+      detail::for_differences<U>(options),
+      given.operation};
+
+  GradientCheck check;
+  const detail::Differences usual = detail::differences_for<U>(gradient.loss);
+  // `locate` finds the first value of an input in a copy of the problem.
+  const auto check_values = [&](std::string name, const Vector<double>& claimed,
+                                detail::Differences differences, const auto& locate) {
+    detail::check_input(check, std::move(name), claimed, differences,
+                        [&](const Vector<double>& by) {
+                          detail::Problem<U, F> shifted = reference;
+                          auto* const values = locate(shifted);
+                          using Value = std::remove_pointer_t<decltype(values)>;
+                          for (Index i = 0; i < by.size(); ++i)
+                            values[i] += static_cast<Value>(by[i]);
+                          return detail::total_loss(devices, shifted, loss, gradient.reports);
+                        });
+  };
+
+  for (const Block& block : parameters.blocks()) {
+    if (block.role != Role::trained) continue;
+    check_values(block.name, detail::flattened(gradient[block.handle]), usual,
+                 [&](auto& problem) { return &problem.parameters.values[block.handle.offset]; });
+  }
+  check_values("y0", detail::flattened(gradient.y0), usual,
+               [](auto& problem) { return problem.initial.y0.data(); });
+  check_values("context", detail::flattened(gradient.context), usual,
+               [](auto& problem) { return problem.initial.context.data(); });
+
+  // The times must stay sorted, so repeated ones cannot be moved.
+  detail::Differences along_times = usual;
+  for (std::size_t j = 1; j < given.times.size(); ++j) {
+    along_times.step = std::min(along_times.step, fabs(given.times[j] - given.times[j - 1]) / 4);
+  }
+  if (along_times.step > 0) {
+    check_values("times", gradient.times, along_times,
+                 [](auto& problem) { return problem.times.data(); });
+  }
+  return check;
+}
+
+}  // namespace costate

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <costate/sharding/detail/cpu_engine.hpp>
+
+#include <algorithm>
+#include <memory>
+#include <thread>
+
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+namespace costate {
+
+/// CPU threads and their memory, kept between solves. Copies share them. One solve runs at a time.
+class Cpu {
+ public:
+  /// A thread for each core that this process may use.
+  Cpu() : Cpu(available_cores()) {}
+
+  /// The calling thread and `threads - 1` others, so `Cpu{1}` starts none.
+  explicit Cpu(int threads) {
+    detail::require(threads >= 1 && threads <= 4096, "Cpu: the number of threads is ", threads,
+                    ", but it must be from 1 to 4096.");
+    engine_ = std::make_shared<detail::CpuEngine>(threads);
+  }
+
+  [[nodiscard]] int workers() const { return engine_->threads(); }
+
+  static int available_cores() {
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+    return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  }
+
+  /// For the library's own use.
+  friend detail::CpuEngine& engine_of(const Cpu& devices) { return *devices.engine_; }
+
+ private:
+  std::shared_ptr<detail::CpuEngine> engine_;
+};
+
+}  // namespace costate

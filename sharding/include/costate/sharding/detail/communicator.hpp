@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace costate::detail {
+
+/// One worker's end of the collectives that join all workers. Both are over integers, so their
+/// results do not depend on the order of reduction, whichever library carries them out. Every
+/// worker makes the same calls with the same lengths, and every worker receives the result.
+class Communicator {
+ public:
+  Communicator() = default;
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  Communicator(Communicator&&) = delete;
+  Communicator& operator=(Communicator&&) = delete;
+  virtual ~Communicator() = default;
+
+  virtual void all_reduce_max(std::span<std::int32_t> values) = 0;
+  virtual void all_reduce_sum(std::span<std::int64_t> values) = 0;
+};
+
+}  // namespace costate::detail

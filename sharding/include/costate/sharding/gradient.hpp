@@ -1,0 +1,38 @@
+#pragma once
+
+#include <costate/parameter_gradient.hpp>
+#include <costate/status.hpp>
+
+#include <string>
+#include <vector>
+
+namespace costate {
+namespace detail {
+template <class T, class F, class Seed, class SomeTeam>
+class GradientJob;
+}  // namespace detail
+
+/// The derivatives of a loss by everything that a solve depends on. `gradient[handle]` gives a
+/// block's. A failed row has zeros in `y0` and `context`, and is left out of every sum.
+template <class T>
+class Gradient : public ParameterGradient<T> {
+ public:
+  Matrix<T> y0;
+  Matrix<T> context;
+  Vector<double> times;
+  std::vector<RowReport> reports;
+  /// The trained blocks that the dynamics never read. Empty unless `allow_unread` is set.
+  std::vector<std::string> unread;
+
+ private:
+  template <class, class, class, class>
+  friend class detail::GradientJob;
+};
+
+/// A loss, summed over rows and times, with its gradient.
+template <class T>
+struct LossGradient : Gradient<T> {
+  double loss = 0;
+};
+
+}  // namespace costate

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <costate/adjoint/strategy.hpp>
+#include <costate/solvers/dopri5.hpp>
+
+#include <cstddef>
+
+namespace costate {
+
+/// How to solve and differentiate. Name the fields you change, in this order:
+/// `{.method = costate::tsit5, .rtol = 1e-8}`.
+struct Options {
+  Tableau method = dopri5;
+  /// Each step's error estimate is kept below atol + rtol |y|, in root mean square over a row.
+  double rtol = 1e-5;
+  double atol = 1e-6;
+  /// Takes this many equal steps from the first time to the last. 0 adapts them to the tolerance.
+  int steps = 0;
+  /// Adaptive steps, rejected ones included, after which a row fails.
+  int max_steps = 100'000;
+  /// The size of the first adaptive step. 0 chooses it for each row.
+  double first_step = 0;
+
+  Adjoint adjoint = Adjoint::automatic;
+  /// Leaves the parameter gradient out of the backward solve's error control (Kidger, Chen and
+  /// Lyons, "Hey, that's not an ODE", 2021). It is faster, and the gradient can be far off.
+  bool seminorm = false;
+  /// The drift, in tolerances, at which `backsolve` fails a row. 0 means 1 / sqrt(rtol): half of
+  /// the digits asked for are lost.
+  double max_drift = 0;
+  /// Bytes of steps that a row in flight may keep for the backward pass. Earlier steps are
+  /// recomputed; the gradient's bits are the same.
+  std::size_t memory_per_row = std::size_t{4} << 20;
+
+  /// Rows that a worker solves together. 0 chooses from the model. It affects the rounding of
+  /// sums over rows, and nothing else about the result.
+  int tile_rows = 0;
+  /// Reports failed rows and leaves them out of every sum, instead of throwing SolveError.
+  bool keep_good_rows = false;
+  /// Gives a trained block that the dynamics never read a zero gradient, instead of throwing.
+  bool allow_unread = false;
+};
+
+}  // namespace costate
