@@ -1,0 +1,43 @@
+#pragma once
+
+#include <costate/models/density.hpp>
+#include <costate/models/flow_gradient.hpp>
+#include <costate/sharding/gradient_check.hpp>
+
+namespace costate {
+
+/// Checks the gradient that `loss_gradient` gives for the same arguments, block by block, against
+/// differences of the loss taken in double at a tight tolerance.
+template <class T>
+GradientCheck check_gradient(const Cpu& devices, const Flow<T>& flow,
+                             const Eigen::Ref<const Matrix<double>>& data,
+                             const FlowOptions& options = {}) {
+  const FlowGradient<T> gradient = loss_gradient(devices, flow, data, options);
+  Flow<double> reference = flow.template copy<double>();
+  FlowOptions tight = options;
+  tight.solver = detail::for_differences<double>(options.solver);
+  const auto loss = [&] {
+    // Only the gradient's pass integrates the penalties.
+    const bool penalised = options.kinetic_weight != 0 || options.jacobian_weight != 0;
+    if (penalised || gradient.failed_rows > 0)
+      return loss_gradient(devices, reference, data, tight).loss;
+    return -log_density(devices, reference, data, tight).mean();
+  };
+
+  GradientCheck check;
+  for (const Block& block : flow.parameters().blocks()) {
+    if (block.role != Role::trained) continue;
+    const Param handle = reference.parameters().find(block.name);
+    const Vector<double> values = reference.parameters()[handle];
+    detail::check_input(check, block.name, gradient[block.handle].template cast<double>(),
+                        detail::differences_for<double>(gradient.loss),
+                        [&](const Vector<double>& shift) {
+                          reference.parameters().set(handle, values + shift);
+                          return loss();
+                        });
+    reference.parameters().set(handle, values);
+  }
+  return check;
+}
+
+}  // namespace costate

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <costate/models/detail/mlp_field.hpp>
+#include <costate/parameters.hpp>
+#include <costate/random.hpp>
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace costate {
+
+struct MlpConfig {
+  /// The widths from input to output. The input is the state, followed by the context if any.
+  std::vector<int> sizes = {};
+  LayerType layer_type = LayerType::plain;
+  /// Follows every layer but the last.
+  Activation activation = Activation::tanh;
+  std::uint64_t seed = 0;
+};
+
+/// A network of dense layers, to be passed to `solve` as the dynamics.
+class Mlp {
+ public:
+  /// Registers each layer's blocks as `NAME.layers.N._layer.weight` and so on, as FFJORD names
+  /// them. Values start uniform within 1 / sqrt(inputs), as in PyTorch.
+  template <class T>
+  Mlp(Parameters<T>& parameters, const std::string& name, const MlpConfig& config) {
+    const std::vector<int>& sizes = config.sizes;
+    detail::require(sizes.size() >= 2 && sizes.size() <= detail::NetworkShape::max_layers + 1,
+                    "Mlp: sizes lists ", sizes.size(), " widths, but it needs from 2 to ",
+                    detail::NetworkShape::max_layers + 1, ".");
+    for (const int size : sizes) {
+      detail::require(size >= 1 && size <= max_width, "Mlp: a layer has width ", size,
+                      ", but widths must be from 1 to ", max_width, ".");
+    }
+    for (std::size_t l = 0; l + 1 < sizes.size(); ++l) {
+      detail::DenseShape& layer = shape_.layers[shape_.depth++];
+      layer.inputs = sizes[l];
+      layer.outputs = sizes[l + 1];
+      layer.activation = l + 2 < sizes.size() ? config.activation : Activation::identity;
+      register_layer(parameters, detail::message(name, ".layers.", l), config, layer);
+    }
+  }
+
+  /// The blocks that the network reads, layer by layer.
+  [[nodiscard]] const std::vector<Param>& handles() const { return handles_; }
+
+  /// The default for `Options::tile_rows`. Weights that outgrow the cache are fetched once a
+  /// product, so they are worth sharing among more rows.
+  [[nodiscard]] int tile_rows() const {
+    const int values = handles_.back().offset + handles_.back().size - handles_.front().offset;
+    return values > 100'000 ? 48 : 16;
+  }
+
+  // The rest is for the library's own use.
+
+  [[nodiscard]] const detail::NetworkShape& shape() const { return shape_; }
+
+  template <class T>
+  [[nodiscard]] detail::MlpField<T> as_field(const detail::Layout& layout, int state_size,
+                                             int context_size) const {
+    static_cast<void>(layout.at(handles_.back(), "Mlp"));
+    detail::require(shape_.outputs() == state_size && shape_.inputs() == state_size + context_size,
+                    "Mlp: the network maps ", shape_.inputs(), " values to ", shape_.outputs(),
+                    ", but y0 has ", state_size, " columns and the context ", context_size, ".");
+    return detail::MlpField<T>(shape_);
+  }
+
+ private:
+  static constexpr int max_width = 1 << 15;
+
+  template <class T>
+  void register_layer(Parameters<T>& parameters, const std::string& prefix, const MlpConfig& config,
+                      detail::DenseShape& layer) {
+    const auto add = [&](const std::string& name, std::vector<Index> shape, int fan_in) {
+      const Random random = Random(config.seed).stream(handles_.size());
+      Vector<double> values(shape.size() == 2 ? shape[0] * shape[1] : shape[0]);
+      for (Index i = 0; i < values.size(); ++i) {
+        values[i] = (2 * random.uniform(i) - 1) / sqrt(static_cast<double>(fan_in));
+      }
+      handles_.push_back(parameters.add(prefix + name, std::move(shape), values));
+      return handles_.back().offset;
+    };
+
+    const LayerType type = config.layer_type;
+    const int columns = layer.inputs + (type == LayerType::concat ? 1 : 0);
+    layer.weight = add("._layer.weight", {layer.outputs, columns}, columns);
+    layer.weight_stride = columns;
+    layer.bias = add("._layer.bias", {layer.outputs}, columns);
+    if (type == LayerType::concat) {
+      layer.shift = layer.weight++;
+      layer.shift_stride = columns;
+    }
+    if (type == LayerType::concatsquash) {
+      layer.shift = add("._hyper_bias.weight", {layer.outputs, 1}, 1);
+    }
+    if (type == LayerType::squash || type == LayerType::concatsquash) {
+      const std::string gate = type == LayerType::squash ? "._hyper" : "._hyper_gate";
+      layer.gate_weight = add(gate + ".weight", {layer.outputs, 1}, 1);
+      layer.gate_bias = add(gate + ".bias", {layer.outputs}, 1);
+    }
+  }
+
+  detail::NetworkShape shape_;
+  std::vector<Param> handles_;
+};
+
+}  // namespace costate

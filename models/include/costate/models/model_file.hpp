@@ -1,0 +1,164 @@
+#pragma once
+
+// A flow in one safetensors file. docs/files.md defines the format.
+
+#include <costate/models/detail/state_dict.hpp>
+#include <costate/models/optimizer.hpp>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace costate {
+
+template <class T = float>
+struct Model {
+  Flow<T> flow;
+  /// The names of the features; empty if they have none.
+  std::vector<std::string> columns = {};
+  /// Present if training can go on from here.
+  std::optional<typename Optimizer<T>::State> optimizer = {};
+  /// Whatever the writer wants to keep with the model.
+  std::map<std::string, std::string> notes = {};
+};
+
+namespace detail {
+
+inline constexpr const char* model_format = "costate.flow";
+inline constexpr int model_version = 1;
+
+template <class T>
+void read_optimizer(const nlohmann::json& steps, StateDict& tensors, Model<T>& model) {
+  const Parameters<T>& parameters = model.flow.parameters();
+  auto& state = model.optimizer.emplace();
+  state.steps = steps.get<std::int64_t>();
+  require(state.steps > 0, "optimizer_steps is not positive.");
+  state.velocity.resize(parameters.size());
+  state.variance.resize(parameters.size());
+  for (const Block& block : parameters.blocks()) {
+    const auto take = [&](const char* prefix, Vector<T>& into) {
+      into.segment(block.handle.offset, block.handle.size) =
+          tensors.take(prefix + block.name, block.shape).template cast<T>();
+    };
+    take("optimizer.velocity.", state.velocity);
+    take("optimizer.variance.", state.variance);
+  }
+}
+
+template <class T>
+Model<T> read_model(const nlohmann::json& description, StateDict& tensors) {
+  Model<T> model{
+      tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
+                           parse_activation(description.at("nonlinearity").get<std::string>()))};
+  Flow<T>& flow = model.flow;
+  flow.set_standardization({tensors.take("standardization.mean", {flow.features()}),
+                            tensors.take("standardization.scale", {flow.features()})});
+  const auto frozen = description.at("frozen").get<std::vector<std::string>>();
+  for (const FlowBlock& block : flow.ode_blocks()) flow.parameters().thaw(block.sqrt_end_time);
+  for (const std::string& name : frozen) flow.parameters().freeze(flow.parameters().find(name));
+
+  description.at("columns").get_to(model.columns);
+  require(model.columns.empty() || std::ssize(model.columns) == flow.features(), "it names ",
+          model.columns.size(), " columns for ", flow.features(), " features.");
+  description.at("notes").get_to(model.notes);
+  if (description.contains("optimizer_steps")) {
+    read_optimizer(description.at("optimizer_steps"), tensors, model);
+  }
+  tensors.require_empty();
+  return model;
+}
+
+}  // namespace detail
+
+/// The file is replaced whole or not at all, and the same model always gives the same bytes.
+template <class T>
+void save_model(const std::filesystem::path& path, const Model<T>& model) {
+  const Flow<T>& flow = model.flow;
+  detail::require(model.columns.empty() || std::ssize(model.columns) == flow.features(),
+                  "save_model: there are ", model.columns.size(), " column names for ",
+                  flow.features(), " features.");
+  const bool resumable = model.optimizer && model.optimizer->steps > 0;
+  detail::require(!resumable || (model.optimizer->velocity.size() == flow.parameters().size() &&
+                                 model.optimizer->variance.size() == flow.parameters().size()),
+                  "save_model: the optimizer's state belongs to another model.");
+
+  TensorFile file;
+  nlohmann::json description{{"layer_type", name_of(flow.config().layer_type)},
+                             {"nonlinearity", name_of(flow.config().activation)},
+                             {"columns", model.columns},
+                             {"frozen", nlohmann::json::array()},
+                             {"notes", model.notes}};
+  for (const Block& block : flow.parameters().blocks()) {
+    const auto add = [&](const char* prefix, const Vector<T>& values) {
+      detail::require(std::all_of(values.begin(), values.end(), detail::is_finite<T>),
+                      "save_model: '", prefix, block.name, "' holds NaN or infinity.");
+      file.tensors[prefix + block.name] = {block.shape, values.template cast<double>(),
+                                           sizeof(T) == 4};
+    };
+    add("", flow.parameters()[block.handle]);
+    if (block.role == Role::frozen) description["frozen"].push_back(block.name);
+    if (!resumable) continue;
+    add("optimizer.velocity.",
+        model.optimizer->velocity.segment(block.handle.offset, block.handle.size));
+    add("optimizer.variance.",
+        model.optimizer->variance.segment(block.handle.offset, block.handle.size));
+  }
+  if (resumable) description["optimizer_steps"] = model.optimizer->steps;
+  file.tensors["standardization.mean"] = {{flow.features()}, flow.standardization().mean};
+  file.tensors["standardization.scale"] = {{flow.features()}, flow.standardization().scale};
+
+  try {
+    file.metadata = {{"format", detail::model_format},
+                     {"version", std::to_string(detail::model_version)},
+                     {"model", description.dump()}};
+  } catch (const nlohmann::json::exception&) {
+    detail::fail_file(path, "cannot write: a column name or a note is not UTF-8.");
+  }
+  write_safetensors(path, file);
+}
+
+/// Reads a model of either precision, to be computed with in T.
+template <class T = float>
+Model<T> load_model(const std::filesystem::path& path) {
+  TensorFile file = read_safetensors(path);
+  if (file.metadata["format"] != detail::model_format) {
+    detail::fail_file(
+        path, "this is not a costate model. Convert an FFJORD state dict with `costate import`.");
+  }
+  if (file.metadata["version"] != std::to_string(detail::model_version)) {
+    detail::fail_file(path, "it has format version '", file.metadata["version"],
+                      "', but this costate reads version ", detail::model_version,
+                      ". Use a newer costate.");
+  }
+  detail::StateDict tensors(path, std::move(file.tensors));
+  try {
+    return detail::read_model<T>(nlohmann::json::parse(file.metadata["model"]), tensors);
+  } catch (const nlohmann::json::exception& error) {
+    detail::fail_file(path, "its description is damaged: ", error.what());
+  } catch (const UsageError& error) {
+    detail::fail_file(path, error.what());
+  }
+}
+
+/// Reads an FFJORD state dict that was saved as safetensors. The end times come in frozen.
+template <class T = float>
+Flow<T> import_ffjord(const std::filesystem::path& path, LayerType layer_type,
+                      Activation activation) {
+  detail::StateDict tensors(path, read_safetensors(path).tensors);
+  // FFJORD keeps counters beside its weights.
+  for (int position = 0;; ++position) {
+    const std::string prefix = detail::message("chain.", position, ".");
+    if (!tensors.has(prefix + "sqrt_end_time") && !tensors.has(prefix + "running_mean")) break;
+    tensors.discard(prefix + "odefunc._num_evals");
+    tensors.discard(prefix + "step");
+  }
+  try {
+    Flow<T> flow = tensors.take_flow<T>(layer_type, activation);
+    tensors.require_empty();
+    return flow;
+  } catch (const UsageError& error) {
+    detail::fail_file(path, error.what());
+  }
+}
+
+}  // namespace costate
