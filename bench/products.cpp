@@ -1,0 +1,79 @@
+// A layer's three matrix products on one tile, beside Eigen's. The arguments are the layer's
+// width and the tile's channels.
+
+#include <benchmark/benchmark.h>
+
+#include <costate/detail/cpu_team.hpp>
+#include <costate/matrix.hpp>
+#include <costate/sharding/detail/cpu_engine.hpp>
+
+namespace {
+
+using namespace costate;
+using namespace costate::detail;
+
+constexpr int lanes = 16;
+
+class Products : public benchmark::Fixture {
+ public:
+  using benchmark::Fixture::SetUp;
+  using benchmark::Fixture::TearDown;
+
+  void SetUp(benchmark::State& state) override {
+    width_ = static_cast<int>(state.range(0));
+    const auto channels = static_cast<int>(state.range(1));
+    Arena arena(memory_.reserve(std::size_t{1} << 24), lanes);
+    in_ = {arena.per_row<float>(width_ * channels), channels, lanes};
+    out_ = {arena.per_row<float>(width_ * channels), channels, lanes};
+    ones_ = arena.row_values<float>();
+    as_eigen(in_).setRandom();
+    as_eigen(out_).setRandom();
+    fill(team_, ones_, 1, 1);
+    weights_.setRandom(width_, width_);
+  }
+
+ protected:
+  template <class Work>
+  void time(benchmark::State& state, const Work& work) const {
+    for ([[maybe_unused]] const auto iteration : state) {
+      work();
+      benchmark::ClobberMemory();
+    }
+    state.counters["flops"] = {2.0 * width_ * width_ * in_.columns(),
+                               benchmark::Counter::kIsIterationInvariantRate};
+  }
+
+  [[nodiscard]] Eigen::Map<Matrix<float>> as_eigen(Channels<float> tile) const {
+    return {tile.data, width_, tile.columns()};
+  }
+
+  template <class T>
+  MatrixView<T> weights() {
+    return {weights_.data(), width_, width_, width_, 1};
+  }
+
+  CpuTeam team_{lanes};
+  Workspace memory_;
+  int width_ = 0;
+  Channels<float> in_{};
+  Channels<float> out_{};
+  Tile<float> ones_;
+  Matrix<float> weights_;
+};
+
+#define PRODUCT_BENCHMARK(name, work)                            \
+  BENCHMARK_DEFINE_F(Products, name)(benchmark::State & state) { \
+    time(state, [&] { work; });                                  \
+  }                                                              \
+  BENCHMARK_REGISTER_F(Products, name)->Args({60, 2})->Args({64, 3})
+
+PRODUCT_BENCHMARK(Forward, team_.multiply(out_, weights<const float>(), in_));
+PRODUCT_BENCHMARK(EigenForward, as_eigen(out_).noalias() = weights_ * as_eigen(in_));
+PRODUCT_BENCHMARK(Backward, team_.multiply(out_, weights<const float>().transposed(), in_));
+PRODUCT_BENCHMARK(EigenBackward, as_eigen(out_).noalias() = weights_.transpose() * as_eigen(in_));
+PRODUCT_BENCHMARK(Gradient, team_.add_outer_products(weights<float>(), out_, in_, ones_));
+PRODUCT_BENCHMARK(EigenGradient, weights_.noalias() += as_eigen(out_) * as_eigen(in_).transpose());
+
+}  // namespace
+
+BENCHMARK_MAIN();

@@ -1,0 +1,97 @@
+#pragma once
+
+// What the command line says, before any of it is acted on.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace costate::program {
+
+/// A value that is left out takes a default which depends on the command.
+struct SolverArguments {
+  std::string devices = "cpu";
+  std::optional<std::string> solver;
+  std::optional<std::string> adjoint;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  std::optional<int> steps;
+  std::optional<int> max_steps;
+  std::string precision = "float";
+  int tile_rows = 0;
+  std::optional<std::string> trace;
+  std::optional<std::string> noise;
+};
+
+struct TrainArguments {
+  std::string data;
+  std::string out;
+  std::vector<std::string> columns;
+  std::vector<int> dims = {64, 64, 64};
+  int num_blocks = 1;
+  std::string layer_type = "concatsquash";
+  std::string nonlinearity = "tanh";
+  bool batch_norm = false;
+  bool train_end_time = false;
+  std::int64_t iters = 3000;
+  int batch_size = 256;
+  std::string optimizer = "adamw";
+  double lr = 0.01;
+  double weight_decay = 0;
+  double clip = 1;
+  double kinetic = 0;
+  double jacobian = 0;
+  double validation = 0.1;
+  std::uint64_t seed = 0;
+  bool resume = false;
+  std::optional<std::string> plot;
+  SolverArguments solver;
+};
+
+/// A model and rows to evaluate it on.
+struct ScoreArguments {
+  std::string model;
+  std::string data;
+  std::vector<std::string> columns;
+  std::uint64_t seed = 0;
+  SolverArguments solver;
+};
+
+struct SampleArguments {
+  std::string model;
+  std::int64_t count = 1000;
+  std::uint64_t seed = 0;
+  SolverArguments solver;
+};
+
+struct CheckArguments : ScoreArguments {
+  int rows = 128;
+  double tolerance = 1e-3;
+  std::optional<std::string> save_gradient;
+};
+
+struct BenchArguments : ScoreArguments {
+  std::optional<int> rows;
+  std::string scaling = "strong";
+  int repeat = 5;
+  bool json = false;
+};
+
+struct ImportArguments {
+  std::string state_dict;
+  std::string out;
+  std::string layer_type = "concatsquash";
+  std::string nonlinearity = "tanh";
+};
+
+// Each command returns the program's exit status.
+int run_train(const TrainArguments& arguments);
+int run_score(const ScoreArguments& arguments);
+int run_sample(const SampleArguments& arguments);
+int run_check(const CheckArguments& arguments);
+int run_bench(const BenchArguments& arguments);
+int run_import(const ImportArguments& arguments);
+int run_devices();
+
+}  // namespace costate::program

@@ -1,0 +1,82 @@
+#include <cstring>
+#include <iomanip>
+#include <iostream>
+
+#include "commands/setup.hpp"
+#include "instances/flows.hpp"
+#include "instances/model_files.hpp"
+
+namespace costate::program {
+namespace {
+
+template <class T>
+void save_gradient(const std::string& path, const FlowGradient<T>& gradient) {
+  TensorFile file;
+  for (const Block& block : gradient.blocks()) {
+    if (block.role != Role::trained) continue;
+    file.tensors[block.name] = {block.shape, gradient[block.handle].template cast<double>(),
+                                sizeof(T) == 4};
+  }
+  write_safetensors(path, file);
+}
+
+template <class T>
+bool same_bits(const FlowGradient<T>& a, const FlowGradient<T>& b) {
+  const std::size_t bytes = sizeof(T) * static_cast<std::size_t>(a.flat().size());
+  return a.loss == b.loss && std::memcmp(a.flat().data(), b.flat().data(), bytes) == 0;
+}
+
+void print(const GradientCheck& check) {
+  const int name_width =
+      static_cast<int>(std::ranges::max(check.entries, {}, [](const auto& entry) {
+                         return entry.name.size();
+                       }).name.size());
+  const auto print_row = [&](const auto& name, const auto& gradient, const auto& difference,
+                             const auto& error) {
+    std::cout << std::left << std::setw(name_width) << name << std::right << std::setprecision(7)
+              << std::setw(15) << gradient << std::setw(15) << difference << std::setprecision(2)
+              << std::setw(10) << error << '\n';
+  };
+  print_row("block", "gradient", "difference", "error");
+  for (const auto& entry : check.entries)
+    print_row(entry.name, entry.gradient, entry.finite_difference, entry.error);
+}
+
+template <class T>
+int check(const CheckArguments& arguments) {
+  const Cpu devices = make_devices(arguments.solver.devices);
+  const FlowOptions chosen = make_options(arguments.solver, fine_tolerance(arguments.solver));
+  if (arguments.save_gradient)
+    require_writable(*arguments.save_gradient, {arguments.model, arguments.data});
+  const Model<T> model = load_model<T>(arguments.model);
+  const Inputs all = read_inputs(arguments, model.columns, model.flow.features());
+  const FlowOptions options = all.with_noise(chosen, arguments.seed);
+
+  const FlowGradient<T> gradient = loss_gradient(devices, model.flow, all.data, options);
+  if (arguments.save_gradient) save_gradient(*arguments.save_gradient, gradient);
+  const bool repeatable = same_bits(gradient, loss_gradient(Cpu(1), model.flow, all.data, options));
+
+  const Inputs some = all.resized(std::min<Index>(arguments.rows, all.data.rows()));
+  const GradientCheck differences =
+      check_gradient(devices, model.flow, some.data, some.with_noise(chosen, arguments.seed));
+  const bool accurate = differences.passed(arguments.tolerance);
+
+  if (!differences.entries.empty()) print(differences);
+  std::cout << std::setprecision(10) << "\nMean negative log density of " << all.data.rows()
+            << " rows: " << gradient.nll << '\n'
+            << std::setprecision(2) << (accurate ? "PASS" : "FAIL") << "  finite differences on "
+            << some.data.rows() << " rows: worst relative error " << differences.worst_error()
+            << ", limit " << arguments.tolerance << '\n'
+            << (repeatable ? "PASS" : "FAIL") << "  " << devices.workers()
+            << " workers against 1: " << (repeatable ? "the same bits" : "the bits differ") << '\n';
+  if (!accurate) std::cerr << "Try a smaller --rtol, another --adjoint, or --precision double.\n";
+  return accurate && repeatable ? 0 : 1;
+}
+
+}  // namespace
+
+int run_check(const CheckArguments& arguments) {
+  return in_precision(arguments.solver, [&]<class T>() { return check<T>(arguments); });
+}
+
+}  // namespace costate::program

@@ -1,0 +1,110 @@
+#include "commands/setup.hpp"
+
+#include <costate/models/detail/files.hpp>
+#include <costate/models/layer_kinds.hpp>
+#include <costate/random.hpp>
+
+#include <charconv>
+
+#include "data/table.hpp"
+
+namespace costate::program {
+
+using detail::fail_file;
+using detail::parse_name;
+using detail::require;
+
+Cpu make_devices(const std::string& name) {
+  if (name == "cpu") return {};
+  require(!name.starts_with("cuda"), "--devices ", name,
+          ": this costate has no CUDA back end. Use --devices cpu.");
+  constexpr std::string_view prefix = "cpu:";
+  int threads = 0;
+  const char* const end = name.data() + name.size();
+  require(name.starts_with(prefix) &&
+              std::from_chars(name.data() + prefix.size(), end, threads).ptr == end && threads > 0,
+          "--devices ", quote(name), " is not cpu, or cpu:N with N at least 1.");
+  return Cpu(threads);
+}
+
+FlowOptions make_options(const SolverArguments& arguments, double tolerance) {
+  FlowOptions options;
+  Options& solver = options.solver;
+  std::array<const char*, methods.size()> method_names{};
+  std::ranges::transform(methods, method_names.begin(), &Tableau::name);
+  solver.method = *methods.at(
+      parse_name<std::size_t>(arguments.solver.value_or("dopri5"), method_names, "a solver"));
+  solver.adjoint =
+      parse_name<Adjoint>(arguments.adjoint.value_or("automatic"), adjoint_names, "an adjoint");
+  solver.rtol = arguments.rtol.value_or(tolerance);
+  solver.atol = arguments.atol.value_or(solver.rtol);
+  // Without --steps, a method that cannot adapt gets 64 evaluations a block.
+  solver.steps =
+      arguments.steps.value_or(solver.method.embedded_order > 0 ? 0 : 64 / solver.method.stages);
+  // A network's step is costly, and a flow that needs this many has gone wrong.
+  solver.max_steps = arguments.max_steps.value_or(10'000);
+  solver.tile_rows = arguments.tile_rows;
+  options.trace =
+      parse_name<Trace>(arguments.trace.value_or(arguments.noise ? "hutchinson" : "exact"),
+                        std::array{"exact", "hutchinson"}, "a trace");
+  return options;
+}
+
+double fine_tolerance(const SolverArguments& arguments) {
+  return arguments.precision == "double" ? 1e-10 : 1e-6;
+}
+
+Inputs Inputs::resized(Index rows) const {
+  Inputs result{Matrix<double>(rows, data.cols()), Matrix<double>(rows, noise.cols())};
+  for (Index row = 0; row < rows; ++row) {
+    result.data.row(row) = data.row(row % data.rows());
+    if (noise.size() > 0) result.noise.row(row) = noise.row(row % data.rows());
+  }
+  return result;
+}
+
+FlowOptions Inputs::with_noise(FlowOptions options, std::uint64_t seed) const {
+  options.noise = noise.size() > 0 ? &noise : nullptr;
+  options.noise_seed = seed;
+  return options;
+}
+
+Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
+                   int features) {
+  const ColumnChoice choice = arguments.columns.empty() ? ColumnChoice{model_columns, true}
+                                                        : ColumnChoice{arguments.columns};
+  // Training draws a toy's rows from the seed itself; these must be others.
+  const ToyDraw fresh{10'000, ~arguments.seed};
+  Inputs inputs{read_table(arguments.data, choice, fresh).values, {}};
+  if (inputs.data.cols() != features) {
+    fail_file(arguments.data, "it gives ", inputs.data.cols(), " columns, but the model has ",
+              features, ". Choose them with --columns.");
+  }
+  if (arguments.solver.noise) {
+    inputs.noise = read_table(*arguments.solver.noise, {}, fresh).values;
+    if (inputs.noise.rows() != inputs.data.rows() || inputs.noise.cols() != features) {
+      fail_file(*arguments.solver.noise, "the noise is ", inputs.noise.rows(), " x ",
+                inputs.noise.cols(), ", but the data is ", inputs.data.rows(), " x ", features,
+                ".");
+    }
+  }
+  return inputs;
+}
+
+void require_writable(const std::string& path, const std::vector<std::string>& inputs) {
+  namespace fs = std::filesystem;
+  require(!path.empty(), "the name of an output file is empty.");
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) fail_file(path, "cannot write: it is a directory.");
+  const fs::path target = fs::weakly_canonical(fs::absolute(path), ignored);
+  for (const std::string& input : inputs) {
+    if (!input.empty() && fs::weakly_canonical(fs::absolute(input), ignored) == target) {
+      fail_file(path, "this command uses that file for something else, and would overwrite it.");
+    }
+  }
+  const fs::path needed = fs::is_other(path, ignored) ? fs::path(path) : target.parent_path() / ".";
+  if (access(needed.c_str(), W_OK) != 0)
+    fail_file(path, "cannot write: ", detail::last_system_error(), ".");
+}
+
+}  // namespace costate::program

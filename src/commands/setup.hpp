@@ -1,0 +1,55 @@
+#pragma once
+
+// From arguments to the library's devices, options and inputs.
+
+#include <costate/models/flow_options.hpp>
+#include <costate/sharding/cpu.hpp>
+#include <costate/solvers/euler.hpp>
+#include <costate/solvers/rk4.hpp>
+#include <costate/solvers/tsit5.hpp>
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "commands/arguments.hpp"
+
+namespace costate::program {
+
+inline constexpr std::array methods{&dopri5, &tsit5, &rk4, &euler};
+/// In the order of the enumerators.
+inline constexpr std::array adjoint_names{"automatic", "checkpointed", "backsolve", "discrete"};
+
+Cpu make_devices(const std::string& name);
+
+/// `tolerance` stands in for a missing --rtol.
+FlowOptions make_options(const SolverArguments& arguments, double tolerance);
+
+/// A tolerance whose error is near what the precision can show.
+double fine_tolerance(const SolverArguments& arguments);
+
+/// Calls `command.template operator()<T>()` for the precision that was asked for.
+template <class Command>
+int in_precision(const SolverArguments& arguments, const Command& command) {
+  return arguments.precision == "double" ? command.template operator()<double>()
+                                         : command.template operator()<float>();
+}
+
+/// Rows to evaluate a model on, and Hutchinson's vectors for them if a file gives those.
+struct Inputs {
+  Matrix<double> data;
+  Matrix<double> noise;
+
+  /// The first `rows` rows, starting over if there are too few.
+  [[nodiscard]] Inputs resized(Index rows) const;
+  /// The result points into this object.
+  [[nodiscard]] FlowOptions with_noise(FlowOptions options, std::uint64_t seed) const;
+};
+
+Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
+                   int features);
+
+/// Fails now if `path` could not be written later, or if writing it would destroy an input.
+void require_writable(const std::string& path, const std::vector<std::string>& inputs);
+
+}  // namespace costate::program

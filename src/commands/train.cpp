@@ -1,0 +1,218 @@
+#include <csignal>
+#include <iostream>
+
+#include "commands/progress.hpp"
+#include "commands/setup.hpp"
+#include "commands/validation.hpp"
+#include "data/batches.hpp"
+#include "data/table.hpp"
+#include "instances/flows.hpp"
+#include "instances/model_files.hpp"
+#include "plot/training_plot.hpp"
+
+namespace costate::program {
+namespace {
+
+using detail::fail_file;
+
+// NOLINTNEXTLINE(*-avoid-non-const-global-variables): a signal handler can reach nothing else
+volatile std::sig_atomic_t stop_signal = 0;
+
+/// Lets the step in hand finish and the model be saved. A second signal ends the program at once.
+void stop_after_this_step(int signal) {
+  stop_signal = signal;
+  static_cast<void>(std::signal(signal, SIG_DFL));
+}
+
+enum Stream : std::uint8_t { split_stream, batch_stream };
+
+Table read_training_data(const TrainArguments& arguments) {
+  Table table = read_table(arguments.data, {arguments.columns}, {500'000, arguments.seed});
+  if (table.values.rows() < 2) fail_file(arguments.data, "training takes at least two rows.");
+  try {
+    static_cast<void>(nlohmann::json(table.columns).dump());
+  } catch (const nlohmann::json::exception&) {
+    fail_file(arguments.data + ":1", "a column's name is not UTF-8. Save the file as UTF-8.");
+  }
+  for (Index i = 0; i < table.values.cols(); ++i) {
+    if (table.values.col(i).minCoeff() < table.values.col(i).maxCoeff()) continue;
+    fail_file(arguments.data, "column ",
+              table.columns.empty() ? std::to_string(i + 1)
+                                    : quote(table.columns[static_cast<std::size_t>(i)]),
+              " is ", table.values(0, i),
+              " in every row, so it has no density. Leave it out with --columns.");
+  }
+  return table;
+}
+
+template <class T>
+Model<T> starting_model(const TrainArguments& arguments, const Table& table) {
+  const auto features = static_cast<int>(table.values.cols());
+  if (arguments.resume) {
+    Model<T> model = load_model<T>(arguments.out);
+    const bool named = !model.columns.empty() && !table.columns.empty();
+    if (model.flow.features() != features || (named && model.columns != table.columns)) {
+      fail_file(arguments.out,
+                "it was trained on other columns than these. Give the same DATA and --columns.");
+    }
+    const std::int64_t done = model.optimizer ? model.optimizer->steps : 0;
+    if (done >= arguments.iters) {
+      fail_file(arguments.out, "it has had ", done, " steps already. Give a larger --iters.");
+    }
+    return model;
+  }
+  Flow<T> flow({.features = features,
+                .hidden = arguments.dims,
+                .blocks = arguments.num_blocks,
+                .layer_type = parse_layer_type(arguments.layer_type),
+                .activation = parse_activation(arguments.nonlinearity),
+                .batch_norm = arguments.batch_norm,
+                .train_end_time = arguments.train_end_time,
+                .seed = arguments.seed});
+  flow.set_standardization(Standardization::of(table.values));
+  return {std::move(flow), table.columns};
+}
+
+FlowOptions training_options(const TrainArguments& arguments, Index features) {
+  FlowOptions options = make_options(arguments.solver, 1e-4);
+  // The exact trace costs a tangent a feature, and Hutchinson's one.
+  if (!arguments.solver.trace && features > 4) options.trace = Trace::hutchinson;
+  options.noise_seed = arguments.seed;
+  options.kinetic_weight = arguments.kinetic;
+  options.jacobian_weight = arguments.jacobian;
+  return options;
+}
+
+/// Always adaptive and accurate, so that a flow which only exploits its solver's error is seen.
+FlowOptions evaluation_options(Index features) {
+  return {.solver = {.rtol = 1e-5, .atol = 1e-5, .max_steps = 10'000},
+          .trace = features > 64 ? Trace::hutchinson : Trace::exact};
+}
+
+OptimizerConfig optimizer_config(const TrainArguments& arguments) {
+  return {.rule = arguments.optimizer == "sgd" ? Rule::sgd : Rule::adamw,
+          .learning_rate = arguments.lr,
+          .variance_decay = 0.99,
+          .weight_decay = arguments.weight_decay,
+          .clip_norm = arguments.clip,
+          .warmup_steps = arguments.iters / 50,
+          .total_steps = arguments.iters};
+}
+
+template <class T>
+class Training {
+ public:
+  Training(const TrainArguments& arguments, Cpu devices, const Table& table)
+      : arguments_(arguments),
+        devices_(std::move(devices)),
+        split_(hold_out(table.values, arguments.validation,
+                        Random(arguments.seed).stream(split_stream))),
+        model_(starting_model<T>(arguments, table)),
+        trainer_(devices_, model_.flow,
+                 Optimizer<T>(optimizer_config(arguments),
+                              model_.optimizer.value_or(typename Optimizer<T>::State{})),
+                 training_options(arguments, table.values.cols())) {}
+
+  int run() {
+    std::cerr << "Training " << model_.flow.parameters().size() << " parameters on "
+              << split_.training.rows() << " x " << split_.training.cols() << " values, with "
+              << split_.validation.rows() << " rows held out, on " << devices_.workers()
+              << (devices_.workers() == 1 ? " thread\n" : " threads\n");
+    for (const int signal : {SIGINT, SIGTERM})
+      static_cast<void>(std::signal(signal, stop_after_this_step));
+    try {
+      take_steps();
+    } catch (const UsageError&) {
+      throw;
+    } catch (const Error& error) {
+      throw Error(detail::message("training failed at step ", steps() + 1,
+                                  ", and nothing was written. A smaller --lr may help.\n  ",
+                                  error.what()));
+    }
+    for (const int signal : {SIGINT, SIGTERM}) static_cast<void>(std::signal(signal, SIG_DFL));
+
+    if (stop_signal != 0) {
+      save_model(arguments_.out, checkpoint());
+      std::cerr << "Stopped after step " << steps() << " and wrote " << arguments_.out
+                << ". Add --resume to go on.\n";
+      return 128 + stop_signal;
+    }
+    finish();
+    return 0;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t steps() const { return trainer_.optimizer().state().steps; }
+  [[nodiscard]] Model<T> checkpoint() const {
+    return {model_.flow.copy(), model_.columns, trainer_.optimizer().state(), model_.notes};
+  }
+
+  void take_steps() {
+    Batches batches(split_.training, arguments_.batch_size,
+                    Random(arguments_.seed).stream(batch_stream));
+    Progress progress(steps(), arguments_.iters,
+                      std::min<Index>(arguments_.batch_size, split_.training.rows()));
+    const std::int64_t between_validations = std::max<std::int64_t>(25, arguments_.iters / 30);
+    while (steps() < arguments_.iters && stop_signal == 0) {
+      const FlowLoss loss = trainer_.step(batches.at(steps()));
+      if (arguments_.plot) curves_.training.push_back({static_cast<double>(steps()), loss.nll});
+      if (steps() % between_validations == 0 || steps() == arguments_.iters) validate();
+      progress.update(steps(), loss.loss, loss.evaluations, best_.loss());
+    }
+  }
+
+  void validate() {
+    if (split_.validation.rows() == 0) return;
+    Vector<double> scores = log_density(devices_, model_.flow, split_.validation,
+                                        evaluation_options(split_.validation.cols()));
+    curves_.validation.push_back({static_cast<double>(steps()), -scores.mean()});
+    best_.offer(std::move(scores), [&] { return checkpoint(); });
+  }
+
+  void finish() {
+    std::optional<Model<T>> earlier = best_.take_if_clearly_better();
+    const Model<T> kept = earlier ? std::move(*earlier) : checkpoint();
+    save_model(arguments_.out, kept);
+    if (earlier)
+      std::cerr << "The held-out rows got less likely later on, so an earlier model is kept.\n";
+    std::cout << "Wrote " << arguments_.out << ": step "
+              << (kept.optimizer ? kept.optimizer->steps : 0);
+    if (const auto loss = best_.loss())
+      std::cout << ", held-out negative log density " << *loss << " nats";
+    std::cout << '\n';
+    if (arguments_.plot) plot(*arguments_.plot, kept.flow);
+  }
+
+  void plot(const std::string& path, const Flow<T>& flow) const {
+    // A picture is worth having even if a point far from the data fails.
+    const Options loose{.rtol = 1e-4, .atol = 1e-4, .max_steps = 1000, .keep_good_rows = true};
+    plot_training(path, {split_.training, model_.columns,
+                         sample(devices_, flow, 20'000, arguments_.seed, loose),
+                         [&](const Matrix<double>& points) {
+                           return log_density(devices_, flow, points, {.solver = loose});
+                         },
+                         curves_});
+    std::cout << "Wrote " << path << '\n';
+  }
+
+  const TrainArguments& arguments_;
+  Cpu devices_;
+  Split split_;
+  Model<T> model_;
+  Trainer<T> trainer_;
+  BestCheckpoint<Model<T>> best_;
+  LossCurves curves_;
+};
+
+}  // namespace
+
+int run_train(const TrainArguments& arguments) {
+  const Cpu devices = make_devices(arguments.solver.devices);
+  require_writable(arguments.out, {arguments.data});
+  if (arguments.plot) require_writable(*arguments.plot, {arguments.data, arguments.out});
+  const Table table = read_training_data(arguments);
+  return in_precision(arguments.solver,
+                      [&]<class T>() { return Training<T>(arguments, devices, table).run(); });
+}
+
+}  // namespace costate::program

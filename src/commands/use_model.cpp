@@ -1,0 +1,74 @@
+// The short commands: score, sample, import and devices.
+
+#include <iostream>
+
+#include "commands/setup.hpp"
+#include "data/csv.hpp"
+#include "instances/flows.hpp"
+#include "instances/model_files.hpp"
+
+namespace costate::program {
+
+int run_score(const ScoreArguments& arguments) {
+  return in_precision(arguments.solver, [&]<class T>() {
+    const Cpu devices = make_devices(arguments.solver.devices);
+    const FlowOptions options = make_options(arguments.solver, fine_tolerance(arguments.solver));
+    const Model<T> model = load_model<T>(arguments.model);
+    const Inputs inputs = read_inputs(arguments, model.columns, model.flow.features());
+    const Vector<double> scores =
+        log_density(devices, model.flow, inputs.data, inputs.with_noise(options, arguments.seed));
+    for (const double score : scores) std::cout << shortest(score) << '\n';
+    std::cerr << "Mean negative log density of " << scores.size() << " rows: " << -scores.mean()
+              << " nats\n";
+    return 0;
+  });
+}
+
+int run_sample(const SampleArguments& arguments) {
+  return in_precision(arguments.solver, [&]<class T>() {
+    const Cpu devices = make_devices(arguments.solver.devices);
+    const FlowOptions options = make_options(arguments.solver, fine_tolerance(arguments.solver));
+    const Model<T> model = load_model<T>(arguments.model);
+    const Matrix<double> rows =
+        sample(devices, model.flow, arguments.count, arguments.seed, options.solver);
+    for (std::size_t i = 0; i < model.columns.size(); ++i) {
+      std::cout << csv_field(model.columns[i]) << (i + 1 < model.columns.size() ? ',' : '\n');
+    }
+    for (Index row = 0; row < rows.rows(); ++row) {
+      for (Index i = 0; i < rows.cols(); ++i)
+        std::cout << shortest(rows(row, i)) << (i + 1 < rows.cols() ? ',' : '\n');
+    }
+    return 0;
+  });
+}
+
+int run_import(const ImportArguments& arguments) {
+  require_writable(arguments.out, {arguments.state_dict});
+  Flow<double> flow =
+      import_ffjord<double>(arguments.state_dict, parse_layer_type(arguments.layer_type),
+                            parse_activation(arguments.nonlinearity));
+  const FlowConfig config = flow.config();
+  const bool fits_float = std::ranges::all_of(flow.parameters().blocks(), [&](const Block& block) {
+    const Vector<double> values = flow.parameters()[block.handle];
+    return values == values.cast<float>().cast<double>();
+  });
+  if (fits_float) {
+    save_model(arguments.out, Model<float>{flow.copy<float>()});
+  } else {
+    save_model(arguments.out, Model<double>{std::move(flow)});
+  }
+  // A state dict does not record its nonlinearity, so the user should see what was assumed.
+  std::cerr << "Wrote " << arguments.out << ": " << config.features << " features, "
+            << config.blocks << " x " << name_of(config.layer_type) << " block with "
+            << name_of(config.activation) << (config.batch_norm ? " and batch norm" : "") << '\n';
+  return 0;
+}
+
+int run_devices() {
+  std::cout << "cpu   " << Cpu::available_cores() << " cores, " << 8 * COSTATE_VECTOR_BYTES
+            << "-bit vectors\n"
+            << "cuda  unavailable: this costate has no CUDA back end\n";
+  return 0;
+}
+
+}  // namespace costate::program

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <costate/matrix.hpp>
+
+#include <cmath>
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+namespace costate::program {
+
+/// Remembers the checkpoint under which the held-out rows were likeliest.
+template <class Checkpoint>
+class BestCheckpoint {
+ public:
+  /// `make()` gives the checkpoint that `log_densities` were scored under.
+  template <class Make>
+  void offer(Vector<double> log_densities, const Make& make) {
+    latest_ = std::move(log_densities);
+    if (checkpoint_ && latest_.mean() <= best_.mean()) return;
+    best_ = latest_;
+    checkpoint_.emplace(make());
+  }
+
+  /// The best one, if it beats the latest by two standard errors. A smaller lead is as likely to
+  /// be chance, and the latest has been trained for longer.
+  std::optional<Checkpoint> take_if_clearly_better() {
+    if (!checkpoint_ || best_.size() < 2) return std::nullopt;
+    const Eigen::ArrayXd lead = best_ - latest_;
+    const auto rows = static_cast<double>(lead.size());
+    const double standard_error =
+        std::sqrt((lead - lead.mean()).square().sum() / (rows - 1) / rows);
+    // One row with an enormous loss inflates the error as much as the lead, so a lead of a whole
+    // nat counts as clear in any case.
+    if (lead.mean() <= std::min(2 * standard_error, 1.0)) return std::nullopt;
+    latest_ = best_;
+    return std::move(checkpoint_);
+  }
+
+  /// The mean negative log density under the latest checkpoint, or under the one taken.
+  [[nodiscard]] std::optional<double> loss() const {
+    return latest_.size() > 0 ? std::optional(-latest_.mean()) : std::nullopt;
+  }
+
+ private:
+  std::optional<Checkpoint> checkpoint_;
+  Vector<double> best_;
+  Vector<double> latest_;
+};
+
+}  // namespace costate::program

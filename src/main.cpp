@@ -1,0 +1,187 @@
+// The command line. docs/program.md describes it.
+
+#include <CLI/CLI.hpp>
+
+#include <exception>
+#include <iostream>
+#include <new>
+
+#include "commands/arguments.hpp"
+
+namespace costate::program {
+namespace {
+
+/// CLI11's own range messages print limits such as 1.79769e+308, and let NaN through.
+CLI::Validator within(double lowest, double highest, const std::string& wanted) {
+  return {[=](const std::string& text) {
+            double value = 0;
+            const bool valid =
+                CLI::detail::lexical_cast(text, value) && value >= lowest && value <= highest;
+            return valid ? std::string() : "'" + text + "' is not " + wanted;
+          },
+          ""};
+}
+CLI::Validator count() { return within(1, 2e9, "a whole number from 1 to 2000000000"); }
+CLI::Validator positive() { return within(1e-300, 1e300, "a positive number"); }
+CLI::Validator not_negative() { return within(0, 1e300, "a number of 0 or more"); }
+
+void add_solver_flags(CLI::App& command, SolverArguments& to) {
+  CLI::App& group = *command.add_option_group("Solver");
+  group.add_option("--devices", to.devices, "cpu, or cpu:N for N threads");
+  group.add_option("--solver", to.solver, "dopri5, tsit5, rk4 or euler");
+  group.add_option("--adjoint", to.adjoint, "checkpointed, backsolve or discrete");
+  group.add_option("--rtol", to.rtol, "Relative tolerance of a step")->check(positive());
+  group.add_option("--atol", to.atol, "Absolute tolerance; --rtol if left out")->check(positive());
+  group.add_option("--steps", to.steps, "Take this many equal steps in each block")->check(count());
+  group.add_option("--max-steps", to.max_steps, "Adaptive steps before a row fails")
+      ->check(count());
+  group.add_option("--precision", to.precision, "Of the arithmetic")
+      ->check(CLI::IsMember({"float", "double"}));
+  group.add_option("--tile-rows", to.tile_rows, "Rows that a worker solves together; 0 chooses");
+  group.add_option("--trace", to.trace, "exact or hutchinson");
+}
+
+void add_columns_flag(CLI::App& command, std::vector<std::string>& to) {
+  command.add_option("--columns", to, "Columns to read: names, or positions from 1")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->default_str("");
+}
+
+void add_seed_flag(CLI::App& command, std::uint64_t& to) {
+  command.add_option("--seed", to, "Of every random choice")->check(not_negative());
+}
+
+void add_layer_flags(CLI::App& command, std::string& layer_type, std::string& nonlinearity) {
+  command.add_option("--layer-type", layer_type, "plain, concat, squash or concatsquash");
+  command.add_option("--nonlinearity", nonlinearity, "tanh, softplus, silu, elu or relu");
+}
+
+constexpr const char* data_help = "A CSV, TSV or .npy file, or a toy name such as 8gaussians";
+
+void add_train_flags(CLI::App& command, TrainArguments& to) {
+  command.add_option("DATA", to.data, data_help)->required();
+  command.add_option("--out", to.out, "The model file to write")->required();
+  add_columns_flag(command, to.columns);
+  command.add_option("--dims", to.dims, "Hidden widths")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(count());
+  command.add_option("--num-blocks", to.num_blocks, "ODE blocks")->check(count());
+  add_layer_flags(command, to.layer_type, to.nonlinearity);
+  command.add_flag("--batch-norm", to.batch_norm, "Put moving batch norms around the blocks");
+  command.add_flag("--train-end-time", to.train_end_time, "Learn each block's end time");
+  command.add_option("--iters", to.iters, "Training steps in all")->check(count());
+  command.add_option("--batch-size", to.batch_size, "Rows a step")->check(count());
+  command.add_option("--optimizer", to.optimizer, "The update rule")
+      ->check(CLI::IsMember({"adamw", "sgd"}));
+  command.add_option("--lr", to.lr, "Peak learning rate")->check(positive());
+  command.add_option("--weight-decay", to.weight_decay, "Decoupled weight decay")
+      ->check(not_negative());
+  command.add_option("--clip", to.clip, "Largest gradient norm; 0 for none")->check(not_negative());
+  command.add_option("--kinetic", to.kinetic, "Weight of the kinetic penalty")
+      ->check(not_negative());
+  command.add_option("--jacobian", to.jacobian, "Weight of the Jacobian penalty")
+      ->check(not_negative());
+  command.add_option("--validation", to.validation, "Share of the rows to hold out")
+      ->check(within(0, 0.5, "from 0 to 0.5"));
+  add_seed_flag(command, to.seed);
+  command.add_flag("--resume", to.resume, "Go on from the model in --out");
+  command.add_option("--plot", to.plot, "Draw data, density, samples and loss in this PNG file");
+  add_solver_flags(command, to.solver);
+}
+
+void add_score_flags(CLI::App& command, ScoreArguments& to) {
+  command.add_option("MODEL", to.model, "A model file")->required();
+  command.add_option("DATA", to.data, data_help)->required();
+  add_columns_flag(command, to.columns);
+  add_seed_flag(command, to.seed);
+  command.add_option("--noise", to.solver.noise, "Hutchinson's vectors, shaped like the data");
+  add_solver_flags(command, to.solver);
+}
+
+void add_sample_flags(CLI::App& command, SampleArguments& to) {
+  command.add_option("MODEL", to.model, "A model file")->required();
+  command.add_option("-n", to.count, "Rows to draw")->check(count());
+  add_seed_flag(command, to.seed);
+  add_solver_flags(command, to.solver);
+}
+
+void add_check_flags(CLI::App& command, CheckArguments& to) {
+  add_score_flags(command, to);
+  command.add_option("--rows", to.rows, "Rows to take finite differences on")->check(count());
+  command.add_option("--tolerance", to.tolerance, "Largest relative error that passes")
+      ->check(positive());
+  command.add_option("--save-gradient", to.save_gradient, "Write the gradient as safetensors");
+}
+
+void add_bench_flags(CLI::App& command, BenchArguments& to) {
+  add_score_flags(command, to);
+  command.add_option("--rows", to.rows, "Rows in a batch; the data repeats if it is shorter")
+      ->check(count());
+  command.add_option("--scaling", to.scaling, "weak gives each worker --rows rows")
+      ->check(CLI::IsMember({"strong", "weak"}));
+  command.add_option("--repeat", to.repeat, "Timed runs of each case")->check(count());
+  command.add_flag("--json", to.json, "Print a JSON object a line");
+}
+
+void add_import_flags(CLI::App& command, ImportArguments& to) {
+  command.add_option("STATE_DICT", to.state_dict, "An FFJORD state dict as safetensors")
+      ->required();
+  command.add_option("--out", to.out, "The model file to write")->required();
+  add_layer_flags(command, to.layer_type, to.nonlinearity);
+}
+
+int run(int argc, char** argv) {
+  CLI::App app("Train and use continuous normalizing flows.", "costate");
+  app.set_version_flag("--version", "costate " COSTATE_VERSION);
+  app.option_defaults()->always_capture_default();
+  app.require_subcommand(0, 1);
+
+  int status = 0;
+  const auto add = [&]<class Arguments>(const char* name, const char* summary,
+                                        void (*add_flags)(CLI::App&, Arguments&),
+                                        int (*command)(const Arguments&)) {
+    const auto arguments = std::make_shared<Arguments>();
+    CLI::App& subcommand = *app.add_subcommand(name, summary);
+    add_flags(subcommand, *arguments);
+    subcommand.callback([&status, arguments, command] { status = command(*arguments); });
+  };
+  add("train", "Fit a flow to data", add_train_flags, run_train);
+  add("score", "Print the log density of each row", add_score_flags, run_score);
+  add("sample", "Draw rows from a model, as CSV", add_sample_flags, run_sample);
+  add("check", "Test the gradient against finite differences and one worker", add_check_flags,
+      run_check);
+  add("bench", "Time the gradient by solver, adjoint and workers", add_bench_flags, run_bench);
+  add("import", "Convert an FFJORD state dict", add_import_flags, run_import);
+  app.add_subcommand("devices", "List what can be computed on")->callback([&] {
+    status = run_devices();
+  });
+
+  constexpr int bad_usage = 2;
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : bad_usage;
+  }
+  if (app.get_subcommands().empty()) {
+    std::cerr << app.help();
+    return bad_usage;
+  }
+  if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output.");
+  return status;
+}
+
+}  // namespace
+}  // namespace costate::program
+
+int main(int argc, char** argv) {
+  try {
+    return costate::program::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "costate: out of memory. Use fewer rows or a smaller model.\n";
+  } catch (const std::exception& error) {
+    std::cerr << "costate: " << error.what() << '\n';
+  }
+  return 1;
+}

@@ -1,0 +1,104 @@
+#include "plot/axes.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <sstream>
+
+#include "plot/text.hpp"
+
+namespace costate::program {
+namespace {
+
+constexpr Colour frame_colour{70, 70, 70};
+
+struct Tick {
+  double value;
+  std::string text;
+};
+
+/// A handful of round values.
+std::vector<Tick> ticks(const Axis& axis) {
+  const double rough = (axis.high - axis.low) / 7;
+  const double power = std::pow(10, std::floor(std::log10(rough)));
+  double spacing = 10 * power;
+  for (const double factor : {5, 2, 1}) {
+    if (factor * power >= rough) spacing = factor * power;
+  }
+  const double largest = std::max(std::abs(axis.low), std::abs(axis.high));
+  std::vector<Tick> result;
+  for (int i = 0; i < 8; ++i) {
+    const double value = (std::ceil(axis.low / spacing) + i) * spacing;
+    if (value > axis.high) break;
+    std::ostringstream text;
+    text.precision(std::max(6, 2 + static_cast<int>(std::log10(largest / spacing))));
+    text << value;
+    result.push_back({value, text.str()});
+  }
+  return result;
+}
+
+}  // namespace
+
+Axis axis_over(std::vector<double> values, double tail, std::string label) {
+  std::erase_if(values, [](double value) { return !std::isfinite(value); });
+  if (values.empty()) return {0, 1, std::move(label)};
+  std::ranges::sort(values);
+  const auto skipped = static_cast<std::size_t>(tail * static_cast<double>(values.size()));
+  const double low = values[skipped];
+  const double high = values[values.size() - 1 - skipped];
+  const double margin = high > low ? 0.08 * (high - low) : std::max(1.0, 1e-6 * std::abs(low));
+  return {low - margin, high + margin, std::move(label)};
+}
+
+void draw_axes(Canvas& canvas, const Panel& panel, const std::string& title) {
+  const Box box = panel.box;
+  canvas.clip_to_image();
+  for (const int x : {box.left - 1, box.right()})
+    canvas.fill({x, box.top - 1, 1, box.height + 2}, frame_colour);
+  for (const int y : {box.top - 1, box.bottom()})
+    canvas.fill({box.left, y, box.width, 1}, frame_colour);
+  for (const Tick& tick : ticks(panel.horizontal)) {
+    const auto x = static_cast<int>(panel.x(tick.value));
+    canvas.fill({x, box.bottom(), 1, 6}, frame_colour);
+    draw_text(canvas, x, box.bottom() + 18, tick.text);
+  }
+  for (const Tick& tick : ticks(panel.vertical)) {
+    const auto y = static_cast<int>(panel.y(tick.value));
+    canvas.fill({box.left - 6, y, 6, 1}, frame_colour);
+    draw_text(canvas, box.left - 10, y, tick.text, {.anchor = 1});
+  }
+  draw_text(canvas, box.left + box.width / 2, box.bottom() + 44, panel.horizontal.label);
+  draw_text(canvas, box.left - 76, box.top + box.height / 2, panel.vertical.label,
+            {.upright = true});
+  draw_text(canvas, box.left + box.width / 2, box.top - 20, title, {.size = 22});
+}
+
+Colour heat(double fraction) {
+  static constexpr std::array<Colour, 5> stops{
+      {{8, 8, 32}, {62, 24, 110}, {168, 50, 110}, {244, 130, 60}, {253, 245, 180}}};
+  const double place = (fraction > 0 ? std::min(fraction, 1.0) : 0) * (stops.size() - 1);
+  const std::size_t below = std::min(static_cast<std::size_t>(place), stops.size() - 2);
+  const double rest = place - static_cast<double>(below);
+  const Colour from = stops.at(below);
+  const Colour to = stops.at(below + 1);
+  return {std::lerp(from.red, to.red, rest), std::lerp(from.green, to.green, rest),
+          std::lerp(from.blue, to.blue, rest)};
+}
+
+void draw_colour_bar(Canvas& canvas, Box beside, const Axis& scale) {
+  const Panel bar{{beside.right() + 12, beside.top, 14, beside.height}, {0, 1, ""}, scale};
+  canvas.clip_to_image();
+  for (int row = 0; row < bar.box.height; ++row) {
+    canvas.fill({bar.box.left, bar.box.bottom() - 1 - row, bar.box.width, 1},
+                heat((row + 0.5) / bar.box.height));
+  }
+  for (const Tick& tick : ticks(scale)) {
+    draw_text(canvas, bar.box.right() + 6, static_cast<int>(bar.y(tick.value)), tick.text,
+              {.anchor = 0});
+  }
+  draw_text(canvas, bar.box.right() + 60, beside.top + beside.height / 2, scale.label,
+            {.upright = true});
+}
+
+}  // namespace costate::program

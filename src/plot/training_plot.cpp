@@ -1,0 +1,204 @@
+#include "plot/training_plot.hpp"
+
+#include <costate/models/detail/files.hpp>
+
+#include <algorithm>
+#include <cmath>
+
+#include "plot/axes.hpp"
+#include "plot/text.hpp"
+
+namespace costate::program {
+namespace {
+
+constexpr Colour blue{31, 99, 170};
+constexpr Colour pale_blue{190, 212, 235};
+constexpr Colour orange{220, 110, 30};
+constexpr int panel_width = 680;
+constexpr int panel_height = 440;
+
+Box panel_box(int row, int column) {
+  return {100 + column * (panel_width + 130), 50 + row * (panel_height + 120), panel_width,
+          panel_height};
+}
+
+Axis column_axis(const TrainingResults& results, Index column) {
+  const auto values = results.data.col(column);
+  return axis_over({values.begin(), values.end()}, 0.01,
+                   results.columns.empty() ? "column " + std::to_string(column + 1)
+                                           : results.columns[static_cast<std::size_t>(column)]);
+}
+
+void draw_curve(Canvas& canvas, const Panel& panel, const std::vector<CurvePoint>& points,
+                double thickness, Colour colour) {
+  canvas.clip_to(panel.box);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const CurvePoint from = points[i == 0 ? 0 : i - 1];
+    canvas.line(panel.x(from.x), panel.y(from.y), panel.x(points[i].x), panel.y(points[i].y),
+                thickness, colour);
+  }
+}
+
+/// The bin of `value` among `bins` along an axis, or -1.
+Index bin_of(const Axis& axis, double value, Index bins) {
+  const double fraction = axis.fraction(value);
+  return fraction >= 0 && fraction < 1 ? static_cast<Index>(fraction * static_cast<double>(bins))
+                                       : -1;
+}
+
+double bin_centre(const Axis& axis, Index bin, Index bins) {
+  return axis.at((static_cast<double>(bin) + 0.5) / static_cast<double>(bins));
+}
+
+void draw_scatter(Canvas& canvas, const Panel& panel, const Matrix<double>& points, Index count,
+                  Colour colour, const std::string& title) {
+  canvas.clip_to(panel.box);
+  for (Index row = 0; row < count; ++row)
+    canvas.dot(panel.x(points(row, 0)), panel.y(points(row, 1)), 1.5, colour, 0.7);
+  draw_axes(canvas, panel, title);
+}
+
+Matrix<double> log_density_grid(const Panel& panel, const TrainingResults& results) {
+  const Index rows = panel_height / 2;
+  const Index columns = panel_width / 2;
+  Matrix<double> points(rows * columns, 2);
+  for (Index i = 0; i < points.rows(); ++i) {
+    points.row(i) << bin_centre(panel.horizontal, i % columns, columns),
+        bin_centre(panel.vertical, i / columns, rows);
+  }
+  return results.log_density(points).reshaped<Eigen::RowMajor>(rows, columns);
+}
+
+Matrix<double> log_histogram(const Panel& panel, const Matrix<double>& samples) {
+  Matrix<double> counts = Matrix<double>::Zero(panel_height / 10, panel_width / 10);
+  for (Index i = 0; i < samples.rows(); ++i) {
+    const Index column = bin_of(panel.horizontal, samples(i, 0), counts.cols());
+    const Index row = bin_of(panel.vertical, samples(i, 1), counts.rows());
+    if (row >= 0 && column >= 0) ++counts(row, column);
+  }
+  const double area =
+      (panel.horizontal.high - panel.horizontal.low) * (panel.vertical.high - panel.vertical.low);
+  return (counts.array() * static_cast<double>(counts.size()) / area /
+          static_cast<double>(samples.rows()))
+      .log();
+}
+
+void draw_heat_map(Canvas& canvas, const Panel& panel, const Matrix<double>& log_densities,
+                   const std::string& title) {
+  const double peak = log_densities.maxCoeff<Eigen::PropagateNumbers>();
+  const double top = std::isfinite(peak) ? peak : 0;
+  const Axis scale{top - 6, top, "log density"};
+  const Box box = panel.box;
+  canvas.clip_to(box);
+  for (int y = 0; y < box.height; ++y) {
+    for (int x = 0; x < box.width; ++x) {
+      const double value = log_densities(y * log_densities.rows() / box.height,
+                                         x * log_densities.cols() / box.width);
+      canvas.blend(box.left + x, box.bottom() - 1 - y, heat(scale.fraction(value)));
+    }
+  }
+  draw_axes(canvas, panel, title);
+  draw_colour_bar(canvas, box, scale);
+}
+
+void draw_plane(Canvas& canvas, const TrainingResults& results) {
+  const auto panel = [x = column_axis(results, 0), y = column_axis(results, 1)](
+                         int row, int column) { return Panel{panel_box(row, column), x, y}; };
+  const Index shown = std::min<Index>(results.data.rows(), 5000);
+  draw_scatter(canvas, panel(0, 0), results.data, shown, blue, "Data");
+  draw_scatter(canvas, panel(1, 0), results.samples, std::max<Index>(shown, 1000), orange,
+               "Samples");
+  const Panel density = panel(0, 1);
+  if (results.data.cols() == 2) {
+    draw_heat_map(canvas, density, log_density_grid(density, results), "Density");
+  } else {
+    draw_heat_map(canvas, density, log_histogram(density, results.samples),
+                  "Marginal density, from samples");
+  }
+}
+
+std::vector<CurvePoint> histogram(const Axis& axis, const Matrix<double>& values) {
+  constexpr Index bins = 60;
+  Vector<double> heights = Vector<double>::Zero(bins);
+  for (const double value : values.col(0)) {
+    const Index bin = bin_of(axis, value, bins);
+    if (bin >= 0)
+      heights[bin] += bins / (axis.high - axis.low) / static_cast<double>(values.rows());
+  }
+  std::vector<CurvePoint> outline;
+  for (Index bin = 0; bin < bins; ++bin) {
+    for (const Index edge : {bin, bin + 1})
+      outline.push_back({axis.at(static_cast<double>(edge) / bins), heights[bin]});
+  }
+  return outline;
+}
+
+void draw_line(Canvas& canvas, const TrainingResults& results) {
+  const Axis axis = column_axis(results, 0);
+  const Vector<double> points = Vector<double>::LinSpaced(panel_width, axis.low, axis.high);
+  const Vector<double> log_densities = results.log_density(points);
+  std::vector<CurvePoint> density;
+  for (Index i = 0; i < points.size(); ++i)
+    density.push_back({points[i], std::exp(log_densities[i])});
+
+  const std::vector<CurvePoint> data = histogram(axis, results.data);
+  const Axis heights{0, 1.3 * std::ranges::max(data, {}, &CurvePoint::y).y, "density"};
+  const auto draw = [&](Box box, const std::vector<CurvePoint>& curve, Colour colour,
+                        const char* title) {
+    draw_curve(canvas, {box, axis, heights}, curve, 2, colour);
+    draw_axes(canvas, {box, axis, heights}, title);
+  };
+  draw(panel_box(0, 0), data, blue, "Data");
+  draw(panel_box(0, 1), density, orange, "Density");
+  draw(panel_box(1, 0), histogram(axis, results.samples), orange, "Samples");
+}
+
+/// Means over about a hundred runs of consecutive points.
+std::vector<CurvePoint> smoothed(const std::vector<CurvePoint>& points) {
+  const std::size_t run = points.size() / 100 + 1;
+  std::vector<CurvePoint> means(points.size() / run, {0, 0});
+  for (std::size_t i = 0; i < means.size() * run; ++i) {
+    means[i / run].x += points[i].x / static_cast<double>(run);
+    means[i / run].y += points[i].y / static_cast<double>(run);
+  }
+  return means;
+}
+
+void draw_losses(Canvas& canvas, const LossCurves& curves) {
+  const std::vector<CurvePoint> means = smoothed(curves.training);
+  std::vector<double> losses;
+  for (const auto* curve : {&means, &curves.validation}) {
+    std::ranges::transform(*curve, std::back_inserter(losses), &CurvePoint::y);
+  }
+  const Panel panel{panel_box(1, 1),
+                    {curves.training.front().x - 1, curves.training.back().x, "step"},
+                    axis_over(losses, 0, "negative log density (nats)")};
+  draw_curve(canvas, panel, curves.training, 1, pale_blue);
+  draw_curve(canvas, panel, means, 2, blue);
+  draw_curve(canvas, panel, curves.validation, 3, orange);
+  draw_axes(canvas, panel, "Loss");
+
+  const auto draw_key = [&](int line, Colour colour, const char* name) {
+    const int y = panel.box.top + 22 * line;
+    canvas.fill({panel.box.right() - 140, y - 1, 26, 3}, colour);
+    draw_text(canvas, panel.box.right() - 106, y, name, {.anchor = 0});
+  };
+  draw_key(1, blue, "training");
+  if (!curves.validation.empty()) draw_key(2, orange, "held out");
+}
+
+}  // namespace
+
+void plot_training(const std::string& path, const TrainingResults& results) {
+  const Box last = panel_box(1, 1);
+  Canvas canvas(last.right() + 110, last.bottom() + 70);
+  if (results.data.cols() == 1) {
+    draw_line(canvas, results);
+  } else {
+    draw_plane(canvas, results);
+  }
+  draw_losses(canvas, results.curves);
+  detail::write_file(path, canvas.png());
+}
+
+}  // namespace costate::program

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <costate/matrix.hpp>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace costate::program {
+
+struct CurvePoint {
+  double x;
+  double y;
+};
+
+struct LossCurves {
+  std::vector<CurvePoint> training;
+  std::vector<CurvePoint> validation;
+};
+
+struct TrainingResults {
+  const Matrix<double>& data;
+  const std::vector<std::string>& columns;
+  Matrix<double> samples;
+  std::function<Vector<double>(const Matrix<double>&)> log_density;
+  const LossCurves& curves;
+};
+
+/// Writes a PNG of the data, the density, samples and the loss. Of more than two columns it shows
+/// the first two, whose density it estimates from the samples.
+void plot_training(const std::string& path, const TrainingResults& results);
+
+}  // namespace costate::program
