@@ -70,7 +70,7 @@ void register_cases(const fs::path& workloads) {
     for (const auto& [label, adjoint] : {std::pair{"discrete", Adjoint::discrete},
                                          std::pair{"checkpointed", Adjoint::checkpointed},
                                          std::pair{"backsolve", Adjoint::backsolve}}) {
-      for (const double tolerance : {1e-3, 1e-4, 1e-5}) {
+      for (const double tolerance : {3e-4, 1e-4, 3e-5, 1e-5}) {
         const Options solver{.rtol = tolerance, .atol = tolerance, .adjoint = adjoint};
         benchmark::RegisterBenchmark(detail::message(name, "/", label, "/", tolerance).c_str(),
                                      time_gradient, workloads / name, activation, solver)

@@ -139,17 +139,11 @@ COSTATE_INLINE void transpose(Pack<T>* square) {
   if constexpr (Span > 1) transpose<T, Span / 2>(square);
 }
 
-/// Reads a square of `tile` whose corner is `at`, weights its rows and transposes it. Features
-/// past the end repeat the last one; callers drop what comes of them.
+/// The weighted value at a site. Features past the end repeat the last one, which rounds their
+/// number up to a square; callers drop what comes of them.
 template <class T>
-COSTATE_INLINE void load_weighted_square(Pack<T>* square, Tile<T> tile, int features,
-                                         Site<Pack<T>> at, Pack<T> weight) {
-#pragma GCC unroll 16
-  for (int i = 0; i < Pack<T>::width; ++i) {
-    const Pack<T> value = tile[at.with_feature(std::min(at.feature + i, features - 1))];
-    square[i] = where(weight != 0, weight * value, 0);
-  }
-  transpose(square);
+COSTATE_INLINE Pack<T> weighted(Tile<T> tile, int features, Site<Pack<T>> at, Pack<T> weight) {
+  return where(weight != 0, weight * tile[at.with_feature(std::min(at.feature, features - 1))], 0);
 }
 
 template <class T>
@@ -169,7 +163,11 @@ void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
         const P weight = weights[Site<P>{0, (first + k) % right.lanes}];
         for (int j = 0; j < columns; j += P::width) {
           P square[P::width];
-          load_weighted_square(square, right[0], sums.columns, {column + j, first + k}, weight);
+#pragma GCC unroll 16
+          for (int i = 0; i < P::width; ++i) {
+            square[i] = weighted(right[0], sums.columns, {column + j + i, first + k}, weight);
+          }
+          transpose(square);
 #pragma GCC unroll 16
           for (int i = 0; i < P::width; ++i) transposed[Site<P>{k + i, j}] = square[i];
         }
@@ -185,13 +183,19 @@ template <class T>
 void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights, int lanes) {
   using P = Pack<T>;
   for (int feature = 0; feature < sums.rows; feature += P::width) {
-    P total = 0;
-    for (int row = 0; row < lanes; row += P::width) {
-      P square[P::width];
-      load_weighted_square(square, tile, sums.rows, {feature, row}, weights[Site<P>{0, row}]);
+    P square[P::width];
 #pragma GCC unroll 16
-      for (const P& term : square) total += term;
+    for (P& sum : square) sum = 0;
+    for (int row = 0; row < lanes; row += P::width) {
+      const P weight = weights[Site<P>{0, row}];
+#pragma GCC unroll 16
+      for (int i = 0; i < P::width; ++i)
+        square[i] += weighted(tile, sums.rows, {feature + i, row}, weight);
     }
+    transpose(square);
+    P total = 0;
+#pragma GCC unroll 16
+    for (const P& term : square) total += term;
     AddToMatrix<T>{sums.transposed()}(0, feature, total);
   }
 }

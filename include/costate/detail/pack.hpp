@@ -78,8 +78,8 @@ struct __attribute__((may_alias)) Pack {
   friend Pack multiply_add(Pack a, Pack b, Pack c) { return of(a.lanes * b.lanes + c.lanes); }
   friend Pack fabs(Pack a) { return from_words(a.words() & Bits<T>::magnitude_mask); }
   friend Pack abs(Pack a) { return fabs(a); }
-  friend Pack fmax(Pack a, Pack b) { return blend(a < b, b, a); }
-  friend Pack fmin(Pack a, Pack b) { return blend(b < a, b, a); }
+  friend Pack fmax(Pack a, Pack b) { return of(b.lanes > a.lanes ? b.lanes : a.lanes); }
+  friend Pack fmin(Pack a, Pack b) { return of(b.lanes < a.lanes ? b.lanes : a.lanes); }
   friend Mask is_finite(Pack a) {
     return {(a.words() & Bits<T>::exponent_mask) != Bits<T>::exponent_mask};
   }

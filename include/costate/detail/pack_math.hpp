@@ -15,14 +15,16 @@ using ::acos, ::asin, ::atan, ::atan2, ::cbrt, ::cos, ::cosh, ::erf, ::exp, ::ex
 
 inline namespace COSTATE_VECTOR_ABI {
 
-/// 1/K! + r/(K+1)! + ... + r^(Last-K)/Last!, by Horner's rule.
+/// 1/K! + r/(K+1)! + ... + r^(Last-K)/Last!. Taking the terms in pairs halves the chain of
+/// dependent operations, which is what bounds the speed.
 template <int K, int Last, class T>
 COSTATE_INLINE Pack<T> exponential_series(Pack<T> r, double inverse_factorial) {
-  if constexpr (K == Last) {
-    return inverse_factorial;
+  const Pack<T> pair = multiply_add(r, inverse_factorial / (K + 1), inverse_factorial);
+  if constexpr (K + 1 == Last) {
+    return pair;
   } else {
-    return multiply_add(exponential_series<K + 1, Last>(r, inverse_factorial / (K + 1)), r,
-                        inverse_factorial);
+    return multiply_add(exponential_series<K + 2, Last>(r, inverse_factorial / ((K + 1) * (K + 2))),
+                        r * r, pair);
   }
 }
 
