@@ -35,7 +35,7 @@ struct TrainArguments {
   bool batch_norm = false;
   bool train_end_time = false;
   std::int64_t iters = 3000;
-  int batch_size = 256;
+  int batch_size = 128;
   std::string optimizer = "adamw";
   double lr = 0.01;
   double weight_decay = 0;

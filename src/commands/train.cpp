@@ -74,7 +74,7 @@ Model<T> starting_model(const TrainArguments& arguments, const Table& table) {
 }
 
 FlowOptions training_options(const TrainArguments& arguments, Index features) {
-  FlowOptions options = make_options(arguments.solver, 1e-4);
+  FlowOptions options = make_options(arguments.solver, 1e-3);
   // The exact trace costs a tangent a feature, and Hutchinson's one.
   if (!arguments.solver.trace && features > 4) options.trace = Trace::hutchinson;
   options.noise_seed = arguments.seed;
@@ -114,18 +114,23 @@ class Training {
                  training_options(arguments, table.values.cols())) {}
 
   int run() {
+    for (const int signal : {SIGINT, SIGTERM})
+      static_cast<void>(std::signal(signal, stop_after_this_step));
     std::cerr << "Training " << model_.flow.parameters().size() << " parameters on "
               << split_.training.rows() << " x " << split_.training.cols() << " values, with "
               << split_.validation.rows() << " rows held out, on " << devices_.workers()
               << (devices_.workers() == 1 ? " thread\n" : " threads\n");
-    for (const int signal : {SIGINT, SIGTERM})
-      static_cast<void>(std::signal(signal, stop_after_this_step));
+
+    if (model_.flow.config().activation == Activation::relu) {
+      std::cerr << "Warning: with relu the trace jumps, and the gradient does not see the jumps "
+                   "move. A smooth --nonlinearity trains better.\n";
+    }
     try {
       take_steps();
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {
-      throw Error(detail::message("training failed at step ", steps() + 1,
+      throw Error(detail::message("training failed after step ", steps(),
                                   ", and nothing was written. A smaller --lr may help.\n  ",
                                   error.what()));
     }
@@ -153,12 +158,23 @@ class Training {
     Progress progress(steps(), arguments_.iters,
                       std::min<Index>(arguments_.batch_size, split_.training.rows()));
     const std::int64_t between_validations = std::max<std::int64_t>(25, arguments_.iters / 30);
+    const double loss_before = fitted_loss();
     while (steps() < arguments_.iters && stop_signal == 0) {
       const FlowLoss loss = trainer_.step(batches.at(steps()));
       if (arguments_.plot) curves_.training.push_back({static_cast<double>(steps()), loss.nll});
       if (steps() % between_validations == 0 || steps() == arguments_.iters) validate();
       progress.update(steps(), loss.loss, loss.evaluations, best_.loss());
     }
+    // Chance does not cost a nat a column.
+    const double loss_after = fitted_loss();
+    if (loss_after > loss_before + model_.flow.features()) {
+      throw Error(detail::message("The loss rose from ", loss_before, " to ", loss_after, "."));
+    }
+  }
+
+  [[nodiscard]] double fitted_loss() const {
+    const auto rows = split_.training.topRows(std::min<Index>(split_.training.rows(), 256));
+    return -log_density(devices_, model_.flow, rows, evaluation_options(rows.cols())).mean();
   }
 
   void validate() {

@@ -31,7 +31,7 @@ class FlowMapJob final : public TileJob {
   [[nodiscard]] std::size_t workspace_bytes() const override {
     return measure<Work>(lanes_, call_);
   }
-  [[nodiscard]] std::size_t sum_count() const override { return 0; }
+  [[nodiscard]] SumShape sum_shape() const override { return {}; }
 
   void run(RowRange range, std::byte* workspace, SharedSums& /*sums*/) const override {
     Arena arena(workspace, lanes_);

@@ -69,7 +69,9 @@ class FlowGradientJob final : public TileJob {
   [[nodiscard]] std::size_t workspace_bytes() const override {
     return measure<Work>(lanes_, call_);
   }
-  [[nodiscard]] std::size_t sum_count() const override { return size() + statistic_count; }
+  [[nodiscard]] SumShape sum_shape() const override {
+    return {size() + statistic_count, bins_for<T>};
+  }
 
   void run(RowRange range, std::byte* workspace, SharedSums& sums) const override {
     Arena arena(workspace, lanes_);
@@ -83,12 +85,12 @@ class FlowGradientJob final : public TileJob {
                        },
                        call_.options.solver.keep_good_rows, call_.operation);
 
-    sums.add(0, std::span<const T>(work.gradient, size()));
-    sums.add(size() + log_density, rows.sum(work.tile.log_density()));
-    sums.add(size() + kinetic, rows.sum(work.tile.kinetic()));
-    sums.add(size() + jacobian, rows.sum(work.tile.jacobian()));
-    sums.add(size() + evaluations, rows.evaluations());
-    sums.add(size() + live_rows, rows.live_count());
+    sums.add(std::span<const T>(work.gradient, size()));
+    sums[size() + log_density].add(rows.sum(work.tile.log_density()));
+    sums[size() + kinetic].add(rows.sum(work.tile.kinetic()));
+    sums[size() + jacobian].add(rows.sum(work.tile.jacobian()));
+    sums[size() + evaluations].add(rows.evaluations());
+    sums[size() + live_rows].add(rows.live_count());
   }
 
   void finish(const double* totals) override {

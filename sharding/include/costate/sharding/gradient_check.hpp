@@ -45,7 +45,8 @@ struct Differences {
 /// Fixed steps stay as they are: their loss is smooth already.
 template <class T>
 Options for_differences(Options options) {
-  options.rtol = sizeof(T) == 4 ? 1e-7 : 1e-11;
+  // Far below the noise that is allowed for: at a kink a step errs by more than it estimates.
+  options.rtol = sizeof(T) == 4 ? 1e-7 : 1e-13;
   options.atol = options.rtol;
   options.max_steps = std::max(options.max_steps, 1'000'000);
   return options;

@@ -136,8 +136,21 @@ class RowField {
 
   template <class... Arguments>
   COSTATE_HD void invoke(Arguments&... arguments) const {
+#ifdef __CUDA_ARCH__
+    invoke_on_device(arguments...);
+#else
+    functor_(arguments...);
+#endif
+  }
+
+#ifdef __CUDACC__
+  // Called from host-device code, a functor that lacks COSTATE_HD would compile to nothing and
+  // give a gradient of zero. Called from here, it does not compile.
+  template <class... Arguments>
+  __device__ void invoke_on_device(Arguments&... arguments) const {
     functor_(arguments...);
   }
+#endif
 
   struct Evaluate {
     template <class At>

@@ -40,7 +40,6 @@ class FlowTile {
         size_(call.flow.features()),
         rows_(arena),
         z_(arena.tile<T>(size_)),
-        noise_(arena.tile<T>(size_)),
         scratch_(arena.tile<T>(size_)),
         live_(arena.row_values<T>()),
         centred_(arena.tile<T>(size_ * static_cast<int>(call.flow.norms().size()))),
@@ -48,11 +47,11 @@ class FlowTile {
         stages_(arena.array<Stage>(call.flow.ode_blocks().size())) {
     const Setting<T> setting{call.values.view(), {}, rows_.outcomes(), {}, {}};
     for (std::size_t b = 0; b < blocks().size(); ++b) {
-      const FlowField<T> field(blocks()[b].network.shape(), call.terms, noise_);
+      const NetworkShape& shape = blocks()[b].network.shape();
       if (stages_ == nullptr) {
-        [[maybe_unused]] const Stage measured(arena, field, call, setting);
+        [[maybe_unused]] const Stage measured(arena, shape, call, setting);
       } else {
-        std::construct_at(stages_ + b, arena, field, call, setting);
+        std::construct_at(stages_ + b, arena, shape, call, setting);
       }
     }
   }
@@ -113,11 +112,15 @@ class FlowTile {
   using Field = FlowField<T>;
 
   struct Stage {
+    Tile<T> noise;  // Kept for the backward pass.
     Field field;
     Solve<T, Field> solve;
 
-    Stage(Arena& arena, const Field& dynamics, const FlowCall<T>& call, const Setting<T>& setting)
-        : field(dynamics), solve(arena, field, call.solver, call.adjoint, setting, 2) {}
+    Stage(Arena& arena, const NetworkShape& shape, const FlowCall<T>& call,
+          const Setting<T>& setting)
+        : noise(arena.tile<T>(shape.inputs())),
+          field(shape, call.terms, noise),
+          solve(arena, field, call.solver, call.adjoint, setting, 2) {}
   };
   static_assert(std::is_trivially_destructible_v<Stage>);
 
@@ -140,14 +143,14 @@ class FlowTile {
   }
 
   void cross(std::size_t b, RowRange range, double from, double to) {
+    Stage& stage = stages_[b];
     if (call_.options.noise != nullptr) {
-      load(noise_, range, *call_.options.noise);
+      load(stage.noise, range, *call_.options.noise);
     } else if (call_.terms.hutchinson) {
-      load(noise_, range,
+      load(stage.noise, range,
            [random = call_.noise.stream(b)](Index row, int i) { return random.sign(row, i); });
     }
 
-    Stage& stage = stages_[b];
     const Outputs<T>& outputs = stage.solve.outputs();
     std::fill_n(&outputs.times(0, 0), team_.lanes(), from);
     std::fill_n(&outputs.times(1, 0), team_.lanes(), to);
@@ -183,7 +186,6 @@ class FlowTile {
   int size_;
   TileRows rows_;
   Tile<T> z_;
-  Tile<T> noise_;
   Tile<T> scratch_;
   Tile<T> live_;
   Tile<T> centred_;

@@ -57,7 +57,7 @@ class TileJob {
   virtual ~TileJob() = default;
 
   [[nodiscard]] virtual std::size_t workspace_bytes() const = 0;
-  [[nodiscard]] virtual std::size_t sum_count() const = 0;
+  [[nodiscard]] virtual SumShape sum_shape() const = 0;
   /// Called from several threads at once, each with its own workspace and sums.
   virtual void run(RowRange rows, std::byte* workspace, SharedSums& sums) const = 0;
   /// Called once, if no tile threw, with the sums over all tiles.
@@ -86,10 +86,10 @@ class CpuEngine {
     const std::span<Worker> workers(workers_.data(), alone ? 1 : workers_.size());
     for (Worker& worker : workers) {
       worker.memory = worker.workspace.reserve(bytes);
-      worker.sums.reset(job.sum_count());
+      worker.sums.reset(job.sum_shape());
       worker.error = nullptr;
     }
-    totals_.resize(job.sum_count());
+    totals_.resize(job.sum_shape().count);
     next_tile_ = 0;
 
     if (alone) {
@@ -105,7 +105,7 @@ class CpuEngine {
     all_reduce_seconds_ = std::chrono::duration<double>(Time::now() - last_done.done_at).count();
 
     if (workers[0].sums.failed()) rethrow_first(workers);
-    for (std::size_t i = 0; i < totals_.size(); ++i) totals_[i] = workers[0].sums[i];
+    for (std::size_t i = 0; i < totals_.size(); ++i) totals_[i] = workers[0].sums[i].value();
     job.finish(totals_.data());
   }
 

@@ -23,7 +23,7 @@ class GradientJob final : public TileJob {
   [[nodiscard]] std::size_t workspace_bytes() const override {
     return measure<Work>(lanes_, *this);
   }
-  [[nodiscard]] std::size_t sum_count() const override { return live_at() + 1; }
+  [[nodiscard]] SumShape sum_shape() const override { return {live_at() + 1, bins_for<T>}; }
 
   void run(RowRange rows, std::byte* workspace, SharedSums& sums) const override {
     Arena arena(workspace, lanes_);
@@ -116,17 +116,17 @@ class GradientJob final : public TileJob {
     work.tile.store(result_.context, bars.context, T(0));
     work.tile.store(result_.reports);
 
-    sums.add(0, std::span<const T>(work.gradient, times_at()));
+    sums.add(std::span<const T>(work.gradient, times_at()));
     for (int j = 0; j < problem_.time_count(); ++j) {
-      sums.add(times_at() + static_cast<std::size_t>(j), work.tile.sum(bars.times, j));
+      sums[times_at() + static_cast<std::size_t>(j)].add(work.tile.sum(bars.times, j));
     }
     for (int block = 0; block < work.setting.parameters.blocks; ++block) {
       const T* const reads = &work.setting.reads(block, 0);
-      sums.add(reads_at() + static_cast<std::size_t>(block),
-               *std::max_element(reads, reads + lanes_));
+      sums[reads_at() + static_cast<std::size_t>(block)].add(
+          *std::max_element(reads, reads + lanes_));
     }
-    sums.add(loss_at(), work.tile.sum(work.losses));
-    sums.add(live_at(), work.tile.live_count());
+    sums[loss_at()].add(work.tile.sum(work.losses));
+    sums[live_at()].add(work.tile.live_count());
   }
 
   [[nodiscard]] bool was_read(const Block& block, [[maybe_unused]] const double* reads) const {

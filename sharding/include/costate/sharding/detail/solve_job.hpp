@@ -26,7 +26,7 @@ class SolveJob final : public TileJob {
   [[nodiscard]] std::size_t workspace_bytes() const override {
     return measure<Work>(lanes_, *this);
   }
-  [[nodiscard]] std::size_t sum_count() const override { return 0; }
+  [[nodiscard]] SumShape sum_shape() const override { return {}; }
 
   void run(RowRange rows, std::byte* workspace, SharedSums& /*sums*/) const override {
     Arena arena(workspace, lanes_);

@@ -22,7 +22,7 @@ struct Tiling {
   Tiling(Index batch_rows, int wanted_tile_rows)
       : rows(batch_rows),
         tile_rows(static_cast<int>(std::clamp<Index>(batch_rows, 1, wanted_tile_rows))) {
-    require(tiles() < Bins::max_terms, "A batch of ", rows, " rows makes too many tiles of ",
+    require(tiles() < BinnedSum::max_terms, "A batch of ", rows, " rows makes too many tiles of ",
             tile_rows, ". Raise tile_rows, or split the batch.");
   }
 

@@ -33,7 +33,7 @@ struct Tolerance {
 
   COSTATE_HD explicit Tolerance(const Controller& controller)
       : rtol(static_cast<T>(controller.rtol)),
-        atol(larger(static_cast<T>(controller.atol), smallest_normal<T>)) {}
+        atol(larger(static_cast<T>(controller.atol), T{smallest_normal<T>})) {}
 
   template <class V>
   COSTATE_HD V operator()(const V& a, const V& b) const {

@@ -1,0 +1,71 @@
+find_package(GTest REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+add_library(test_support STATIC support/problems.cpp)
+target_include_directories(test_support PUBLIC .)
+target_link_libraries(test_support PUBLIC costate_support GTest::gtest_main)
+target_compile_definitions(test_support PUBLIC
+  COSTATE_REFERENCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/reference")
+
+# Tests spend longer compiling than running. The flows that they share keep the program's flags.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
+
+function(costate_add_test name)
+  add_executable(${name}_test ${ARGN})
+  target_link_libraries(${name}_test PRIVATE test_support)
+  gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name})
+endfunction()
+
+costate_add_test(core core/cpu_team_test.cpp core/numbers_test.cpp core/parameters_test.cpp)
+costate_add_test(solvers solvers/methods_test.cpp solvers/solve_test.cpp)
+target_link_libraries(solvers_test PRIVATE Boost::headers)
+costate_add_test(adjoint adjoint/dynamics_test.cpp adjoint/strategies_test.cpp)
+costate_add_test(threads sharding/sums_test.cpp sharding/workers_test.cpp)
+target_link_libraries(threads_test PRIVATE rapidcheck)
+costate_add_test(models
+  models/flow_test.cpp models/mlp_test.cpp models/model_file_test.cpp models/training_test.cpp)
+costate_add_test(program
+  program/commands_test.cpp program/readers_test.cpp program/validation_test.cpp)
+target_compile_definitions(program_test PRIVATE COSTATE_PROGRAM="$<TARGET_FILE:costate_program>")
+add_dependencies(program_test costate_program)
+
+# Sanitizers bring their own allocator, and add nothing to what the rest checks.
+if(COSTATE_SANITIZE)
+  return()
+endif()
+
+costate_add_test(fast_math solvers/fast_math_test.cpp)
+target_compile_options(fast_math_test PRIVATE -O2 -ffast-math)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  costate_add_test(allocation models/allocation_test.cpp)
+endif()
+
+# Each layer's headers must compile with only that layer's target to draw on.
+foreach(layer core solvers adjoint sharding)
+  get_target_property(headers costate_${layer} HEADER_SET)
+  list(TRANSFORM headers REPLACE "(.+)" "#include \"\\1\"\n")
+  list(JOIN headers "" includes)
+  file(CONFIGURE OUTPUT layer_${layer}.cpp CONTENT "${includes}")
+  add_library(layer_${layer} OBJECT "${CMAKE_CURRENT_BINARY_DIR}/layer_${layer}.cpp")
+  target_link_libraries(layer_${layer} PRIVATE costate::${layer} costate_build_settings)
+endforeach()
+
+set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
+add_test(NAME package.install COMMAND ${CMAKE_COMMAND} --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
+add_test(NAME package.consume COMMAND ${CMAKE_CTEST_COMMAND}
+  --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/package" "${CMAKE_CURRENT_BINARY_DIR}/consumer"
+  --build-generator "${CMAKE_GENERATOR}"
+  --build-options "-DCMAKE_PREFIX_PATH=${prefix}" "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"
+  --test-command consumer)
+set_tests_properties(package.install PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(package.consume PROPERTIES FIXTURES_REQUIRED installed)
+
+include(CheckLanguage)
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  add_subdirectory(cuda)
+else()
+  message(STATUS "No nvcc: the check that the solvers compile for a GPU is left out")
+endif()

@@ -1,0 +1,200 @@
+#include <costate/solvers/rk4.hpp>
+
+#include "data/table.hpp"
+#include "instances/flows.hpp"
+#include "instances/model_files.hpp"
+#include "support/helpers.hpp"
+
+namespace costate::test {
+namespace {
+
+FlowOptions tight(Adjoint adjoint = Adjoint::automatic) {
+  return {.solver = {.rtol = 1e-10, .atol = 1e-10, .adjoint = adjoint}};
+}
+
+template <class T>
+void expect_ffjord(const std::string& name, LayerType type, Activation activation,
+                   Adjoint adjoint) {
+  constexpr bool single = sizeof(T) == 4;
+  const std::filesystem::path folder = std::filesystem::path(COSTATE_REFERENCE_DIR) / name;
+  const Flow<T> flow = import_ffjord<T>(folder / "model.safetensors", type, activation);
+  const Matrix<double> data = program::read_table(folder / "x.npy", {}, {}).values;
+  TensorFile expected = read_safetensors(folder / "expected.safetensors");
+  const auto expect_tensor = [&](const std::string& key, const Vector<double>& got) {
+    const Vector<double>& truth = expected.tensors.at(key).values;
+    EXPECT_LE((got - truth).norm(), (single ? 1e-3 : 1e-5) * truth.norm() + (single ? 1e-6 : 1e-12))
+        << name << ' ' << key;
+    expected.tensors.erase(key);
+  };
+
+  const FlowOptions options = single ? FlowOptions{.solver = {.adjoint = adjoint}} : tight(adjoint);
+  const Encoded encoded = encode(Cpu(2), flow, data, options);
+  expect_tensor("log_prob", encoded.log_density);
+  expect_tensor("z", encoded.z.reshaped<Eigen::RowMajor>());
+  const FlowGradient<T> gradient = loss_gradient(Cpu(2), flow, data, options);
+  expect_tensor("loss", Vector<double>::Constant(1, gradient.loss));
+  for (const Block& block : gradient.blocks()) {
+    if (block.role == Role::trained)
+      expect_tensor("grad." + block.name, gradient[block.handle].template cast<double>());
+  }
+  EXPECT_TRUE(expected.tensors.empty());
+}
+
+class FlowStrategy : public testing::TestWithParam<Adjoint> {};
+
+TEST_P(FlowStrategy, AgreesWithFfjord) {
+  expect_ffjord<double>("ffjord_toy", LayerType::concatsquash, Activation::tanh, GetParam());
+  expect_ffjord<float>("ffjord_toy", LayerType::concatsquash, Activation::tanh, GetParam());
+  expect_ffjord<double>("ffjord_tabular", LayerType::concat, Activation::softplus, GetParam());
+  expect_ffjord<float>("ffjord_tabular", LayerType::concat, Activation::softplus, GetParam());
+}
+
+TEST_P(FlowStrategy, EveryTermPassesFiniteDifferences) {
+  // Eleven features take two chunks of tangents, the second with one to spare.
+  const Flow<double> flow({.features = 11,
+                           .hidden = {5},
+                           .blocks = 2,
+                           .batch_norm = true,
+                           .end_time = 0.7,
+                           .train_end_time = true});
+  FlowOptions options = tight(GetParam());
+  options.kinetic_weight = 0.3;
+  options.jacobian_weight = 2;
+  for (const Trace trace : {Trace::exact, Trace::hutchinson}) {
+    options.trace = trace;
+    EXPECT_LT(check_gradient(Cpu(1), flow, normal_rows(3, 11), options).worst_error(), 1e-5);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(All, FlowStrategy, testing::ValuesIn(strategies));
+
+TEST(Flow, TangentsOfEveryLayerPassFiniteDifferences) {
+  for (const LayerType type :
+       {LayerType::plain, LayerType::concat, LayerType::squash, LayerType::concatsquash}) {
+    for (const Activation activation : {Activation::tanh, Activation::softplus, Activation::silu,
+                                        Activation::elu, Activation::relu}) {
+      const Flow<double> flow({.features = 2,
+                               .hidden = {6, 5},
+                               .layer_type = type,
+                               .activation = activation,
+                               .train_end_time = true});
+      const FlowOptions options{.solver = {.method = rk4, .steps = 2}, .jacobian_weight = 1};
+      EXPECT_LT(check_gradient(Cpu(1), flow, normal_rows(3, 2), options).worst_error(), 1e-6)
+          << name_of(type) << ' ' << name_of(activation);
+    }
+  }
+}
+
+TEST(Flow, DensityIntegratesToOneInTheUnitsOfTheData) {
+  for (const Activation activation :
+       {Activation::tanh, Activation::softplus, Activation::silu, Activation::elu}) {
+    Flow<double> flow({.features = 1,
+                       .hidden = {8},
+                       .activation = activation,
+                       .batch_norm = true,
+                       .end_time = 3});
+    flow.set_standardization({Vector<double>::Constant(1, 1e6), Vector<double>::Constant(1, 20)});
+    flow.parameters().set(flow.parameters().find("chain.0.running_var"), 2);
+    const Vector<double> grid = Vector<double>::LinSpaced(801, 1e6 - 400, 1e6 + 400);
+    EXPECT_NEAR(log_density(Cpu(2), flow, grid, {.solver = {.rtol = 1e-8, .atol = 1e-8}})
+                    .array()
+                    .exp()
+                    .sum(),
+                1, 1e-5)
+        << name_of(activation);
+  }
+}
+
+/// z' = rate z
+Flow<double> scaling_flow(int features, double rate) {
+  Flow<double> flow({.features = features, .hidden = {}, .layer_type = LayerType::plain});
+  flow.parameters().set(flow.parameters().find("chain.0.odefunc.diffeq.layers.0._layer.weight"),
+                        rate * Matrix<double>::Identity(features, features));
+  flow.parameters()
+      .edit(flow.parameters().find("chain.0.odefunc.diffeq.layers.0._layer.bias"))
+      .setZero();
+  return flow;
+}
+
+TEST(Flow, PenaltiesMatchTheirClosedForms) {
+  const Matrix<double> data = normal_rows(4, 9);
+  const double square = data.squaredNorm() / 4;
+  FlowOptions options = tight();
+  options.kinetic_weight = 2;
+  options.jacobian_weight = 3;
+  const FlowLoss loss = loss_gradient(Cpu(1), scaling_flow(9, 0.5), data, options);
+  EXPECT_NEAR(loss.kinetic, 0.25 * square / 9 * (std::exp(1) - 1), 1e-8);
+  EXPECT_NEAR(loss.jacobian, 0.25, 1e-8);
+  EXPECT_NEAR(loss.nll, square * std::exp(1) / 2 + 4.5 * std::log(2 * std::numbers::pi) - 4.5,
+              1e-7);
+  EXPECT_NEAR(loss.loss, loss.nll + 2 * loss.kinetic + 3 * loss.jacobian, 1e-12);
+}
+
+TEST(Flow, HutchinsonAveragesToTheExactTrace) {
+  const Flow<double> flow({.features = 2, .hidden = {8}, .end_time = 2});
+  const Matrix<double> point = normal_rows(1, 2);
+  const double exact = log_density(Cpu(1), flow, point, tight()).value();
+  FlowOptions options = tight();
+  options.trace = Trace::hutchinson;
+  const Vector<double> drawn = log_density(Cpu(1), flow, point.replicate(400, 1), options);
+
+  // Up to sign there are only these two vectors.
+  const Matrix<double> both{{1, 1}, {1, -1}};
+  options.noise = &both;
+  const Vector<double> given = log_density(Cpu(1), flow, point.replicate(2, 1), options);
+  const double spread = std::abs(given[0] - exact);
+  EXPECT_GT(spread, 1e-3);
+  EXPECT_NEAR(given.mean(), exact, 1e-9);
+  EXPECT_NEAR(drawn.mean(), exact, 4 * spread / 20);
+}
+
+TEST(Flow, DecodeInvertsEncode) {
+  Flow<double> flow({.features = 3, .hidden = {8}, .blocks = 2, .batch_norm = true});
+  for (const Block& block : flow.parameters().blocks())
+    flow.parameters().edit(block.handle).array() += 0.1;
+  const Matrix<double> data = 5 * normal_rows(20, 3).array() + 2;
+  flow.set_standardization(Standardization::of(data));
+  EXPECT_TRUE(decode(Cpu(1), flow, encode(Cpu(1), flow, data, tight()).z, tight().solver)
+                  .isApprox(data, 1e-8));
+}
+
+TEST(Flow, SamplesHaveTheFlowsVariance) {
+  const Flow<double> flow = scaling_flow(2, 0.5);
+  const Matrix<double> rows = sample(Cpu(2), flow, 5000, 7);
+  EXPECT_NEAR(rows.squaredNorm() / 10'000 * std::exp(1), 1, 4 * std::sqrt(2.0 / 10'000));
+  EXPECT_TRUE(same_bits(sample(Cpu(1), flow, 3, 7), rows.topRows(3)));
+}
+
+TEST(Flow, ABadRowSpoilsNoOther) {
+  const Flow<float> flow({.features = 2, .hidden = {8}, .batch_norm = true});
+  Matrix<double> data = normal_rows(10, 2);
+  data(9, 0) = NAN;
+  EXPECT_TRUE(throws<SolveError>("row 9", [&] { return log_density(Cpu(1), flow, data); }));
+  for (const Adjoint adjoint : strategies) {
+    const FlowOptions options{.solver = {.adjoint = adjoint, .keep_good_rows = true}};
+    const FlowGradient<float> gradient = loss_gradient(Cpu(1), flow, data, options);
+    EXPECT_EQ(gradient.failed_rows, 1);
+    EXPECT_TRUE(
+        same_bits(gradient.flat(), loss_gradient(Cpu(1), flow, data.topRows(9), options).flat()));
+  }
+  EXPECT_TRUE(same_bits(log_density(Cpu(1), flow, data.row(5)),
+                        log_density(Cpu(1), flow, data.topRows(9)).row(5)));
+}
+
+TEST(Flow, RefusesWhatDoesNotFit) {
+  Flow<float> flow({.features = 2});
+  const Matrix<double> noise = normal_rows(2, 2);
+  EXPECT_TRUE(throws<UsageError>("has 3 columns",
+                                 [&] { return log_density(Cpu(1), flow, normal_rows(1, 3)); }));
+  EXPECT_TRUE(throws<UsageError>("noise is 2 x 2", [&] {
+    return log_density(Cpu(1), flow, normal_rows(1, 2),
+                       {.trace = Trace::hutchinson, .noise = &noise});
+  }));
+  EXPECT_TRUE(throws<UsageError>("constant column", [&] {
+    flow.set_standardization(Standardization::of(Matrix<double>::Ones(4, 2)));
+  }));
+  EXPECT_TRUE(throws<UsageError>("features is 0", [] { return Flow<float>(FlowConfig{}); }));
+}
+
+}  // namespace
+}  // namespace costate::test

@@ -1,0 +1,105 @@
+#include "instances/flows.hpp"
+#include "instances/model_files.hpp"
+#include "support/helpers.hpp"
+
+namespace costate::test {
+namespace {
+
+using detail::read_file;
+using detail::write_file;
+
+class ModelFile : public testing::Test {
+ protected:
+  ModelFile() {
+    model_.flow.set_standardization({Eigen::Vector2d(1.7e9 + 0.1, -3), Eigen::Vector2d(2, 0.5)});
+    model_.flow.parameters().freeze(model_.flow.parameters().find("chain.0.bias"));
+    Trainer trainer(Cpu(1), model_.flow, Optimizer<float>());
+    trainer.step(data_);
+    model_.optimizer = trainer.optimizer().state();
+    save_model(path_, model_);
+  }
+
+  template <class Edit>
+  testing::AssertionResult refused_after(const std::string& part, Edit edit) {
+    TensorFile file = read_safetensors(path_);
+    edit(file);
+    write_safetensors(directory_ / "edited", file);
+    return throws<FileError>(part, [&] { return load_model(directory_ / "edited"); });
+  }
+
+  TemporaryDirectory directory_;
+  std::filesystem::path path_ = directory_ / "model";
+  Matrix<double> data_ = normal_rows(5, 2).rowwise() + Eigen::RowVector2d(1.7e9, -3);
+  Model<float> model_{Flow<float>({.features = 2,
+                                   .hidden = {3, 4},
+                                   .blocks = 2,
+                                   .layer_type = LayerType::concat,
+                                   .activation = Activation::silu,
+                                   .batch_norm = true,
+                                   .train_end_time = true}),
+                      {"größe, \"cm\"", "=1+1\n"},
+                      {},
+                      {{"source", "test"}}};
+};
+
+TEST_F(ModelFile, ComesBackWhole) {
+  const Model<float> loaded = load_model(path_);
+  EXPECT_TRUE(
+      same_bits(log_density(Cpu(1), loaded.flow, data_), log_density(Cpu(1), model_.flow, data_)));
+  EXPECT_EQ(loaded.columns, model_.columns);
+  EXPECT_EQ(loaded.notes, model_.notes);
+  EXPECT_TRUE(std::ranges::equal(loaded.flow.parameters().blocks(),
+                                 model_.flow.parameters().blocks(), {}, &Block::role,
+                                 &Block::role));
+  save_model(directory_ / "again", loaded);
+  EXPECT_TRUE(read_file(directory_ / "again") == read_file(path_));
+  EXPECT_TRUE(log_density(Cpu(1), load_model<double>(path_).flow, data_)
+                  .isApprox(log_density(Cpu(1), loaded.flow, data_), 1e-5));
+}
+
+TEST_F(ModelFile, RefusesEveryTruncation) {
+  const std::string bytes = read_file(path_);
+  for (std::size_t size = 0; size < bytes.size(); size += size < 12 ? 1 : 499) {
+    write_file(path_, bytes.substr(0, size));
+    EXPECT_TRUE(throws<FileError>(path_, [&] { return load_model(path_); })) << size;
+  }
+}
+
+TEST_F(ModelFile, NamesWhatIsWrong) {
+  EXPECT_TRUE(
+      refused_after("version '2'", [](TensorFile& file) { file.metadata["version"] = "2"; }));
+  EXPECT_TRUE(refused_after("costate import", [](TensorFile& file) { file.metadata.clear(); }));
+  EXPECT_TRUE(refused_after("description is damaged",
+                            [](TensorFile& file) { file.metadata["model"] = "{}"; }));
+  EXPECT_TRUE(refused_after("'chain.2.bias' is missing",
+                            [](TensorFile& file) { file.tensors.erase("chain.2.bias"); }));
+  EXPECT_TRUE(refused_after("'extra' has no place", [](TensorFile& file) {
+    file.tensors["extra"] = file.tensors["chain.2.bias"];
+  }));
+  EXPECT_TRUE(refused_after(
+      "holds NaN", [](TensorFile& file) { file.tensors["chain.2.bias"].values[0] = NAN; }));
+  EXPECT_TRUE(refused_after("has shape [1, 2]",
+                            [](TensorFile& file) { file.tensors["chain.2.bias"].shape = {1, 2}; }));
+}
+
+TEST_F(ModelFile, AFailedSaveKeepsTheOldFile) {
+  const std::string before = read_file(path_);
+  model_.columns[0] = "\xFF";
+  EXPECT_TRUE(throws<FileError>("not UTF-8", [&] { save_model(path_, model_); }));
+  EXPECT_TRUE(read_file(path_) == before);
+  EXPECT_TRUE(
+      throws<FileError>("cannot write", [&] { write_file(directory_ / "missing" / "file", "x"); }));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory_.path()), {}), 1);
+}
+
+TEST(Import, RefusesTheWrongLayerType) {
+  for (const LayerType type : {LayerType::plain, LayerType::concat, LayerType::squash}) {
+    EXPECT_TRUE(throws<FileError>("layer type", [&] {
+      return import_ffjord(COSTATE_REFERENCE_DIR "/ffjord_toy/model.safetensors", type,
+                           Activation::tanh);
+    }));
+  }
+}
+
+}  // namespace
+}  // namespace costate::test

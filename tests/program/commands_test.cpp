@@ -1,0 +1,172 @@
+// Runs the program as a user would.
+
+#include <sys/wait.h>
+#include <csignal>
+
+#include "data/csv.hpp"
+#include "instances/model_files.hpp"
+#include "support/helpers.hpp"
+
+namespace costate::test {
+namespace {
+
+using detail::read_file;
+using detail::write_file;
+
+struct Result {
+  int status;
+  std::string out;
+  std::string err;
+};
+
+class Program : public testing::Test {
+ protected:
+  Program() {
+    std::filesystem::create_directory_symlink(COSTATE_REFERENCE_DIR "/ffjord_tabular",
+                                              directory_ / "case");
+    std::string text = "name,x,y\n";
+    const Matrix<double> rows = normal_rows(200, 2);
+    for (const auto row : rows.rowwise())
+      text += detail::message("\"a, b\",", 100 + 10 * row[0], ",", row[0] + 0.2 * row[1], "\n");
+    write_file(directory_ / "data.csv", text);
+  }
+
+  [[nodiscard]] Result shell(const std::string& script) const {
+    const std::string command =
+        "cd '" + directory_.path().string() + "' && (" + script + ") >out 2>err";
+    const int status = std::system(command.c_str());  // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+    return {WEXITSTATUS(status), file("out"), file("err")};
+  }
+  [[nodiscard]] Result run(const std::string& arguments) const {
+    return shell(program + arguments);
+  }
+  /// The standard output of a run that must succeed.
+  std::string succeed(const std::string& arguments) const {  // NOLINT(modernize-use-nodiscard)
+    const Result result = run(arguments);
+    EXPECT_EQ(result.status, 0) << arguments << '\n' << result.out << result.err;
+    return result.out;
+  }
+  [[nodiscard]] std::string file(const std::string& name) const {
+    return read_file(directory_ / name);
+  }
+  static Matrix<double> numbers(const std::string& text) {
+    return program::parse_csv("out", text, {}).values;
+  }
+
+  void import_case() const {
+    succeed("import case/model.safetensors --out m --layer-type concat --nonlinearity softplus");
+  }
+  [[nodiscard]] Vector<double> expected(const std::string& name) const {
+    return read_safetensors(directory_ / "case/expected.safetensors").tensors.at(name).values;
+  }
+
+  static inline const std::string program = "'" COSTATE_PROGRAM "' ";
+  static inline const std::string train = "train data.csv --columns y,x --dims 8 --batch-size 53 ";
+  TemporaryDirectory directory_;
+};
+
+TEST_F(Program, TrainsScoresAndSamplesInTheUnitsOfTheData) {
+  const Result training = run(train + "--out m --iters 200 --lr 0.05");
+  for (const char* part : {"200/200", "loss", "evals", "rows/s", "left", "20 rows held out"})
+    EXPECT_TRUE(contains(training.err, part));
+  // The entropy of the Gaussian that the rows were drawn from.
+  EXPECT_NEAR(-numbers(succeed("score m data.csv")).mean(), std::log(2 * M_PI * M_E * 10 * 0.2),
+              0.2);
+  const std::string samples = succeed("sample m -n 500");
+  EXPECT_TRUE(samples.starts_with("y,x\n"));
+  EXPECT_NEAR(numbers(samples).col(1).mean(), 100, 3);
+}
+
+TEST_F(Program, PlotsAnyNumberOfColumns) {
+  for (const std::string data : {"data.csv --columns x", "moons", "case/x.npy"}) {
+    std::filesystem::remove(directory_ / "plot.png");
+    succeed("train " + data + " --out m --dims 2 --iters 2 --plot plot.png");
+    EXPECT_TRUE(file("plot.png").starts_with("\x89PNG"));
+  }
+}
+
+TEST_F(Program, WritesTheSameBytesOnAnyNumberOfThreads) {
+  for (const std::string threads : {"1", "2", "3", "8"}) {
+    succeed(detail::message(train, "--iters 50 --trace hutchinson --batch-norm --out m", threads,
+                            " --devices cpu:", threads));
+    EXPECT_TRUE(file("m" + threads) == file("m1")) << threads;
+  }
+}
+
+TEST_F(Program, ResumesAfterASignalAsIfNeverStopped) {
+  const std::string command = train + "--validation 0 --iters 1500 --devices cpu:1 --out ";
+  succeed(command + "whole");
+  // The first line of progress comes after the handler is in place.
+  const Result stopped = shell("mkfifo log; " + program + command +
+                               "parts 2>log & { read line; kill $!; cat; } <log; wait $!");
+  EXPECT_EQ(stopped.status, 128 + SIGTERM);
+  EXPECT_TRUE(contains(stopped.out, "--resume"));
+  succeed(command + "parts --resume");
+  EXPECT_TRUE(file("parts") == file("whole"));
+}
+
+TEST_F(Program, ImportsScoresAndChecksFfjordsModel) {
+  import_case();
+  EXPECT_TRUE(numbers(succeed("score m case/x.npy --precision double"))
+                  .isApprox(expected("log_prob"), 1e-7));
+  EXPECT_TRUE(contains(succeed("check m case/x.npy --rows 2 --save-gradient g"), "the same bits"));
+  EXPECT_TRUE(read_safetensors(directory_ / "g")
+                  .tensors.at("chain.0.weight")
+                  .values.isApprox(expected("grad.chain.0.weight"), 1e-3));
+
+  const Result failed =
+      run("check m case/x.npy --rows 2 --solver euler --steps 2 --adjoint checkpointed "
+          "--save-gradient bad");
+  EXPECT_EQ(failed.status, 1);
+  EXPECT_TRUE(contains(failed.out, "FAIL"));
+  EXPECT_FALSE(file("bad").empty());
+}
+
+TEST_F(Program, BenchReportsEachWorkerCount) {
+  import_case();
+  std::istringstream lines(
+      succeed("bench m case/x.npy --json --devices cpu:3 --solver tsit5 --adjoint discrete --rows "
+              "20 --scaling weak --repeat 1"));
+  for (const auto& [workers, tiles] : {std::pair{1, 2}, {2, 3}, {3, 4}}) {
+    nlohmann::json result;
+    lines >> result;
+    EXPECT_EQ(result.at("workers"), workers);
+    EXPECT_EQ(result.at("rows"), 20 * workers);
+    EXPECT_EQ(result.at("tiles"), tiles);
+    EXPECT_LT(result.at("gradient_error"), 1e-2);
+    for (const char* key : {"rtol", "evaluations", "median_ms", "spread_ms", "allreduce_ms"})
+      EXPECT_TRUE(result.at(key).is_number()) << key;
+  }
+  EXPECT_TRUE(contains(succeed("devices"), "cores"));
+}
+
+TEST_F(Program, RefusesBadInputAndWritesNothing) {
+  write_file(directory_ / "flat.csv", "a,b\n1,2\n1,3\n");
+  write_file(directory_ / "kept", "precious");
+  const std::string before = file("data.csv");
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"train data.csv --out kept", "data.csv:2: column 'name' holds 'a, b'"},
+      {"train flat.csv --out kept", "column 'a' is 1 in every row"},
+      {"train absent.csv --out kept", "absent.csv: cannot open"},
+      {"train 9gaussians --out kept", "8gaussians"},
+      {train + "--out absent/m", "absent/m: cannot write"},
+      {train + "--out ./data.csv", "would overwrite"},
+      {train + "--out kept --solver rk45", "Choose from dopri5"},
+      {train + "--out kept --devices cpu:0", "cpu:N"},
+      {train + "--out kept --lr nan", "not a positive number"},
+      {train + "--out kept --resume", "not a safetensors file"},
+      {train + "--out kept --lr 1e9 --max-steps 100", "nothing was written"},
+      {"score case/model.safetensors data.csv", "costate import"},
+      {"devices >/dev/full", "standard output"}};
+  for (const auto& [arguments, part] : cases) {
+    const Result result = run(arguments);
+    EXPECT_NE(result.status, 0) << arguments;
+    EXPECT_TRUE(contains(result.err, part));
+    EXPECT_EQ(result.out, "");
+  }
+  EXPECT_EQ(file("kept"), "precious");
+  EXPECT_EQ(file("data.csv"), before);
+}
+
+}  // namespace
+}  // namespace costate::test
