@@ -71,9 +71,12 @@ TEST_P(Layers, PassFiniteDifferences) {
                           MixedLoss{}, options)
         .worst_error();
   };
-  // A gradient across the kink of ELU or ReLU converges more slowly than the state does.
   for (const Adjoint adjoint : strategies) {
-    EXPECT_LT(worst_error({.rtol = 1e-12, .atol = 1e-12, .adjoint = adjoint}), 1e-5);
+    Options options = tight(adjoint);
+    // At a kink, adaptive steps make the differences noisier than the gradient; a grid does not.
+    if (activation_ == Activation::elu) options.steps = 400;
+    // ReLU's derivative jumps, so its gradient converges only at first order.
+    EXPECT_LT(worst_error(options), activation_ == Activation::relu ? 1e-3 : 1e-5);
   }
   EXPECT_LT(worst_error({.method = rk4, .steps = 2}), 1e-6);
 }
