@@ -24,7 +24,7 @@ Matrix<double> read_rows(const fs::path& path) { return program::read_table(path
 double gradient_error(const FlowGradient<float>& gradient, const TensorFile& expected) {
   double difference = 0;
   double size = 0;
-  for (const Block& block : gradient.blocks()) {
+  for (const ParameterBlock& block : gradient.blocks()) {
     if (block.role != Role::trained) continue;
     const Vector<double>& truth = expected.tensors.at("grad." + block.name).values;
     difference += (gradient[block.handle].cast<double>() - truth).squaredNorm();

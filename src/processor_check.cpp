@@ -9,18 +9,18 @@ namespace {
 
 __attribute__((constructor(101), target("arch=x86-64"))) void check_processor() {
   __builtin_cpu_init();
-  bool supported = static_cast<bool>(__builtin_cpu_supports("avx"));
+  bool supported = __builtin_cpu_supports("avx");
 #ifdef __AVX2__
-  supported = supported && static_cast<bool>(__builtin_cpu_supports("avx2"));
+  supported = supported && __builtin_cpu_supports("avx2");
 #endif
 #ifdef __FMA__
-  supported = supported && static_cast<bool>(__builtin_cpu_supports("fma"));
+  supported = supported && __builtin_cpu_supports("fma");
 #endif
 #ifdef __AVX512VL__
-  supported = supported && static_cast<bool>(__builtin_cpu_supports("avx512vl"));
+  supported = supported && __builtin_cpu_supports("avx512vl");
 #endif
 #ifdef __AVX512VBMI2__
-  supported = supported && static_cast<bool>(__builtin_cpu_supports("avx512vbmi2"));
+  supported = supported && __builtin_cpu_supports("avx512vbmi2");
 #endif
   if (supported) return;
   static constexpr char text[] =

@@ -14,18 +14,22 @@ class ParameterGradient {
  public:
   /// The gradient of a block, in row-major order. `.value()` gives a scalar's. Asking for a
   /// block that is not trained is an error, because zero would be the wrong answer.
-  Eigen::Map<const Vector<T>> operator[](Param handle) const {
-    const Block& block = layout_->at(handle, "gradient");
+  Eigen::Map<const Vector<T>> operator[](Param handle) const& {
+    const ParameterBlock& block = layout_->at(handle, "gradient");
     detail::require(block.role == Role::trained, "gradient: '", block.name,
                     "' is frozen or state, so no gradient was computed for it.");
     return {values_.data() + handle.offset, handle.size};
   }
 
-  /// All blocks end to end, in the order of registration; zero where a block is not trained.
-  [[nodiscard]] const Vector<T>& flat() const { return values_; }
-  Eigen::Map<Vector<T>> flat() { return {values_.data(), values_.size()}; }
+  /// A temporary gives a copy, which outlives it.
+  Vector<T> operator[](Param handle) const&& { return (*this)[handle]; }
 
-  [[nodiscard]] const std::vector<Block>& blocks() const { return layout_->blocks; }
+  /// All blocks end to end, in the order of registration; zero where a block is not trained.
+  [[nodiscard]] const Vector<T>& flat() const& { return values_; }
+  Eigen::Map<Vector<T>> flat() & { return {values_.data(), values_.size()}; }
+  [[nodiscard]] Vector<T> flat() const&& { return values_; }
+
+  [[nodiscard]] const std::vector<ParameterBlock>& blocks() const { return layout_->blocks; }
 
  protected:
   /// Takes `scale` times the trained part of `sums`, which is laid out like the registry.
@@ -33,7 +37,7 @@ class ParameterGradient {
               const char* operation) {
     layout_ = std::move(layout);
     values_.setZero(layout_->size);
-    for (const Block& block : blocks()) {
+    for (const ParameterBlock& block : blocks()) {
       if (block.role != Role::trained) continue;
       for (int i = block.handle.offset; i < block.handle.offset + block.handle.size; ++i) {
         values_[i] = static_cast<T>(scale * sums[i]);

@@ -24,7 +24,7 @@ enum class Role : std::uint8_t {
   state,    ///< Never trained, such as a running mean; whoever registered it updates it.
 };
 
-struct Block {
+struct ParameterBlock {
   std::string name;
   std::vector<Index> shape;  ///< Empty for a scalar. Values are in row-major order.
   Param handle;
@@ -43,10 +43,10 @@ inline std::uint32_t new_registry_id() {
 /// The names and shapes of a registry. Gradients share it, so it is replaced and never edited.
 struct Layout {
   std::uint32_t registry = new_registry_id();
-  std::vector<Block> blocks;
+  std::vector<ParameterBlock> blocks;
   int size = 0;
 
-  [[nodiscard]] const Block& at(Param handle, const char* operation) const {
+  [[nodiscard]] const ParameterBlock& at(Param handle, const char* operation) const {
     require(handle.registry == registry && static_cast<std::size_t>(handle.block) < blocks.size(),
             operation, ": these Parameters did not issue that Param. ",
             describe(Status::foreign_parameter).remedy);
@@ -103,7 +103,7 @@ class Parameters {
   /// write to them, so the array must outlive every use of this object and of its paths.
   Param bind(std::string name, T* values, Index count, Role role = Role::trained) {
     detail::require(values != nullptr, "Parameters::bind: the array of '", name, "' is null.");
-    for (const Block& other : blocks()) {
+    for (const ParameterBlock& other : blocks()) {
       const T* const begin = store_->data(other.handle);
       const bool overlap = std::less<>{}(values, begin + other.handle.size) &&
                            std::less<>{}(begin, values + std::max<Index>(count, 0));
@@ -120,9 +120,13 @@ class Parameters {
 
   template <class Derived>
   void set(Param handle, const Eigen::DenseBase<Derived>& values) {
-    const Block& target = block(handle);
+    const ParameterBlock& target = block(handle);
     detail::require(values.size() == handle.size, "Parameters::set: '", target.name, "' holds ",
                     handle.size, " values, but ", values.size(), " were given.");
+    const bool is_flat = values.rows() == 1 || values.cols() == 1;
+    detail::require(is_flat || target.shape.size() != 2 || values.rows() == target.shape[0],
+                    "Parameters::set: '", target.name, "' has another shape than ", values.rows(),
+                    " x ", values.cols(), ".");
     if constexpr (Derived::ColsAtCompileTime == 1) {
       edit(handle) = values.derived().matrix().template cast<T>();
     } else {
@@ -140,15 +144,15 @@ class Parameters {
   void thaw(Param handle) { change_role(handle, Role::trained); }
 
   [[nodiscard]] Param find(std::string_view name) const {
-    const auto found = std::ranges::find(blocks(), name, &Block::name);
+    const auto found = std::ranges::find(blocks(), name, &ParameterBlock::name);
     detail::require(found != blocks().end(), "Parameters::find: no block is named '", name, "'.");
     return found->handle;
   }
 
-  [[nodiscard]] const Block& block(Param handle) const {
+  [[nodiscard]] const ParameterBlock& block(Param handle) const {
     return store_->layout->at(handle, "Parameters");
   }
-  [[nodiscard]] const std::vector<Block>& blocks() const { return store_->layout->blocks; }
+  [[nodiscard]] const std::vector<ParameterBlock>& blocks() const { return store_->layout->blocks; }
   /// The number of values in all blocks.
   [[nodiscard]] Index size() const { return store_->layout->size; }
 
@@ -177,11 +181,12 @@ class Parameters {
     return Eigen::Map<const Vector<T>>(rows.data(), rows.size());
   }
 
-  Param append(Block added, Index count, Storage storage) {
+  Param append(ParameterBlock added, Index count, Storage storage) {
     detail::require(!added.name.empty(), "Parameters: a block needs a name.");
-    detail::require(std::ranges::find(blocks(), added.name, &Block::name) == blocks().end(),
-                    "Parameters: '", added.name,
-                    "' is registered already. To tie weights, use its Param in both places.");
+    detail::require(
+        std::ranges::find(blocks(), added.name, &ParameterBlock::name) == blocks().end(),
+        "Parameters: '", added.name,
+        "' is registered already. To tie weights, use its Param in both places.");
     detail::require(count > 0 && count <= std::numeric_limits<int>::max() - size(), "Parameters: '",
                     added.name, "' has ", count,
                     " values; a block needs at least one, and all together fewer than 2^31.");

@@ -125,7 +125,7 @@ template <class T>
 int bench(const BenchArguments& arguments) {
   const Cpu all_devices = make_devices(arguments.solver.devices);
   const std::vector<FlowOptions> all_cases = cases(arguments.solver);
-  const Model<T> model = load_model<T>(arguments.model);
+  const FlowModel<T> model = load_model<T>(arguments.model);
   const Inputs given = read_inputs(arguments, model.columns, model.flow.features());
   const Index rows = arguments.rows ? *arguments.rows : given.data.rows();
 

@@ -12,7 +12,7 @@ namespace {
 template <class T>
 void save_gradient(const std::string& path, const FlowGradient<T>& gradient) {
   TensorFile file;
-  for (const Block& block : gradient.blocks()) {
+  for (const ParameterBlock& block : gradient.blocks()) {
     if (block.role != Role::trained) continue;
     file.tensors[block.name] = {block.shape, gradient[block.handle].template cast<double>(),
                                 sizeof(T) == 4};
@@ -47,14 +47,18 @@ int check(const CheckArguments& arguments) {
   const Cpu devices = make_devices(arguments.solver.devices);
   const FlowOptions chosen = make_options(arguments.solver, fine_tolerance(arguments.solver));
   if (arguments.save_gradient)
-    require_writable(*arguments.save_gradient, {arguments.model, arguments.data});
-  const Model<T> model = load_model<T>(arguments.model);
+    require_writable(*arguments.save_gradient,
+                     {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
+  const FlowModel<T> model = load_model<T>(arguments.model);
   const Inputs all = read_inputs(arguments, model.columns, model.flow.features());
   const FlowOptions options = all.with_noise(chosen, arguments.seed);
 
   const FlowGradient<T> gradient = loss_gradient(devices, model.flow, all.data, options);
   if (arguments.save_gradient) save_gradient(*arguments.save_gradient, gradient);
-  const bool repeatable = same_bits(gradient, loss_gradient(Cpu(1), model.flow, all.data, options));
+  const bool shared = devices.workers() > 1 &&
+                      detail::flow_tiling(model.flow, options.solver, all.data.rows()).tiles() > 1;
+  const bool repeatable =
+      !shared || same_bits(gradient, loss_gradient(Cpu(1), model.flow, all.data, options));
 
   const Inputs some = all.resized(std::min<Index>(arguments.rows, all.data.rows()));
   const GradientCheck differences =
@@ -66,9 +70,14 @@ int check(const CheckArguments& arguments) {
             << " rows: " << gradient.nll << '\n'
             << std::setprecision(2) << (accurate ? "PASS" : "FAIL") << "  finite differences on "
             << some.data.rows() << " rows: worst relative error " << differences.worst_error()
-            << ", limit " << arguments.tolerance << '\n'
-            << (repeatable ? "PASS" : "FAIL") << "  " << devices.workers()
-            << " workers against 1: " << (repeatable ? "the same bits" : "the bits differ") << '\n';
+            << ", limit " << arguments.tolerance << '\n';
+  if (shared) {
+    std::cout << (repeatable ? "PASS" : "FAIL") << "  " << devices.workers()
+              << " workers against 1: " << (repeatable ? "the same bits" : "the bits differ")
+              << '\n';
+  } else {
+    std::cout << "SKIP  workers against 1: it takes two workers and two tiles of rows\n";
+  }
   if (!accurate) std::cerr << "Try a smaller --rtol, another --adjoint, or --precision double.\n";
   return accurate && repeatable ? 0 : 1;
 }

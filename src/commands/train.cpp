@@ -34,6 +34,10 @@ Table read_training_data(const TrainArguments& arguments) {
   } catch (const nlohmann::json::exception&) {
     fail_file(arguments.data + ":1", "a column's name is not UTF-8. Save the file as UTF-8.");
   }
+  if (std::ranges::count(table.columns, "") > 0) {
+    fail_file(arguments.data + ":1",
+              "a column has no name, as a saved index has. Name the ones to use with --columns.");
+  }
   for (Index i = 0; i < table.values.cols(); ++i) {
     if (table.values.col(i).minCoeff() < table.values.col(i).maxCoeff()) continue;
     fail_file(arguments.data, "column ",
@@ -46,10 +50,13 @@ Table read_training_data(const TrainArguments& arguments) {
 }
 
 template <class T>
-Model<T> starting_model(const TrainArguments& arguments, const Table& table) {
+FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table) {
   const auto features = static_cast<int>(table.values.cols());
   if (arguments.resume) {
-    Model<T> model = load_model<T>(arguments.out);
+    FlowModel<T> model = load_model<T>(arguments.out);
+    if (sizeof(T) == 4 && !read_safetensors(arguments.out).tensors.begin()->second.single) {
+      fail_file(arguments.out, "it is in double. Add --precision double, or digits would be lost.");
+    }
     const bool named = !model.columns.empty() && !table.columns.empty();
     if (model.flow.features() != features || (named && model.columns != table.columns)) {
       fail_file(arguments.out,
@@ -90,7 +97,7 @@ FlowOptions evaluation_options(Index features) {
 }
 
 OptimizerConfig optimizer_config(const TrainArguments& arguments) {
-  return {.rule = arguments.optimizer == "sgd" ? Rule::sgd : Rule::adamw,
+  return {.rule = arguments.optimizer == "sgd" ? OptimizerRule::sgd : OptimizerRule::adamw,
           .learning_rate = arguments.lr,
           .variance_decay = 0.99,
           .weight_decay = arguments.weight_decay,
@@ -148,7 +155,7 @@ class Training {
 
  private:
   [[nodiscard]] std::int64_t steps() const { return trainer_.optimizer().state().steps; }
-  [[nodiscard]] Model<T> checkpoint() const {
+  [[nodiscard]] FlowModel<T> checkpoint() const {
     return {model_.flow.copy(), model_.columns, trainer_.optimizer().state(), model_.notes};
   }
 
@@ -159,6 +166,7 @@ class Training {
                       std::min<Index>(arguments_.batch_size, split_.training.rows()));
     const std::int64_t between_validations = std::max<std::int64_t>(25, arguments_.iters / 30);
     const double loss_before = fitted_loss();
+    if (arguments_.resume) validate();  // Going on must not replace a model by a worse one.
     while (steps() < arguments_.iters && stop_signal == 0) {
       const FlowLoss loss = trainer_.step(batches.at(steps()));
       if (arguments_.plot) curves_.training.push_back({static_cast<double>(steps()), loss.nll});
@@ -186,8 +194,8 @@ class Training {
   }
 
   void finish() {
-    std::optional<Model<T>> earlier = best_.take_if_clearly_better();
-    const Model<T> kept = earlier ? std::move(*earlier) : checkpoint();
+    std::optional<FlowModel<T>> earlier = best_.take_if_clearly_better();
+    const FlowModel<T> kept = earlier ? std::move(*earlier) : checkpoint();
     save_model(arguments_.out, kept);
     if (earlier)
       std::cerr << "The held-out rows got less likely later on, so an earlier model is kept.\n";
@@ -214,9 +222,9 @@ class Training {
   const TrainArguments& arguments_;
   Cpu devices_;
   Split split_;
-  Model<T> model_;
+  FlowModel<T> model_;
   Trainer<T> trainer_;
-  BestCheckpoint<Model<T>> best_;
+  BestCheckpoint<FlowModel<T>> best_;
   LossCurves curves_;
 };
 

@@ -13,7 +13,7 @@ int run_score(const ScoreArguments& arguments) {
   return in_precision(arguments.solver, [&]<class T>() {
     const Cpu devices = make_devices(arguments.solver.devices);
     const FlowOptions options = make_options(arguments.solver, fine_tolerance(arguments.solver));
-    const Model<T> model = load_model<T>(arguments.model);
+    const FlowModel<T> model = load_model<T>(arguments.model);
     const Inputs inputs = read_inputs(arguments, model.columns, model.flow.features());
     const Vector<double> scores =
         log_density(devices, model.flow, inputs.data, inputs.with_noise(options, arguments.seed));
@@ -28,7 +28,7 @@ int run_sample(const SampleArguments& arguments) {
   return in_precision(arguments.solver, [&]<class T>() {
     const Cpu devices = make_devices(arguments.solver.devices);
     const FlowOptions options = make_options(arguments.solver, fine_tolerance(arguments.solver));
-    const Model<T> model = load_model<T>(arguments.model);
+    const FlowModel<T> model = load_model<T>(arguments.model);
     const Matrix<double> rows =
         sample(devices, model.flow, arguments.count, arguments.seed, options.solver);
     for (std::size_t i = 0; i < model.columns.size(); ++i) {
@@ -48,14 +48,15 @@ int run_import(const ImportArguments& arguments) {
       import_ffjord<double>(arguments.state_dict, parse_layer_type(arguments.layer_type),
                             parse_activation(arguments.nonlinearity));
   const FlowConfig config = flow.config();
-  const bool fits_float = std::ranges::all_of(flow.parameters().blocks(), [&](const Block& block) {
-    const Vector<double> values = flow.parameters()[block.handle];
-    return values == values.cast<float>().cast<double>();
-  });
+  const bool fits_float =
+      std::ranges::all_of(flow.parameters().blocks(), [&](const ParameterBlock& block) {
+        const Vector<double> values = flow.parameters()[block.handle];
+        return values == values.cast<float>().cast<double>();
+      });
   if (fits_float) {
-    save_model(arguments.out, Model<float>{flow.copy<float>()});
+    save_model(arguments.out, FlowModel<float>{flow.copy<float>()});
   } else {
-    save_model(arguments.out, Model<double>{std::move(flow)});
+    save_model(arguments.out, FlowModel<double>{std::move(flow)});
   }
   // A state dict does not record its nonlinearity, so the user should see what was assumed.
   std::cerr << "Wrote " << arguments.out << ": " << config.features << " features, "
@@ -65,7 +66,7 @@ int run_import(const ImportArguments& arguments) {
 }
 
 int run_devices() {
-  std::cout << "cpu   " << Cpu::available_cores() << " cores, " << 8 * COSTATE_VECTOR_BYTES
+  std::cout << "cpu   " << Cpu::available_cores() << " cores, " << 8 * detail::vector_bytes
             << "-bit vectors\n"
             << "cuda  unavailable: this costate has no CUDA back end\n";
   return 0;

@@ -6,10 +6,10 @@
 
 namespace costate {
 
-extern template Model<float> load_model(const std::filesystem::path&);
-extern template Model<double> load_model(const std::filesystem::path&);
-extern template void save_model(const std::filesystem::path&, const Model<float>&);
-extern template void save_model(const std::filesystem::path&, const Model<double>&);
+extern template FlowModel<float> load_model(const std::filesystem::path&);
+extern template FlowModel<double> load_model(const std::filesystem::path&);
+extern template void save_model(const std::filesystem::path&, const FlowModel<float>&);
+extern template void save_model(const std::filesystem::path&, const FlowModel<double>&);
 extern template Flow<float> import_ffjord(const std::filesystem::path&, LayerType, Activation);
 extern template Flow<double> import_ffjord(const std::filesystem::path&, LayerType, Activation);
 

@@ -138,6 +138,7 @@ void draw_line(Canvas& canvas, const TrainingResults& results) {
   const Vector<double> points = Vector<double>::LinSpaced(panel_width, axis.low, axis.high);
   const Vector<double> log_densities = results.log_density(points);
   std::vector<CurvePoint> density;
+  density.reserve(panel_width);
   for (Index i = 0; i < points.size(); ++i)
     density.push_back({points[i], std::exp(log_densities[i])});
 

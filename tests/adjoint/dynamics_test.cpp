@@ -33,6 +33,15 @@ TEST(Registry, AChangeBeforeBackwardIsAnError) {
   EXPECT_TRUE(throws<UsageError>("'bound' changed after the solve", backward));
 }
 
+TEST(Registry, AChangeBehindItsBackIsAnErrorToo) {
+  double rate = 1;
+  const auto decay = [&](auto /*t*/, auto y, auto /*p*/, auto dy) { dy[0] = -rate * y[0]; };
+  const auto path = solve(Cpu(1), decay, Parameters<double>(), column({1.0}), {0, 1});
+  rate = 3;
+  EXPECT_TRUE(
+      throws<UsageError>("does not solve as it did", [&] { return path.backward(column({1.0})); }));
+}
+
 TEST(Registry, BadValuesAndSeedsAreNamed) {
   Case problem(Equation::growth, 1);
   const auto path = problem.solve(column({1.0}), {0, 1});

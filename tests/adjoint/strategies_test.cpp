@@ -143,6 +143,33 @@ TEST(Continuous, ControlsTheParameterGradientUnlessToldNotTo) {
   EXPECT_GT(error(), 1e-2);
 }
 
+TEST(Continuous, ControlsAParameterInAnyUnits) {
+  const auto gradient = Case(Equation::faint_wave, 0).gradient_of_sum(column({1.0}), {0, 10});
+  EXPECT_NEAR(1e6 * gradient.flat().value(), std::sin(200) / 20, 1e-4);
+}
+
+TEST(Continuous, LongestStepFindsAPulse) {
+  const auto gradient =
+      Case(Equation::pulse, 0).gradient_of_sum(column({0.0}), {0, 10}, {.longest_step = 0.5});
+  EXPECT_NEAR(gradient.flat().value(), std::sqrt(M_PI) / 2, 1e-5);
+}
+
+TEST(GradientCheck, JudgesAParameterInAnyUnits) {
+  const Options coarse{.method = euler, .steps = 4, .adjoint = Adjoint::checkpointed};
+  for (const auto& [equation, k] :
+       {std::pair{Equation::fast_growth, 1e-4}, {Equation::slow_growth, 1e8}}) {
+    EXPECT_LT(Case(equation, k).check(column({1.0}), {0, 1}, tight()).entries[0].error, 1e-6) << k;
+    EXPECT_GT(Case(equation, k).check(column({1.0}), {0, 1}, coarse).entries[0].error, 1e-2) << k;
+  }
+}
+
+TEST(Gradient, OfNoGoodRowIsAnError) {
+  EXPECT_TRUE(throws<SolveError>("row 0", [] {
+    return Case(Equation::square, 1)
+        .gradient_of_sum(column({2.0}), {0, 1}, {.keep_good_rows = true});
+  }));
+}
+
 TEST(Backsolve, ReportsDriftWhereCheckpointsAreRight) {
   const Case problem(Equation::two_rates, 40);
   const Eigen::RowVector2d y0(1, 1);

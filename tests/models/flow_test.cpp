@@ -33,7 +33,7 @@ void expect_ffjord(const std::string& name, LayerType type, Activation activatio
   expect_tensor("z", encoded.z.reshaped<Eigen::RowMajor>());
   const FlowGradient<T> gradient = loss_gradient(Cpu(2), flow, data, options);
   expect_tensor("loss", Vector<double>::Constant(1, gradient.loss));
-  for (const Block& block : gradient.blocks()) {
+  for (const ParameterBlock& block : gradient.blocks()) {
     if (block.role == Role::trained)
       expect_tensor("grad." + block.name, gradient[block.handle].template cast<double>());
   }
@@ -150,7 +150,7 @@ TEST(Flow, HutchinsonAveragesToTheExactTrace) {
 
 TEST(Flow, DecodeInvertsEncode) {
   Flow<double> flow({.features = 3, .hidden = {8}, .blocks = 2, .batch_norm = true});
-  for (const Block& block : flow.parameters().blocks())
+  for (const ParameterBlock& block : flow.parameters().blocks())
     flow.parameters().edit(block.handle).array() += 0.1;
   const Matrix<double> data = 5 * normal_rows(20, 3).array() + 2;
   flow.set_standardization(Standardization::of(data));
@@ -191,7 +191,7 @@ TEST(Flow, RefusesWhatDoesNotFit) {
                        {.trace = Trace::hutchinson, .noise = &noise});
   }));
   EXPECT_TRUE(throws<UsageError>("constant column", [&] {
-    flow.set_standardization(Standardization::of(Matrix<double>::Ones(4, 2)));
+    flow.set_standardization(Standardization::of(Matrix<double>::Constant(400, 2, 0.1)));
   }));
   EXPECT_TRUE(throws<UsageError>("features is 0", [] { return Flow<float>(FlowConfig{}); }));
 }

@@ -30,27 +30,28 @@ class ModelFile : public testing::Test {
   TemporaryDirectory directory_;
   std::filesystem::path path_ = directory_ / "model";
   Matrix<double> data_ = normal_rows(5, 2).rowwise() + Eigen::RowVector2d(1.7e9, -3);
-  Model<float> model_{Flow<float>({.features = 2,
-                                   .hidden = {3, 4},
-                                   .blocks = 2,
-                                   .layer_type = LayerType::concat,
-                                   .activation = Activation::silu,
-                                   .batch_norm = true,
-                                   .train_end_time = true}),
-                      {"größe, \"cm\"", "=1+1\n"},
-                      {},
-                      {{"source", "test"}}};
+  FlowModel<float> model_{Flow<float>({.features = 2,
+                                       .hidden = {3, 4},
+                                       .blocks = 2,
+                                       .layer_type = LayerType::concat,
+                                       .activation = Activation::silu,
+                                       .batch_norm = true,
+                                       .train_end_time = true}),
+                          {"größe, \"cm\"", "=1+1\n"},
+                          {},
+                          {{"source", "test"}}};
 };
 
 TEST_F(ModelFile, ComesBackWhole) {
-  const Model<float> loaded = load_model(path_);
+  const FlowModel<float> loaded = load_model(path_);
   EXPECT_TRUE(
       same_bits(log_density(Cpu(1), loaded.flow, data_), log_density(Cpu(1), model_.flow, data_)));
   EXPECT_EQ(loaded.columns, model_.columns);
   EXPECT_EQ(loaded.notes, model_.notes);
+  EXPECT_TRUE(loaded.flow.config().train_end_time);
   EXPECT_TRUE(std::ranges::equal(loaded.flow.parameters().blocks(),
-                                 model_.flow.parameters().blocks(), {}, &Block::role,
-                                 &Block::role));
+                                 model_.flow.parameters().blocks(), {}, &ParameterBlock::role,
+                                 &ParameterBlock::role));
   save_model(directory_ / "again", loaded);
   EXPECT_TRUE(read_file(directory_ / "again") == read_file(path_));
   EXPECT_TRUE(log_density(Cpu(1), load_model<double>(path_).flow, data_)

@@ -38,7 +38,7 @@ TEST_F(Optimizers, AdamWFollowsItsPaper) {
 
 TEST_F(Optimizers, SgdKeepsMomentumAndClips) {
   Optimizer<double> optimizer(
-      {.rule = Rule::sgd, .learning_rate = 0.1, .momentum = 0.5, .clip_norm = 1});
+      {.rule = OptimizerRule::sgd, .learning_rate = 0.1, .momentum = 0.5, .clip_norm = 1});
   step(optimizer, {3, 4, 0});
   step(optimizer, {0, 0, 0.5});
   EXPECT_TRUE(values().isApprox(start_ - 0.1 * Eigen::Array3d(1.5 * 0.6, 1.5 * 0.8, 0.5)));

@@ -60,8 +60,8 @@ class Program : public testing::Test {
     return read_safetensors(directory_ / "case/expected.safetensors").tensors.at(name).values;
   }
 
-  static inline const std::string program = "'" COSTATE_PROGRAM "' ";
-  static inline const std::string train = "train data.csv --columns y,x --dims 8 --batch-size 53 ";
+  std::string program = "'" COSTATE_PROGRAM "' ";
+  std::string train = "train data.csv --columns y,x --dims 8 --batch-size 53 ";
   TemporaryDirectory directory_;
 };
 
@@ -105,11 +105,22 @@ TEST_F(Program, ResumesAfterASignalAsIfNeverStopped) {
   EXPECT_TRUE(file("parts") == file("whole"));
 }
 
+TEST_F(Program, ResumingNeverMakesAModelWorse) {
+  succeed(train + "--out m --iters 200 --lr 0.05 --validation 0.5");
+  const std::string before = file("m");
+  EXPECT_TRUE(
+      contains(run(train + "--out m --iters 300 --resume --optimizer sgd").err, "that of adamw"));
+  // These few steps shrink the weights, and the model with them.
+  succeed(train + "--out m --iters 210 --lr 0.05 --validation 0.5 --resume --weight-decay 1000");
+  EXPECT_TRUE(file("m") == before);
+}
+
 TEST_F(Program, ImportsScoresAndChecksFfjordsModel) {
   import_case();
   EXPECT_TRUE(numbers(succeed("score m case/x.npy --precision double"))
                   .isApprox(expected("log_prob"), 1e-7));
-  EXPECT_TRUE(contains(succeed("check m case/x.npy --rows 2 --save-gradient g"), "the same bits"));
+  EXPECT_TRUE(contains(succeed("check m case/x.npy --rows 2 --devices cpu:2 --save-gradient g"),
+                       "the same bits"));
   EXPECT_TRUE(read_safetensors(directory_ / "g")
                   .tensors.at("chain.0.weight")
                   .values.isApprox(expected("grad.chain.0.weight"), 1e-3));

@@ -29,7 +29,7 @@ TEST(Workers, TrainByteIdenticalModelFiles) {
   const TemporaryDirectory directory;
   const Matrix<double> data = normal_rows(101, 3).array().cube();
   const auto train = [&](int threads) {
-    Model<float> model{Flow<float>(
+    FlowModel<float> model{Flow<float>(
         {.features = 3, .hidden = {12}, .blocks = 2, .batch_norm = true, .train_end_time = true})};
     Trainer trainer(Cpu(threads), model.flow,
                     Optimizer<float>({.learning_rate = 0.01, .clip_norm = 1}),

@@ -29,8 +29,8 @@ Matrix<T> normal_rows(Index rows, int columns, std::uint64_t seed = 1) {
 
 template <class A, class B>
 bool same_bits(const A& a, const B& b) {
-  const typename A::PlainObject left = a;
-  const typename A::PlainObject right = b;
+  const typename A::PlainObject left(a.derived().array());
+  const typename A::PlainObject right(b.derived().array());
   return left.size() == right.size() &&
          std::memcmp(left.data(), right.data(),
                      sizeof(typename A::Scalar) * static_cast<std::size_t>(left.size())) == 0;

@@ -27,6 +27,10 @@ enum class Equation : std::uint8_t {
   unwritten,    // Forgets dy[1].
   overreaches,  // Reads y[size].
   ignores_k,
+  faint_wave,   // y' = 1e-6 k cos(20 t)
+  pulse,        // y' = k exp(-4 (t - 5)^2)
+  slow_growth,  // y' = 1e-8 k y
+  fast_growth,  // y' = 1e4 k y
 };
 
 struct Dynamics {
@@ -76,6 +80,18 @@ struct Dynamics {
         break;
       case Equation::overreaches:
         dy[0] = p[k] * y[y.size()];
+        break;
+      case Equation::faint_wave:
+        dy[0] = 1e-6 * p[k] * cos(20 * t);
+        break;
+      case Equation::pulse:
+        dy[0] = p[k] * exp(-4 * (t - 5) * (t - 5));
+        break;
+      case Equation::slow_growth:
+        dy[0] = 1e-8 * p[k] * y[0];
+        break;
+      case Equation::fast_growth:
+        dy[0] = 1e4 * p[k] * y[0];
         break;
       case Equation::ignores_k:
         dy[0] = -y[0];

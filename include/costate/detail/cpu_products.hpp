@@ -11,8 +11,7 @@
 #include <algorithm>
 #include <utility>
 
-namespace costate::detail {
-inline namespace COSTATE_VECTOR_ABI {
+namespace costate::detail::inline COSTATE_VECTOR_ABI {
 
 // A block of outputs, in rows and packs, that fills the vector registers without spilling.
 #if defined(__AVX512F__) || defined(__aarch64__)
@@ -200,5 +199,4 @@ void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights, int lanes) 
   }
 }
 
-}  // namespace COSTATE_VECTOR_ABI
-}  // namespace costate::detail
+}  // namespace costate::detail::inline COSTATE_VECTOR_ABI

@@ -4,8 +4,7 @@
 #include <costate/detail/pack_math.hpp>
 #include <costate/detail/team.hpp>
 
-namespace costate::detail {
-inline namespace COSTATE_VECTOR_ABI {
+namespace costate::detail::inline COSTATE_VECTOR_ABI {
 
 /// One CPU thread, whose vector lanes run across the rows of the tile. Shared code may call only
 /// host-device functions, so the members are such, with bodies hidden from nvcc's device pass.
@@ -88,5 +87,4 @@ class CpuTeam {
 
 static_assert(Team<CpuTeam>);
 
-}  // namespace COSTATE_VECTOR_ABI
-}  // namespace costate::detail
+}  // namespace costate::detail::inline COSTATE_VECTOR_ABI

@@ -121,8 +121,13 @@ struct Dual {
 #undef COSTATE_DUAL_FUNCTION
 
   COSTATE_HD friend Dual abs(const Dual& a) { return fabs(a); }
-  COSTATE_HD friend Dual fmax(const Dual& a, const Dual& b) { return blend(a < b, b, a); }
-  COSTATE_HD friend Dual fmin(const Dual& a, const Dual& b) { return blend(b < a, b, a); }
+  // Whichever argument the plain function returns, so that NaN is treated alike in both passes.
+  COSTATE_HD friend Dual fmax(const Dual& a, const Dual& b) {
+    return blend(fmax(a.value, b.value) == b.value, b, a);
+  }
+  COSTATE_HD friend Dual fmin(const Dual& a, const Dual& b) {
+    return blend(fmin(a.value, b.value) == b.value, b, a);
+  }
 
   COSTATE_HD friend Dual pow(const Dual& base, const Dual& exponent) {
     const V x = base.value;

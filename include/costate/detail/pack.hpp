@@ -8,17 +8,21 @@
 // The width names an inline namespace: files built with different flags may then share a program.
 #if defined(__AVX512F__)
 #define COSTATE_VECTOR_ABI vector512
-#define COSTATE_VECTOR_BYTES 64
 #elif defined(__AVX__)
 #define COSTATE_VECTOR_ABI vector256
-#define COSTATE_VECTOR_BYTES 32
 #else
 #define COSTATE_VECTOR_ABI vector128
-#define COSTATE_VECTOR_BYTES 16
 #endif
 
-namespace costate::detail {
-inline namespace COSTATE_VECTOR_ABI {
+namespace costate::detail::inline COSTATE_VECTOR_ABI {
+
+#if defined(__AVX512F__)
+inline constexpr int vector_bytes = 64;
+#elif defined(__AVX__)
+inline constexpr int vector_bytes = 32;
+#else
+inline constexpr int vector_bytes = 16;
+#endif
 
 template <class Element, int Count>
 struct VectorOf {
@@ -28,7 +32,7 @@ struct VectorOf {
 
 template <Real T>
 struct __attribute__((may_alias)) Pack {
-  static constexpr int width = COSTATE_VECTOR_BYTES / sizeof(T);
+  static constexpr int width = vector_bytes / sizeof(T);
   using Vector = typename VectorOf<T, width>::Type;
   using Words = typename VectorOf<typename Bits<T>::Word, width>::Type;
 
@@ -85,5 +89,4 @@ struct __attribute__((may_alias)) Pack {
   }
 };
 
-}  // namespace COSTATE_VECTOR_ABI
-}  // namespace costate::detail
+}  // namespace costate::detail::inline COSTATE_VECTOR_ABI

@@ -24,7 +24,7 @@ struct Snapshot {
     layout = source->layout;
     values.resize(layout->size);
     trainable.resize(static_cast<std::size_t>(layout->size));
-    for (const Block& block : layout->blocks) {
+    for (const ParameterBlock& block : layout->blocks) {
       const Param handle = block.handle;
       const T* const data = source->data(handle);
       require(std::all_of(data, data + handle.size, is_finite<T>), operation, ": parameter '",
@@ -35,7 +35,7 @@ struct Snapshot {
   }
 
   void require_unchanged(const char* operation) const {
-    for (const Block& block : layout->blocks) {
+    for (const ParameterBlock& block : layout->blocks) {
       const std::size_t bytes = sizeof(T) * static_cast<std::size_t>(block.handle.size);
       require(std::memcmp(source->data(block.handle), &values[block.handle.offset], bytes) == 0,
               operation, ": parameter '", block.name,

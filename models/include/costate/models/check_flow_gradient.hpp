@@ -25,12 +25,12 @@ GradientCheck check_gradient(const Cpu& devices, const Flow<T>& flow,
   };
 
   GradientCheck check;
-  for (const Block& block : flow.parameters().blocks()) {
+  for (const ParameterBlock& block : flow.parameters().blocks()) {
     if (block.role != Role::trained) continue;
     const Param handle = reference.parameters().find(block.name);
     const Vector<double> values = reference.parameters()[handle];
     detail::check_input(check, block.name, gradient[block.handle].template cast<double>(),
-                        detail::differences_for<double>(gradient.loss),
+                        /*magnitude=*/1, detail::differences_for<double>(gradient.loss),
                         [&](const Vector<double>& shift) {
                           reference.parameters().set(handle, values + shift);
                           return loss();

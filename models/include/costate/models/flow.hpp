@@ -41,6 +41,8 @@ struct Standardization {
     for (Index i = 0; i < data.cols(); ++i) {
       result.scale[i] = (data.col(i).array() - result.mean[i]).matrix().stableNorm() /
                         sqrt(static_cast<double>(data.rows()));
+      // The rounding of the mean must not pass for spread.
+      if (data.col(i).minCoeff() == data.col(i).maxCoeff()) result.scale[i] = 0;
     }
     return result;
   }
@@ -75,7 +77,13 @@ class Flow {
     standardization_ = {Vector<double>::Zero(features()), Vector<double>::Ones(features())};
   }
 
-  [[nodiscard]] const FlowConfig& config() const { return config_; }
+  /// The architecture, with the end time as the first block has it now.
+  [[nodiscard]] FlowConfig config() const {
+    FlowConfig now = config_;
+    now.end_time = parameters_[blocks_[0].sqrt_end_time].squaredNorm();
+    now.train_end_time = parameters_.block(blocks_[0].sqrt_end_time).role == Role::trained;
+    return now;
+  }
   [[nodiscard]] int features() const { return config_.features; }
   [[nodiscard]] const Parameters<T>& parameters() const { return parameters_; }
   Parameters<T>& parameters() { return parameters_; }
@@ -100,7 +108,7 @@ class Flow {
   [[nodiscard]] Flow<U> copy() const {
     Flow<U> result(config_);
     result.set_standardization(standardization_);
-    for (const Block& block : parameters_.blocks()) {
+    for (const ParameterBlock& block : parameters_.blocks()) {
       const Param target = result.parameters().find(block.name);
       result.parameters().set(target, parameters_[block.handle]);
       if (block.role == Role::frozen) result.parameters().freeze(target);
@@ -122,8 +130,7 @@ class Flow {
 
   void add_block() {
     const std::string name = next_name();
-    MlpConfig network{
-        {features()}, config_.layer_type, config_.activation, config_.seed * 1000 + blocks_.size()};
+    MlpConfig network{{features()}, config_.layer_type, config_.activation, config_.seed};
     network.sizes.insert(network.sizes.end(), config_.hidden.begin(), config_.hidden.end());
     network.sizes.push_back(features());
     const Param sqrt_end_time =

@@ -75,7 +75,7 @@ class Mlp {
   void register_layer(Parameters<T>& parameters, const std::string& prefix, const MlpConfig& config,
                       detail::DenseShape& layer) {
     const auto add = [&](const std::string& name, std::vector<Index> shape, int fan_in) {
-      const Random random = Random(config.seed).stream(handles_.size());
+      const Random random = Random(config.seed).stream(parameters.blocks().size());
       Vector<double> values(shape.size() == 2 ? shape[0] * shape[1] : shape[0]);
       for (Index i = 0; i < values.size(); ++i) {
         values[i] = (2 * random.uniform(i) - 1) / sqrt(static_cast<double>(fan_in));

@@ -12,7 +12,7 @@
 namespace costate {
 
 template <class T = float>
-struct Model {
+struct FlowModel {
   Flow<T> flow;
   /// The names of the features; empty if they have none.
   std::vector<std::string> columns = {};
@@ -28,14 +28,17 @@ inline constexpr const char* model_format = "costate.flow";
 inline constexpr int model_version = 1;
 
 template <class T>
-void read_optimizer(const nlohmann::json& steps, StateDict& tensors, Model<T>& model) {
+void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowModel<T>& model) {
   const Parameters<T>& parameters = model.flow.parameters();
   auto& state = model.optimizer.emplace();
-  state.steps = steps.get<std::int64_t>();
-  require(state.steps > 0, "optimizer_steps is not positive.");
+  state.rule = parse_name<OptimizerRule>(
+      description.at("rule").get<std::string>(),
+      std::array{name_of(OptimizerRule::adamw), name_of(OptimizerRule::sgd)}, "an optimizer");
+  state.steps = description.at("steps").get<std::int64_t>();
+  require(state.steps > 0, "the optimizer's steps are not positive.");
   state.velocity.resize(parameters.size());
   state.variance.resize(parameters.size());
-  for (const Block& block : parameters.blocks()) {
+  for (const ParameterBlock& block : parameters.blocks()) {
     const auto take = [&](const char* prefix, Vector<T>& into) {
       into.segment(block.handle.offset, block.handle.size) =
           tensors.take(prefix + block.name, block.shape).template cast<T>();
@@ -46,8 +49,8 @@ void read_optimizer(const nlohmann::json& steps, StateDict& tensors, Model<T>& m
 }
 
 template <class T>
-Model<T> read_model(const nlohmann::json& description, StateDict& tensors) {
-  Model<T> model{
+FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
+  FlowModel<T> model{
       tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
                            parse_activation(description.at("nonlinearity").get<std::string>()))};
   Flow<T>& flow = model.flow;
@@ -61,8 +64,8 @@ Model<T> read_model(const nlohmann::json& description, StateDict& tensors) {
   require(model.columns.empty() || std::ssize(model.columns) == flow.features(), "it names ",
           model.columns.size(), " columns for ", flow.features(), " features.");
   description.at("notes").get_to(model.notes);
-  if (description.contains("optimizer_steps")) {
-    read_optimizer(description.at("optimizer_steps"), tensors, model);
+  if (description.contains("optimizer")) {
+    read_optimizer(description.at("optimizer"), tensors, model);
   }
   tensors.require_empty();
   return model;
@@ -72,7 +75,7 @@ Model<T> read_model(const nlohmann::json& description, StateDict& tensors) {
 
 /// The file is replaced whole or not at all, and the same model always gives the same bytes.
 template <class T>
-void save_model(const std::filesystem::path& path, const Model<T>& model) {
+void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   const Flow<T>& flow = model.flow;
   detail::require(model.columns.empty() || std::ssize(model.columns) == flow.features(),
                   "save_model: there are ", model.columns.size(), " column names for ",
@@ -88,7 +91,7 @@ void save_model(const std::filesystem::path& path, const Model<T>& model) {
                              {"columns", model.columns},
                              {"frozen", nlohmann::json::array()},
                              {"notes", model.notes}};
-  for (const Block& block : flow.parameters().blocks()) {
+  for (const ParameterBlock& block : flow.parameters().blocks()) {
     const auto add = [&](const char* prefix, const Vector<T>& values) {
       detail::require(std::all_of(values.begin(), values.end(), detail::is_finite<T>),
                       "save_model: '", prefix, block.name, "' holds NaN or infinity.");
@@ -103,7 +106,9 @@ void save_model(const std::filesystem::path& path, const Model<T>& model) {
     add("optimizer.variance.",
         model.optimizer->variance.segment(block.handle.offset, block.handle.size));
   }
-  if (resumable) description["optimizer_steps"] = model.optimizer->steps;
+  if (resumable)
+    description["optimizer"] = {{"rule", name_of(model.optimizer->rule)},
+                                {"steps", model.optimizer->steps}};
   file.tensors["standardization.mean"] = {{flow.features()}, flow.standardization().mean};
   file.tensors["standardization.scale"] = {{flow.features()}, flow.standardization().scale};
 
@@ -119,7 +124,7 @@ void save_model(const std::filesystem::path& path, const Model<T>& model) {
 
 /// Reads a model of either precision, to be computed with in T.
 template <class T = float>
-Model<T> load_model(const std::filesystem::path& path) {
+FlowModel<T> load_model(const std::filesystem::path& path) {
   TensorFile file = read_safetensors(path);
   if (file.metadata["format"] != detail::model_format) {
     detail::fail_file(

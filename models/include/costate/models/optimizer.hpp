@@ -8,13 +8,17 @@
 
 namespace costate {
 
-enum class Rule : std::uint8_t {
+enum class OptimizerRule : std::uint8_t {
   adamw,  ///< Loshchilov and Hutter, "Decoupled weight decay regularization" (2019).
   sgd,    ///< Gradient descent with heavy-ball momentum.
 };
 
+inline const char* name_of(OptimizerRule rule) {
+  return rule == OptimizerRule::sgd ? "sgd" : "adamw";
+}
+
 struct OptimizerConfig {
-  Rule rule = Rule::adamw;
+  OptimizerRule rule = OptimizerRule::adamw;
   double learning_rate = 1e-3;
   /// SGD's momentum, and Adam's first beta.
   double momentum = 0.9;
@@ -37,6 +41,7 @@ class Optimizer {
  public:
   /// What a run needs in order to go on exactly where it stopped.
   struct State {
+    OptimizerRule rule = OptimizerRule::adamw;
     std::int64_t steps = 0;
     Vector<T> velocity;  ///< Laid out like `ParameterGradient::flat()`; empty before any step.
     Vector<T> variance;
@@ -59,6 +64,10 @@ class Optimizer {
     check("warmup_steps", static_cast<double>(config.warmup_steps), unlimited);
     check("total_steps", static_cast<double>(config.total_steps), unlimited);
     detail::require(config.epsilon > 0, "Optimizer: epsilon must be positive.");
+    detail::require(state_.steps == 0 || state_.rule == config.rule,
+                    "Optimizer: the state to go on from is that of ", name_of(state_.rule),
+                    ", not of ", name_of(config.rule), ".");
+    state_.rule = config.rule;
   }
 
   [[nodiscard]] const State& state() const { return state_; }
@@ -82,7 +91,7 @@ class Optimizer {
     const double rate = learning_rate();
     ++state_.steps;
 
-    for (const Block& block : parameters.blocks()) {
+    for (const ParameterBlock& block : parameters.blocks()) {
       if (block.role != Role::trained) continue;
       const Param handle = block.handle;
       auto values = parameters.edit(handle);
@@ -97,7 +106,7 @@ class Optimizer {
  private:
   /// Throws before anything has changed, if it is going to.
   void prepare(const Parameters<T>& parameters, const ParameterGradient<T>& gradient) {
-    for (const Block& block : parameters.blocks()) {
+    for (const ParameterBlock& block : parameters.blocks()) {
       if (block.role == Role::trained) static_cast<void>(gradient[block.handle]);
     }
     if (state_.velocity.size() == 0) {
@@ -115,7 +124,7 @@ class Optimizer {
 
   T direction(int at, T slope) {
     T& velocity = state_.velocity[at];
-    if (config_.rule == Rule::sgd)
+    if (config_.rule == OptimizerRule::sgd)
       return velocity = static_cast<T>(config_.momentum) * velocity + slope;
     T& variance = state_.variance[at];
     velocity += static_cast<T>(1 - config_.momentum) * (slope - velocity);

@@ -56,9 +56,9 @@ GradientCheck check_gradient(const Cpu& devices, const F& dynamics, const Parame
   GradientCheck check;
   const detail::Differences usual = detail::differences_for<U>(gradient.loss);
   // `locate` finds the first value of an input in a copy of the problem.
-  const auto check_values = [&](std::string name, const Vector<double>& claimed,
+  const auto check_values = [&](std::string name, const Vector<double>& claimed, double magnitude,
                                 detail::Differences differences, const auto& locate) {
-    detail::check_input(check, std::move(name), claimed, differences,
+    detail::check_input(check, std::move(name), claimed, magnitude, differences,
                         [&](const Vector<double>& by) {
                           detail::Problem<U, F> shifted = reference;
                           auto* const values = locate(shifted);
@@ -69,23 +69,25 @@ GradientCheck check_gradient(const Cpu& devices, const F& dynamics, const Parame
                         });
   };
 
-  for (const Block& block : parameters.blocks()) {
+  for (const ParameterBlock& block : parameters.blocks()) {
     if (block.role != Role::trained) continue;
-    check_values(block.name, detail::flattened(gradient[block.handle]), usual,
+    check_values(block.name, detail::flattened(gradient[block.handle]),
+                 parameters[block.handle].norm(), usual,
                  [&](auto& problem) { return &problem.parameters.values[block.handle.offset]; });
   }
-  check_values("y0", detail::flattened(gradient.y0), usual,
+  check_values("y0", detail::flattened(gradient.y0), given.initial.y0.norm(), usual,
                [](auto& problem) { return problem.initial.y0.data(); });
-  check_values("context", detail::flattened(gradient.context), usual,
+  check_values("context", detail::flattened(gradient.context), given.initial.context.norm(), usual,
                [](auto& problem) { return problem.initial.context.data(); });
 
   // The times must stay sorted, so repeated ones cannot be moved.
   detail::Differences along_times = usual;
+  along_times.step *= fabs(given.times.back() - given.times.front());
   for (std::size_t j = 1; j < given.times.size(); ++j) {
     along_times.step = std::min(along_times.step, fabs(given.times[j] - given.times[j - 1]) / 4);
   }
   if (along_times.step > 0) {
-    check_values("times", gradient.times, along_times,
+    check_values("times", gradient.times, 1, along_times,
                  [](auto& problem) { return problem.times.data(); });
   }
   return check;

@@ -59,10 +59,11 @@ Differences differences_for(double loss) {
 }
 
 /// Adds an entry for one input. The direction is half the gradient's own, which exposes a wrong
-/// scale, and half random, which exposes a missing part. `loss_at(shift)` evaluates the loss.
+/// scale, and half random, which exposes a missing part. `magnitude` is the norm of its values, and
+/// `loss_at(shift)` evaluates the loss.
 template <class LossAt>
 void check_input(GradientCheck& check, std::string name, const Vector<double>& gradient,
-                 Differences differences, const LossAt& loss_at) {
+                 double magnitude, Differences differences, const LossAt& loss_at) {
   if (gradient.size() == 0) return;
   const Random random = Random(0).stream(check.entries.size());
   Vector<double> direction(gradient.size());
@@ -71,11 +72,19 @@ void check_input(GradientCheck& check, std::string name, const Vector<double>& g
   if (direction.dot(gradient) < 0) direction = -direction;
   direction = (direction + gradient.normalized()).normalized();
 
-  const double h = differences.step;
-  const double measured = (loss_at(h * direction) - loss_at(-h * direction)) / (2 * h);
   const double claimed = gradient.dot(direction);
-  // A gradient far below what differences resolve is judged on the scale that they do.
-  const double scale = std::max({gradient.norm(), fabs(measured), 1e3 * differences.noise / h});
+  double measured = 0;
+  double scale = 0;
+  // A step in proportion to the values suits any units. But values that merely happen to be small
+  // then move the loss by less than its noise, and need the plain step.
+  for (const double h : {differences.step * (magnitude > 0 ? magnitude : 1), differences.step}) {
+    measured = (loss_at(h * direction) - loss_at(-h * direction)) / (2 * h);
+    const double size = std::max(gradient.norm(), fabs(measured));
+    // A gradient far below what differences resolve is judged on the scale that they do.
+    const double resolution = 1e3 * differences.noise / h;
+    scale = std::max(size, resolution);
+    if (size > resolution || h >= differences.step) break;
+  }
   const double error = fabs(claimed - measured) / scale;
   check.entries.push_back({std::move(name), claimed, measured, is_finite(error) ? error : 1.0});
 }

@@ -20,6 +20,8 @@ struct Options {
   int max_steps = 100'000;
   /// The size of the first adaptive step. 0 chooses it for each row.
   double first_step = 0;
+  /// Keeps adaptive steps, forward and backward, from jumping over a short pulse. 0 for no limit.
+  double longest_step = 0;
 
   Adjoint adjoint = Adjoint::automatic;
   /// Leaves the parameter gradient out of the backward solve's error control (Kidger, Chen and

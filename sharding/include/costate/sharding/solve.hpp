@@ -22,17 +22,23 @@ class Path {
         problem_(std::move(problem)),
         solution_(detail::SolveJob<T, F>::run_on(devices_, problem_)) {}
 
-  [[nodiscard]] const std::vector<double>& times() const { return problem_.times; }
-  [[nodiscard]] const std::vector<RowReport>& reports() const { return solution_.reports; }
+  // A named path gives views of what it holds. A temporary gives copies, which outlive it.
+
+  [[nodiscard]] const std::vector<double>& times() const& { return problem_.times; }
+  [[nodiscard]] std::vector<double> times() const&& { return times(); }
+  [[nodiscard]] const std::vector<RowReport>& reports() const& { return solution_.reports; }
+  [[nodiscard]] std::vector<RowReport> reports() const&& { return reports(); }
 
   /// The states at `times()[j]`, a row a sample. A failed row is NaN.
-  [[nodiscard]] Matrix<T> y(Index j) const {
+  [[nodiscard]] auto y(Index j) const& {
     detail::require(j >= 0 && j < problem_.time_count(), "Path::y: there is no time ", j,
                     "; the path has ", problem_.time_count(), ".");
     return solution_.states.middleCols(j * problem_.state_size(), problem_.state_size());
   }
+  [[nodiscard]] Matrix<T> y(Index j) const&& { return y(j); }
   /// The states at the last time.
-  [[nodiscard]] Matrix<T> final_y() const { return y(problem_.time_count() - 1); }
+  [[nodiscard]] auto final_y() const& { return y(problem_.time_count() - 1); }
+  [[nodiscard]] Matrix<T> final_y() const&& { return final_y(); }
 
   /// The gradient of a loss whose derivative by `y(j)` is `dloss_dy[j]`. Each tile is solved
   /// forward again on the way, so a path holds no more than its outputs.
@@ -64,8 +70,10 @@ class Path {
 
   [[nodiscard]] Gradient<T> pull_back(const Matrix<T>& seeds) const {
     problem_.parameters.require_unchanged("backward");
-    return detail::GradientJob<T, F, detail::GivenSeed<T>>::run_on(devices_, problem_, {seeds},
-                                                                   "backward");
+    return detail::GradientJob<T, F, detail::GivenSeed<T>>::run_on(
+        devices_, problem_,
+        {seeds, solution_.states, detail::Tolerance<T>(problem_.checked_settings().controller)},
+        "backward");
   }
 
   Cpu devices_;

@@ -69,7 +69,7 @@ class BatchField {
              Tile<T> /*kept*/, Tile<T> /*probes*/) const {}
 
  private:
-  static constexpr int time_features = sizeof(double) / sizeof(T);
+  static constexpr int time_features = sizeof(T) == 4 ? 2 : 1;  // Room for a double.
 
   struct Packed {
     int rows;
@@ -95,6 +95,7 @@ class BatchField {
   }
 
   template <class U>
+  // NOLINTNEXTLINE(modernize-use-nodiscard): every call with one mask gives the same count
   int gather(Tile<U> to, Tile<U> from, int features, Tile<T> mask) const {
     int rows = 0;
     for (int row = 0; row < lanes_; ++row) {

@@ -26,7 +26,9 @@ class ContinuousAdjoint {
         probes_(settings.seminorm || !forward.stepper().controller().adaptive() ? 0
                                                                                 : sizes_.probes),
         max_drift_(settings.max_drift),
-        stepper_(arena, forward.stepper().method(), backward_controller(forward), groups()),
+        spans_(arena.row_values<T>()),
+        stepper_(arena, forward.stepper().method(), backward_controller(forward), groups(),
+                 {context_at(), spans_}),
         progress_(arena, probes_at() + probes_),
         step_(arena, progress_.size, stepper_.method().points(), sizes_.tape + sizes_.pullback),
         negated_(arena.tile<T>(sizes_.state)),
@@ -172,6 +174,7 @@ class ContinuousAdjoint {
         unit = larger(unit, fabs(static_cast<double>(bars.outputs(i, row))));
       }
       self.rows_[row] = {unit, outputs.start(row), outputs.count - 1, false};
+      self.spans_(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
 
       Clock clock;
       clock.t = clock.origin = outputs.end(row);
@@ -268,6 +271,7 @@ class ContinuousAdjoint {
   FieldSizes sizes_;
   int probes_;
   double max_drift_;
+  Tile<T> spans_;
   Stepper<T> stepper_;
   Progress<T> progress_;
   Step<T> step_;

@@ -127,6 +127,7 @@ class RowField {
       invoke(t, y, p, dy);
     }
 
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a site of one row is as wide as T
     constexpr int width = static_cast<int>(sizeof(ValueAt<At>) / sizeof(T));
     for (int row = at.row; fault != Status::ok && row < at.row + width; ++row) {
       setting.outcomes[row].fail(fault, point.t(0, row));

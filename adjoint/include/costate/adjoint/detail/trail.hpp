@@ -42,18 +42,18 @@ class Trail {
   /// Holds the evaluation at t0 as its point 0.
   [[nodiscard]] COSTATE_HD const Step<T>& opening() const { return opening_; }
 
-  /// The step of `round`. Rounds must be asked for in descending order.
-  COSTATE_HD Step<T> recall(Team auto team, const ForwardSolve<T, Dynamics>& forward, int round) {
-    if (round < oldest_held_) {
-      const auto start = schedule_.rewind(round);
+  /// The step of round `target`. Rounds must be asked for in descending order.
+  COSTATE_HD Step<T> recall(Team auto team, const ForwardSolve<T, Dynamics>& forward, int target) {
+    if (target < oldest_held_) {
+      const auto start = schedule_.rewind(target);
       forward.progress().copy_from(team, checkpoint(forward, start.slot));
-      for (int replayed = start.round; replayed <= round; ++replayed) {
-        save(team, forward, schedule_.replay(replayed, round));
-        forward.attempt(team, step(forward, replayed));
+      for (int round = start.round; round <= target; ++round) {
+        save(team, forward, schedule_.replay(round, target));
+        forward.attempt(team, step(forward, round));
       }
-      oldest_held_ = larger(start.round, round + 1 - window_);
+      oldest_held_ = larger(start.round, target + 1 - window_);
     }
-    return step(forward, round);
+    return step(forward, target);
   }
 
  private:

@@ -43,7 +43,7 @@ class StateDict {
   template <class T>
   Flow<T> take_flow(LayerType layer_type, Activation activation) {
     Flow<T> flow(architecture(layer_type, activation));
-    for (const Block& block : flow.parameters().blocks()) {
+    for (const ParameterBlock& block : flow.parameters().blocks()) {
       const Vector<double> values = take(block.name, block.shape);
       if (block.name.ends_with("running_var") && values.minCoeff() < 0) {
         fail_file(path_, "tensor '", block.name, "' holds a negative variance.");

@@ -48,8 +48,9 @@ class GradientJob final : public TileJob {
     result_.assign(problem_.parameters.layout, totals, 1, operation_);
     result_.times = Eigen::Map<const Vector<double>>(totals + times_at(), problem_.time_count());
     result_.loss = totals[loss_at()];
-    if (totals[live_at()] == 0) return;  // Nothing was solved, so nothing could have been read.
-    for (const Block& block : result_.blocks()) {
+    if (problem_.rows() == 0) return;  // Nothing was solved, so nothing could have been read.
+    if (totals[live_at()] == 0) throw SolveError(operation_, 0, result_.reports[0]);
+    for (const ParameterBlock& block : result_.blocks()) {
       if (block.role != Role::trained || was_read(block, totals + reads_at())) continue;
       require(problem_.options.allow_unread, operation_, ": the dynamics never read parameter '",
               block.name,
@@ -129,7 +130,8 @@ class GradientJob final : public TileJob {
     sums[live_at()].add(work.tile.live_count());
   }
 
-  [[nodiscard]] bool was_read(const Block& block, [[maybe_unused]] const double* reads) const {
+  [[nodiscard]] bool was_read(const ParameterBlock& block,
+                              [[maybe_unused]] const double* reads) const {
     if constexpr (LayeredModel<F, T>) {
       const auto handles = problem_.dynamics.handles();
       return std::ranges::find(handles, block.handle.block, &Param::block) != handles.end();

@@ -4,6 +4,7 @@
 // outputs and returns the row's loss.
 
 #include <costate/adjoint/detail/row_arguments.hpp>
+#include <costate/errors.hpp>
 #include <costate/matrix.hpp>
 #include <costate/solvers/detail/forward_solve.hpp>
 
@@ -13,10 +14,20 @@ namespace costate::detail {
 template <class T>
 struct GivenSeed {
   const Matrix<T>& derivatives;
+  const Matrix<T>& solution;
+  Tolerance<T> tolerance;
 
-  double operator()(Index batch_row, int row, const Outputs<T>& /*outputs*/, Tile<T> bars,
+  double operator()(Index batch_row, int row, const Outputs<T>& outputs, Tile<T> bars,
                     Outcome& /*outcome*/) const {
-    for (int i = 0; i < derivatives.cols(); ++i) bars(i, row) = derivatives(batch_row, i);
+    for (int i = 0; i < derivatives.cols(); ++i) {
+      bars(i, row) = derivatives(batch_row, i);
+      const T before = solution(batch_row, i);
+      require(is_finite(before) &&
+                  fabs(outputs.states(i, row) - before) <= 10 * tolerance(before, before),
+              "backward: row ", batch_row,
+              " does not solve as it did before. Something that the dynamics read, other than "
+              "their parameters, has changed.");
+    }
     return 0;
   }
 };

@@ -31,10 +31,14 @@ SolverSettings solver_settings(const Options& options, const char* operation) {
           "; it must be positive.");
   require(is_finite(options.first_step) && options.first_step >= 0, operation, ": first_step is ",
           options.first_step, "; give its size without a sign, or 0 to have it chosen.");
+  require(is_finite(options.longest_step) && options.longest_step >= 0, operation,
+          ": longest_step is ", options.longest_step,
+          "; give its size without a sign, or 0 for no limit.");
   require(options.tile_rows >= 0 && options.tile_rows <= 65536, operation, ": tile_rows is ",
           options.tile_rows, "; it must be from 1 to 65536, or 0 to have it chosen.");
   return {method,
-          {options.rtol, options.atol, options.steps, options.max_steps, method.embedded_order},
+          {options.rtol, options.atol, options.steps, options.max_steps, method.embedded_order,
+           options.longest_step},
           options.first_step};
 }
 

@@ -34,6 +34,7 @@ struct Controller {
   int fixed_steps = 0;  // 0 for adaptive steps.
   int max_steps = 0;
   int embedded_order = 0;
+  double longest_step = 0;  // 0 for no limit.
 
   /// Stiffness only matters to a row that runs out of steps, so only its last ones are examined.
   static constexpr int stiffness_window = 32;
@@ -56,7 +57,9 @@ struct Controller {
       const double next = next_grid_time(clock);
       return remaining <= fabs(next - clock.t) + grid_slack(clock) ? clock.stop : next;
     }
-    const double size = larger(fabs(clock.step), resolution(clock.t));
+    const double wanted =
+        longest_step > 0 ? smaller(fabs(clock.step), longest_step) : fabs(clock.step);
+    const double size = larger(wanted, resolution(clock.t));
     if (remaining <= 1.01 * size) return clock.stop;
     // Two equal steps cost the same as a full one and a sliver, and are more accurate.
     return clock.t + copysign(smaller(size, remaining / 2), clock.stop - clock.t);

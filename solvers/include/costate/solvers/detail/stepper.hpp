@@ -7,6 +7,8 @@
 
 #include <costate/solvers/detail/step.hpp>
 
+#include <climits>
+
 namespace costate::detail {
 
 /// Splits a state into groups, each of which must meet the tolerance in root mean square, so that
@@ -24,6 +26,14 @@ struct ErrorGroups {
   [[nodiscard]] COSTATE_HD int size(int group) const {
     return boundary[group + 1] - boundary[group];
   }
+};
+
+/// Integrals that ride along from feature `first` on, in units of the user's choosing. One that
+/// stays far below 1 over the row's `span` of time gets a smaller atol, down to rounding error.
+template <class T>
+struct Quadratures {
+  int first = INT_MAX;
+  Tile<T> span;
 };
 
 template <class T>
@@ -49,10 +59,12 @@ template <class T>
 class Stepper {
  public:
   /// `method` must outlive the stepper.
-  COSTATE_HD Stepper(Arena& arena, const Tableau& method, Controller controller, ErrorGroups groups)
+  COSTATE_HD Stepper(Arena& arena, const Tableau& method, Controller controller, ErrorGroups groups,
+                     Quadratures<T> quadratures = {})
       : method_(&method),
         controller_(controller),
         groups_(groups),
+        quadratures_(quadratures),
         squares_(arena.tile<T>(ErrorGroups::capacity)) {}
 
   [[nodiscard]] COSTATE_HD const Tableau& method() const { return *method_; }
@@ -112,10 +124,20 @@ class Stepper {
 
   struct SquaredError {
     COSTATE_HD auto operator()(auto site, int first, const Step<T>& step,
-                               const Combination<T>& estimate, Tolerance<T> tolerance) const {
+                               const Combination<T>& estimate, Tolerance<T> tolerance,
+                               Quadratures<T> quadratures) const {
       const auto at = site.with_feature(first + site.feature);
       const auto end = step.state(step.last())[at];
-      const auto ratio = step.h[at] * estimate(at, step.slopes) / tolerance(step.states[at], end);
+      auto allowed = tolerance(step.states[at], end);
+      if (at.feature >= quadratures.first) {
+        decltype(allowed) steepest(0);
+        for (int point = 0; point < step.points; ++point)
+          steepest = larger(steepest, fabs(step.slope(point)[at]));
+        const auto own = tolerance.atol * steepest * quadratures.span[at] +
+                         tolerance.rtol * fabs(end) + 8 * epsilon<T>;
+        allowed = smaller(allowed, own);
+      }
+      const auto ratio = step.h[at] * estimate(at, step.slopes) / allowed;
       const auto finite = is_finite(end) && is_finite(step.slope(step.last())[at]);
       return where(finite, ratio * ratio, not_a_number<T>());
     }
@@ -128,7 +150,8 @@ class Stepper {
     }
     for (int group = 0; group < groups_.count; ++group) {
       team.sum_features(squares_.only(group), groups_.size(group), SquaredError{},
-                        groups_.boundary[group], step, estimate, Tolerance<T>(controller_));
+                        groups_.boundary[group], step, estimate, Tolerance<T>(controller_),
+                        quadratures_);
     }
   }
 
@@ -177,6 +200,7 @@ class Stepper {
   const Tableau* method_;
   Controller controller_;
   ErrorGroups groups_;
+  Quadratures<T> quadratures_;
   Tile<T> squares_;
 };
 
