@@ -1,13 +1,16 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all demo test clean
+.PHONY: all configure demo test clean
 
-all:
-	@cmake/install-dependencies program
-	cmake --preset default
+all: configure
 	cmake --build --preset default
 
-demo: all
+configure:
+	@cmake/install-dependencies program
+	cmake --preset default
+
+demo: configure
+	cmake --build --preset default --target costate_program
 	build/bin/costate train data/airports.csv --columns longitude,latitude \
 	  --out build/airports.safetensors --plot build/airports.png
 
@@ -15,6 +18,7 @@ test:
 	@cmake/install-dependencies program tests
 	cmake --preset test
 	cmake --build --preset test
+	@tests/cuda/run-on-gpus build/bin/gpusim
 	ctest --preset test
 
 clean:

@@ -62,10 +62,6 @@ add_test(NAME package.consume COMMAND ${CMAKE_CTEST_COMMAND}
 set_tests_properties(package.install PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(package.consume PROPERTIES FIXTURES_REQUIRED installed)
 
-include(CheckLanguage)
-check_language(CUDA)
-if(CMAKE_CUDA_COMPILER)
+if(COSTATE_HAS_CUDA)
   add_subdirectory(cuda)
-else()
-  message(STATUS "No nvcc: the check that the solvers compile for a GPU is left out")
 endif()

@@ -1,0 +1,61 @@
+#pragma once
+
+// What the files of the CUDA runtime's stand-in share. Definitions take their C linkage and their
+// exact signatures from NVIDIA's header.
+
+#include <cuda_runtime_api.h>
+
+#include "machine/counts.hpp"
+#include "machine/memory.hpp"
+#include "machine/streams.hpp"
+
+namespace gpusim {
+
+// The limits of compute capability 8.0.
+inline constexpr std::size_t default_shared_limit = 48 << 10;
+inline constexpr std::size_t opt_in_shared_limit = 163 << 10;
+
+/// Records an error for cudaGetLastError, and returns it.
+cudaError_t failed(cudaError_t error);
+
+inline Stream& stream_of(cudaStream_t handle) { return the<Streams>().resolve(handle); }
+
+/// The stream of a kernel or an event, which must be on the given device.
+inline Stream& own_stream(cudaStream_t handle, int device, const std::string& user) {
+  Stream& stream = stream_of(handle);
+  if (stream.device != device)
+    fault("foreign stream", user, " belongs to device ", device, ", but its stream to device ",
+          stream.device);
+  return stream;
+}
+
+/// Objects behind the handles that a program holds. A handle is never issued twice.
+template <class T>
+class Handles {
+ public:
+  template <class Handle>
+  static void issue(Handle* handle, T object) {
+    Handles& self = the<Handles>();
+    *handle = static_cast<Handle>(pointer_to(++self.count_ << 4U));
+    self.objects_[*handle] = std::make_shared<T>(std::move(object));
+  }
+  static std::shared_ptr<T> get(const void* handle) {
+    const auto found = the<Handles>().objects_.find(handle);
+    if (found == the<Handles>().objects_.end())
+      fault("invalid handle", T::kind, " ", handle, " is destroyed, or was never created");
+    return found->second;
+  }
+  static void destroy(const void* handle) {
+    get(handle);
+    the<Handles>().objects_.erase(handle);
+  }
+
+ private:
+  Address count_ = 0;
+  std::map<const void*, std::shared_ptr<T>> objects_;
+};
+
+/// The device address of a `__device__` or `__constant__` variable.
+Address symbol_address(const void* symbol);
+
+}  // namespace gpusim
