@@ -8,7 +8,7 @@
 namespace costate::test {
 namespace {
 
-FlowOptions tight(Adjoint adjoint = Adjoint::automatic) {
+FlowOptions tight_flow(Adjoint adjoint = Adjoint::automatic) {
   return {.solver = {.rtol = 1e-10, .atol = 1e-10, .adjoint = adjoint}};
 }
 
@@ -27,7 +27,8 @@ void expect_ffjord(const std::string& name, LayerType type, Activation activatio
     expected.tensors.erase(key);
   };
 
-  const FlowOptions options = single ? FlowOptions{.solver = {.adjoint = adjoint}} : tight(adjoint);
+  const FlowOptions options =
+      single ? FlowOptions{.solver = {.adjoint = adjoint}} : tight_flow(adjoint);
   const Encoded encoded = encode(Cpu(2), flow, data, options);
   expect_tensor("log_prob", encoded.log_density);
   expect_tensor("z", encoded.z.reshaped<Eigen::RowMajor>());
@@ -57,7 +58,7 @@ TEST_P(FlowStrategy, EveryTermPassesFiniteDifferences) {
                            .batch_norm = true,
                            .end_time = 0.7,
                            .train_end_time = true});
-  FlowOptions options = tight(GetParam());
+  FlowOptions options = tight_flow(GetParam());
   options.kinetic_weight = 0.3;
   options.jacobian_weight = 2;
   for (const Trace trace : {Trace::exact, Trace::hutchinson}) {
@@ -119,7 +120,7 @@ Flow<double> scaling_flow(int features, double rate) {
 TEST(Flow, PenaltiesMatchTheirClosedForms) {
   const Matrix<double> data = normal_rows(4, 9);
   const double square = data.squaredNorm() / 4;
-  FlowOptions options = tight();
+  FlowOptions options = tight_flow();
   options.kinetic_weight = 2;
   options.jacobian_weight = 3;
   const FlowLoss loss = loss_gradient(Cpu(1), scaling_flow(9, 0.5), data, options);
@@ -133,8 +134,8 @@ TEST(Flow, PenaltiesMatchTheirClosedForms) {
 TEST(Flow, HutchinsonAveragesToTheExactTrace) {
   const Flow<double> flow({.features = 2, .hidden = {8}, .end_time = 2});
   const Matrix<double> point = normal_rows(1, 2);
-  const double exact = log_density(Cpu(1), flow, point, tight()).value();
-  FlowOptions options = tight();
+  const double exact = log_density(Cpu(1), flow, point, tight_flow()).value();
+  FlowOptions options = tight_flow();
   options.trace = Trace::hutchinson;
   const Vector<double> drawn = log_density(Cpu(1), flow, point.replicate(400, 1), options);
 
@@ -154,7 +155,7 @@ TEST(Flow, DecodeInvertsEncode) {
     flow.parameters().edit(block.handle).array() += 0.1;
   const Matrix<double> data = 5 * normal_rows(20, 3).array() + 2;
   flow.set_standardization(Standardization::of(data));
-  EXPECT_TRUE(decode(Cpu(1), flow, encode(Cpu(1), flow, data, tight()).z, tight().solver)
+  EXPECT_TRUE(decode(Cpu(1), flow, encode(Cpu(1), flow, data, tight_flow()).z, tight_flow().solver)
                   .isApprox(data, 1e-8));
 }
 

@@ -295,29 +295,31 @@ void Communicator::close(bool abort) {
   std::erase(the<Local>(), shared_from_this());
 }
 
+template <class Test>
+bool Communicator::any_peer(Test test) {
+  return std::ranges::any_of(the<Local>(), [&](const auto& own) {
+    for (int other = 0; other < own->ranks; ++other) {
+      if (test(*own, other, (*own->clique_)[other])) return true;
+    }
+    return false;
+  });
+}
+
 void Communicator::install_hooks() {
   static bool installed = false;
   if (std::exchange(installed, true)) return;
-  const auto any_peer = [](auto test) {
-    return std::ranges::any_of(the<Local>(), [&](const auto& own) {
-      for (int other = 0; other < own->ranks; ++other) {
-        if (test(*own, other, (*own->clique_)[other])) return true;
-      }
-      return false;
-    });
-  };
-  Streams& streams = the<Streams>();
+  auto& streams = the<Streams>();
   streams.serve_other_ranks = [] {
     for (const auto& own : the<Local>()) own->serve();
   };
-  streams.other_processes_busy = [=] {
+  streams.other_processes_busy = [] {
     return any_peer([](const Communicator& own, int other, const Clique::Rank& peer) {
       // A process that is inside a long kernel cannot report, but is not asleep either.
       return own.is_remote(other) && is_running(peer.process) && !peer.left &&
              milliseconds_now() - peer.idle_at > 500;
     });
   };
-  streams.collective_half_posted = [=] {
+  streams.collective_half_posted = [] {
     return any_peer([](const Communicator& own, int /*other*/, const Clique::Rank& peer) {
       return peer.posted != (*own.clique_)[own.rank].posted && own.failure() == ncclSuccess &&
              !peer.lost;
@@ -325,7 +327,7 @@ void Communicator::install_hooks() {
   };
 
   // A real device goes on while its host is blocked elsewhere, such as in MPI.
-  std::thread([&streams, any_peer] {
+  std::thread([&streams] {
     std::int64_t stirred_at = 0;
     for (ActivityWatch watch;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
       const std::scoped_lock lock(streams.mutex);

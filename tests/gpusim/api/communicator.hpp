@@ -66,6 +66,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   [[nodiscard]] std::byte* slot(int of_rank, std::uint64_t sequence) const;
   [[nodiscard]] std::string laggards() const;
   [[nodiscard]] bool is_remote(int other) const;
+  /// Whether `test(own, rank, state)` holds for any rank of any communicator of this process.
+  template <class Test>
+  static bool any_peer(Test test);
   bool inject_fault(std::uint64_t sequence);
   void compare_signatures();
   void contribute(const Signature& signature, const void* send, std::uint64_t sequence);

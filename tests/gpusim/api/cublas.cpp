@@ -24,8 +24,14 @@ struct Stored {
   bool transposed;
   long long batch_stride = 0;
 
+  [[nodiscard]] T entry(const std::vector<std::vector<T>>& loaded, std::size_t i,
+                        std::size_t j) const {
+    return transposed ? loaded[i][j] : loaded[j][i];
+  }
+
   [[nodiscard]] std::vector<std::vector<T>> load(int batch, int device) const {
     std::vector<std::vector<T>> values;
+    values.reserve(static_cast<std::size_t>(columns));
     for (long long j = 0; j < columns; ++j)
       values.push_back(load_array<T>(data + batch * batch_stride + j * stride,
                                      static_cast<std::size_t>(rows), device));
@@ -50,7 +56,8 @@ Stored<T> operand(const T* data, cublasOperation_t operation, int rows, int colu
 template <class T>
 void multiply(T alpha, const Stored<T>& a, const Stored<T>& b, T beta, const Stored<T>& c,
               int batch, int device) {
-  const auto depth = static_cast<std::size_t>(alpha == 0 ? 0 : (a.transposed ? a.rows : a.columns));
+  const auto terms = static_cast<std::size_t>(a.transposed ? a.rows : a.columns);
+  const std::size_t depth = alpha == 0 ? 0 : terms;
   const auto left = depth > 0 ? a.load(batch, device) : std::vector<std::vector<T>>();
   const auto right = depth > 0 ? b.load(batch, device) : std::vector<std::vector<T>>();
   const auto old = beta != 0 ? c.load(batch, device) : std::vector<std::vector<T>>();
@@ -62,8 +69,7 @@ void multiply(T alpha, const Stored<T>& a, const Stored<T>& b, T beta, const Sto
       for (std::size_t run = 0; run < runs; ++run) {
         T sum = 0;
         for (std::size_t k = run; k < depth; k += runs)
-          sum +=
-              (a.transposed ? left[i][k] : left[k][i]) * (b.transposed ? right[k][j] : right[j][k]);
+          sum += a.entry(left, i, k) * b.entry(right, k, j);
         total += sum;
       }
       column[i] = alpha * total + (beta != 0 ? beta * old[j][i] : 0);

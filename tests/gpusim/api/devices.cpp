@@ -142,6 +142,13 @@ cudaError_t cudaDeviceSynchronize() {
   return cudaSuccess;
 }
 
+cudaError_t cudaDeviceReset() {
+  cudaDeviceSynchronize();
+  const ApiCall call;
+  the<Memory>().release_all(current_device());
+  return cudaSuccess;
+}
+
 cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
   if (!exists(device) || !exists(peer)) return failed(cudaErrorInvalidDevice);
   *can = device != peer ? 1 : 0;

@@ -168,7 +168,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, const voi
                                                                 0);
 }
 
-// NOLINTBEGIN(*-reserved-identifier, cert-dcl*): nvcc's names
+// NOLINTBEGIN(*-reserved-identifier, cert-dcl*, *-identifier-naming): nvcc's names
 extern "C" {
 
 void* __cudaRegisterFatBinary(const void* wrapper) { return new Binary{wrapper}; }
@@ -209,4 +209,4 @@ cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void**
   return cudaLaunchKernel(kernel, grid, block, arguments, shared, stream);
 }
 }
-// NOLINTEND(*-reserved-identifier, cert-dcl*)
+// NOLINTEND(*-reserved-identifier, cert-dcl*, *-identifier-naming)

@@ -35,7 +35,7 @@ class Handles {
  public:
   template <class Handle>
   static void issue(Handle* handle, T object) {
-    Handles& self = the<Handles>();
+    auto& self = the<Handles>();
     *handle = static_cast<Handle>(pointer_to(++self.count_ << 4U));
     self.objects_[*handle] = std::make_shared<T>(std::move(object));
   }

@@ -41,9 +41,10 @@ gpusim_add_fault("double free" free_twice)
 gpusim_add_fault("invalid free" free_middle)
 gpusim_add_fault("wrong copy direction" copy_direction)
 gpusim_add_fault("overlapping copy" copy_overlap)
-gpusim_add_fault("shared memory race" shared_read_early shared_write_early shared_within_warp)
+gpusim_add_fault("shared memory race"
+  shared_read_early shared_write_early shared_within_warp shared_half_warps)
 gpusim_add_fault("race within a block" global_within_block)
-gpusim_add_fault("race between blocks" block_race block_fence block_bytes)
+gpusim_add_fault("race between blocks" block_race block_fence block_overwrite block_bytes)
 gpusim_add_fault("race between streams"
   write_after_reads unfinished_memset early_async_free graph_race cublas_race)
 gpusim_add_fault("deadlock" warp_deadlock)

@@ -13,7 +13,7 @@ __global__ void __launch_bounds__(64) bounded() {}
 
 __global__ void use_shared(int* out) {
   __shared__ int fixed[1024];
-  extern __shared__ int dynamic[];
+  extern __shared__ int dynamic[];  // NOLINT(*-avoid-non-const-global-variables)
   fixed[*out] = dynamic[*out] = 1;
   *out = fixed[0] + dynamic[0];
 }
@@ -52,7 +52,7 @@ void free_middle(bool faulty) {
 void leak(bool faulty) {
   void* memory = nullptr;
   ok(cudaMalloc(&memory, 24));
-  if (!faulty) ok(cudaFree(memory));
+  if (!faulty) ok(cudaDeviceReset());
 }
 
 void copy_direction(bool faulty) {

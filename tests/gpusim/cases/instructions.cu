@@ -16,7 +16,7 @@ constexpr int results = 12;
 
 template <class T>
 __host__ __device__ __noinline__ u64 mix(T a, T b) {
-  const auto wide = static_cast<u64>(a);
+  const auto wide = static_cast<u64>(a);  // NOLINT(*-signed-char-misuse, cert-str34-c)
   const int by = static_cast<int>(b & (8 * sizeof(T) - 1));
   return (b == 0 || b == T(-1) ? 0 : static_cast<u64>(a / b) * 3 + static_cast<u64>(a % b)) ^
          static_cast<u64>(a >> by) ^ (wide << by) ^ (wide * static_cast<u64>(b)) ^
@@ -114,6 +114,7 @@ void arithmetic(bool /*faulty*/) {
 
 __constant__ int table[3] = {10, 20, 30};  // NOLINT(*-avoid-non-const-global-variables)
 
+// NOLINTBEGIN(readability-implicit-bool-conversion): CUDA takes its predicates as int
 /// `one` is 1, which the compiler must not know.
 __global__ void intrinsics(int* wrong_line, unsigned one) {
   const auto check = [&](bool holds, int line) {
@@ -152,6 +153,14 @@ __global__ void intrinsics(int* wrong_line, unsigned one) {
             __syncthreads_and(threadIdx.x != 40) == 0,
         __LINE__);
 
+  unsigned partner = 0;
+  if (lane < 16 * one) {
+    partner = __shfl_xor_sync(~0U, lane + 100, 16);
+    check(partner == lane + 16, __LINE__);
+  } else {
+    check(__shfl_xor_sync(~0U, lane, 16) == lane + 84, __LINE__);
+  }
+
   // A lock that the lanes of a warp contend for.
   __shared__ int lock;
   __shared__ int entered;
@@ -168,6 +177,8 @@ __global__ void intrinsics(int* wrong_line, unsigned one) {
   if (threadIdx.x == 0)
     printf("%s %d %.1f %llu%%\n", "printed", -static_cast<int>(one), 2.5 * real, 1ULL << 40);
 }
+
+// NOLINTEND(readability-implicit-bool-conversion)
 
 void run_intrinsics(bool /*faulty*/) {
   const int changed = 21;

@@ -54,6 +54,25 @@ __global__ void count(int* total, bool atomic) {
   }
 }
 
+__global__ void count_by_swapping(int* total) {
+  for (int guess = *total, seen = 0; (seen = atomicCAS(total, guess, guess + 1)) != guess;)
+    guess = seen;
+}
+
+/// Every block reads a word that the last one may then overwrite. An atomic alone orders nothing.
+__global__ void overwrite(int* words, bool fence) {
+  words[2 + blockIdx.x] = words[0];
+  if (fence) __threadfence();
+  if (atomicAdd(words + 1, 1) == static_cast<int>(gridDim.x) - 1) words[0] = 1;
+}
+
+__global__ void swap_halves(int* out, bool together) {
+  __shared__ int words[32];
+  words[threadIdx.x] = 1;
+  __syncwarp(together ? ~0U : 0xFFFFU << (threadIdx.x & 16));
+  out[threadIdx.x] = words[threadIdx.x ^ 16];
+}
+
 __global__ void write_bytes(char* bytes, unsigned stride) {
   bytes[blockIdx.x * stride] = static_cast<char>(blockIdx.x);
 }
@@ -147,7 +166,8 @@ void unwritten_through_copy(bool faulty) {
 void block_race(bool faulty) {
   const Array<int> total(1);
   count<<<3, 1>>>(total.data(), !faulty);
-  expect(total.read()[0] == 3);
+  count_by_swapping<<<2, 64>>>(total.data());
+  expect(total.read()[0] == 3 + 128);
 }
 
 void block_fence(bool faulty) {
@@ -171,6 +191,9 @@ Cases kernel_faults() {
       {"unwritten_through_copy", unwritten_through_copy},
       {"block_race", block_race},
       {"block_fence", block_fence},
+      {"block_overwrite", [](bool faulty) { overwrite<<<2, 1>>>(Array<int>(4).data(), !faulty); }},
+      {"shared_half_warps",
+       [](bool faulty) { swap_halves<<<1, 32>>>(Array<int>(32).data(), !faulty); }},
       {"block_bytes",
        [](bool faulty) { write_bytes<<<4, 1>>>(Array<char>(4).data(), faulty ? 0 : 1); }},
       {"shared_read_early",

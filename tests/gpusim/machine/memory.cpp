@@ -44,6 +44,8 @@ Region::Region(Address start, std::size_t bytes, Kind what, int owner)
       data_(kind == Kind::pinned ? static_cast<std::byte*>(pointer_to(base)) : storage_.get()),
       written_(zeroed<std::uint8_t>(size)),
       cells_(zeroed<Cell>(size / 4)) {
+  // Unwritten bytes that reach the host beside written ones then read as NaN.
+  if (kind == Kind::device) std::memset(data_, 0xFF, std::min(size, std::size_t{1} << 26));
   // The host's own writes cannot be seen.
   if (kind == Kind::pinned) std::memset(written_.get(), 1, size);
 }
@@ -78,8 +80,9 @@ void Region::split_cells() {
 
 void Region::require_some_written(std::size_t offset, std::size_t bytes) const {
   if (std::memchr(&written_[offset], 1, bytes) != nullptr) return;
-  fault("uninitialised read", bytes, " bytes at ", hex(base + offset),
-        kind == Kind::shared ? " in shared memory" : "", " were never written");
+  fault("uninitialised read", bytes, " bytes at ", hex(base + offset), " were never written",
+        kind == Kind::shared ? " in shared memory, or race with a write that no barrier orders"
+                             : ", or race with a write on a stream that no event orders");
 }
 
 void Region::note_write(Address address, std::size_t bytes, std::uint16_t who, bool changes) {
@@ -127,7 +130,14 @@ Region* Memory::allocate(std::size_t bytes, Kind kind, int device) {
   return (regions_[base] = std::make_unique<Region>(base, bytes, kind, device)).get();
 }
 
-Region& Memory::owned(Address address, Kind kind) {
+void Memory::release_all(int device) const {
+  for (const auto& [base, region] : regions_) {
+    if (region->device == device && region->kind != Kind::variable && !region->freed())
+      region->release();
+  }
+}
+
+Region& Memory::owned(Address address, Kind kind) const {
   Region* const region = find(address);
   if (region == nullptr || region->base != address || region->kind != kind) {
     fault("invalid free", hex(address), " is not the start of an allocation of that kind");

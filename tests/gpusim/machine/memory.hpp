@@ -19,9 +19,8 @@ namespace gpusim {
 using Address = std::uint64_t;
 
 inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
-inline void* pointer_to(Address address) {
-  return reinterpret_cast<void*>(address);
-}  // NOLINT(performance-no-int-to-ptr)
+// NOLINTNEXTLINE(performance-no-int-to-ptr)
+inline void* pointer_to(Address address) { return reinterpret_cast<void*>(address); }
 
 enum class Kind : std::uint8_t { device, pinned, variable, shared };
 
@@ -101,7 +100,8 @@ class Memory {
   /// Null if the device is full.
   Region* allocate(std::size_t bytes, Kind kind, int device);
   /// The live allocation that starts at `address`, for freeing it.
-  Region& owned(Address address, Kind kind);
+  [[nodiscard]] Region& owned(Address address, Kind kind) const;
+  void release_all(int device) const;
 
   /// The allocation at or just before `address`; null for pageable host memory.
   [[nodiscard]] Region* find(Address address) const;

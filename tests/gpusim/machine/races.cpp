@@ -29,17 +29,18 @@ void RaceDetector::begin_operation(std::string name, std::size_t stream, VectorC
 }
 
 void RaceDetector::begin_block() {
+  earlier_block_fenced_ =
+      !device_fences_.empty() && (earlier_block_fenced_ || device_fences_[block_start_] != 0);
   barrier();
   block_start_ = now_;
   device_fences_[now_] = 0;
   acquired_ = false;
 }
 
-void RaceDetector::warp_barrier(int first_thread, std::uint32_t lanes) {
+void RaceDetector::warp_barrier(unsigned thread, std::uint32_t lanes) {
   ++now_;
   for (unsigned lane = 0; lane < 32; ++lane) {
-    if ((lanes >> lane & 1U) != 0)
-      warp_barrier_times_.at(static_cast<unsigned>(first_thread) + lane) = now_;
+    if ((lanes >> lane & 1U) != 0) warp_barrier_times_.at(thread).at(lane) = now_;
   }
 }
 
@@ -66,7 +67,7 @@ bool RaceDetector::ordered_in_block(std::uint32_t time, unsigned who, unsigned t
   const unsigned other = who & thread_bits;
   if (other == thread && (who & other_lanes) == 0) return true;
   return (who & other_warps) == 0 && other / 32 == thread / 32 &&
-         std::min(warp_barrier_times_.at(other), warp_barrier_times_.at(thread)) > time;
+         warp_barrier_times_.at(thread).at(other % 32) > time;
 }
 
 void RaceDetector::check_operation(std::uint32_t operation, Access access, const char* now,
@@ -84,8 +85,9 @@ void RaceDetector::check(std::uint32_t time, unsigned who, Access access, const 
     return;
   }
   if ((who & access.who & strong) != 0) return;
-  const bool other_block =
-      time < block_start_ ? !published(time) : (who & other_blocks) != 0 && !acquired_;
+  const bool other_block = time < block_start_
+                               ? !published(time)
+                               : (who & other_blocks) != 0 && !(acquired_ && earlier_block_fenced_);
   if (other_block) {
     fault("race between blocks", "a ", now, " of ", hex(access.address), " meets a ", before,
           " by another block of the same launch");

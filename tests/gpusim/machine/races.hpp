@@ -56,7 +56,8 @@ class RaceDetector {
   void begin_operation(std::string name, std::size_t stream, VectorClock clock);
   void begin_block();
   void barrier() { barrier_time_ = ++now_; }
-  void warp_barrier(int first_thread, std::uint32_t lanes);
+  /// Orders what `lanes` of its warp have done before what `thread` does next.
+  void warp_barrier(unsigned thread, std::uint32_t lanes);
   /// A fence publishes what its block has done so far, to whoever then reads something strongly.
   void fence(bool whole_device);
   void acquire() { acquired_ = true; }
@@ -106,7 +107,8 @@ class RaceDetector {
   std::uint32_t known_settled_ = 0;
   std::uint32_t block_fence_time_ = 0;
   bool acquired_ = false;
-  std::array<std::uint32_t, 1024> warp_barrier_times_{};
+  bool earlier_block_fenced_ = false;
+  std::array<std::array<std::uint32_t, 32>, 1024> warp_barrier_times_{};  // By thread and lane.
   std::map<std::uint32_t, std::uint32_t>
       device_fences_;  // From each block's start to its last fence.
   VectorClock clock_;

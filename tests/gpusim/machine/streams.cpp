@@ -15,7 +15,7 @@ constexpr Address per_thread_handle = 2;  // cudaStreamPerThread; 0 and 1 are th
 
 double seconds_of(clockid_t clock) {
   timespec time{};
-  clock_gettime(clock, &time);
+  static_cast<void>(clock_gettime(clock, &time));
   return static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
 }
 
@@ -26,7 +26,7 @@ struct Polling {
 
 // Work that nobody waited for still runs on a real device, and may still be at fault.
 __attribute__((destructor)) void finish_at_exit() {
-  Streams& streams = the<Streams>();
+  auto& streams = the<Streams>();
   const std::unique_lock lock(streams.mutex, std::try_to_lock);
   if (!lock.owns_lock() || streams.activity == 0) return;
   for (int device = 0; device < settings().devices; ++device) {
@@ -168,8 +168,8 @@ void Streams::wait_until(const std::function<bool()>& done,
 
 void Streams::wait(const OperationPointer& target) {
   if (!target) return;
-  const OperationPointer held =
-      target;  // NOLINT(performance-unnecessary-copy-initialization): other threads replace `last`
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): other threads replace `last`
+  const OperationPointer held = target;
   wait_until([&] { return advance(held); },
              [&] { return text("device ", held->device, " waits for a collective"); },
              settings().patience);

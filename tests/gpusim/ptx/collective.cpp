@@ -111,10 +111,13 @@ bool decode_barrier(Statement& statement) {
   statement.take("cta");
   statement.take("aligned");
   if (statement.take("warp") && statement.take("sync")) {
-    statement.common.flow = Flow::warp_barrier;
+    statement.common.flow = Flow::warp_sync;
     return statement.emit_plain(
-        [](Warp& warp, const Instruction& /*instruction*/, Mask mask) {
-          the<RaceDetector>().warp_barrier(static_cast<int>(warp.first_thread), mask);
+        [](Warp& warp, const Instruction& instruction, Mask mask) {
+          for_lanes(mask, [&](unsigned lane) {
+            the<RaceDetector>().warp_barrier(
+                warp.first_thread + lane, static_cast<Mask>(warp[instruction.registers[0]][lane]));
+          });
         },
         Class::barrier);
   }

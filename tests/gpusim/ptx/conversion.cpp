@@ -41,7 +41,10 @@ bool decode_move(Statement& statement) {
 }
 
 // A comparison is the set of outcomes for which it holds.
-enum Outcome : u32 { less = 1, equal = 2, greater = 4, unordered = 8 };
+constexpr u32 less = 1;
+constexpr u32 equal = 2;
+constexpr u32 greater = 4;
+constexpr u32 unordered = 8;
 
 bool decode_comparison(Statement& statement) {
   // Each one's position is its set of outcomes.
@@ -49,7 +52,7 @@ bool decode_comparison(Statement& statement) {
                                         "equ", "leu", "gtu", "neu", "geu"});
   if (outcomes < 0) outcomes = statement.take_one_of({"", "lo", "", "ls", "hi", "", "hs"});
   const int combine = statement.take_one_of({"and", "or", "xor"});
-  const Register extra = combine < 0 ? always : statement.at(3);
+  const Register extra = combine < 0 ? Register{always} : statement.at(3);
   statement.operands.resize(3);
   if (statement.take("ftz")) statement.flush_inputs(1);
   const Handler compare = for_number(statement.type(), []<class T>(T) {

@@ -123,15 +123,19 @@ class Decoder {
   }
 
   Symbol symbol(std::string_view name) {
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (const auto found = scope->symbols.find(name); found != scope->symbols.end())
-        return found->second;
+    for (std::size_t depth = scopes_.size(); depth-- > 0;) {
+      const auto& symbols = scopes_[depth].symbols;
+      if (const auto found = symbols.find(name); found != symbols.end()) return found->second;
     }
     if (name == "_") return {sink};
     if (name == "WARP_SZ") return {constant(warp_size)};
     if (const auto* special = std::ranges::find(special_names, name);
         special != special_names.end()) {
       return {static_cast<Register>(first_special + (special - special_names.begin()))};
+    }
+    if (name.starts_with('%') || module_.functions.contains(name)) {
+      known_operands_ = false;
+      return {sink};
     }
     const auto variable = module_.variables.find(name);
     if (variable == module_.variables.end()) return {constant(parse_literal(name))};
@@ -287,12 +291,15 @@ class Decoder {
     if (tokens.take(":")) return label(common.opcode, tokens);
 
     const std::uint32_t start = here();
+    known_operands_ = true;
     Statement statement(program_, common);
-    if (instruction(tokens, statement) && statement.understood() && tokens.peek() == ";") return;
+    if (instruction(tokens, statement) && statement.understood() && known_operands_ &&
+        tokens.peek() == ";")
+      return;
     // It stops the program if it is ever reached.
     program_.code.resize(start);
     common.run = [](Warp& /*warp*/, const Instruction& unknown, Mask /*mask*/) {
-      unsupported("the instruction ", unknown.opcode);
+      unsupported("the instruction ", unknown.opcode, ", or one of its operands");
     };
     program_.code.push_back(common);
     while (!tokens.done() && tokens.peek() != ";") tokens.next();
@@ -305,6 +312,7 @@ class Decoder {
   std::map<const char*, Address> shared_addresses_;  // By the place of the declaration.
   std::vector<Scope> scopes_;
   Register return_address_ = always;
+  bool known_operands_ = true;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <numeric>
 
 #include "ptx/warp.hpp"
 
@@ -215,12 +216,11 @@ class Executor {
     for (Mask left = warp.parked; left != 0;) {
       const std::uint32_t pc = warp.pc[first_lane(left)];
       const Instruction& instruction = code_[pc];
+      // From sm_70 on, lanes may meet at different instructions of the same kind.
       Mask present = lanes_at(warp, left, pc);
-      if (instruction.flow == Flow::warp_barrier) {
-        for_lanes(left, [&](unsigned lane) {
-          present |= Mask{code_[warp.pc[lane]].flow == Flow::warp_barrier} << lane;
-        });
-      }
+      for_lanes(instruction.type == Class::tensor ? 0 : left & ~present, [&](unsigned lane) {
+        present |= Mask{code_[warp.pc[lane]].opcode == instruction.opcode} << lane;
+      });
       left &= ~present;
 
       Mask ready = 0;
@@ -230,11 +230,34 @@ class Executor {
           stop_at(warp, lane, "divergent warp instruction", "a lane is not in its own mask");
         ready |= Mask{(members & warp.live & ~present) == 0} << lane;
       });
-      if (ready != 0) apply(warp, instruction, ready);
+      if (lanes_at(warp, ready, pc) != ready) {
+        apply_across(warp, instruction, ready);
+      } else if (ready != 0) {
+        apply(warp, instruction, ready);
+      }
       for_lanes(ready, [&](unsigned lane) { ++warp.pc[lane]; });
       warp.parked &= ~ready;
     }
     return warp.parked != before;
+  }
+
+  /// Runs lanes that wait at different instructions as one, through the spare registers.
+  void apply_across(Warp& warp, const Instruction& one, Mask lanes) {
+    Instruction joint = one;
+    std::iota(joint.registers.begin(), joint.registers.end(), Register{first_spare});
+    const std::size_t results =
+        one.opcode.starts_with("shfl") ? 2 : std::min<std::size_t>(1, one.registers.size() - 1);
+    const auto own = [&](unsigned lane, std::size_t i) -> auto& {
+      return warp[code_[warp.pc[lane]].registers[i]][lane];
+    };
+    for (std::size_t i = results; i < joint.registers.size(); ++i) {
+      for_lanes(lanes, [&](unsigned lane) { warp[joint.registers[i]][lane] = own(lane, i); });
+    }
+    apply(warp, joint, lanes);
+    block_.instruction = &one;
+    for (std::size_t i = 0; i < results; ++i) {
+      for_lanes(lanes, [&](unsigned lane) { own(lane, i) = warp[joint.registers[i]][lane]; });
+    }
   }
 
   [[noreturn]] void stop_at(const Warp& warp, unsigned lane, const char* kind, const char* cause) {

@@ -169,6 +169,7 @@ bool decode_access(Statement& statement) {
   if (name == "atom" || name == "red") {
     statement.common.mode = statement.take_one_of(
         {"add", "min", "max", "exch", "cas", "inc", "dec", "and", "or", "xor"});
+    if (statement.common.mode == compare_and_swap) statement.strengthen_first_guess();
     return statement.common.mode >= 0 &&
            statement.emit_plain(for_number(statement.type(), []<class T>(T) { return atomic<T>; }),
                                 Class::atomic);

@@ -15,7 +15,7 @@ bool is_word_character(char letter) {
 template <class T>
 T field(const char* base, std::size_t offset) {
   T value;
-  std::memcpy(&value, base + offset, sizeof value);
+  std::memcpy(static_cast<void*>(&value), base + offset, sizeof value);
   return value;
 }
 

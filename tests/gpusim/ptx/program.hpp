@@ -22,7 +22,7 @@ using Register = std::uint32_t;
 using Lanes = std::array<std::uint64_t, warp_size>;
 
 /// The first registers of every program.
-enum Fixed : Register { always, sink, carry, first_special };
+enum Fixed : std::uint8_t { always, sink, carry, first_spare, first_special = first_spare + 6 };
 inline constexpr std::array special_names{
     "%tid.x",       "%tid.y",       "%tid.z",       "%ntid.x",      "%ntid.y",
     "%ntid.z",      "%ctaid.x",     "%ctaid.y",     "%ctaid.z",     "%nctaid.x",
@@ -44,8 +44,7 @@ enum class Flow : std::uint8_t {
   branch,           // To `offset`.
   indirect_branch,  // To the first register.
   exit,
-  warp_sync,     // Waits for the lanes named by the last register, then runs.
-  warp_barrier,  // The same, but those lanes may wait at different instructions.
+  warp_sync,  // Waits for the lanes named by the last register, then runs.
   barrier,
 };
 

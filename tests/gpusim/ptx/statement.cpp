@@ -1,5 +1,7 @@
 #include "ptx/statement.hpp"
 
+#include <span>
+
 namespace gpusim {
 
 Statement::Statement(Program& program, Instruction start)
@@ -61,6 +63,16 @@ Instruction& Statement::emit(Handler handler, std::vector<Register> registers, C
 bool Statement::emit_plain(Handler handler, Class type) {
   if (handler != nullptr) emit(handler, all_registers(), type);
   return handler != nullptr;
+}
+
+void Statement::strengthen_first_guess() {
+  constexpr std::size_t reach = 64;
+  for (Instruction& earlier :
+       std::span(program_.code).last(std::min(reach, program_.code.size()))) {
+    const bool is_load = earlier.opcode.starts_with("ld.") && !earlier.registers.empty();
+    if (is_load && earlier.registers.back() == at(1) && earlier.offset == common.offset)
+      earlier.strong = true;
+  }
 }
 
 void Statement::flush_inputs(std::size_t first) {

@@ -17,7 +17,7 @@ struct Operand {
 
 class Statement {
  public:
-  Statement(Program& program, Instruction common);
+  Statement(Program& program, Instruction start);
 
   std::string_view name;
   std::vector<std::string_view> types;
@@ -46,6 +46,8 @@ class Statement {
                     Class type = Class::uncounted);
   /// Emits `handler` on all operands, if there is one.
   bool emit_plain(Handler handler, Class type);
+  /// The plain load that starts a compare-and-swap loop only guesses, so it cannot race.
+  void strengthen_first_guess();
   /// Flushes subnormal inputs, from operand `first` on.
   void flush_inputs(std::size_t first);
 

@@ -34,7 +34,7 @@ void print(const Warp& warp, unsigned lane, const std::string& format, Address a
     if (end == std::string::npos || field.find('*', 1) != std::string::npos)
       unsupported("the format ", format);
     if (end == at || field.back() == '%') {
-      std::putchar(field.back());
+      static_cast<void>(std::putchar(field.back()));
     } else if (field.back() == 's') {
       std::printf(field.c_str(), read_string(warp, lane, next(Address{})).c_str());
     } else if (std::string_view("fFeEgGaA").find(field.back()) != std::string_view::npos) {
