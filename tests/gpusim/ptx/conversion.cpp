@@ -52,7 +52,7 @@ bool decode_comparison(Statement& statement) {
                                         "equ", "leu", "gtu", "neu", "geu"});
   if (outcomes < 0) outcomes = statement.take_one_of({"", "lo", "", "ls", "hi", "", "hs"});
   const int combine = statement.take_one_of({"and", "or", "xor"});
-  const Register extra = combine < 0 ? Register{always} : statement.at(3);
+  const Register extra = combine < 0 ? always : statement.at(3);
   statement.operands.resize(3);
   if (statement.take("ftz")) statement.flush_inputs(1);
   const Handler compare = for_number(statement.type(), []<class T>(T) {

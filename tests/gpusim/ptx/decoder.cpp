@@ -44,7 +44,7 @@ class Decoder {
     }
 
     scopes_.assign(1, {});
-    Callee callee{here(), is_kernel ? Register{always} : program_.register_count++, {}, {}};
+    Callee callee{here(), is_kernel ? always : program_.register_count++, {}, {}};
     std::size_t parameter_bytes = 0;
     for (const Variable& result : source.results) callee.results.push_back(declare(result));
     for (const Variable& parameter : source.parameters) {

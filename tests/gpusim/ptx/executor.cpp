@@ -244,7 +244,7 @@ class Executor {
   /// Runs lanes that wait at different instructions as one, through the spare registers.
   void apply_across(Warp& warp, const Instruction& one, Mask lanes) {
     Instruction joint = one;
-    std::iota(joint.registers.begin(), joint.registers.end(), Register{first_spare});
+    std::iota(joint.registers.begin(), joint.registers.end(), first_spare);
     const std::size_t results =
         one.opcode.starts_with("shfl") ? 2 : std::min<std::size_t>(1, one.registers.size() - 1);
     const auto own = [&](unsigned lane, std::size_t i) -> auto& {

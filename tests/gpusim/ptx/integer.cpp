@@ -138,7 +138,7 @@ bool decode_carry(Statement& statement, bool carry_out) {
   }
   const Handler handler =
       for_integer(statement.type(), []<class T>(T) { return add_with_carry<T>; });
-  const Register carry_in = name.ends_with('c') ? Register{carry} : statement.constant(0);
+  const Register carry_in = name.ends_with('c') ? carry : statement.constant(0);
   statement
       .emit(handler,
             {statement.at(0), a, statement.at(statement.operands.size() - 1), carry_in,

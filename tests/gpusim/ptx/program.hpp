@@ -22,7 +22,11 @@ using Register = std::uint32_t;
 using Lanes = std::array<std::uint64_t, warp_size>;
 
 /// The first registers of every program.
-enum Fixed : std::uint8_t { always, sink, carry, first_spare, first_special = first_spare + 6 };
+inline constexpr Register always = 0;
+inline constexpr Register sink = 1;
+inline constexpr Register carry = 2;
+inline constexpr Register first_spare = 3;
+inline constexpr Register first_special = first_spare + 6;
 inline constexpr std::array special_names{
     "%tid.x",       "%tid.y",       "%tid.z",       "%ntid.x",      "%ntid.y",
     "%ntid.z",      "%ctaid.x",     "%ctaid.y",     "%ctaid.z",     "%nctaid.x",
