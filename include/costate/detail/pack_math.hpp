@@ -48,7 +48,7 @@ COSTATE_INLINE SplitExponential<T> split_exponential(Pack<T> x) {
   // At these limits the exponent field is all zeros or all ones: the power is 0 or infinity.
   x = fmin(fmax(x, P(-bias * log2)), P((bias + 1) * log2));
   const auto field = __builtin_convertvector(multiply_add(x, 1 / log2, bias + 0.5).lanes, Integers);
-  const P exponent = P::of(__builtin_convertvector(field - bias, typename P::Vector));
+  const P exponent = P::of(__builtin_convertvector(field, typename P::Vector)) - bias;
   const P r = multiply_add(exponent, -log2_low, multiply_add(exponent, -log2_high, x));
   constexpr int degree = sizeof(T) == 4 ? 7 : 13;
   return {P::from_words(__builtin_convertvector(field, typename P::Words) << Bits<T>::mantissa),
