@@ -1,6 +1,10 @@
-# An example exits with 0 only if it reached its goal.
-foreach(name pendulum spiral)
+find_package(Boost 1.74 REQUIRED CONFIG)
+
+# An example exits with 0 only if it reached its goal. Here they share one compiled solver, to save
+# time; each also builds alone.
+foreach(name bouncing_ball lotka_volterra odeint pendulum spiral)
   add_executable(${name} ${name}.cpp)
-  target_link_libraries(${name} PRIVATE costate::costate costate_build_settings)
+  target_link_libraries(${name} PRIVATE costate_solves Boost::headers)
+  target_compile_options(${name} PRIVATE -Og -include instances/solves.hpp)
   add_test(NAME example.${name} COMMAND ${name})
 endforeach()

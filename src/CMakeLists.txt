@@ -10,6 +10,16 @@ target_include_directories(costate_support PUBLIC .)
 target_link_libraries(costate_support
   PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json)
 
+add_library(costate_solves STATIC EXCLUDE_FROM_ALL instances/solves.cpp)
+target_include_directories(costate_solves PUBLIC .)
+target_link_libraries(costate_solves PUBLIC costate::costate costate_build_settings)
+target_compile_options(costate_solves PRIVATE -O1)
+
+add_library(costate_plot STATIC plot/axes.cpp plot/canvas.cpp plot/stb.cpp plot/text.cpp)
+target_include_directories(costate_plot PUBLIC .)
+target_include_directories(costate_plot SYSTEM PRIVATE "${STB_INCLUDE_DIR}")
+target_link_libraries(costate_plot PUBLIC costate::costate costate_build_settings)
+
 # The devices that are chosen at run time. Only what uses them waits for the kernels to compile.
 add_library(costate_devices STATIC devices/launch.cpp devices/workers.cpp)
 target_link_libraries(costate_devices PUBLIC costate_support)
@@ -28,21 +38,22 @@ add_library(costate_processor_check OBJECT processor_check.cpp)
 target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 
 add_executable(costate_program main.cpp
-  commands/bench.cpp commands/check.cpp commands/progress.cpp commands/setup.cpp
-  commands/train.cpp commands/use_model.cpp
-  plot/axes.cpp plot/canvas.cpp plot/scaling_plot.cpp plot/stb.cpp plot/text.cpp
-  plot/training_plot.cpp)
+  commands/bench.cpp commands/check.cpp commands/conditions.cpp commands/progress.cpp
+  commands/setup.cpp commands/train.cpp commands/use_model.cpp
+  plot/scaling_plot.cpp plot/training_plot.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_definitions(costate_program PRIVATE COSTATE_VERSION="${PROJECT_VERSION}")
-target_include_directories(costate_program SYSTEM PRIVATE "${STB_INCLUDE_DIR}")
-target_link_libraries(costate_program PRIVATE costate_devices costate_processor_check CLI11::CLI11)
+target_link_libraries(costate_program
+  PRIVATE costate_devices costate_plot costate_processor_check CLI11::CLI11)
 install(TARGETS costate_program)
 
 # These spend their time in the library, and compile much faster this way.
 target_compile_options(costate_program PRIVATE -O1)
+target_compile_options(costate_plot PRIVATE -O1)
 set_source_files_properties(devices/workers.cpp instances/model_files.cpp PROPERTIES COMPILE_OPTIONS -O1)
 
 # Most of a file's time goes to the headers, so files share a pass over them.
-set_target_properties(costate_program costate_support PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(costate_program costate_plot costate_support
+  PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(instances/flows_double.cpp instances/flows_float.cpp plot/stb.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

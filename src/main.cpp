@@ -34,7 +34,8 @@ void add_solver_flags(CLI::App& command, SolverArguments& to) {
       ->check(CLI::IsMember({"automatic", "fused", "layered"}));
   group.add_option("--timeout", to.timeout, "Seconds to wait for other GPUs and processes")
       ->check(positive());
-  group.add_option("--solver", to.solver, "dopri5, tsit5, rk4 or euler");
+  group.add_option("--solver", to.solver,
+                   "dopri5, tsit5, dop853, cash_karp, bosh3, heun, rk4, rk38, midpoint or euler");
   group.add_option("--adjoint", to.adjoint, "checkpointed, backsolve or discrete");
   group.add_option("--rtol", to.rtol, "Relative tolerance of a step")->check(positive());
   group.add_option("--atol", to.atol, "Absolute tolerance; --rtol if left out")->check(positive());
@@ -49,11 +50,19 @@ void add_solver_flags(CLI::App& command, SolverArguments& to) {
   group.add_option("--trace", to.trace, "exact or hutchinson");
 }
 
-void add_columns_flag(CLI::App& command, std::vector<std::string>& to) {
-  command.add_option("--columns", to, "Columns to read: names, or positions from 1")
+CLI::Option* add_list(CLI::App& command, const char* name, std::vector<std::string>& to,
+                      const char* help) {
+  return command.add_option(name, to, help)
       ->delimiter(',')
       ->allow_extra_args(false)
       ->default_str("");
+}
+
+void add_column_flags(CLI::App& command, std::vector<std::string>& columns,
+                      std::vector<std::string>& conditions) {
+  add_list(command, "--columns", columns, "Columns to read: names, or positions from 1");
+  add_list(command, "--condition", conditions,
+           "Columns that the density of the others is conditioned on");
 }
 
 void add_seed_flag(CLI::App& command, std::uint64_t& to) {
@@ -70,7 +79,7 @@ constexpr const char* data_help = "A CSV, TSV or .npy file, or a toy name such a
 void add_train_flags(CLI::App& command, TrainArguments& to) {
   command.add_option("DATA", to.data, data_help)->required();
   command.add_option("--out", to.out, "The model file to write")->required();
-  add_columns_flag(command, to.columns);
+  add_column_flags(command, to.columns, to.conditions);
   command.add_option("--dims", to.dims, "Hidden widths")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -102,15 +111,20 @@ void add_train_flags(CLI::App& command, TrainArguments& to) {
 void add_score_flags(CLI::App& command, ScoreArguments& to) {
   command.add_option("MODEL", to.model, "A model file")->required();
   command.add_option("DATA", to.data, data_help)->required();
-  add_columns_flag(command, to.columns);
+  add_column_flags(command, to.columns, to.conditions);
   add_seed_flag(command, to.seed);
-  command.add_option("--noise", to.solver.noise, "Hutchinson's vectors, shaped like the data");
+  command.add_option("--noise", to.solver.noise, "Hutchinson's vectors, a column a feature");
   add_solver_flags(command, to.solver);
 }
 
 void add_sample_flags(CLI::App& command, SampleArguments& to) {
   command.add_option("MODEL", to.model, "A model file")->required();
-  command.add_option("-n", to.count, "Rows to draw")->check(count());
+  CLI::Option* const rows = command.add_option("-n", to.count, "Rows to draw")->check(count());
+  CLI::Option* const values = add_list(command, "--condition", to.conditions,
+                                       "The conditions' values: a=1,b=2, or 1,2 in order");
+  command
+      .add_option("--given", to.given, "Draw one row for the conditions in each row of this file")
+      ->excludes(rows, values);
   add_seed_flag(command, to.seed);
   add_solver_flags(command, to.solver);
 }

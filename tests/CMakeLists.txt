@@ -3,15 +3,16 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+# Tests spend far longer compiling than running, so they are not optimised.
+# The solver and the flows that they link keep their own flags.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+set(CMAKE_UNITY_BUILD ON)
+
 add_library(test_support STATIC support/problems.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC costate_support GTest::gtest_main)
+target_link_libraries(test_support PUBLIC costate_support costate_solves GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC
   COSTATE_REFERENCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/reference")
-
-# Tests spend longer compiling than running. The flows that they share keep the program's flags.
-add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O1>)
-set(CMAKE_UNITY_BUILD ON)
 
 function(costate_add_test name)
   add_executable(${name}_test ${ARGN})
@@ -38,13 +39,15 @@ function(costate_runs_program target)
 endfunction()
 
 costate_add_test(core core/cpu_team_test.cpp core/numbers_test.cpp core/parameters_test.cpp)
-costate_add_test(solvers solvers/methods_test.cpp solvers/solve_test.cpp)
+costate_add_test(solvers solvers/methods_test.cpp solvers/odeint_test.cpp solvers/solve_test.cpp)
 target_link_libraries(solvers_test PRIVATE Boost::headers)
 costate_add_test(adjoint adjoint/dynamics_test.cpp adjoint/strategies_test.cpp)
-costate_add_test(threads sharding/sums_test.cpp sharding/workers_test.cpp)
+costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cpp
+  hard_cases/hard_cases_test.cpp hard_cases/properties_test.cpp)
+costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
 target_link_libraries(threads_test PRIVATE rapidcheck)
-costate_add_test(models
-  models/flow_test.cpp models/mlp_test.cpp models/model_file_test.cpp models/training_test.cpp)
+costate_add_test(networks models/hybrid_test.cpp models/mlp_test.cpp)
+costate_add_test(models models/flow_test.cpp models/model_file_test.cpp models/training_test.cpp)
 costate_add_test(program
   program/commands_test.cpp program/readers_test.cpp program/validation_test.cpp)
 costate_runs_program(program_test)

@@ -24,3 +24,10 @@
 #else
 #define COSTATE_ROLLED
 #endif
+
+// Before a host-device template that calls host code, and that only the host instantiates.
+#ifdef __NVCC__
+#define COSTATE_CALLS_HOST _Pragma("nv_exec_check_disable")
+#else
+#define COSTATE_CALLS_HOST
+#endif

@@ -23,6 +23,9 @@ template <class T>
 inline constexpr T epsilon = std::numeric_limits<T>::epsilon();
 
 template <class T>
+inline constexpr T largest_finite = std::numeric_limits<T>::max();
+
+template <class T>
 inline constexpr T smallest_normal = std::numeric_limits<T>::min();
 
 /// The IEEE 754 layout of T.
@@ -57,6 +60,12 @@ COSTATE_HD T not_a_number() {
   T x;
   memcpy(&x, &word, sizeof x);
   return x;
+}
+
+/// A sign that looks random in `index`, from two rounds of multiplicative hashing.
+COSTATE_HD inline int hashed_sign(int index) {
+  const std::uint32_t mixed = (static_cast<std::uint32_t>(index) + 1) * 0x9E3779B1U;
+  return 1 - 2 * static_cast<int>(((mixed ^ (mixed >> 15)) * 0x9E3779B1U) >> 31);
 }
 
 template <class I>

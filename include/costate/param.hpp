@@ -25,6 +25,7 @@ struct ParameterView {
   std::uint32_t registry = 0;
   int size = 0;
   int blocks = 0;
+  int stored = 0;  // `size`, or twice that if a direction follows the values.
 
   [[nodiscard]] COSTATE_HD bool issued(Param handle) const {
     return handle.registry == registry && handle.block < blocks;

@@ -4,26 +4,42 @@
 
 namespace costate {
 
-// Every way a row can end: its name, what happened, and what to do about it.
+// Every way a row can end: its name, what happened, and what to do about it. From
+// `foreign_parameter` on they are mistakes in the call.
 #define COSTATE_STATUS_LIST(X)                                                                    \
   X(ok, "the row was solved", "")                                                                 \
-  X(non_finite_input, "the initial state or its context is not finite", "Clean the input.")       \
+  X(non_finite_input, "the initial state, its context or its signal is not finite",               \
+    "Clean the input.")                                                                           \
   X(non_finite_dynamics, "the dynamics returned NaN or infinity, or left part of dy unwritten",   \
     "Check the dynamics at that time.")                                                           \
-  X(blow_up, "the step size fell to the resolution of time, as it does near a singularity",       \
+  X(blow_up, "the solution blew up: it overflowed, or the step fell to the resolution of time",   \
     "Check whether the solution exists on the whole interval.")                                   \
   X(stiff, "the problem is stiff: stability held the steps small until max_steps ran out",        \
     "Raise max_steps, or use a library with implicit methods.")                                   \
   X(step_limit, "max_steps ran out", "Raise max_steps, or loosen rtol and atol.")                 \
+  X(step_floor, "a step of shortest_step missed the tolerance",                                   \
+    "Lower shortest_step, or loosen rtol and atol.")                                              \
+  X(non_finite_event, "the condition or the change of an event is not finite",                    \
+    "Check the event at that time.")                                                              \
+  X(event_limit, "max_events ran out",                                                            \
+    "Raise max_events. If the events come ever faster, stop before they pile up.")                \
+  X(discontinuous, "the dynamics jump there, and the gradient would miss how that jump moves",    \
+    "Declare it with System::switch_when or System::jump_at, or set allow_discontinuous.")        \
   X(drift, "the state solved backward drifted from the one solved forward",                       \
     "Use the checkpointed or the discrete adjoint.")                                              \
   X(non_finite_loss, "the loss or its derivative is not finite", "Check the loss for that row.")  \
   X(non_finite_gradient, "a derivative of the dynamics is not finite, or was left unwritten",     \
     "Check that the dynamics are differentiable at that time.")                                   \
+  X(batch_mate, "a row that shares its steps failed", "See that row.")                            \
   X(foreign_parameter, "the dynamics read a Param that these Parameters did not issue",           \
     "Pass the Parameters whose add() or bind() returned the handle.")                             \
+  X(network_parameter, "a functor read a block of the network that it is combined with",          \
+    "Give the functor a block of its own.")                                                       \
   X(index_out_of_range, "an index into y, dy, the context or a parameter block is out of range",  \
     "Check the columns of y0 and of the context; read a block of several values as p(block, i).") \
+  X(wrong_shape, "the dynamics wrote too few values", "Write every element.")                     \
+  X(not_repeatable, "the dynamics are not repeatable: the same arguments gave different results", \
+    "Draw noise once for the solve: use Mlp::with_dropout, or pass it as the context.")           \
   X(changed_dynamics, "a row does not solve as it did before",                                    \
     "Between a solve and its backward pass, change nothing that the dynamics read.")
 
@@ -55,6 +71,10 @@ struct RowReport {
   int steps = 0;        ///< Accepted steps of the forward solve.
   int rejected = 0;     ///< Rejected steps of the forward solve.
   int evaluations = 0;  ///< Evaluations of the dynamics in the forward solve.
+  int events = 0;       ///< Events that occurred.
+  /// Steps of the backward solve. `discrete` has none of its own.
+  int backward_steps = 0;
+  int backward_rejected = 0;
 };
 
 }  // namespace costate

@@ -33,6 +33,7 @@ struct TrainArguments {
   std::string data;
   std::string out;
   std::vector<std::string> columns;
+  std::vector<std::string> conditions;
   std::vector<int> dims = {64, 64, 64};
   int num_blocks = 1;
   std::string layer_type = "concatsquash";
@@ -59,6 +60,7 @@ struct ScoreArguments {
   std::string model;
   std::string data;
   std::vector<std::string> columns;
+  std::vector<std::string> conditions;
   std::uint64_t seed = 0;
   SolverArguments solver;
 };
@@ -66,6 +68,8 @@ struct ScoreArguments {
 struct SampleArguments {
   std::string model;
   std::int64_t count = 1000;
+  std::vector<std::string> conditions;  // Values, with or without their names.
+  std::optional<std::string> given;
   std::uint64_t seed = 0;
   SolverArguments solver;
 };

@@ -127,7 +127,7 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
                      {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
   }
   const FlowModel<T> model = load_model<T>(arguments.model);
-  const Inputs given = read_inputs(arguments, model.columns, model.flow.features());
+  const Inputs given = read_inputs(arguments, model.columns, model.flow.config());
   const Index enough = std::max(given.data.rows(), all.on_gpus() ? rows_to_fill_gpus : 0);
   const Index rows = arguments.rows ? *arguments.rows : enough;
   const bool weak = arguments.scaling == "weak";

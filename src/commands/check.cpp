@@ -49,7 +49,7 @@ int check(const CheckArguments& arguments, const Launch& launch) {
     require_writable(workers.processes(), *arguments.save_gradient,
                      {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
   const FlowModel<T> model = load_model<T>(arguments.model);
-  const Inputs all = read_inputs(arguments, model.columns, model.flow.features());
+  const Inputs all = read_inputs(arguments, model.columns, model.flow.config());
   const FlowOptions options = all.with_noise(chosen, arguments.seed);
 
   const FlowGradient<T> gradient = workers.loss_gradient(model.flow, all.data, options);

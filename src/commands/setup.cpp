@@ -40,10 +40,7 @@ Workers make_workers(const SolverArguments& arguments, const Launch& launch) {
 FlowOptions make_options(const SolverArguments& arguments, double tolerance) {
   FlowOptions options;
   Options& solver = options.solver;
-  std::array<const char*, methods.size()> method_names{};
-  std::ranges::transform(methods, method_names.begin(), &Tableau::name);
-  solver.method = *methods.at(
-      parse_name<std::size_t>(arguments.solver.value_or("dopri5"), method_names, "a solver"));
+  solver.method = method_named(arguments.solver.value_or("dopri5"));
   solver.adjoint =
       parse_name<Adjoint>(arguments.adjoint.value_or("automatic"), adjoint_names, "an adjoint");
   solver.rtol = arguments.rtol.value_or(tolerance);
@@ -79,15 +76,26 @@ FlowOptions Inputs::with_noise(FlowOptions options, std::uint64_t seed) const {
 }
 
 Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
-                   int features) {
-  const ColumnChoice choice = arguments.columns.empty() ? ColumnChoice{model_columns, true}
-                                                        : ColumnChoice{arguments.columns};
+                   const FlowConfig& flow) {
+  const int features = flow.features;
+  const bool renames_conditions = !arguments.conditions.empty();
+  require(!renames_conditions || std::ssize(arguments.conditions) == flow.conditions,
+          "--condition names ", arguments.conditions.size(), " columns, but the model has ",
+          flow.conditions, " conditions.");
+  ColumnChoice choice{arguments.columns, arguments.columns.empty(), arguments.conditions};
+  if (!model_columns.empty()) {
+    const auto first_condition = model_columns.begin() + features;
+    if (choice.from_model) choice.wanted.assign(model_columns.begin(), first_condition);
+    if (!renames_conditions) choice.last.assign(first_condition, model_columns.end());
+  }
+  require(std::ssize(choice.last) == flow.conditions,
+          "the model's columns have no names. Say which are its conditions with --condition.");
   // Training draws a toy's rows from the seed itself; these must be others.
   const ToyDraw fresh{10'000, ~arguments.seed};
   Inputs inputs{read_table(arguments.data, choice, fresh).values, {}};
-  if (inputs.data.cols() != features) {
+  if (inputs.data.cols() != features + flow.conditions) {
     fail_file(arguments.data, "it gives ", inputs.data.cols(), " columns, but the model has ",
-              features, ". Choose them with --columns.");
+              features + flow.conditions, ". Choose them with --columns.");
   }
   if (arguments.solver.noise) {
     inputs.noise = read_table(*arguments.solver.noise, {}, fresh).values;

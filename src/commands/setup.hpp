@@ -38,7 +38,7 @@ struct Inputs {
 };
 
 Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
-                   int features);
+                   const FlowConfig& flow);
 
 /// Fails now if `path` could not be written later, or if writing it would destroy an input.
 /// Only the first process writes, so only its view of the files counts.

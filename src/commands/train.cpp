@@ -24,7 +24,10 @@ void stop_after_this_step(int signal) {
 }
 
 Table read_training_data(const TrainArguments& arguments) {
-  Table table = read_table(arguments.data, {arguments.columns}, {500'000, arguments.seed});
+  Table table = read_table(arguments.data, {arguments.columns, false, arguments.conditions},
+                           {500'000, arguments.seed});
+  if (table.values.cols() == std::ssize(arguments.conditions))
+    fail_file(arguments.data, "every column is a condition, so none is left to model.");
   if (table.values.rows() < 2) fail_file(arguments.data, "training takes at least two rows.");
   try {
     static_cast<void>(nlohmann::json(table.columns).dump());
@@ -41,23 +44,27 @@ Table read_training_data(const TrainArguments& arguments) {
               table.columns.empty() ? std::to_string(i + 1)
                                     : quote(table.columns[static_cast<std::size_t>(i)]),
               " is ", table.values(0, i),
-              " in every row, so it has no density. Leave it out with --columns.");
+              " in every row, so it has no density, and tells nothing as a condition. Leave it out "
+              "with --columns.");
   }
   return table;
 }
 
 template <class T>
 FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table) {
-  const auto features = static_cast<int>(table.values.cols());
+  const auto conditions = static_cast<int>(arguments.conditions.size());
+  const auto features = static_cast<int>(table.values.cols()) - conditions;
   if (arguments.resume) {
     FlowModel<T> model = load_model<T>(arguments.out);
     if (sizeof(T) == 4 && !read_safetensors(arguments.out).tensors.begin()->second.single) {
       fail_file(arguments.out, "it is in double. Add --precision double, or digits would be lost.");
     }
     const bool named = !model.columns.empty() && !table.columns.empty();
-    if (model.flow.features() != features || (named && model.columns != table.columns)) {
+    if (model.flow.features() != features || model.flow.conditions() != conditions ||
+        (named && model.columns != table.columns)) {
       fail_file(arguments.out,
-                "it was trained on other columns than these. Give the same DATA and --columns.");
+                "it was trained on other columns than these. Give the same DATA, --columns and "
+                "--condition.");
     }
     const std::int64_t done = model.optimizer ? model.optimizer->steps : 0;
     if (done >= arguments.iters) {
@@ -66,6 +73,7 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
     return model;
   }
   Flow<T> flow({.features = features,
+                .conditions = conditions,
                 .hidden = arguments.dims,
                 .blocks = arguments.num_blocks,
                 .layer_type = parse_layer_type(arguments.layer_type),
@@ -115,7 +123,7 @@ class Training {
             model_.flow,
             Optimizer<T>(optimizer_config(arguments),
                          model_.optimizer.value_or(typename Optimizer<T>::State{})),
-            training_options(arguments, table.values.cols()))) {}
+            training_options(arguments, model_.flow.features()))) {}
 
   int run() {
     for (const int signal : {SIGINT, SIGTERM})
@@ -188,13 +196,14 @@ class Training {
 
   [[nodiscard]] double fitted_loss() const {
     const auto rows = split_.training.topRows(std::min<Index>(split_.training.rows(), 256));
-    return -workers_.log_density(model_.flow, rows, evaluation_options(rows.cols())).mean();
+    return -workers_.log_density(model_.flow, rows, evaluation_options(model_.flow.features()))
+                .mean();
   }
 
   void validate() {
     if (split_.validation.rows() == 0) return;
     Vector<double> scores = workers_.log_density(model_.flow, split_.validation,
-                                                 evaluation_options(split_.validation.cols()));
+                                                 evaluation_options(model_.flow.features()));
     curves_.validation.push_back({static_cast<double>(steps()), -scores.mean()});
     best_.offer(std::move(scores), [&] { return checkpoint(); });
   }
@@ -216,12 +225,19 @@ class Training {
   void plot(const std::string& path, const Flow<T>& flow) const {
     // A picture is worth having even if a point far from the data fails.
     const Options loose{.rtol = 1e-4, .atol = 1e-4, .max_steps = 1000, .keep_good_rows = true};
-    const std::string png = plot_training(
-        {split_.training, model_.columns, workers_.sample(flow, 20'000, arguments_.seed, loose),
-         [&](const Matrix<double>& points) {
-           return workers_.log_density(flow, points, {.solver = loose});
-         },
-         curves_});
+    const Matrix<double> data = split_.training.leftCols(flow.features());
+    // Samples take the conditions of the data's rows in turn, so the two can be compared.
+    Matrix<double> given(20'000, flow.conditions());
+    for (Index row = 0; row < given.rows(); ++row)
+      given.row(row) = split_.training.row(row % data.rows()).tail(flow.conditions());
+    TrainingResults results{data, model_.columns,
+                            workers_.sample(flow, given, arguments_.seed, loose), nullptr, curves_};
+    if (flow.conditions() == 0) {
+      results.log_density = [&](const Matrix<double>& points) {
+        return workers_.log_density(flow, points, {.solver = loose});
+      };
+    }
+    const std::string png = plot_training(results);
     if (workers_.processes().rank() == 0) detail::write_file(path, png);
     std::cout << "Wrote " << path << '\n';
   }

@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "commands/conditions.hpp"
 #include "commands/setup.hpp"
 #include "data/csv.hpp"
 #include "instances/model_files.hpp"
@@ -13,7 +14,7 @@ int run_score(const ScoreArguments& arguments, const Launch& launch) {
     const Workers workers = make_workers(arguments.solver, launch);
     const FlowOptions options = make_options(arguments.solver, fine_tolerance(arguments.solver));
     const FlowModel<T> model = load_model<T>(arguments.model);
-    const Inputs inputs = read_inputs(arguments, model.columns, model.flow.features());
+    const Inputs inputs = read_inputs(arguments, model.columns, model.flow.config());
     const Vector<double> scores =
         workers.log_density(model.flow, inputs.data, inputs.with_noise(options, arguments.seed));
     for (const double score : scores) std::cout << shortest(score) << '\n';
@@ -28,8 +29,12 @@ int run_sample(const SampleArguments& arguments, const Launch& launch) {
     const Workers workers = make_workers(arguments.solver, launch);
     const FlowOptions options = make_options(arguments.solver, fine_tolerance(arguments.solver));
     const FlowModel<T> model = load_model<T>(arguments.model);
-    const Matrix<double> rows =
-        workers.sample(model.flow, arguments.count, arguments.seed, options.solver);
+    const Matrix<double> given =
+        conditions_to_sample(arguments, model.columns, model.flow.conditions());
+    Matrix<double> rows(given.rows(), model.flow.columns());
+    rows.leftCols(model.flow.features()) =
+        workers.sample(model.flow, given, arguments.seed, options.solver);
+    rows.rightCols(given.cols()) = given;
     for (std::size_t i = 0; i < model.columns.size(); ++i) {
       std::cout << csv_field(model.columns[i]) << (i + 1 < model.columns.size() ? ',' : '\n');
     }

@@ -98,16 +98,22 @@ std::string quote(std::string_view text) {
 
 std::vector<std::size_t> choose_columns(const std::string& source, const ColumnChoice& choice,
                                         const std::vector<std::string>& header, std::size_t count) {
-  std::vector<std::size_t> positions;
-  if (choice.wanted.empty() || (choice.from_model && header.empty())) {
-    positions.resize(count);
-    std::iota(positions.begin(), positions.end(), 0);
-    return positions;
-  }
-  for (const std::string& name : choice.wanted) {
-    const std::size_t position = find_column(source, name, !choice.from_model, header, count);
-    if (std::ranges::count(positions, position) > 0)
-      fail_file(source, "column ", quote(name), " is chosen twice.");
+  const auto find_all = [&](const std::vector<std::string>& names, bool may_be_position) {
+    std::vector<std::size_t> found;
+    for (const std::string& name : names) {
+      const std::size_t position = find_column(source, name, may_be_position, header, count);
+      if (std::ranges::count(found, position) > 0)
+        fail_file(source, "column ", quote(name), " is chosen twice.");
+      found.push_back(position);
+    }
+    return found;
+  };
+  std::vector<std::size_t> positions(count);
+  std::iota(positions.begin(), positions.end(), 0);
+  if (!choice.wanted.empty() && !(choice.from_model && header.empty()))
+    positions = find_all(choice.wanted, !choice.from_model);
+  for (const std::size_t position : find_all(choice.last, /*may_be_position=*/true)) {
+    std::erase(positions, position);
     positions.push_back(position);
   }
   return positions;

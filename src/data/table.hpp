@@ -20,6 +20,8 @@ struct ColumnChoice {
   std::vector<std::string> wanted;
   /// The names are a model's and not the user's, so a source without a header is read whole.
   bool from_model = false;
+  /// Names or positions of columns to put at the end, whether or not they are wanted otherwise.
+  std::vector<std::string> last = {};
 };
 
 /// How a toy distribution is drawn from. Other sources ignore it.

@@ -2,9 +2,7 @@
 
 // What the program's benchmark and the Google Benchmarks have in common.
 
-#include <costate/solvers/euler.hpp>
-#include <costate/solvers/rk4.hpp>
-#include <costate/solvers/tsit5.hpp>
+#include <costate/solvers/methods.hpp>
 
 #include <array>
 #include <vector>
@@ -13,6 +11,7 @@
 
 namespace costate::program {
 
+/// Those that a benchmark compares, unless it is told which.
 inline constexpr std::array methods{&dopri5, &tsit5, &rk4, &euler};
 /// In the order of the enumerators.
 inline constexpr std::array adjoint_names{"automatic", "checkpointed", "backsolve", "discrete"};

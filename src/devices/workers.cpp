@@ -206,11 +206,11 @@ Vector<double> Workers::log_density(const Flow<T>& flow, const Matrix<double>& d
 }
 
 template <class T>
-Matrix<double> Workers::sample(const Flow<T>& flow, Index count, std::uint64_t seed,
-                               const Options& options) const {
+Matrix<double> Workers::sample(const Flow<T>& flow, const Matrix<double>& conditions,
+                               std::uint64_t seed, const Options& options) const {
   return visit([&](auto& devices) {
-    return whole_batch(processes(), costate::sample(devices, flow, count, seed, options),
-                       local_rows(devices, flow, count, options), count);
+    return whole_batch(processes(), sample_given(devices, flow, conditions, seed, options),
+                       local_rows(devices, flow, conditions.rows(), options), conditions.rows());
   });
 }
 
@@ -249,8 +249,8 @@ Trainer<T> Workers::trainer(Flow<T>& flow, Optimizer<T> optimizer,
   template const char* Workers::kernels(const Flow<T>&) const;                                  \
   template Vector<double> Workers::log_density(const Flow<T>&, const Matrix<double>&,           \
                                                const FlowOptions&) const;                       \
-  template Matrix<double> Workers::sample(const Flow<T>&, Index, std::uint64_t, const Options&) \
-      const;                                                                                    \
+  template Matrix<double> Workers::sample(const Flow<T>&, const Matrix<double>&, std::uint64_t, \
+                                          const Options&) const;                                \
   template FlowGradient<T> Workers::loss_gradient(const Flow<T>&, const Matrix<double>&,        \
                                                   const FlowOptions&) const;                    \
   template GradientCheck Workers::check_gradient(const Flow<T>&, const Matrix<double>&,         \

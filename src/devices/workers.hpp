@@ -44,9 +44,10 @@ class Workers {
   template <class T>
   [[nodiscard]] Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
                                            const FlowOptions& options) const;
+  /// `conditions` has a row for each one to draw, even if it has no columns.
   template <class T>
-  [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, Index count, std::uint64_t seed,
-                                      const Options& options) const;
+  [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
+                                      std::uint64_t seed, const Options& options) const;
   template <class T>
   // NOLINTNEXTLINE(modernize-use-nodiscard): a benchmark wants only the time
   FlowGradient<T> loss_gradient(const Flow<T>& flow, const Matrix<double>& data,

@@ -97,7 +97,7 @@ void draw_plane(Canvas& canvas, const TrainingResults& results) {
   draw_scatter(canvas, panel(1, 0), results.samples, std::max<Index>(shown, 1000), orange,
                "Samples");
   const Panel density = panel(0, 1);
-  if (results.data.cols() == 2) {
+  if (results.data.cols() == 2 && results.log_density) {
     draw_heat_map(canvas, density, log_density_grid(density, results), "Density");
   } else {
     draw_heat_map(canvas, density, log_histogram(density, results.samples),
@@ -121,15 +121,19 @@ std::vector<CurvePoint> histogram(const Axis& axis, const Matrix<double>& values
   return outline;
 }
 
-void draw_line(Canvas& canvas, const TrainingResults& results) {
-  const Axis axis = column_axis(results, 0);
+std::vector<CurvePoint> density_curve(const Axis& axis, const TrainingResults& results) {
+  if (!results.log_density) return histogram(axis, results.samples);
   const Vector<double> points = Vector<double>::LinSpaced(panel_width, axis.low, axis.high);
   const Vector<double> log_densities = results.log_density(points);
   std::vector<CurvePoint> density;
   density.reserve(panel_width);
   for (Index i = 0; i < points.size(); ++i)
     density.push_back({points[i], std::exp(log_densities[i])});
+  return density;
+}
 
+void draw_line(Canvas& canvas, const TrainingResults& results) {
+  const Axis axis = column_axis(results, 0);
   const std::vector<CurvePoint> data = histogram(axis, results.data);
   const Axis heights{0, 1.3 * std::ranges::max(data, {}, &CurvePoint::y).y, "density"};
   const auto draw = [&](Box box, const std::vector<CurvePoint>& curve, Colour colour,
@@ -138,7 +142,8 @@ void draw_line(Canvas& canvas, const TrainingResults& results) {
     draw_axes(canvas, {box, axis, heights}, title);
   };
   draw(panel_box(0, 0), data, blue, "Data");
-  draw(panel_box(0, 1), density, orange, "Density");
+  draw(panel_box(0, 1), density_curve(axis, results), orange,
+       results.log_density ? "Density" : "Marginal density, from samples");
   draw(panel_box(1, 0), histogram(axis, results.samples), orange, "Samples");
 }
 

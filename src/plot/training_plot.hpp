@@ -19,6 +19,7 @@ struct TrainingResults {
   const Matrix<double>& data;
   const std::vector<std::string>& columns;
   Matrix<double> samples;
+  /// Null for a conditional flow, whose marginal density is estimated from the samples.
   std::function<Vector<double>(const Matrix<double>&)> log_density;
   const LossCurves& curves;
 };

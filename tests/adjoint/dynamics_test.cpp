@@ -133,6 +133,31 @@ TEST(HandWritten, MistakesAreCaught) {
   EXPECT_NEAR(check_by_hand(Mistake::halves_k, {}).entries[0].error, 0.5, 1e-3);
 }
 
+/// y' = k sin(40 t)
+struct WaveByHand {
+  Param k;
+
+  void evaluate(const Batch<double>& in, Columns<double> dy) const {
+    dy = in[k].value() * (40 * in.t.array()).sin();
+  }
+  void pull_back(const Batch<double>& in, const ConstColumns<double>& dy_bar,
+                 BatchCotangents<double>& bar) const {
+    bar.y.setZero();
+    bar.t = 40 * in[k].value() * dy_bar.array() * (40 * in.t.array()).cos();
+    bar[k][0] = (dy_bar.array() * (40 * in.t.array()).sin()).sum();
+  }
+};
+
+TEST(HandWritten, HasItsParameterGradientUnderErrorControl) {
+  Parameters<double> parameters;
+  const WaveByHand f{parameters.add("k", 0)};
+  const auto path = solve(Cpu(1), f, parameters, column({1.0, 2.0}), {0, 2});
+  EXPECT_NEAR(path.backward(column({1.0, 2.0})).flat().value(), 3 * (1 - std::cos(80)) / 40, 1e-5);
+  EXPECT_TRUE(throws<UsageError>("were to write 2 x 2 values, but gave 2 x 1", [&] {
+    return solve(Cpu(1), f, parameters, normal_rows(2, 2), {0, 2});
+  }));
+}
+
 /// Reverses `rounds` rounds on paper, and returns how many were replayed.
 int replays(int rounds, int window) {
   detail::CheckpointSchedule schedule(window);

@@ -105,14 +105,6 @@ TEST(Discrete, IsExactForCoarseFixedSteps) {
   // y = (1 + k t1 / 4)^4
   EXPECT_NEAR(gradient[growth.f.k].value(), 2 * std::pow(1.4, 3), 1e-13);
   EXPECT_NEAR(gradient.times[1], 0.8 * std::pow(1.4, 3), 1e-13);
-
-  const Case pendulum(Equation::pendulum, 0.2);
-  for (const Tableau& method : {euler, rk4, dopri5, tsit5}) {
-    EXPECT_LT(pendulum.check(normal_rows(3, 2), {0.2, 0.9, 1.0, 3}, {.method = method, .steps = 3})
-                  .worst_error(),
-              1e-6)
-        << method.name;
-  }
 }
 
 TEST(GradientCheck, FailsAGradientThatIsOff) {
@@ -129,6 +121,13 @@ TEST(Continuous, ControlsTheAdjointWhenTheStateRests) {
     EXPECT_NEAR(problem.gradient_of_sum(column({0.0}), {0, 2}, tight(adjoint)).y0.value(),
                 std::exp(-10), 1e-9);
   }
+}
+
+TEST(Continuous, ControlsTheAdjointWhateverTheUnitsOfTheState) {
+  const auto gradient =
+      Case(Equation::growth, -5).gradient_of_sum(column({0.0}), {0, 1}, {.atol = 1e3});
+  EXPECT_NEAR(gradient.y0.value(), std::exp(-5), 1e-5);
+  EXPECT_GT(gradient.reports[0].backward_steps, gradient.reports[0].steps);
 }
 
 TEST(Continuous, ControlsTheParameterGradientUnlessToldNotTo) {

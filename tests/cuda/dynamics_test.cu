@@ -5,6 +5,7 @@
 #include <thrust/device_vector.h>
 
 #include "cuda/models.hpp"
+#include "cuda/systems_test.cuh"
 #include "instances/gpu_flows.hpp"
 
 namespace costate::test {

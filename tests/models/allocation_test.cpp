@@ -4,9 +4,13 @@
 
 #include "instances/flows.hpp"
 #include "support/helpers.hpp"
+#include "support/problems.hpp"
 
 namespace {
-std::atomic<int> allocations{0};  // NOLINT(*-avoid-non-const-global-variables)
+// NOLINTBEGIN(*-avoid-non-const-global-variables)
+std::atomic<int> allocations{0};
+std::atomic<std::size_t> allocated_bytes{0};
+// NOLINTEND(*-avoid-non-const-global-variables)
 }  // namespace
 
 // NOLINTBEGIN(*-reserved-identifier, cert-dcl*, *-identifier-naming)
@@ -16,15 +20,35 @@ extern "C" void* __libc_memalign(std::size_t alignment, std::size_t size);
 
 extern "C" void* malloc(std::size_t size) noexcept {
   ++allocations;
+  allocated_bytes += size;
   return __libc_malloc(size);
 }
 extern "C" void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
   ++allocations;
+  allocated_bytes += size;
   return __libc_memalign(alignment, size);
 }
 
 namespace costate::test {
 namespace {
+
+// All the bytes that a solve and its gradient ask for, which no peak can exceed.
+TEST(HardCase, memory) {
+  const Matrix<double> y0 = Matrix<double>::Ones(500, 2);
+  for (const Adjoint adjoint : {Adjoint::automatic, Adjoint::backsolve, Adjoint::discrete}) {
+    const auto bytes = [&](double horizon) {
+      const Case problem(Equation::rotation, 1);
+      allocated_bytes = 0;
+      const auto gradient = problem.gradient_of_sum(
+          y0, {0, horizon}, {.rtol = 1e-6, .atol = 1e-8, .adjoint = adjoint});
+      const std::size_t total = allocated_bytes;
+      EXPECT_NEAR(gradient.flat().value() / (-1000 * horizon * std::sin(horizon)), 1, 1e-4);
+      return total;
+    };
+    EXPECT_GT(bytes(5), sizeof(double) * 1000);
+    EXPECT_LE(bytes(50), bytes(5));
+  }
+}
 
 TEST(Trainer, AllocatesOnlyInItsFirstStep) {
   const Matrix<double> data = normal_rows(100, 2);

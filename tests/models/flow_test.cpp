@@ -163,5 +163,30 @@ TEST(Flow, RefusesWhatDoesNotFit) {
   EXPECT_TRUE(throws<UsageError>("features is 0", [] { return Flow<float>(FlowConfig{}); }));
 }
 
+TEST(ConditionalFlow, IsADensityForEachCondition) {
+  Flow<double> flow(
+      {.features = 1, .conditions = 2, .hidden = {6}, .blocks = 2, .batch_norm = true});
+  flow.set_standardization({Eigen::Vector3d(1, 10, 0), Eigen::Vector3d(0.5, 4, 1)});
+  const FlowOptions options{.solver = {.rtol = 1e-9, .atol = 1e-9}};
+  const auto densities = [&](double condition) -> Eigen::ArrayXd {
+    Matrix<double> rows(121, 3);
+    rows << Vector<double>::LinSpaced(121, -5, 7),
+        Eigen::RowVector2d(condition, -1).replicate(121, 1);
+    return log_density(Cpu(1), flow, rows, options).array().exp();
+  };
+  EXPECT_NEAR(0.1 * densities(2).sum(), 1, 1e-6);
+  EXPECT_NEAR(0.1 * densities(18).sum(), 1, 1e-6);
+  EXPECT_GT((densities(2) - densities(18)).abs().maxCoeff(), 1e-3);
+
+  const Matrix<double> data = normal_rows(4, 3);
+  Matrix<double> z = data;
+  z.leftCols(1) = encode(Cpu(1), flow, data, options).z;
+  EXPECT_TRUE(decode(Cpu(1), flow, z, options.solver).isApprox(data.leftCols(1), 1e-7));
+  EXPECT_LT(check_gradient(Cpu(1), flow, data, options).worst_error(), 1e-5);
+  EXPECT_TRUE(throws<UsageError>("sample_given", [&] { return sample(Cpu(1), flow, 1); }));
+  z(2, 2) = HUGE_VAL;
+  EXPECT_TRUE(throws<SolveError>("row 2", [&] { return log_density(Cpu(1), flow, z); }));
+}
+
 }  // namespace
 }  // namespace costate::test

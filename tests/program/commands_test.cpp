@@ -18,6 +18,28 @@ TEST_F(Program, TrainsScoresAndSamplesInTheUnitsOfTheData) {
   EXPECT_NEAR(numbers(samples).col(1).mean(), 100, 3);
 }
 
+// Given x, y is Gaussian with mean (x - 100) / 10 and standard deviation 0.2.
+TEST_F(Program, LearnsAConditionalDensity) {
+  succeed(train + "--condition x --out m --iters 400 --lr 0.05 --plot plot.png");
+  EXPECT_NEAR(-numbers(succeed("score m data.csv")).mean(), 0.5 * std::log(2 * M_PI * M_E * 0.04),
+              0.15);
+  const std::string samples = succeed("sample m -n 400 --condition x=110");
+  EXPECT_TRUE(samples.starts_with("y,x\n"));
+  EXPECT_NEAR(numbers(samples).col(0).mean(), 1, 0.1);
+  EXPECT_EQ(succeed("sample m -n 400 --condition 110"), samples);
+  const Matrix<double> given = numbers(succeed("sample m --given data.csv"));
+  EXPECT_LT((given.col(0).array() - (given.col(1).array() - 100) / 10).abs().mean(), 0.25);
+  succeed("check m data.csv --rows 3");
+  EXPECT_TRUE(contains(run("sample m").err, "1 conditions: 'x'"));
+  EXPECT_TRUE(contains(run("sample m --condition z=1").err, "no condition named 'z'"));
+  EXPECT_TRUE(contains(run("sample m --condition x").err, "gives no number"));
+  EXPECT_TRUE(contains(run(train + "--condition x,y --out n").err, "none is left"));
+
+  succeed("train moons --condition 1 --out unnamed --dims 2 --iters 2");
+  EXPECT_TRUE(contains(run("score unnamed moons").err, "with --condition"));
+  succeed("score unnamed moons --condition 1 --rtol 0.01");
+}
+
 TEST_F(Program, PlotsAnyNumberOfColumns) {
   for (const std::string data : {"data.csv --columns x", "moons", "case/x.npy"}) {
     std::filesystem::remove(directory_ / "plot.png");

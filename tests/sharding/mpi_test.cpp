@@ -2,11 +2,76 @@
 
 #include <costate/sharding/mpi.hpp>
 
+#include "support/hard_cases.hpp"
 #include "support/helpers.hpp"
 #include "support/problems.hpp"
 
 namespace costate::test {
 namespace {
+
+/// The first two ranks each hold half of some rows, and the third holds none.
+class HardCaseOnRanks : public testing::Test {
+ protected:
+  [[nodiscard]] Matrix<double> own(const Matrix<double>& rows) const {
+    const Index half = rows.rows() / 2;
+    return rows.middleRows(world_.rank() * half, world_.rank() < 2 ? half : 0);
+  }
+
+  Processes world_ = mpi_processes();
+  Cpu devices_{1, world_};
+  Parameters<double> parameters_;
+};
+
+TEST_F(HardCaseOnRanks, shard_invariance) {
+  const HardDynamics f{Hard::rotation, parameters_.add("a", 1)};
+  const Matrix<double> y0 = Eigen::RowVector2d(1, 0).replicate(4, 1);
+  const Eigen::Array4d w(1, 2, 3, 20);
+  const auto gradient = [&](const Cpu& devices, const Matrix<double>& rows,
+                            const Matrix<double>& context) {
+    return solve(devices, f, parameters_, {rows, context}, {0, 2}, hard_options(1e-4, 1e-4))
+        .backward(rows / 4)[f.a]
+        .value();
+  };
+  const double shared = gradient(devices_, own(y0), own(w));
+  EXPECT_TRUE(matches(shared, (-2 * w * (2 * w).sin()).mean(), 0.02, 0));
+  EXPECT_TRUE(matches(shared, gradient(Cpu(1), y0, w), 1e-12, 0));
+}
+
+TEST_F(HardCaseOnRanks, rank_fails) {
+  const HardDynamics f{Hard::square, parameters_.add("a", 1)};
+  EXPECT_TRUE(throws<SolveError>("rank 1: solve: row 1 failed at t = 0.5", [&] {
+    return solve(devices_, f, parameters_, own(column({0.1, 2.0})), {0, 1}, hard_options());
+  }));
+  const auto path =
+      solve(devices_, f, parameters_, own(column({0.1, 0.5})), {0, 1}, hard_options());
+  EXPECT_TRUE(matches(path.backward(own(column({1.0, 1.0})))[f.a].value(), 1 + 1.0 / 81));
+}
+
+// y' = A y with A = [[-0.5, 0.5], [0.5, -29.5]], which is symmetric. By t = 1 only its slow mode is
+// left.
+TEST_F(HardCaseOnRanks, coupled_ranks) {
+  const Coupled f(TowardMean{}, FirstColumn{}, 1);
+  const Matrix<double> y0 = column({1.0, 2.0});
+  const Matrix<double> k = column({1.0, 30.0});
+  const double rate = -15 + std::hypot(14.5, 0.5);
+  const Eigen::Vector2d mode = Eigen::Vector2d(0.5, rate + 0.5).normalized();
+  const Matrix<double> flow = std::exp(rate) * mode * mode.transpose();
+
+  Options options = hard_options();
+  options.tile_rows = 1;
+  const auto path = solve(devices_, f, parameters_, {own(y0), own(k)}, {0, 1}, options);
+  const Matrix<double> y0_bar = path.backward(own(column({1.0, 0.0}))).y0;
+  const Matrix<double> alone = solve(Cpu(1), f, parameters_, {y0, k}, {0, 1}, options).final_y();
+  EXPECT_TRUE(same_bits(path.final_y(), own(alone)));
+  if (world_.rank() < 2) {
+    EXPECT_TRUE(matches(path.final_y().value(), own(flow * y0).value()));
+    EXPECT_TRUE(matches(y0_bar.value(), flow(0, world_.rank())));
+  }
+  EXPECT_TRUE(throws<UsageError>("rank 1: solve: an index", [&] {
+    return solve(devices_, f, parameters_, {own(y0), own(k).leftCols(world_.rank() == 1 ? 0 : 1)},
+                 {0, 1}, options);
+  }));
+}
 
 class CpuRanks : public testing::Test {
  protected:

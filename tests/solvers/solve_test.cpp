@@ -82,7 +82,76 @@ TEST(Solve, CountsItsEvaluations) {
                                .solve(column({1.0}), {0, 1}, {.method = rk4, .steps = 10})
                                .reports()[0];
   EXPECT_EQ(report.steps, 10);
-  EXPECT_EQ(report.evaluations, 41);
+  EXPECT_EQ(report.evaluations, 42);  // The first is made twice, to see that it repeats.
+}
+
+TEST(Solve, TakesIntervalsOfAnyLength) {
+  for (const Adjoint adjoint : strategies) {
+    for (const double span : {1e-300, 1e-20, -1e15, 1e300}) {
+      const Case problem(Equation::growth, 1 / span);
+      const auto gradient = problem.gradient_of_sum(column({1.0}), {0, span}, tight(adjoint));
+      EXPECT_NEAR(gradient.y0.value(), std::exp(1), 1e-8) << span;
+      EXPECT_NEAR(gradient.flat().value() / span, std::exp(1), 1e-7) << span;
+    }
+    const Case problem(Equation::growth, 2);
+    EXPECT_EQ(problem.gradient_of_sum(column({1.0}), {3}, tight(adjoint)).y0.value(), 1);
+    EXPECT_NEAR(
+        problem.gradient_of_sum(column({1.0}), {1, std::nextafter(1, 2)}, tight(adjoint)).times[1],
+        2, 1e-12);
+  }
+}
+
+TEST(Solve, GivesEachRowItsOwnTimes) {
+  const Case problem(Equation::growth, 0.7);
+  const Times times{{0, 0.3, 0.3, 1}, {2, -1}, {5}};
+  const auto path = problem.solve(column({1.0, 2.0, 3.0}), times, tight());
+  EXPECT_TRUE(path.final_y().isApprox(column({std::exp(0.7), 2 * std::exp(-2.1), 3.0}), 1e-9));
+  EXPECT_NEAR(path.y(2)(0, 0), std::exp(0.21), 1e-9);
+  EXPECT_TRUE(path.y(2).bottomRows(2).array().isNaN().all());
+  EXPECT_EQ(path.times(1), (std::vector<double>{2, -1}));
+  // NaN where a row has no time must not reach the gradient.
+  const auto gradient = problem.backward(path, {path.y(0), path.y(1), path.y(2), path.y(3)});
+  EXPECT_NEAR(gradient.row_times(1, 1), 0.7 * 4 * std::exp(-4.2), 1e-9);
+  EXPECT_EQ(gradient.times.size(), 0);
+  for (Options options : {tight(Adjoint::checkpointed), tight(Adjoint::backsolve),
+                          Options{.method = rk4, .steps = 3}})
+    EXPECT_LT(
+        problem.check(column({1.0, 2.0, 3.0}), {{0, 0.3, 1}, {2, -1}, {5}}, options).worst_error(),
+        1e-6);
+
+  EXPECT_TRUE(
+      throws<UsageError>("there are 3 lists", [&] { return problem.solve(column({1.0}), times); }));
+  EXPECT_TRUE(throws<UsageError>("in row 1, times must be monotonic", [&] {
+    return problem.solve(column({1.0, 2.0}), {{0, 1}, {0, 2, 1}});
+  }));
+}
+
+// The second column is the first times 1e-9, and changes faster.
+TEST(Solve, HoldsEachColumnToItsOwnTolerance) {
+  const auto error = [](const Options& options) {
+    const auto path =
+        Case(Equation::two_rates, 30).solve(Eigen::RowVector2d(0, 1e-9), {0, 0.2}, options);
+    return std::abs(path.final_y()(0, 1) / (1e-9 * std::exp(-6)) - 1);
+  };
+  EXPECT_GT(error({}), 1e-2);
+  EXPECT_LT(error({.atols = {1e-6, 1e-20}}), 1e-4);
+  EXPECT_LT(error({.rtols = {1e-3, 1e-10}, .atols = {1e-6, 1e-30}}), 1e-9);
+}
+
+// At the edge of stability, a controller that looks at one error alone swings about it.
+TEST(Solve, PiControlCalmsTheStepSize) {
+  const auto rejected = [](double pcoeff, double icoeff) {
+    const auto path = Case(Equation::stiff, 2000)
+                          .solve(column({1.0}), {0, 2},
+                                 {.method = cash_karp,
+                                  .rtol = 1e-3,
+                                  .atol = 1e-3,
+                                  .pcoeff = pcoeff,
+                                  .icoeff = icoeff});
+    EXPECT_NEAR(path.final_y().value(), std::cos(2), 2e-3);
+    return path.reports()[0].rejected;
+  };
+  EXPECT_LT(rejected(0.4, 0.3), rejected(0, 1));
 }
 
 RowReport failure_of(Equation equation, double k, const Matrix<double>& y0, Options options = {}) {
@@ -101,22 +170,24 @@ TEST(Failure, HasItsCauseAndTime) {
 
   const RowReport undefined = failure_of(Equation::root, 1, column({-1.0}));
   EXPECT_EQ(undefined.status, Status::non_finite_dynamics);
-  EXPECT_EQ(undefined.evaluations, 1);
+  EXPECT_EQ(undefined.evaluations, 2);
 
   EXPECT_EQ(failure_of(Equation::root, 9, column({1.0}), {.method = euler, .steps = 2}).status,
             Status::non_finite_dynamics);
-  EXPECT_EQ(failure_of(Equation::unwritten, 1, Eigen::RowVector2d(0, 0)).status,
-            Status::non_finite_dynamics);
+  EXPECT_EQ(failure_of(Equation::growth, 1000, column({1.0})).status, Status::blow_up);
+  EXPECT_EQ(failure_of(Equation::wave, 1, column({0.0}), {.shortest_step = 0.3}).status,
+            Status::step_floor);
   EXPECT_EQ(failure_of(Equation::growth, 1, column({HUGE_VAL})).status, Status::non_finite_input);
 }
 
 TEST(Failure, TellsStiffnessFromLength) {
-  for (const Tableau& method : {dopri5, tsit5}) {
-    EXPECT_EQ(failure_of(Equation::stiff, 1e7, column({0.0}), {.method = method, .max_steps = 500})
+  for (const Tableau& method : {dopri5, tsit5, dop853, cash_karp, bosh3, heun}) {
+    SCOPED_TRACE(method.name);
+    EXPECT_EQ(failure_of(Equation::stiff, 1e7, column({0.0}), {.method = method, .max_steps = 5000})
                   .status,
               Status::stiff);
     EXPECT_EQ(failure_of(Equation::wave, 1, column({0.0}),
-                         {.method = method, .rtol = 1e-12, .atol = 1e-12, .max_steps = 50})
+                         {.method = method, .rtol = 1e-14, .atol = 1e-14, .max_steps = 50})
                   .status,
               Status::step_limit);
   }
@@ -129,13 +200,17 @@ TEST(Misuse, IsNamed) {
     return throws<UsageError>(part, [&] { return problem.solve(column({1.0F}), times, options); });
   };
   EXPECT_TRUE(refuses("times[1] is 2 and times[2] is 1", {0, 2, 1}, {}));
-  EXPECT_TRUE(refuses("at least one more", {0}, {}));
+  EXPECT_TRUE(refuses("times is empty", {}, {}));
   EXPECT_TRUE(refuses("times[1] is not finite", {0, NAN}, {}));
   EXPECT_TRUE(refuses("rk4 has no error estimate", {0, 1}, {.method = rk4}));
   EXPECT_TRUE(refuses("finer than float", {0, 1}, {.rtol = 1e-10}));
   EXPECT_TRUE(refuses("atol is -1", {0, 1}, {.atol = -1}));
   EXPECT_TRUE(refuses("too short", {1e15, 1e15 + 1}, {.steps = 100}));
   EXPECT_TRUE(refuses("tableau", {0, 1}, {.method = {}}));
+  EXPECT_TRUE(refuses("atols has 2 values, but y0 has 1", {0, 1}, {.atols = {1, 1}}));
+  EXPECT_TRUE(refuses("atol is 0", {0, 1}, {.atols = {0.0}}));
+  EXPECT_TRUE(refuses("stable only", {0, 1}, {.pcoeff = 0.6}));
+  EXPECT_TRUE(refuses("but longest_step is 1", {0, 1}, {.longest_step = 1, .shortest_step = 2}));
   EXPECT_TRUE(throws<UsageError>("context has 2", [&] {
     return problem.solve({column({1.0F}), column({1.0F, 2.0F})}, {0, 1});
   }));

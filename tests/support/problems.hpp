@@ -3,12 +3,12 @@
 // Test problems. One functor serves them all, so that the solver is compiled once.
 
 #include <costate/sharding/check_gradient.hpp>
-#include <costate/solvers/euler.hpp>
-#include <costate/solvers/rk4.hpp>
-#include <costate/solvers/tsit5.hpp>
+#include <costate/solvers/methods.hpp>
 
 #include <cstdint>
 #include <stdexcept>
+
+#include "instances/solves.hpp"
 
 namespace costate::test {
 
@@ -27,6 +27,7 @@ enum class Equation : std::uint8_t {
   unwritten,    // Forgets dy[1].
   overreaches,  // Reads y[size].
   ignores_k,
+  rotation,     // y1' = k y2, y2' = -k y1
   faint_wave,   // y' = 1e-6 k cos(20 t)
   pulse,        // y' = k exp(-4 (t - 5)^2)
   slow_growth,  // y' = 1e-8 k y
@@ -81,6 +82,10 @@ struct Dynamics {
       case Equation::overreaches:
         dy[0] = p[k] * y[y.size()];
         break;
+      case Equation::rotation:
+        dy[0] = p[k] * y[1];
+        dy[1] = -p[k] * y[0];
+        break;
       case Equation::faint_wave:
         dy[0] = 1e-6 * p[k] * cos(20 * t);
         break;
@@ -117,16 +122,16 @@ struct Case {
 
   Case(Equation equation, double k) : f{equation, parameters.add("k", k)} {}
 
-  [[nodiscard]] Path<T, Dynamics> solve(InitialValues<T> initial, std::vector<double> times,
+  [[nodiscard]] Path<T, Dynamics> solve(InitialValues<T> initial, Times times,
                                         const Options& options = {}) const;
   [[nodiscard]] Gradient<T> backward(const Path<T, Dynamics>& path,
                                      const std::vector<Matrix<T>>& dloss_dy) const;
   /// The gradient of the sum of the final states.
-  [[nodiscard]] Gradient<T> gradient_of_sum(InitialValues<T> initial, std::vector<double> times,
+  [[nodiscard]] Gradient<T> gradient_of_sum(InitialValues<T> initial, Times times,
                                             const Options& options = {}) const;
-  [[nodiscard]] LossGradient<T> mixed_gradient(InitialValues<T> initial, std::vector<double> times,
+  [[nodiscard]] LossGradient<T> mixed_gradient(InitialValues<T> initial, Times times,
                                                const Options& options = {}) const;
-  [[nodiscard]] GradientCheck check(InitialValues<T> initial, std::vector<double> times,
+  [[nodiscard]] GradientCheck check(InitialValues<T> initial, Times times,
                                     const Options& options = {}) const;
 };
 

@@ -6,5 +6,6 @@
 #include <costate/cuda/detail/gpu_training.cuh>
 #include <costate/cuda/detail/run.cuh>
 #include <costate/cuda/gpus.hpp>
+#include <costate/cuda/hand_written.cuh>
 #include <costate/cuda/nccl.hpp>
 #include <costate/cuda/rows.hpp>

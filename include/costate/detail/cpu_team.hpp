@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/detail/seat.hpp>
 #include <costate/detail/team.hpp>
 
 // nvcc hands "#pragma GCC unroll" on to the host's compiler, but warns that it does not know it.
@@ -17,15 +18,18 @@ namespace costate::detail::inline COSTATE_VECTOR_ABI {
 
 /// One CPU thread, whose vector lanes run across the rows of the tile. Shared code may call only
 /// host-device functions, so the members are such, with bodies hidden from nvcc's device pass.
-class CpuTeam : public LooksAtRows<CpuTeam> {
+class CpuTeam {
  public:
+  static constexpr bool has_packs = true;
+
   /// The lanes that hold `rows` rows: whole packs.
   template <class T>
   static int lanes_for(int rows) {
     return round_up(rows, Pack<T>::width);
   }
 
-  explicit CpuTeam(int lanes) : lanes_(lanes) {}
+  /// With a seat, the team is in lock-step with others.
+  explicit CpuTeam(int lanes, Seat* seat = nullptr) : lanes_(lanes), seat_(seat) {}
 
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
 
@@ -59,10 +63,33 @@ class CpuTeam : public LooksAtRows<CpuTeam> {
 
   template <class Op, class... Arguments>
   [[nodiscard]] COSTATE_HD bool any_row(Op op, const Arguments&... arguments) const {
-    for (int row = 0; row < lanes_; ++row) {
-      if (op(row, arguments...)) return true;
-    }
-    return false;
+    bool any = false;
+#ifndef __CUDA_ARCH__
+    for (int row = 0; row < lanes_ && !any; ++row) any = op(row, arguments...);
+    if (seat_ != nullptr) any = seat_->anywhere(any);
+#endif
+    return any;
+  }
+  template <class... Arguments>
+  [[nodiscard]] COSTATE_HD bool maybe_any_row(const Arguments&... arguments) const {
+    return seat_ != nullptr || any_row(arguments...);
+  }
+  template <class... Arguments>
+  [[nodiscard]] COSTATE_HD bool continues(int /*round*/, const Arguments&... arguments) const {
+    return any_row(arguments...);
+  }
+  COSTATE_HD void cut() const {}
+
+  [[nodiscard]] COSTATE_HD double* mailbox() const {
+#ifndef __CUDA_ARCH__
+    if (seat_ != nullptr) return seat_->mailbox();
+#endif
+    return nullptr;
+  }
+  COSTATE_HD void meet([[maybe_unused]] Topic topic, [[maybe_unused]] int count) const {
+#ifndef __CUDA_ARCH__
+    seat_->meet(topic, count);
+#endif
   }
 
   template <class T, class Op, class... Arguments>
@@ -102,6 +129,7 @@ class CpuTeam : public LooksAtRows<CpuTeam> {
 
  private:
   int lanes_;
+  Seat* seat_;
 };
 
 static_assert(NetworkTeam<CpuTeam>);

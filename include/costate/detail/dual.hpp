@@ -2,6 +2,7 @@
 
 // A dual number carries a value and its derivatives along a few directions, so running a
 // function on duals differentiates it. The functions are hidden friends: `sin(x)` finds them.
+// A dual of duals carries second derivatives.
 
 #include <costate/math.hpp>
 
@@ -14,8 +15,13 @@ template <class S, class V>
 concept ConstantFor = Arithmetic<S> || std::is_same_v<S, V>;
 
 template <class V>
+COSTATE_HD auto is_zero(const V& x) {
+  return x == V(0);
+}
+
+template <class V, int Directions = 4>
 struct Dual {
-  static constexpr int directions = 4;
+  static constexpr int directions = Directions;
 
   V value;
   V slope[directions];
@@ -47,9 +53,15 @@ struct Dual {
     Dual y;
     y.value = result;
     for (int i = 0; i < directions; ++i) {
-      y.slope[i] = where(slope[i] == V(0), V(0), slope[i] * derivative);
+      y.slope[i] = where(is_zero(slope[i]), V(0), slope[i] * derivative);
     }
     return y;
+  }
+
+  COSTATE_HD friend auto is_zero(const Dual& a) {
+    auto zero = is_zero(a.value);
+    for (const V& s : a.slope) zero = zero && is_zero(s);
+    return zero;
   }
 
   COSTATE_HD friend Dual operator+(Dual a, const Dual& b) {
@@ -133,7 +145,7 @@ struct Dual {
     const V x = base.value;
     const V n = exponent.value;
     const V y = pow(x, n);
-    return base.chain(y, where(n == V(0), V(0), n * pow(x, n - V(1)))) +
+    return base.chain(y, where(is_zero(n), V(0), n * pow(x, n - V(1)))) +
            exponent.chain(V(0), where(y == V(0), V(0), y * log(x)));
   }
   COSTATE_HD friend Dual atan2(const Dual& y, const Dual& x) {

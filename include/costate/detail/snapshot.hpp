@@ -14,7 +14,7 @@ namespace costate::detail {
 template <class T>
 struct Snapshot {
   std::shared_ptr<const Layout> layout;
-  Vector<T> values;
+  Vector<T> values;  // For a tangent solve, followed by their direction.
   std::vector<std::uint8_t> trainable;
   std::shared_ptr<typename Parameters<T>::Store> source;
 
@@ -50,8 +50,12 @@ struct Snapshot {
   }
 
   [[nodiscard]] ParameterView<T> view() const {
-    return {values.data(), trainable.data(), layout->registry, layout->size,
-            static_cast<int>(layout->blocks.size())};
+    return {values.data(),
+            trainable.data(),
+            layout->registry,
+            layout->size,
+            static_cast<int>(layout->blocks.size()),
+            static_cast<int>(values.size())};
   }
 };
 

@@ -82,7 +82,7 @@ concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<
   // op(row, arguments...) for every row, and op(i, arguments...) for every i below `count`.
   team.for_each_row(IsSet{}, tile);
   team.for_each_index(count, Clear{}, tile.data);
-  // Whether op(row, arguments...) holds for any row.
+  // Whether op(row, arguments...) holds for any row; in lock-step, any of the whole batch.
   { team.any_row(IsSet{}, tile) } -> std::same_as<bool>;
   // The same, but a team that runs ahead of its device may say yes without looking. `continues` is
   // the test before round `count` of a loop, and says no within a few rounds of the truth.
@@ -109,25 +109,6 @@ concept NetworkTeam =
       team.add_outer_products(sums, channels, channels, tile);
     };
 
-/// The questions about rows, for a team whose driver can see the answers at once.
-template <class Self>
-class LooksAtRows {
- public:
-  template <class... Arguments>
-  [[nodiscard]] COSTATE_HD bool maybe_any_row(const Arguments&... arguments) const {
-    return static_cast<const Self*>(this)->any_row(arguments...);
-  }
-  template <class... Arguments>
-  [[nodiscard]] COSTATE_HD bool continues(int /*round*/, const Arguments&... arguments) const {
-    return maybe_any_row(arguments...);
-  }
-  COSTATE_HD void cut() const {}
-
- private:
-  friend Self;
-  LooksAtRows() = default;
-};
-
 template <class T>
 COSTATE_HD void fill(Team auto team, Tile<T> to, int features, std::type_identity_t<T> value) {
   team.template for_each<T>(features, Fill{}, to, value);
@@ -144,6 +125,21 @@ COSTATE_HD bool row_is_finite(Tile<T> tile, int features, int row) {
     if (!is_finite(tile(i, row))) return false;
   }
   return true;
+}
+
+template <class T, class U>
+COSTATE_HD void copy_row(Tile<T> to, Tile<U> from, int features, int row) {
+  for (int i = 0; i < features; ++i) to(i, row) = static_cast<T>(from(i, row));
+}
+
+template <class T>
+COSTATE_HD void add_row(Tile<T> to, Tile<T> from, int features, int row) {
+  for (int i = 0; i < features; ++i) to(i, row) += from(i, row);
+}
+
+template <class T>
+COSTATE_HD void clear_row(Tile<T> tile, int features, int row) {
+  for (int i = 0; i < features; ++i) tile(i, row) = 0;
 }
 
 template <class T>

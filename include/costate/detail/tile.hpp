@@ -42,6 +42,15 @@ struct Tile {
   [[nodiscard]] COSTATE_HD Tile only(int feature) const { return {&(*this)(feature, 0), 0}; }
 };
 
+/// The features of a tile of T that hold one double for each row.
+template <class T>
+inline constexpr int features_of_double = sizeof(T) == 4 ? 2 : 1;
+
+template <class T>
+COSTATE_HD Tile<double> as_doubles(Tile<T> tile) {
+  return {reinterpret_cast<double*>(tile.data), 0};
+}
+
 /// A value and its tangents. The channels of a feature lie side by side, which makes the
 /// tangents further columns of the same matrix product.
 template <class T>

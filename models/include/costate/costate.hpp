@@ -1,15 +1,18 @@
 #pragma once
 
-// The whole library, except model files: <costate/models/model_file.hpp> needs nlohmann/json.
+// The whole library, except what needs another one: <costate/models/model_file.hpp> needs
+// nlohmann/json, <costate/solvers/odeint.hpp> Boost, and <costate/sharding/mpi.hpp> MPI.
 
 #include <costate/models/check_flow_gradient.hpp>
 #include <costate/models/density.hpp>
+#include <costate/models/hybrid.hpp>
 #include <costate/models/mlp.hpp>
 #include <costate/models/optimizer.hpp>
 #include <costate/models/trainer.hpp>
 #include <costate/sharding/check_gradient.hpp>
+#include <costate/sharding/lock_step.hpp>
+#include <costate/sharding/odeint_system.hpp>
+#include <costate/sharding/second_order.hpp>
 #include <costate/sharding/solve.hpp>
-#include <costate/solvers/dopri5.hpp>
-#include <costate/solvers/euler.hpp>
-#include <costate/solvers/rk4.hpp>
-#include <costate/solvers/tsit5.hpp>
+#include <costate/sharding/system.hpp>
+#include <costate/solvers/methods.hpp>

@@ -13,8 +13,25 @@ namespace costate {
 
 /// Rows of a batch, stored column by column.
 template <class T>
-using Columns =
-    Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>, 0, Eigen::OuterStride<>>;
+class Columns
+    : public Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>, 0, Eigen::OuterStride<>> {
+  using Base =
+      Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>, 0, Eigen::OuterStride<>>;
+
+ public:
+  using Base::Base;
+
+  /// Eigen itself checks the shape only in debug builds.
+  template <class Derived>
+  Columns& operator=(const Eigen::DenseBase<Derived>& values) {
+    detail::require(values.rows() == this->rows() && values.cols() == this->cols(),
+                    "The dynamics were to write ", this->rows(), " x ", this->cols(),
+                    " values, but gave ", values.rows(), " x ", values.cols(), ".");
+    Base::operator=(values);
+    return *this;
+  }
+};
+
 template <class T>
 using ConstColumns =
     Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic>, 0, Eigen::OuterStride<>>;

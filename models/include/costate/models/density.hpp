@@ -65,13 +65,12 @@ class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T> {
       : FlowJob<T>(operation, flow, this->values, {input.storage()}, options,
                    Random(options.noise_seed), /*differentiable=*/false),
         direction_(direction),
-        result_{Matrix<double>(input.rows(), input.cols()), Vector<double>(input.rows()),
+        result_{Matrix<double>(input.rows(), flow.features()), Vector<double>(input.rows()),
                 std::vector<RowReport>(static_cast<std::size_t>(input.rows()))} {}
 
   template <class Memory>
   Task bind(Memory& memory) {
-    return {this->bind_flow(memory), direction_,
-            memory.output(result_.z.data(), static_cast<int>(result_.z.cols())),
+    return {this->bind_flow(memory), direction_, output_to(memory, result_.z),
             memory.output(result_.log_density.data(), 1), memory.output(result_.reports.data(), 1)};
   }
 
@@ -98,7 +97,7 @@ Vector<double> log_density(const Devices& devices, const Flow<T>& flow, const Ro
   return encode(devices, flow, data, options).log_density;
 }
 
-/// The inverse of `encode`.
+/// The inverse of `encode`. A row of `z` ends in its conditions, in the units of the data.
 template <class T, detail::DeviceSet Devices>
 Matrix<double> decode(const Devices& devices, const Flow<T>& flow, const Rows& z,
                       const Options& options = {}) {
@@ -107,8 +106,8 @@ Matrix<double> decode(const Devices& devices, const Flow<T>& flow, const Rows& z
   Matrix<double> data = detail::run_job<detail::FlowMapJob<T>>(devices, "decode", flow, z, cheapest,
                                                                detail::Direction::to_data)
                             .z;
-  data.array().rowwise() *= flow.standardization().scale.transpose().array();
-  data.rowwise() += flow.standardization().mean.transpose();
+  data.array().rowwise() *= flow.standardization().scale.head(flow.features()).transpose().array();
+  data.rowwise() += flow.standardization().mean.head(flow.features()).transpose();
   return data;
 }
 
@@ -120,19 +119,46 @@ RowShare local_rows(const Devices& devices, const Flow<T>& flow, Index rows,
   return detail::proposed_tiling(devices, flow.workload(), options, rows).share();
 }
 
+namespace detail {
+
+/// `conditions` are those of the rows from `first` on.
+template <class T, DeviceSet Devices>
+Matrix<double> draw(const Devices& devices, const Flow<T>& flow, Index first,
+                    const Matrix<double>& conditions, std::uint64_t seed, const Options& options) {
+  const Random random(seed);
+  Matrix<double> z(conditions.rows(), flow.features() + conditions.cols());
+  for (Index row = 0; row < z.rows(); ++row) {
+    for (int i = 0; i < flow.features(); ++i) z(row, i) = random.normal(first + row, i);
+  }
+  z.rightCols(conditions.cols()) = conditions;
+  return decode(devices, flow, z, options);
+}
+
+}  // namespace detail
+
 /// Draws `count` rows, of which each process gets its `local_rows`. Row i depends on the seed and
 /// on i, but not on `count`.
 template <class T, detail::DeviceSet Devices>
 Matrix<double> sample(const Devices& devices, const Flow<T>& flow, Index count,
                       std::uint64_t seed = 0, const Options& options = {}) {
   detail::require(count >= 0, "sample: count is ", count, "; it cannot be negative.");
+  detail::require(flow.conditions() == 0, "sample: the flow has conditions. Use sample_given.");
   const RowShare share = local_rows(devices, flow, count, options);
-  const Random random(seed);
-  Matrix<double> z(share.count, flow.features());
-  for (Index row = 0; row < share.count; ++row) {
-    for (int i = 0; i < flow.features(); ++i) z(row, i) = random.normal(share.first + row, i);
-  }
-  return decode(devices, flow, z, options);
+  return detail::draw(devices, flow, share.first, Matrix<double>(share.count, 0), seed, options);
+}
+
+/// Draws the features for each row of `conditions`. Every process gives all of those, and gets its
+/// `local_rows`.
+template <class T, detail::DeviceSet Devices>
+Matrix<double> sample_given(const Devices& devices, const Flow<T>& flow,
+                            const Matrix<double>& conditions, std::uint64_t seed = 0,
+                            const Options& options = {}) {
+  detail::require(conditions.cols() == flow.conditions(), "sample_given: there are ",
+                  conditions.cols(), " columns of conditions, but the flow has ", flow.conditions(),
+                  ".");
+  const RowShare share = local_rows(devices, flow, conditions.rows(), options);
+  return detail::draw(devices, flow, share.first, conditions.middleRows(share.first, share.count),
+                      seed, options);
 }
 
 }  // namespace costate

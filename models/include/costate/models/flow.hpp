@@ -14,6 +14,9 @@ namespace costate {
 
 struct FlowConfig {
   int features = 0;
+  /// Columns that follow the features in every row. The density is that of the features, given
+  /// these.
+  int conditions = 0;
   std::vector<int> hidden = {64, 64, 64};
   /// ODE blocks, one after another.
   int blocks = 1;
@@ -56,6 +59,8 @@ class Flow {
   explicit Flow(FlowConfig config) : config_(std::move(config)) {
     detail::require(config_.features >= 1, "Flow: features is ", config_.features,
                     "; set it to the number of columns in the data.");
+    detail::require(config_.conditions >= 0, "Flow: conditions is ", config_.conditions,
+                    "; it cannot be negative.");
     detail::require(config_.blocks >= 1 && config_.blocks <= 1000, "Flow: blocks is ",
                     config_.blocks, "; it must be from 1 to 1000.");
     detail::require(detail::is_finite(config_.end_time) && config_.end_time > 0,
@@ -65,7 +70,7 @@ class Flow {
       add_block();
       if (config_.batch_norm) add_norm();
     }
-    standardization_ = {Vector<double>::Zero(features()), Vector<double>::Ones(features())};
+    standardization_ = {Vector<double>::Zero(columns()), Vector<double>::Ones(columns())};
   }
 
   /// The architecture, with the end time as the first block has it now.
@@ -76,15 +81,24 @@ class Flow {
     return now;
   }
   [[nodiscard]] int features() const { return config_.features; }
+  [[nodiscard]] int conditions() const { return config_.conditions; }
+  /// Of a row of data: the features, and then the conditions.
+  [[nodiscard]] int columns() const { return features() + conditions(); }
+  /// The dynamics of an ODE block, which take the standardized conditions as their context.
+  [[nodiscard]] const Mlp& network(int block) const {
+    detail::require(block >= 0 && block < config_.blocks, "Flow::network: there is no block ",
+                    block, ".");
+    return networks_[static_cast<std::size_t>(block)];
+  }
   [[nodiscard]] const Parameters<T>& parameters() const { return parameters_; }
   Parameters<T>& parameters() { return parameters_; }
 
   [[nodiscard]] const Standardization& standardization() const { return standardization_; }
   void set_standardization(Standardization value) {
-    detail::require(value.mean.size() == features() && value.scale.size() == features(),
+    detail::require(value.mean.size() == columns() && value.scale.size() == columns(),
                     "Flow: the standardization has ", value.mean.size(), " means and ",
-                    value.scale.size(), " scales, but the flow has ", features(), " features.");
-    for (Index i = 0; i < features(); ++i) {
+                    value.scale.size(), " scales, but the flow has ", columns(), " columns.");
+    for (Index i = 0; i < columns(); ++i) {
       detail::require(detail::is_finite(value.mean[i]) && detail::is_finite(value.scale[i]) &&
                           value.scale[i] > 0,
                       "Flow: column ", i, " has mean ", value.mean[i], " and scale ",
@@ -114,7 +128,7 @@ class Flow {
   /// Empty, or one more than there are blocks.
   [[nodiscard]] const std::vector<detail::MovingNormBlocks>& norms() const { return norms_; }
   [[nodiscard]] detail::Workload workload() const {
-    return detail::Workload{cpu_tile_rows_, matrices_}.in<T>();
+    return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(Mlp::nature);
   }
 
  private:
@@ -124,13 +138,13 @@ class Flow {
 
   void add_block() {
     const std::string name = next_name();
-    MlpConfig network{{features()}, config_.layer_type, config_.activation, config_.seed};
-    network.sizes.insert(network.sizes.end(), config_.hidden.begin(), config_.hidden.end());
-    network.sizes.push_back(features());
+    MlpConfig shape{{columns()}, config_.layer_type, config_.activation, config_.seed};
+    shape.sizes.insert(shape.sizes.end(), config_.hidden.begin(), config_.hidden.end());
+    shape.sizes.push_back(features());
     const Param sqrt_end_time =
         parameters_.add(name + "sqrt_end_time", sqrt(config_.end_time),
                         config_.train_end_time ? Role::trained : Role::frozen);
-    const Mlp layers(parameters_, name + "odefunc.diffeq", network);
+    const Mlp& layers = networks_.emplace_back(parameters_, name + "odefunc.diffeq", shape);
     blocks_.push_back({layers.shape(), sqrt_end_time});
     const detail::Workload own = layers.workload();
     cpu_tile_rows_ = own.cpu_tile_rows;
@@ -148,6 +162,7 @@ class Flow {
 
   FlowConfig config_;
   Parameters<T> parameters_;
+  std::vector<Mlp> networks_;
   std::vector<detail::FlowBlock> blocks_;
   std::vector<detail::MovingNormBlocks> norms_;
   std::vector<detail::MatrixPlace> matrices_;

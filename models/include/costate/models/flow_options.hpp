@@ -17,7 +17,7 @@ struct FlowOptions {
   Trace trace = Trace::exact;
   /// Hutchinson's vector for a row depends on this and on the row's place in the batch.
   std::uint64_t noise_seed = 0;
-  /// Vectors to use in their place, shaped like the data. Every block uses the same ones.
+  /// Vectors to use in their place, a column a feature. Every block uses the same ones.
   const Matrix<double>* noise = nullptr;
   /// The weights in the loss of the integrals of |f|^2 / features and |df/dz|^2 / features.
   double kinetic_weight = 0;

@@ -3,7 +3,7 @@
 #include <costate/models/detail/mlp_field.hpp>
 #include <costate/parameters.hpp>
 #include <costate/random.hpp>
-#include <costate/sharding/detail/workload.hpp>
+#include <costate/sharding/dropout.hpp>
 
 #include <cstdint>
 #include <string>
@@ -49,7 +49,26 @@ class Mlp {
   /// The blocks that the network reads, layer by layer.
   [[nodiscard]] const std::vector<Param>& handles() const { return handles_; }
 
+  /// A copy that drops each hidden unit with probability `rate`, and scales up the rest. A row's
+  /// masks depend on `random` and on its place in the batch, and last for a whole solve.
+  [[nodiscard]] Mlp with_dropout(double rate, Random random) const {
+    Mlp result = *this;
+    int units = 0;
+    for (int l = 1; l < shape_.depth; ++l) {
+      result.shape_.layers[l].mask = units;
+      units += shape_.layers[l].inputs;
+    }
+    result.dropout_ = detail::checked_dropout(rate, random, units, "Mlp::with_dropout");
+    return result;
+  }
+
   // The rest is for the library's own use.
+
+  static constexpr detail::Nature nature{/*network=*/true};
+
+  [[nodiscard]] detail::Parts parts() const {
+    return {workload(), handles_, dropout_, shape_.layers[0].activation == Activation::relu};
+  }
 
   [[nodiscard]] detail::Workload workload() const {
     // Weights that outgrow the cache are fetched once a product, so more rows should share them.
@@ -58,14 +77,17 @@ class Mlp {
   }
   [[nodiscard]] const detail::NetworkShape& shape() const { return shape_; }
 
-  template <class T>
-  [[nodiscard]] detail::MlpField<T> as_field(const detail::Layout& layout, int state_size,
-                                             int context_size) const {
-    static_cast<void>(layout.at(handles_.back(), "Mlp"));
-    detail::require(shape_.outputs() == state_size && shape_.inputs() == state_size + context_size,
+  template <class T, bool Tangent>
+  [[nodiscard]] detail::MlpField<T, Tangent> as_field(const detail::FieldRequest& request) const {
+    static_cast<void>(request.layout.at(handles_.back(), "Mlp"));
+    const detail::FieldShape& wanted = request.shape;
+    constexpr int parts = Tangent ? 2 : 1;
+    detail::require(parts * shape_.outputs() == wanted.outputs &&
+                        parts * shape_.inputs() == wanted.state + wanted.context,
                     "Mlp: the network maps ", shape_.inputs(), " values to ", shape_.outputs(),
-                    ", but y0 has ", state_size, " columns and the context ", context_size, ".");
-    return detail::MlpField<T>(shape_);
+                    ", but y0 has ", wanted.state / parts, " columns and the context ",
+                    wanted.context / parts, ".");
+    return detail::MlpField<T, Tangent>(shape_, wanted.state);
   }
 
  private:
@@ -106,6 +128,7 @@ class Mlp {
   detail::NetworkShape shape_;
   std::vector<Param> handles_;
   std::vector<detail::MatrixPlace> matrices_;
+  detail::Dropout dropout_;
 };
 
 }  // namespace costate

@@ -14,7 +14,7 @@ namespace costate {
 template <class T = float>
 struct FlowModel {
   Flow<T> flow;
-  /// The names of the features; empty if they have none.
+  /// The names of the features, and then of the conditions; empty if they have none.
   std::vector<std::string> columns = {};
   /// Present if training can go on from here.
   std::optional<typename Optimizer<T>::State> optimizer = {};
@@ -52,17 +52,18 @@ template <class T>
 FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
   FlowModel<T> model{
       tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
-                           parse_activation(description.at("nonlinearity").get<std::string>()))};
+                           parse_activation(description.at("nonlinearity").get<std::string>()),
+                           description.value("conditions", 0))};
   Flow<T>& flow = model.flow;
-  flow.set_standardization({tensors.take("standardization.mean", {flow.features()}),
-                            tensors.take("standardization.scale", {flow.features()})});
+  flow.set_standardization({tensors.take("standardization.mean", {flow.columns()}),
+                            tensors.take("standardization.scale", {flow.columns()})});
   const auto frozen = description.at("frozen").get<std::vector<std::string>>();
   for (const FlowBlock& block : flow.ode_blocks()) flow.parameters().thaw(block.sqrt_end_time);
   for (const std::string& name : frozen) flow.parameters().freeze(flow.parameters().find(name));
 
   description.at("columns").get_to(model.columns);
-  require(model.columns.empty() || std::ssize(model.columns) == flow.features(), "it names ",
-          model.columns.size(), " columns for ", flow.features(), " features.");
+  require(model.columns.empty() || std::ssize(model.columns) == flow.columns(), "it names ",
+          model.columns.size(), " columns where the flow has ", flow.columns(), ".");
   description.at("notes").get_to(model.notes);
   if (description.contains("optimizer")) {
     read_optimizer(description.at("optimizer"), tensors, model);
@@ -77,9 +78,9 @@ FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
 template <class T>
 void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   const Flow<T>& flow = model.flow;
-  detail::require(model.columns.empty() || std::ssize(model.columns) == flow.features(),
+  detail::require(model.columns.empty() || std::ssize(model.columns) == flow.columns(),
                   "save_model: there are ", model.columns.size(), " column names for ",
-                  flow.features(), " features.");
+                  flow.columns(), " columns.");
   const bool resumable = model.optimizer && model.optimizer->steps > 0;
   detail::require(!resumable || (model.optimizer->velocity.size() == flow.parameters().size() &&
                                  model.optimizer->variance.size() == flow.parameters().size()),
@@ -91,6 +92,7 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
                              {"columns", model.columns},
                              {"frozen", nlohmann::json::array()},
                              {"notes", model.notes}};
+  if (flow.conditions() > 0) description["conditions"] = flow.conditions();
   for (const ParameterBlock& block : flow.parameters().blocks()) {
     const auto add = [&](const char* prefix, const Vector<T>& values) {
       detail::require(std::all_of(values.begin(), values.end(), detail::is_finite<T>),
@@ -109,8 +111,8 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   if (resumable)
     description["optimizer"] = {{"rule", name_of(model.optimizer->rule)},
                                 {"steps", model.optimizer->steps}};
-  file.tensors["standardization.mean"] = {{flow.features()}, flow.standardization().mean};
-  file.tensors["standardization.scale"] = {{flow.features()}, flow.standardization().scale};
+  file.tensors["standardization.mean"] = {{flow.columns()}, flow.standardization().mean};
+  file.tensors["standardization.scale"] = {{flow.columns()}, flow.standardization().scale};
 
   try {
     file.metadata = {{"format", detail::model_format},
@@ -158,7 +160,7 @@ Flow<T> import_ffjord(const std::filesystem::path& path, LayerType layer_type,
     tensors.discard(prefix + "step");
   }
   try {
-    Flow<T> flow = tensors.take_flow<T>(layer_type, activation);
+    Flow<T> flow = tensors.take_flow<T>(layer_type, activation, /*conditions=*/0);
     tensors.require_empty();
     return flow;
   } catch (const UsageError& error) {

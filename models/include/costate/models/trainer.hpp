@@ -31,14 +31,14 @@ class Trainer {
   /// Copies a data set to every device, for `step()` to draw shuffled batches from. Every process
   /// gives the whole of it, and `batch_size` is that of all together.
   void set_data(const Rows& data, Index batch_size, std::uint64_t seed = 0) {
-    data_ = {};
     detail::BatchSource source;
     detail::together(training_->processes(), [&] {
-      detail::require(data.rows() > 0 && data.cols() == flow_->features(),
+      detail::require(data.rows() > 0 && data.cols() == flow_->columns(),
                       "Trainer::set_data: the data is ", data.rows(), " x ", data.cols(),
-                      ", but it needs rows of ", flow_->features(), " columns.");
+                      ", but it needs rows of ", flow_->columns(), " columns.");
       detail::require(batch_size > 0, "Trainer::set_data: batch_size is ", batch_size,
                       "; it must be positive.");
+      data_ = {};
       source.replicas = training_->hold(data);
     });
     if (detail::ProcessGroup* const group = group_of(training_->processes())) {

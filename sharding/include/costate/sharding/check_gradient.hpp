@@ -9,17 +9,16 @@ namespace detail {
 template <class T, class F, class Loss, class Devices>
 double total_loss(const Devices& devices, const Problem<T, F>& problem, const Loss& loss,
                   const std::vector<RowReport>& reports) {
-  const Solution<T> solution = run_job<SolveJob<T, F>>(devices, problem);
+  const Solution<T> solution = run_job<SolveJob<Problem<T, F>>>(devices, problem);
   const int size = problem.state_size();
   double total = 0;
   for (Index row = 0; row < problem.rows(); ++row) {
     if (reports[static_cast<std::size_t>(row)].status != Status::ok) continue;
     Vector<double> states = solution.states.row(row).template cast<double>();
-    for (int j = 0; j < problem.time_count(); ++j) {
+    for (int j = 0; j <= problem.times.last_of(row); ++j) {
       Status fault = Status::ok;
       const Tile<double> state = Tile<double>{states.data(), 1}.from(j * size);
-      total +=
-          loss(row, j, RowValues<double, double, Site<double>>{state, {0, 0}, size, 0, &fault});
+      total += loss(row, j, AnyValues{state, {0, 0}, size, 0, &fault});
     }
   }
   return total;
@@ -30,21 +29,43 @@ Vector<double> flattened(const Eigen::MatrixBase<Derived>& values) {
   return values.template reshaped<Eigen::RowMajor>().template cast<double>();
 }
 
+/// A step along which all lists of times stay sorted; 0 if one repeats a time.
+inline double step_for(const Times& times, double share) {
+  double step = largest_finite<double>;
+  for (Index row = 0; row < times.values().rows(); ++row) {
+    const int last = times.last_of(row);
+    for (int j = 1; j <= last; ++j) {
+      step = std::min({step, share * fabs(times.at(row, last) - times.at(row, 0)),
+                       fabs(times.at(row, j) - times.at(row, j - 1)) / 4});
+    }
+  }
+  return step < largest_finite<double> ? step : 0;
+}
+
+/// Whether a time could be moved out of the range of the signal.
+inline bool touches_end_knots(const Times& times, const Times& knots, Index rows, double step) {
+  for (Index row = 0; row < rows; ++row) {
+    for (const double t : {times.at(row, 0), times.at(row, times.last_of(row))}) {
+      if (t - step < knots.at(row, 0) || t + step > knots.at(row, knots.last_of(row))) return true;
+    }
+  }
+  return false;
+}
+
 }  // namespace detail
 
 /// Checks the gradient that `loss_gradient` gives for the same arguments: each trained block, y0,
-/// the context and the times. The differences are taken in double, at a tight tolerance, unless
-/// hand-written dynamics exist only in float.
+/// the context, a signal and the times. The differences are taken in double, at a tight tolerance,
+/// unless hand-written dynamics exist only in float.
 template <class T, class F, class Loss, detail::DeviceSet Devices>
 GradientCheck check_gradient(const Devices& devices, const F& dynamics,
                              const Parameters<T>& parameters,
-                             std::type_identity_t<InitialValues<T>> initial,
-                             std::vector<double> times, const Loss& loss,
-                             const Options& options = {}) {
+                             std::type_identity_t<InitialValues<T>> initial, Times times,
+                             const Loss& loss, const Options& options = {}) {
   detail::require(
       engine_of(devices).processes().size() == 1,
       "check_gradient: it moves every row of y0, so it runs on the devices of one process.");
-  using U = std::conditional_t<detail::DynamicsFor<F, double>, double, T>;
+  using U = std::conditional_t<detail::nature_of<F>().float_only, T, double>;
   const auto given = detail::make_problem("check_gradient", dynamics, parameters,
                                           std::move(initial), std::move(times), options);
   const LossGradient<T> gradient = detail::differentiate(devices, given, loss);
@@ -83,15 +104,23 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
   check_values("context", detail::flattened(gradient.context), given.initial.context.norm(), usual,
                [](auto& problem) { return problem.initial.context.data(); });
 
-  // The times must stay sorted, so repeated ones cannot be moved.
   detail::Differences along_times = usual;
-  along_times.step *= fabs(given.times.back() - given.times.front());
-  for (std::size_t j = 1; j < given.times.size(); ++j) {
-    along_times.step = std::min(along_times.step, fabs(given.times[j] - given.times[j - 1]) / 4);
+  along_times.step = detail::step_for(given.times, usual.step);
+  if constexpr (detail::nature_of<F>().legged) {
+    if (const auto& signal = dynamics.declared().signal) {
+      for (std::size_t k = 0; k < signal->samples.size(); ++k) {
+        check_values(
+            detail::message("signal[", k, "]"), detail::flattened(gradient.signal[k]), 1, usual,
+            [&](auto& problem) { return problem.dynamics.declared().signal->samples[k].data(); });
+      }
+      if (detail::touches_end_knots(given.times, signal->knots, given.rows(), along_times.step))
+        along_times.step = 0;
+    }
   }
   if (along_times.step > 0) {
-    check_values("times", gradient.times, 1, along_times,
-                 [](auto& problem) { return problem.times.data(); });
+    check_values("times",
+                 given.times.shared() ? gradient.times : detail::flattened(gradient.row_times), 1,
+                 along_times, [](auto& problem) { return problem.times.values().data(); });
   }
   return check;
 }

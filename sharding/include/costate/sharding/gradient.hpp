@@ -8,7 +8,7 @@
 
 namespace costate {
 namespace detail {
-template <class T, class F, class Seed>
+template <class P, class Seed>
 class GradientJob;
 }  // namespace detail
 
@@ -19,13 +19,19 @@ class Gradient : public ParameterGradient<T> {
  public:
   Matrix<T> y0;
   Matrix<T> context;
+  /// By times that all rows share. If rows have their own, it is empty and `row_times` is not.
   Vector<double> times;
+  Matrix<double> row_times;
+  /// By the numbers that were given to `System::jump_at`, in their order.
+  Vector<double> jumps;
+  /// By `Signal::samples`.
+  std::vector<Matrix<T>> signal;
   std::vector<RowReport> reports;
   /// The trained blocks that the dynamics never read. Empty unless `allow_unread` is set.
   std::vector<std::string> unread;
 
  private:
-  template <class, class, class>
+  template <class, class>
   friend class detail::GradientJob;
 };
 

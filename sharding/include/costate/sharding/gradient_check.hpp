@@ -48,6 +48,9 @@ Options for_differences(Options options) {
   // Far below the noise that is allowed for: at a kink a step errs by more than it estimates.
   options.rtol = sizeof(T) == 4 ? 1e-7 : 1e-13;
   options.atol = options.rtol;
+  options.rtols.clear();
+  for (double& atol : options.atols) atol = std::min(atol, options.atol);
+  options.shortest_step = 0;
   options.max_steps = std::max(options.max_steps, 1'000'000);
   return options;
 }

@@ -4,6 +4,7 @@
 #include <costate/solvers/dopri5.hpp>
 
 #include <cstddef>
+#include <vector>
 
 namespace costate {
 
@@ -14,6 +15,9 @@ struct Options {
   /// Each step's error estimate is kept below atol + rtol |y|, in root mean square over a row.
   double rtol = 1e-5;
   double atol = 1e-6;
+  /// One for each column of y, in place of the above.
+  std::vector<double> rtols = {};
+  std::vector<double> atols = {};
   /// Takes this many equal steps from the first time to the last. 0 adapts them to the tolerance.
   int steps = 0;
   /// Adaptive steps, rejected ones included, after which a row fails.
@@ -22,6 +26,13 @@ struct Options {
   double first_step = 0;
   /// Keeps adaptive steps, forward and backward, from jumping over a short pulse. 0 for no limit.
   double longest_step = 0;
+  /// A row fails if an adaptive step this short misses the tolerance. 0 for no limit.
+  double shortest_step = 0;
+  /// The gains of PI step control. 0.4 and 0.3 calm a step size that swings and is often rejected.
+  double pcoeff = 0;
+  double icoeff = 1;
+  /// Events that change the state, after which a row fails. Room is kept for them all.
+  int max_events = 100;
 
   Adjoint adjoint = Adjoint::automatic;
   /// Leaves the parameter gradient out of the backward solve's error control (Kidger, Chen and
@@ -30,8 +41,8 @@ struct Options {
   /// The drift, in tolerances, at which `backsolve` fails a row. 0 means 1 / sqrt(rtol): half of
   /// the digits asked for are lost.
   double max_drift = 0;
-  /// Bytes of steps that a row in flight may keep for the backward pass. Earlier steps are
-  /// recomputed; the gradient's bits are the same.
+  /// Bytes of steps and checkpoints that a row in flight may keep for the backward pass. Earlier
+  /// steps are recomputed; the gradient's bits are the same.
   std::size_t memory_per_row = std::size_t{4} << 20;
 
   /// Rows that a worker solves together. 0 chooses from the model. It affects the rounding of
@@ -41,6 +52,8 @@ struct Options {
   bool keep_good_rows = false;
   /// Gives a trained block that the dynamics never read a zero gradient, instead of throwing.
   bool allow_unread = false;
+  /// Differentiates a jump that was not declared as if it stood still, instead of failing the row.
+  bool allow_discontinuous = false;
 };
 
 }  // namespace costate

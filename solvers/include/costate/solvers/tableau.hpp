@@ -12,7 +12,7 @@
 namespace costate {
 
 struct Tableau {
-  static constexpr int max_points = 8;
+  static constexpr int max_points = 16;
 
   const char* name = "";
   int order = 0;
@@ -24,46 +24,55 @@ struct Tableau {
   int embedded_order = 0;
   /// b minus the weights of the embedded method.
   double error[max_points] = {};
-  /// Dense output adds h theta^2 (1 - theta)^2 sum_i quartic_i k_i to the Hermite cubic.
-  double quartic[max_points] = {};
+  /// A second embedded method of lower order, which scales the first one's estimate as in DOP853.
+  int coarse_order = 0;
+  double coarse_error[max_points] = {};
+  /// Stages that only dense output needs. In `c` and `a` they follow the end of the step.
+  int dense_stages = 0;
+  /// With s = 1 - theta and d_m = sum_i dense[m][i] k_i, dense output adds
+  /// h theta^2 s^2 (d_0 + theta (d_1 + s (d_2 + theta d_3))) to the Hermite cubic.
+  double dense[4][max_points] = {};
 
-  [[nodiscard]] COSTATE_HD constexpr bool first_same_as_last() const {
+  [[nodiscard]] constexpr bool first_same_as_last() const {
     for (int j = 0; j < stages; ++j) {
       if (a[stages - 1][j] != b[j]) return false;
     }
     return true;
   }
 
-  /// The stages, and the end of the step if it is not among them.
-  [[nodiscard]] COSTATE_HD constexpr int points() const {
-    return first_same_as_last() ? stages : stages + 1;
+  /// The point that is the end of the step.
+  [[nodiscard]] constexpr int end_point() const {
+    return first_same_as_last() ? stages - 1 : stages;
   }
-  [[nodiscard]] COSTATE_HD constexpr double node(int point) const {
-    return point < stages ? c[point] : 1.0;
-  }
-  /// The weight of slope `j` in the state at `point`.
-  [[nodiscard]] COSTATE_HD constexpr double coupling(int point, int j) const {
-    return point < stages ? a[point][j] : b[j];
-  }
+  [[nodiscard]] constexpr int points() const { return end_point() + 1 + dense_stages; }
 };
 
 namespace detail {
 
 /// The state at t + theta h is y + h sum_i value_i k_i, and its slope is sum_i slope_i k_i.
 struct DenseWeights {
-  double value[Tableau::max_points] = {};
-  double slope[Tableau::max_points] = {};
+  double value[Tableau::max_points];
+  double slope[Tableau::max_points];
 
-  COSTATE_HD constexpr DenseWeights(const Tableau& method, int points, double theta) {
+  /// `method` has a tableau's `b` and `dense`.
+  template <class Coefficients>
+  COSTATE_HD constexpr DenseWeights(const Coefficients& method, int points, int end, double theta) {
     const double rest = 1 - theta;
+    const double bell = theta * rest;
+    const double bell_slope = rest - theta;
+    COSTATE_ROLLED
     for (int i = 0; i < points; ++i) {
-      value[i] = theta * theta * (method.b[i] * (3 - 2 * theta) + method.quartic[i] * rest * rest);
-      slope[i] = theta * rest * (6 * method.b[i] + 2 * method.quartic[i] * (rest - theta));
+      const double inner = method.dense[2][i] + theta * method.dense[3][i];
+      const double added = method.dense[0][i] + theta * method.dense[1][i] + bell * inner;
+      const double added_slope =
+          method.dense[1][i] + bell_slope * inner + bell * method.dense[3][i];
+      value[i] = theta * theta * (3 - 2 * theta) * method.b[i] + bell * bell * added;
+      slope[i] = bell * (6 * method.b[i] + 2 * bell_slope * added + bell * added_slope);
     }
-    value[0] += theta * rest * rest;
+    value[0] += bell * rest;
     slope[0] += rest * (1 - 3 * theta);
-    value[points - 1] -= theta * theta * rest;
-    slope[points - 1] += theta * (3 * theta - 2);
+    value[end] -= theta * bell;
+    slope[end] += theta * (3 * theta - 2);
   }
 };
 

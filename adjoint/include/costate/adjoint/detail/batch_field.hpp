@@ -2,11 +2,11 @@
 
 // Makes a field of hand-written dynamics. They are shown only the rows that count, packed
 // together, and their outputs start as NaN so that one left unwritten fails the row. They sum the
-// parameter cotangent over rows, so it cannot be probed per row, and `accumulate` pulls back a
-// second time with the weights folded into the cotangent. They run on the CPU only.
+// parameter cotangent over rows, so `accumulate` pulls back a second time with the weights folded
+// into the cotangent, and `probe` pulls back one row at a time.
 
 #include <costate/adjoint/batch_dynamics.hpp>
-#include <costate/adjoint/detail/pullback.hpp>
+#include <costate/adjoint/detail/row_field.hpp>
 
 #include <algorithm>
 
@@ -19,12 +19,12 @@ concept BatchFunctor =
 template <class T, class F>
 class BatchField {
  public:
-  static constexpr bool takes_context = true;
+  static constexpr FieldTraits traits{true};
 
-  BatchField(const F& functor, int state_size, int context_size, int parameter_count, int lanes)
+  BatchField(const F& functor, const FieldShape& shape, int parameter_count, int lanes)
       : functor_(functor),
-        state_(state_size),
-        context_(context_size),
+        state_(shape.state),
+        context_(shape.context),
         parameters_(parameter_count),
         lanes_(lanes) {}
 
@@ -33,12 +33,14 @@ class BatchField {
     return {.state = state_,
             .context = context_,
             .pullback = state_,
-            .scratch = packed + round_up(parameters_, lanes_) / lanes_};
+            .scratch = packed + round_up(parameters_, lanes_) / lanes_,
+            .probes = std::min(parameters_, most_probes),
+            .user_code = true};
   }
 
   void evaluate(Team auto /*team*/, const Setting<T>& setting, const Point<T>& point,
                 Tile<T> dy) const {
-    const Packed packed = pack(setting, point, point.active);
+    const Packed packed = pack(setting, point, all(point.active));
     if (packed.rows == 0) return;
     functor_.evaluate(inputs(setting, packed), poisoned(packed.slope, packed.rows, state_));
     scatter(dy, packed.slope, state_, point.active);
@@ -47,7 +49,7 @@ class BatchField {
   void pull_back(Team auto team, const Setting<T>& setting, const Point<T>& point,
                  const Pullback<T>& pullback) const {
     copy(team, pullback.kept, pullback.cotangent, state_);
-    const Packed packed = call_pull_back(setting, point, pullback.cotangent, point.active);
+    const Packed packed = call_pull_back(setting, point, pullback.cotangent, all(point.active));
     scatter(pullback.y, packed.y_bar, state_, point.active);
     scatter(pullback.context, packed.context_bar, context_, point.active);
     if (pullback.t.data == nullptr) return;
@@ -61,15 +63,36 @@ class BatchField {
 
   void accumulate(Team auto /*team*/, const Setting<T>& setting, const Point<T>& point,
                   Tile<T> kept, Tile<T> weights, T* gradient) const {
-    const Packed packed = call_pull_back(setting, point, kept, weights);
+    const Packed packed = call_pull_back(setting, point, kept, all(weights));
     for (int i = 0; i < parameters_; ++i) gradient[i] += packed.gradient[i];
   }
 
-  void probe(Team auto /*team*/, const Setting<T>& /*setting*/, const Point<T>& /*point*/,
-             Tile<T> /*kept*/, Tile<T> /*probes*/) const {}
+  /// Beyond `most_probes`, several values share a probe, with signs that look random.
+  void probe(Team auto team, const Setting<T>& setting, const Point<T>& point, Tile<T> kept,
+             Tile<T> probes) const {
+    fill(team, probes, sizes().probes, 0);
+    for (int row = 0; row < lanes_; ++row) {
+      if (point.active(0, row) == 0) continue;
+      const Packed packed = call_pull_back(setting, point, kept, {point.active, row, row + 1});
+      for (int i = 0; i < parameters_; ++i) {
+        if (setting.parameters.trainable[i] != 0)
+          probes(i % most_probes, row) += static_cast<T>(hashed_sign(i)) * packed.gradient[i];
+      }
+    }
+  }
 
  private:
-  static constexpr int time_features = sizeof(T) == 4 ? 2 : 1;  // Room for a double.
+  static constexpr int most_probes = 16;
+  static constexpr int time_features = features_of_double<T>;
+
+  /// The rows from `begin` up to `end` whose weight is not zero.
+  struct Chosen {
+    Tile<T> weights;
+    int begin;
+    int end;
+  };
+
+  [[nodiscard]] Chosen all(Tile<T> weights) const { return {weights, 0, lanes_}; }
 
   struct Packed {
     int rows;
@@ -78,9 +101,9 @@ class BatchField {
     T* gradient;
   };
 
-  [[nodiscard]] Packed pack(const Setting<T>& setting, const Point<T>& point, Tile<T> mask) const {
+  [[nodiscard]] Packed pack(const Setting<T>& setting, const Point<T>& point, Chosen mask) const {
     Packed packed{};
-    packed.t = reinterpret_cast<double*>(setting.scratch.data);
+    packed.t = as_doubles(setting.scratch).data;
     packed.y = setting.scratch.from(time_features);
     packed.context = packed.y.from(state_);
     packed.slope = packed.context.from(context_);
@@ -95,11 +118,11 @@ class BatchField {
   }
 
   template <class U>
-  // NOLINTNEXTLINE(modernize-use-nodiscard): every call with one mask gives the same count
-  int gather(Tile<U> to, Tile<U> from, int features, Tile<T> mask) const {
+
+  static int gather(Tile<U> to, Tile<U> from, int features, Chosen mask) {
     int rows = 0;
-    for (int row = 0; row < lanes_; ++row) {
-      if (mask(0, row) == 0) continue;
+    for (int row = mask.begin; row < mask.end; ++row) {
+      if (mask.weights(0, row) == 0) continue;
       for (int i = 0; i < features; ++i) to(i, rows) = from(i, row);
       ++rows;
     }
@@ -126,16 +149,16 @@ class BatchField {
 
   [[nodiscard]] Batch<T> inputs(const Setting<T>& setting, const Packed& packed) const {
     return {packed.t, columns(packed.y, packed.rows, state_),
-            columns(packed.context, packed.rows, context_), setting.parameters};
+            columns(packed.context, packed.rows, context_), setting.parameters_for_user()};
   }
 
   [[nodiscard]] Packed call_pull_back(const Setting<T>& setting, const Point<T>& point,
-                                      Tile<T> cotangent, Tile<T> weights) const {
-    const Packed packed = pack(setting, point, weights);
+                                      Tile<T> cotangent, Chosen chosen) const {
+    const Packed packed = pack(setting, point, chosen);
     std::fill_n(packed.gradient, parameters_, T(0));
     if (packed.rows == 0) return packed;
-    gather(packed.slope, cotangent, state_, weights);
-    gather(packed.t_bar, weights, 1, weights);
+    gather(packed.slope, cotangent, state_, chosen);
+    gather(packed.t_bar, chosen.weights, 1, chosen);
     for (int i = 0; i < state_; ++i) {
       for (int row = 0; row < packed.rows; ++row) packed.slope(i, row) *= packed.t_bar(0, row);
     }

@@ -27,10 +27,11 @@ class ContinuousAdjoint {
                                                                                 : sizes_.probes),
         max_drift_(settings.max_drift),
         spans_(arena.row_values<T>()),
-        stepper_(arena, forward.stepper().method(), backward_controller(forward), groups(),
-                 {context_at(), spans_}),
+        stepper_(arena, forward.stepper().method(), backward_controller(forward),
+                 backward_tolerances(forward), groups(), {context_at(), spans_}),
         progress_(arena, probes_at() + probes_),
-        step_(arena, progress_.size, stepper_.method().points(), sizes_.tape + sizes_.pullback),
+        step_(arena, progress_.size, stepper_.method().last + 1, stepper_.method().last,
+              sizes_.tape + sizes_.pullback),
         negated_(arena.tile<T>(sizes_.state)),
         weights_(arena.row_values<T>()),
         rows_(arena.per_row<RowState>()) {}
@@ -47,7 +48,7 @@ class ContinuousAdjoint {
       team.for_each_row(EnterStep{}, *this, forward, trail.recall(team, forward, round));
       cross(team, forward, bars, gradient, /*watch_drift=*/false);
     }
-    team.for_each_row(Finish{}, *this, bars);
+    team.for_each_row(Finish{}, *this, bars, forward.setting().outcomes);
   }
 
   /// Crosses the whole interval, with only the outputs to check the state against.
@@ -56,7 +57,7 @@ class ContinuousAdjoint {
     begin(team, forward, bars);
     team.for_each_row(EnterInterval{}, *this, forward);
     cross(team, forward, bars, gradient, /*watch_drift=*/true);
-    team.for_each_row(Finish{}, *this, bars);
+    team.for_each_row(Finish{}, *this, bars, forward.setting().outcomes);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -68,7 +69,8 @@ class ContinuousAdjoint {
   };
 
   struct Weigh {
-    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, double b) const {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, int point) const {
+      const double b = self.stepper_.method().scheme->b[point];
       const double weight = b * self.step_.h(0, row) * self.rows_[row].unit;
       self.weights_(0, row) = self.step_.accepted(0, row) != 0 ? static_cast<T>(weight) : T(0);
     }
@@ -79,16 +81,16 @@ class ContinuousAdjoint {
                                const Cotangents<T>& bars) const {
       const Outputs<T>& outputs = forward.outputs();
       double unit = 0;
-      for (int i = outputs.size; i < outputs.count * outputs.size; ++i) {
+      for (int i = outputs.size; i < (outputs.last[row] + 1) * outputs.size; ++i) {
         unit = larger(unit, fabs(static_cast<double>(bars.outputs(i, row))));
       }
-      self.rows_[row] = {unit, outputs.start(row), outputs.count - 1, false};
+      if (!forward.setting().outcomes[row].live) unit = 0;
+      self.rows_[row] = {unit, outputs.start(row), outputs.last[row], false};
       self.spans_(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
 
-      Clock clock;
+      Clock& clock = self.progress_.clocks[row] = Clock();
       clock.t = clock.origin = outputs.end(row);
       clock.step = -forward.progress().clocks[row].step;
-      self.progress_.clocks[row] = clock;
     }
   };
 
@@ -96,7 +98,11 @@ class ContinuousAdjoint {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
                                const Step<T>& step) const {
       if (step.accepted(0, row) == 0) return;
-      self.enter(row, forward, step.state(step.last()), step.start(row));
+      // An event ends the solution inside its last step.
+      const Outputs<T>& outputs = forward.outputs();
+      const bool whole = self.progress_.clocks[row].t == step.end(row);
+      self.enter(row, forward, whole ? step.state(step.last) : outputs.state(outputs.last[row]),
+                 step.start(row));
     }
   };
 
@@ -104,7 +110,7 @@ class ContinuousAdjoint {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self,
                                const Forward& forward) const {
       const Outputs<T>& outputs = forward.outputs();
-      self.enter(row, forward, outputs.state(outputs.count - 1), outputs.start(row));
+      self.enter(row, forward, outputs.state(outputs.last[row]), outputs.start(row));
     }
   };
 
@@ -118,7 +124,7 @@ class ContinuousAdjoint {
       const Outputs<T>& outputs = forward.outputs();
 
       for (; state.output >= 0 && outputs.times(state.output, row) == clock.t; --state.output) {
-        if (watch_drift && self.has_drifted(row, outputs, state.output)) clock.fail(Status::drift);
+        if (watch_drift && self.has_drifted(row, forward, state.output)) clock.fail(Status::drift);
         for (int i = 0; state.output > 0 && i < outputs.size; ++i) {
           self.progress_.y(self.adjoint_at() + i, row) +=
               static_cast<T>(bars.outputs(state.output * outputs.size + i, row) / state.unit);
@@ -142,8 +148,10 @@ class ContinuousAdjoint {
   };
 
   struct Finish {
-    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self,
-                               const Cotangents<T>& bars) const {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Cotangents<T>& bars,
+                               Outcome* outcomes) const {
+      outcomes[row].report.backward_steps += self.progress_.clocks[row].accepted;
+      outcomes[row].report.backward_rejected += self.progress_.clocks[row].rejected;
       const auto unit = static_cast<T>(self.rows_[row].unit);
       for (int i = 0; i < self.sizes_.state; ++i) {
         bars.y0(i, row) = unit * self.progress_.y(self.adjoint_at() + i, row);
@@ -154,7 +162,6 @@ class ContinuousAdjoint {
     }
   };
 
- private:
   struct RowState {
     double unit;         // The largest jump.
     double segment_end;  // Where the crossing stops.
@@ -162,6 +169,15 @@ class ContinuousAdjoint {
     bool crossing;
   };
 
+  /// In lock-step, the rows' adjoints mix, so they must have one unit.
+  struct SharedUnit {
+    RowState* rows;
+
+    [[nodiscard]] COSTATE_HD double read(int row, int /*index*/) const { return rows[row].unit; }
+    COSTATE_HD void write(int row, const double* largest) const { rows[row].unit = *largest; }
+  };
+
+ private:
   // The augmented state is y, a, the context's cotangent and the probes.
   [[nodiscard]] COSTATE_HD int adjoint_at() const { return sizes_.state; }
   [[nodiscard]] COSTATE_HD int context_at() const { return 2 * sizes_.state; }
@@ -185,6 +201,13 @@ class ContinuousAdjoint {
     return controller;
   }
 
+  // The adjoint starts at 1, whatever the units of the state that atol was chosen for.
+  COSTATE_HD static Tolerances<T> backward_tolerances(const Forward& forward) {
+    Tolerances<T> tolerances = forward.stepper().tolerances();
+    tolerances.usual.atol = smaller(tolerances.usual.atol, tolerances.usual.rtol);
+    return tolerances;
+  }
+
   [[nodiscard]] COSTATE_HD Point<T> point_of(int index) const {
     return {step_.times.only(index), step_.state(index), step_.active, step_.tape(index)};
   }
@@ -192,7 +215,7 @@ class ContinuousAdjoint {
     return step_.tape(index).from(sizes_.tape);
   }
 
-  struct System {
+  struct Augmented {
     const ContinuousAdjoint& self;
     const Forward& forward;
 
@@ -214,11 +237,21 @@ class ContinuousAdjoint {
                               slope.from(self.probes_at()));
       }
     }
+
+    COSTATE_HD static bool wants_dense(Team auto /*team*/, const Step<T>& /*step*/) {
+      return false;
+    }
+
+    COSTATE_HD void review([[maybe_unused]] Team auto team, const Step<T>& /*step*/) const {
+      if constexpr (Forward::traits.lock_step)
+        self.stepper_.share_errors(team, self.progress_.clocks);
+    }
   };
 
   COSTATE_HD void begin(Team auto team, const Forward& forward, const Cotangents<T>& bars) const {
     fill(team, progress_.y, progress_.size, 0);
     team.for_each_row(Start{}, *this, forward, bars);
+    if constexpr (Forward::traits.lock_step) share_largest(team, 1, SharedUnit{rows_});
   }
 
   COSTATE_HD void cross(Team auto team, const Forward& forward, const Cotangents<T>& bars,
@@ -226,7 +259,7 @@ class ContinuousAdjoint {
     team.for_each_row(Arrive{}, *this, forward, bars, watch_drift);
     for (int round = 0; team.continues(round, IsMoving{}, progress_.clocks); ++round) {
       // Jumps and restored states change the slope, and the quadrature needs point 0's tape.
-      stepper_.attempt(team, System{*this, forward}, progress_, step_, /*slope_is_known=*/false);
+      stepper_.attempt(team, Augmented{*this, forward}, progress_, step_, /*slope_is_known=*/false);
       accumulate(team, forward, gradient);
       team.for_each_row(Arrive{}, *this, forward, bars, watch_drift);
     }
@@ -235,13 +268,12 @@ class ContinuousAdjoint {
   COSTATE_HD void accumulate(Team auto team, const Forward& forward, T* gradient) const {
     if (!team.maybe_any_row(IsSet{}, step_.accepted)) return;
     const bool any_rejected = team.maybe_any_row(WasRejected{}, step_);
-    for (int index = 0; index < step_.last(); ++index) {
-      const double b = stepper_.method().b[index];
-      if (b == 0) continue;
+    for (int index = 0; index < step_.last; ++index) {
+      if ((stepper_.method().weighted >> index & 1U) == 0) continue;
       if (any_rejected) {
         team.template for_each<T>(sizes_.pullback, ZeroUnless{}, kept(index), step_.accepted);
       }
-      team.for_each_row(Weigh{}, *this, b);
+      team.for_each_row(Weigh{}, *this, index);
       forward.field().accumulate(team, forward.setting(), point_of(index), kept(index), weights_,
                                  gradient);
     }
@@ -256,13 +288,14 @@ class ContinuousAdjoint {
   }
 
   /// Compares the state with output `j`, then restores it from there.
-  [[nodiscard]] COSTATE_HD bool has_drifted(int row, const Outputs<T>& outputs, int j) const {
-    const Tolerance<double> tolerance(stepper_.controller());
-    const Tile<T> before = outputs.state(smaller(j + 1, outputs.count - 1));
+  [[nodiscard]] COSTATE_HD bool has_drifted(int row, const Forward& forward, int j) const {
+    const Outputs<T>& outputs = forward.outputs();
+    const Tile<T> before = outputs.state(smaller(j + 1, outputs.last[row]));
     double sum = 0;
     for (int i = 0; i < sizes_.state; ++i) {
       const double expected = outputs.state(j)(i, row);
-      const double scale = tolerance(expected, static_cast<double>(before(i, row)));
+      const double scale =
+          forward.stepper().tolerances()[i](outputs.state(j)(i, row), before(i, row));
       const double ratio = (progress_.y(i, row) - expected) / scale;
       sum += ratio * ratio;
       progress_.y(i, row) = outputs.state(j)(i, row);

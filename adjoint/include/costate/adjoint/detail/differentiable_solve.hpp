@@ -13,9 +13,9 @@ class DifferentiableSolve {
   using Forward = ForwardSolve<T, Dynamics>;
 
   /// `field` must outlive the solve.
-  COSTATE_HD DifferentiableSolve(Arena& arena, const Dynamics& field, const SolverSettings& solver,
-                                 const AdjointSettings& adjoint, const Setting<T>& setting,
-                                 int time_count)
+  COSTATE_HD DifferentiableSolve(Arena& arena, const Dynamics& field,
+                                 const SolverSettings<T>& solver, const AdjointSettings& adjoint,
+                                 const Setting<T>& setting, int time_count)
       : strategy_(adjoint.strategy),
         forward_(arena, field, solver, setting, time_count),
         bars_(arena, forward_.sizes(), time_count),
@@ -26,35 +26,19 @@ class DifferentiableSolve {
         continuous_(arena_if(strategy_ != Adjoint::discrete, arena, Arena::measuring(0)), forward_,
                     adjoint) {}
 
+  [[nodiscard]] COSTATE_HD const Forward& core() const { return forward_; }
   /// The caller writes the times and the first state here before `forward`.
   [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return forward_.outputs(); }
   /// The caller writes `outputs` here before `backward`, and reads the rest after it.
   [[nodiscard]] COSTATE_HD const Cotangents<T>& cotangents() const { return bars_; }
 
-  COSTATE_HD void forward(Team auto team) { trail_.record(team, forward_); }
+  template <class SomeTeam>
+  COSTATE_HD void forward(SomeTeam team);
 
   /// Adds the parameter gradient of the live rows to `gradient`. A row that fails here may have
   /// added part of its own already.
-  template <Team SomeTeam>
-    requires DifferentiableField<Dynamics, T, SomeTeam>
-  COSTATE_HD void backward(SomeTeam team, T* gradient) {
-    team.cut();
-    fill(team, bars_.y0, forward_.sizes().state, 0);
-    fill(team, bars_.context, forward_.sizes().context, 0);
-    team.for_each_row(BeginRow{}, forward_, bars_);
-
-    if (strategy_ == Adjoint::discrete) {
-      discrete_.run(team, forward_, trail_, bars_, gradient);
-    } else if (strategy_ == Adjoint::checkpointed) {
-      continuous_.run_checkpointed(team, forward_, trail_, bars_, gradient);
-    } else {
-      continuous_.run_backsolve(team, forward_, bars_, gradient);
-    }
-
-    const bool has_start_time = strategy_ == Adjoint::discrete && discrete_.on_grid(forward_);
-    team.for_each_row(FinishRow{}, forward_, bars_, has_start_time);
-    team.cut();
-  }
+  template <class SomeTeam>
+  COSTATE_HD void backward(SomeTeam team, T* gradient);
 
   // The operations of a team, which nvcc needs to be public.
 
@@ -62,8 +46,9 @@ class DifferentiableSolve {
   struct BeginRow {
     COSTATE_HD void operator()(int row, const Forward& forward, const Cotangents<T>& bars) const {
       const Outputs<T>& outputs = forward.outputs();
-      bars.times(0, row) = 0;
-      for (int j = 0; j < outputs.count; ++j) {
+      bars.grid_end(0, row) = 0;
+      clear_row(bars.times, outputs.count, row);
+      for (int j = 0; forward.setting().outcomes[row].live && j <= outputs.last[row]; ++j) {
         const Tile<T> bar = bars.outputs.from(j * outputs.size);
         if (j > 0) bars.times(j, row) = row_dot(bar, outputs.slope(j), outputs.size, row);
         if (!row_is_finite(bar, outputs.size, row)) {
@@ -80,7 +65,9 @@ class DifferentiableSolve {
       const Outputs<T>& outputs = forward.outputs();
       if (!has_start_time)
         bars.times(0, row) = -row_dot(bars.y0, outputs.slope(0), outputs.size, row);
-      for (int i = 0; i < outputs.size; ++i) bars.y0(i, row) += bars.outputs(i, row);
+      add_row(bars.y0, bars.outputs, outputs.size, row);
+      if (forward.setting().legs == nullptr)
+        bars.times(outputs.last[row], row) += bars.grid_end(0, row);
       if (!row_is_finite(bars.y0, outputs.size, row) ||
           !row_is_finite(bars.context, forward.sizes().context, row)) {
         forward.setting().outcomes[row].fail(Status::non_finite_gradient, outputs.start(row));
@@ -101,5 +88,35 @@ class DifferentiableSolve {
   DiscreteAdjoint<T, Dynamics> discrete_;
   ContinuousAdjoint<T, Dynamics> continuous_;
 };
+
+// Out of line, so that `extern template` can keep a program to one instantiation.
+
+template <class T, class Dynamics>
+template <class SomeTeam>
+COSTATE_HD void DifferentiableSolve<T, Dynamics>::forward(SomeTeam team) {
+  trail_.record(team, forward_);
+}
+
+template <class T, class Dynamics>
+template <class SomeTeam>
+COSTATE_HD void DifferentiableSolve<T, Dynamics>::backward(SomeTeam team, T* gradient) {
+  static_assert(DifferentiableField<Dynamics, T, SomeTeam>);
+  team.cut();
+  fill(team, bars_.y0, forward_.sizes().state, 0);
+  fill(team, bars_.context, forward_.sizes().context, 0);
+  team.for_each_row(BeginRow{}, forward_, bars_);
+
+  if (strategy_ == Adjoint::discrete) {
+    discrete_.run(team, forward_, trail_, bars_, gradient);
+  } else if (strategy_ == Adjoint::checkpointed) {
+    continuous_.run_checkpointed(team, forward_, trail_, bars_, gradient);
+  } else {
+    continuous_.run_backsolve(team, forward_, bars_, gradient);
+  }
+
+  const bool has_start_time = strategy_ == Adjoint::discrete && discrete_.on_grid(forward_);
+  team.for_each_row(FinishRow{}, forward_, bars_, has_start_time);
+  team.cut();
+}
 
 }  // namespace costate::detail

@@ -22,7 +22,7 @@ class DiscreteAdjoint {
 
   COSTATE_OUTLINED COSTATE_HD DiscreteAdjoint(Arena& arena, const Forward& forward)
       : size_(forward.sizes().state),
-        points_(forward.stepper().method().points()),
+        points_(forward.stepper().method().points),
         state_bars_(arena.tile<T>(points_ * size_)),
         unit_slope_bars_(arena.tile<T>(points_ * size_)),
         slope_bar_(arena.tile<T>(size_)),
@@ -32,6 +32,7 @@ class DiscreteAdjoint {
         time_bars_(arena.tile<T>(points_)),
         stepped_(arena.row_values<T>()),
         needs_end_slope_(arena.row_values<T>()),
+        interpolated_(arena.row_values<T>()),
         kept_(arena.tile<T>(forward.sizes().pullback)) {}
 
   /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
@@ -62,40 +63,47 @@ class DiscreteAdjoint {
                                const Step<T>& step, const Cotangents<T>& bars) const {
       const bool stepped = step.accepted(0, row) != 0 && forward.setting().outcomes[row].live;
       self.stepped_(0, row) = stepped ? 1 : 0;
-      self.needs_end_slope_(0, row) = 0;
+      self.needs_end_slope_(0, row) = self.interpolated_(0, row) = 0;
       if (!stepped) return;
 
       const Outputs<T>& outputs = forward.outputs();
-      bool needs_end_slope = step.end(row) != outputs.end(row);
+      if (step.end(row) != outputs.end(row)) self.needs_end_slope_(0, row) = 1;
       const auto range = outputs.within(step, row);
+      COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
+        const Tile<T> bar = bars.outputs.from(j * step.size);
         const double theta = step.fraction(row, outputs.times(j, row));
-        const DenseWeights weights(forward.stepper().method(), step.points, theta);
-        needs_end_slope = needs_end_slope || theta != 1;
-        for (int i = 0; i < step.size; ++i) {
-          const T bar = bars.outputs(j * step.size + i, row);
-          self.state_bar(theta == 1 ? step.last() : 0)(i, row) += bar;
-          for (int point = 0; theta != 1 && point < step.points; ++point) {
-            self.unit_slope_bar(point)(i, row) += static_cast<T>(weights.value[point]) * bar;
-          }
+        add_row(self.state_bar(theta == 1 ? step.last : 0), bar, step.size, row);
+        if (theta == 1) continue;
+        self.needs_end_slope_(0, row) = self.interpolated_(0, row) = 1;
+        const DenseWeights weights(*forward.stepper().method().scheme, step.points, step.last,
+                                   theta);
+        COSTATE_ROLLED
+        for (int point = 0; point < step.points; ++point) {
+          for (int i = 0; i < step.size; ++i)
+            self.unit_slope_bar(point)(i, row) +=
+                static_cast<T>(weights.value[point]) * bar(i, row);
         }
       }
-      self.needs_end_slope_(0, row) = needs_end_slope ? 1 : 0;
     }
   };
 
   struct SlopeBar {
     COSTATE_HD void operator()(auto at, Tile<T> slope_bar, Tile<T> unit, Tile<T> state_bars,
-                               const Combination<T>& later, Tile<T> h) const {
-      unit[at] += later(at, state_bars);
+                               int size, const Combination<T>* later, Tile<T> h) const {
+      unit[at] += (*later)(at, state_bars, size);
       slope_bar[at] = h[at] * unit[at];
     }
   };
 
   struct Gather {
-    COSTATE_HD void operator()(auto at, Tile<T> y_bar, Tile<T> state_bars,
-                               const Combination<T>& all, Tile<T> stepped) const {
-      y_bar[at] = where(stepped[at] != 0, all(at, state_bars), y_bar[at]);
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, Tile<T> y_bar, Tile<T> state_bars, int size, int points,
+                               Tile<T> stepped) const {
+      V sum(0);
+      COSTATE_ROLLED
+      for (int point = 0; point < points; ++point) sum += state_bars.from(point * size)[at];
+      y_bar[at] = where(stepped[at] != 0, sum, y_bar[at]);
     }
   };
 
@@ -106,10 +114,11 @@ class DiscreteAdjoint {
       if (self.stepped_(0, row) == 0) return;
       const Outputs<T>& outputs = forward.outputs();
       double start_bar = 0;
-      double h_bar = row_dot(step.slopes, self.unit_slope_bars_, step.points * step.size, row);
-      for (int point = 1; point < step.points; ++point) {
+      const int points = self.interpolated_(0, row) != 0 ? step.points : step.last + 1;
+      double h_bar = row_dot(step.slopes, self.unit_slope_bars_, points * step.size, row);
+      for (int point = 1; point < points; ++point) {
         start_bar += self.time_bars_(point, row);
-        h_bar += forward.stepper().method().node(point) * self.time_bars_(point, row);
+        h_bar += forward.stepper().method().scheme->node[point] * self.time_bars_(point, row);
       }
       // An output stays at its time while the step moves under it.
       const auto range = outputs.within(step, row);
@@ -120,11 +129,11 @@ class DiscreteAdjoint {
         h_bar -= step.fraction(row, outputs.times(j, row)) * rate;
       }
 
-      const double span = outputs.end(row) - outputs.start(row);
+      const double span = forward.planned_end(row) - outputs.start(row);
       const double from = span == 0 ? 0 : (step.start(row) - outputs.start(row)) / span;
       const double length = span == 0 ? 1 : (step.end(row) - step.start(row)) / span;
       const double end_bar = from * start_bar + length * h_bar;
-      bars.times(outputs.count - 1, row) += end_bar;
+      bars.grid_end(0, row) += end_bar;
       bars.times(0, row) += start_bar - end_bar;
     }
   };
@@ -153,32 +162,33 @@ class DiscreteAdjoint {
     return unit_slope_bars_.from(point * size_);
   }
 
+  /// The rows whose result depends on a point that lies `beyond` places after the step's end.
+  [[nodiscard]] COSTATE_HD Tile<T> rows_at(int beyond) const {
+    if (beyond == 0) return needs_end_slope_;
+    return beyond < 0 ? stepped_ : interpolated_;
+  }
+
   COSTATE_HD void reverse(Team auto team, const Forward& forward, const Step<T>& step,
                           const Cotangents<T>& bars, T* gradient) const {
-    const int last = step.last();
+    const int last = step.last;
     fill(team, state_bars_, points_ * size_, 0);
     fill(team, unit_slope_bars_, points_ * size_, 0);
     fill(team, time_bars_, points_, 0);
     copy(team, state_bar(last), bars.y0, size_);
     team.for_each_row(Seed{}, *this, forward, step, bars);
 
-    for (int point = last; point >= 0; --point) {
-      Combination<T> later;
-      for (int m = point + 1; m <= last; ++m) {
-        later.add(m, size_, forward.stepper().method().coupling(m, point));
-      }
+    COSTATE_ROLLED
+    for (int point = points_ - 1; point >= 0; --point) {
       team.template for_each<T>(size_, SlopeBar{}, slope_bar_, unit_slope_bar(point), state_bars_,
-                                later, step.h);
+                                size_, forward.stepper().method().scheme->later + point, step.h);
       if (point == 0) break;
       if (point == last)
         team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);
-      pull_back(team, forward, step, point, point == last ? needs_end_slope_ : stepped_,
-                state_bar(point), bars, gradient);
+      pull_back(team, forward, step, point, rows_at(point - last), state_bar(point), bars,
+                gradient);
     }
 
-    Combination<T> all;
-    for (int point = 0; point <= last; ++point) all.add(point, size_, 1);
-    team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, all, stepped_);
+    team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, points_, stepped_);
     team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
     if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
     team.for_each_row(CheckFinite{}, *this, forward, step, bars);
@@ -213,6 +223,7 @@ class DiscreteAdjoint {
   Tile<T> time_bars_;
   Tile<T> stepped_;
   Tile<T> needs_end_slope_;
+  Tile<T> interpolated_;  // The rows with an output inside the step.
   Tile<T> kept_;
 };
 

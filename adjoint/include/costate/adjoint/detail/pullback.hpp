@@ -34,6 +34,15 @@ concept DifferentiableField =
       field.probe(team, setting, point, kept, per_row);
     };
 
+struct CheckKept {
+  template <class T>
+  COSTATE_HD void operator()(int row, Outcome* outcomes, Tile<double> t, Tile<T> kept,
+                             int count) const {
+    if (!row_is_finite(kept, count, row))
+      outcomes[row].fail(Status::non_finite_gradient, t(0, row));
+  }
+};
+
 struct AdjointSettings {
   Adjoint strategy = Adjoint::checkpointed;
   bool seminorm = false;
@@ -50,12 +59,14 @@ struct Cotangents {
   Tile<T> y0;
   Tile<T> context;
   Tile<double> times;
+  Tile<double> grid_end;  // By the time that fixed steps are headed for, through their size alone.
 
   COSTATE_HD Cotangents(Arena& arena, const FieldSizes& sizes, int time_count)
       : outputs(arena.tile<T>(time_count * sizes.state)),
         y0(arena.tile<T>(sizes.state)),
         context(arena.tile<T>(sizes.context)),
-        times(arena.tile<double>(time_count)) {}
+        times(arena.tile<double>(time_count)),
+        grid_end(arena.row_values<double>()) {}
 };
 
 }  // namespace costate::detail

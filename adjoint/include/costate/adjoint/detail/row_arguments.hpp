@@ -2,6 +2,9 @@
 
 // The arguments of a row functor. N is the number type of one call: a scalar or a pack, or a dual
 // of either. A bad index cannot throw on a GPU, so it sets `fault` and the host throws later.
+//
+// In a tangent solve, every value is followed by its derivative along one direction, and the
+// functor is given the two as a dual of N.
 
 #include <costate/detail/dual.hpp>
 #include <costate/detail/tile.hpp>
@@ -9,6 +12,7 @@
 #include <costate/status.hpp>
 
 #include <cstddef>
+#include <type_traits>
 
 namespace costate::detail {
 
@@ -30,6 +34,20 @@ COSTATE_HD auto call_user(const Functor& functor, Arguments&... arguments) {
 #endif
 }
 
+/// Calls `functor(t, y, context, rest...)`, or `functor(t, y, rest...)` if it takes no context.
+template <class Functor, class Time, class State, class Context, class... Rest>
+COSTATE_HD auto call_in_context(const Functor& functor, Time& t, State& y,
+                                [[maybe_unused]] Context& context, Rest&... rest) {
+  if constexpr (std::is_invocable_v<const Functor&, Time&, State&, Context&, Rest&...>) {
+    return call_user(functor, t, y, context, rest...);
+  } else {
+    return call_user(functor, t, y, rest...);
+  }
+}
+
+/// A direction that no dual carries, with room to count on from it.
+inline constexpr int no_direction = -(1 << 30);
+
 template <class N>
 struct Numbers {
   template <class S>
@@ -38,13 +56,25 @@ struct Numbers {
   }
 };
 
-template <class V>
-struct Numbers<Dual<V>> {
+template <class V, int Directions>
+struct Numbers<Dual<V, Directions>> {
   template <class S>
-  COSTATE_HD static Dual<V> variable(const S& value, int direction) {
-    return Dual<V>::variable(static_cast<V>(value), direction);
+  COSTATE_HD static Dual<V, Directions> variable(const S& value, int direction) {
+    return Dual<V, Directions>::variable(static_cast<V>(value), direction);
   }
 };
+
+/// What the functor computes with.
+template <class N, bool Tangent>
+using Number = std::conditional_t<Tangent, Dual<N, 1>, N>;
+
+template <class N>
+COSTATE_HD Dual<N, 1> with_tangent(const N& value, const N& tangent) {
+  Dual<N, 1> number;
+  number.value = value;
+  number.slope[0] = tangent;
+  return number;
+}
 
 COSTATE_HD inline bool check_index(std::ptrdiff_t index, int size, Status* fault) {
   const bool valid = index >= 0 && index < size;
@@ -53,18 +83,33 @@ COSTATE_HD inline bool check_index(std::ptrdiff_t index, int size, Status* fault
 }
 
 /// `y`, or the context.
-template <class N, class T, class At>
+template <class N, class T, class At, bool Tangent = false>
 struct RowValues {
+  static constexpr int parts = Tangent ? 2 : 1;
+
   Tile<T> tile;
   At at;
-  int count;
+  int features;
   int first_direction;
   Status* fault;
 
-  [[nodiscard]] COSTATE_HD int size() const { return count; }
-  COSTATE_HD N operator[](std::ptrdiff_t index) const {
-    if (!check_index(index, count, fault)) return N(not_a_number<T>());
-    const int i = static_cast<int>(index);
+  [[nodiscard]] COSTATE_HD int size() const { return features / parts; }
+  COSTATE_HD Number<N, Tangent> operator[](std::ptrdiff_t index) const {
+    if (!check_index(index, size(), fault)) return Number<N, Tangent>(not_a_number<T>());
+    const int i = parts * static_cast<int>(index);
+    if constexpr (Tangent) {
+      return with_tangent(read(i), read(i + 1));
+    } else {
+      return read(i);
+    }
+  }
+
+  [[nodiscard]] COSTATE_HD RowValues slice(int first, int count) const {
+    return {tile.from(parts * first), at, parts * count, first_direction + parts * first, fault};
+  }
+
+ private:
+  [[nodiscard]] COSTATE_HD N read(int i) const {
     return Numbers<N>::variable(tile[at.with_feature(i)], first_direction + i);
   }
 };
@@ -75,40 +120,85 @@ struct RowResults {
   N* values;
   int count;
   Status* fault;
+  int* extent;  // One more than the highest index so far.
 
   [[nodiscard]] COSTATE_HD int size() const { return count; }
   COSTATE_HD N& operator[](std::ptrdiff_t index) const {
-    return values[check_index(index, count, fault) ? index : count];
+    if (!check_index(index, count, fault)) return values[count];
+    *extent = larger(*extent, static_cast<int>(index) + 1);
+    return values[index];
+  }
+};
+
+/// The parameters that a functor is differentiated by: all but those of a network beside it.
+struct Reach {
+  int size = 0;
+  int gap_at = 0;
+  int gap = 0;
+
+  [[nodiscard]] COSTATE_HD bool excludes(int offset) const {
+    return offset >= gap_at && offset < gap_at + gap;
+  }
+  [[nodiscard]] COSTATE_HD int index_of(int offset) const {
+    return offset < gap_at ? offset : offset - gap;
+  }
+  [[nodiscard]] COSTATE_HD int offset_of(int index) const {
+    return index < gap_at ? index : index + gap;
   }
 };
 
 /// `p`.
-template <class N, class T, class At>
+template <class N, class T, class At, bool Tangent = false>
 struct RowParameters {
   ParameterView<T> parameters;
+  Reach reach;
   Tile<T> reads;
   At at;
   int first_direction;
   Status* fault;
 
   /// A block of one value.
-  COSTATE_HD N operator[](Param handle) const {
+  COSTATE_HD Number<N, Tangent> operator[](Param handle) const {
     if (handle.size > 1) *fault = Status::index_out_of_range;
     return (*this)(handle, 0);
   }
 
   /// One value of a block, counted in row-major order.
-  COSTATE_HD N operator()(Param handle, std::ptrdiff_t index) const {
-    if (!parameters.issued(handle)) {
-      *fault = Status::foreign_parameter;
-      return N(not_a_number<T>());
+  COSTATE_HD Number<N, Tangent> operator()(Param handle, std::ptrdiff_t index) const {
+    if (!parameters.issued(handle) || reach.excludes(handle.offset)) {
+      *fault = parameters.issued(handle) ? Status::network_parameter : Status::foreign_parameter;
+      return Number<N, Tangent>(not_a_number<T>());
     }
-    if (!check_index(index, handle.size, fault)) return N(not_a_number<T>());
+    if (!check_index(index, handle.size, fault)) return Number<N, Tangent>(not_a_number<T>());
     reads[at.with_feature(handle.block)] = 1;
     const int i = handle.offset + static_cast<int>(index);
-    return Numbers<N>::variable(parameters.values[i],
-                                parameters.trainable[i] != 0 ? first_direction + i : -1);
+    const N value = Numbers<N>::variable(
+        parameters.values[i],
+        parameters.trainable[i] != 0 ? first_direction + reach.index_of(i) : -1);
+    if constexpr (Tangent) {
+      return with_tangent(value, static_cast<N>(parameters.values[parameters.size + i]));
+    } else {
+      return value;
+    }
   }
 };
+
+/// The arguments of a call in double, to ask what a functor can be called with.
+using AnyValues = RowValues<double, double, Site<double>>;
+using AnyParameters = RowParameters<double, double, Site<double>>;
+
+template <class F, class... Rest>
+concept TakesContext =
+    std::is_invocable_v<const F&, double&, AnyValues&, AnyValues&, AnyParameters&, Rest&...>;
+
+template <class F, class... Rest>
+concept TakesRow = TakesContext<F, Rest...> ||
+                   std::is_invocable_v<const F&, double&, AnyValues&, AnyParameters&, Rest&...>;
+
+template <class F>
+concept RowFunctor = TakesRow<F, RowResults<double>>;
+
+template <class F>
+concept BranchFree = F::branch_free;
 
 }  // namespace costate::detail

@@ -24,7 +24,7 @@ class Trail {
         checkpoint_bytes_(measure_checkpoint(forward)),
         window_(window_for(memory_per_row, longest_window)),
         schedule_(window_),
-        opening_(forward.make_step(arena, keep_tapes, /*points=*/2)),
+        opening_(forward.make_opening(arena, keep_tapes)),
         current_(opening_),
         checkpoints_(arena.array<std::byte>(checkpoint_bytes_ * CheckpointSchedule::slots)),
         steps_(arena.array<std::byte>(step_bytes_ * static_cast<std::size_t>(window_))) {}
@@ -36,8 +36,9 @@ class Trail {
     for (; forward.continues(team, round); ++round) {
       team.once(Advance{}, *this, forward, round);
       take_round(team, forward);
+      forward.watch(team, current_);
     }
-    forward.finish(team);
+    forward.finish(team, opening_);
     team.once(Close{}, *this, round);
   }
 
@@ -112,7 +113,9 @@ class Trail {
   }
 
   [[nodiscard]] COSTATE_HD int window_for(std::size_t memory_per_row, int longest) const {
-    const std::size_t fitting = memory_per_row / (step_bytes_ / static_cast<std::size_t>(lanes_));
+    const auto lanes = static_cast<std::size_t>(lanes_);
+    const std::size_t saved = checkpoint_bytes_ * CheckpointSchedule::slots / lanes;
+    const std::size_t fitting = (larger(memory_per_row, saved) - saved) / (step_bytes_ / lanes);
     return larger(1, static_cast<int>(smaller(fitting, static_cast<std::size_t>(longest))));
   }
 

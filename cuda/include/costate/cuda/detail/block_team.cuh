@@ -28,8 +28,10 @@ inline __device__ unsigned fresh_thread_index() {
 }
 
 /// A thread a row, for functors.
-class RowTeam : public LooksAtRows<RowTeam> {
+class RowTeam {
  public:
+  static constexpr bool has_packs = false;
+
   [[nodiscard]] __device__ static int lanes() { return block_facts().lanes; }
 
   template <class T, class Op, class... Arguments>
@@ -57,6 +59,15 @@ class RowTeam : public LooksAtRows<RowTeam> {
   [[nodiscard]] __device__ bool any_row(Op op, const Arguments&... arguments) const {
     return any_row_in_block(lanes(), op, arguments...);
   }
+  template <class... Arguments>
+  [[nodiscard]] __device__ bool maybe_any_row(const Arguments&... arguments) const {
+    return any_row(arguments...);
+  }
+  template <class... Arguments>
+  [[nodiscard]] __device__ bool continues(int /*round*/, const Arguments&... arguments) const {
+    return any_row(arguments...);
+  }
+  __device__ static void cut() {}
 
   template <class Op, class... Arguments>
   __device__ __noinline__ void once(Op op, Arguments&... arguments) const {

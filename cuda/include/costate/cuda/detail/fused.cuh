@@ -93,7 +93,7 @@ __global__ __launch_bounds__(block_threads,
 /// How to launch the kernel of a job.
 template <class Job>
 struct FusedKernel {
-  static constexpr bool network = Job::kind == FieldKind::network;
+  static constexpr bool network = Job::nature.network;
 
   static const void* function() {
     using T = typename Job::Scalar;

@@ -178,8 +178,8 @@ class GpuEngine {
   auto assign(Job& job, const Tiling& tiling, const KernelPlan& plan, std::size_t index);
   template <class Job, class Task>
   void compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan);
-  template <class Job, class Task>
-  void compute_layered(const std::vector<Assignment<Task>>& assignments);
+  template <class Task>
+  void compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step);
   template <class Task>
   void join(const std::vector<Assignment<Task>>& assignments, bool reduces);
 

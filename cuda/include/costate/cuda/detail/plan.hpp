@@ -55,7 +55,16 @@ struct SharedLimits {
 class KernelPlan {
  public:
   KernelPlan(const Workload& workload, SharedLimits limits, cuda::Kernels wanted)
-      : network_(!workload.matrices.empty()) {
+      : network_(workload.nature.network), lock_step_(workload.nature.lock_step) {
+    for (const MatrixPlace& matrix : workload.matrices)
+      widest_ = std::max({widest_, matrix.rows, matrix.columns});
+    if (workload.nature.streamed) {
+      require(wanted != cuda::Kernels::fused,
+              "The host must drive lock-step and hand-written dynamics, so they cannot be fused. "
+              "Choose the automatic or the layered kernels.");
+      layered_ = true;
+      return;
+    }
     if (!network_) {
       layout_.nearby_bytes = 12 << 10;
       return;
@@ -78,6 +87,10 @@ class KernelPlan {
 
   /// Larger tiles run more efficiently, but a batch should fill eight GPUs before they grow.
   [[nodiscard]] int tile_rows(Index batch_rows) const {
+    // Every tile has a stream and attends every meeting, so there are at most 16.
+    if (lock_step_)
+      return static_cast<int>(
+          std::max<Index>(256, round_up(batch_rows, Index{16} * warp_size) / 16));
     if (!layered_) return network_ && batch_rows >= 1 << 18 ? 2 * warp_size : warp_size;
     return static_cast<int>(
         std::bit_ceil(static_cast<unsigned>(std::clamp<Index>(batch_rows / 32, 256, 2048))));
@@ -89,8 +102,6 @@ class KernelPlan {
   static constexpr int most_nearby = 16 << 10;  // More would come out of the L1 cache.
 
   std::size_t pack(const Workload& workload) {
-    for (const MatrixPlace& matrix : workload.matrices)
-      widest_ = std::max({widest_, matrix.rows, matrix.columns});
     const auto bytes = [&](int rows, int stride) {
       return round_up(static_cast<std::size_t>(rows) * static_cast<std::size_t>(stride) *
                           static_cast<std::size_t>(workload.scalar_bytes),
@@ -121,6 +132,7 @@ class KernelPlan {
   }
 
   bool network_;
+  bool lock_step_;
   bool layered_ = false;
   int widest_ = 0;
   SharedLayout layout_;

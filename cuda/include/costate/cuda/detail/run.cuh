@@ -5,6 +5,7 @@
 #include <costate/cuda/detail/fused.cuh>
 #include <costate/cuda/detail/gpu_engine.hpp>
 #include <costate/cuda/detail/join.cuh>
+#include <costate/sharding/detail/meetings.hpp>
 
 #include <atomic>
 #include <exception>
@@ -70,9 +71,16 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   const Nearby nearby = plan.layered()
                             ? Nearby{nullptr, std::numeric_limits<std::size_t>::max(), false}
                             : Nearby{nullptr, static_cast<std::size_t>(shared.nearby_bytes), true};
-  const int most = plan.layered() ? streams_per_gpu : resident_blocks<Job>(gpu, lanes, shared);
+  int most = streams_per_gpu;
+  if constexpr (!Job::nature.streamed) {
+    if (!plan.layered()) most = resident_blocks<Job>(gpu, lanes, shared);
+  }
   int teams = static_cast<int>(std::min<Index>(own.tiles(), most));
+  // In lock-step, every tile needs a team of its own.
+  const int least = Job::nature.lock_step ? Meetings::checked_tiles(own.tiles()) : 0;
+  teams = std::max(teams, least);
   const std::size_t per_team = fit_workspaces(gpu, task, lanes, nearby, teams);
+  teams = std::max(teams, least);
   const std::size_t nearby_bytes = footprint(task, lanes, nearby).nearby;
 
   // Rows that are masked out are still loaded, so new memory must hold something.
@@ -86,6 +94,8 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   for (std::size_t team = 0; plan.layered() && std::cmp_less(team, teams); ++team) {
     if (gpu.tile_streams.size() == team)
       gpu.tile_streams.emplace_back(gpu.device, gpu.properties.major);
+    if (least > 0)
+      gpu.tile_streams[team].mailbox.reserve(sizeof(double) * Seat::most_sums, purpose::fixed);
     gpu.tile_streams[team].staging.reserve(
         sizeof(T) *
             static_cast<std::size_t>(Index{plan.widest()} * job.call.workload.channels * lanes),
@@ -107,66 +117,100 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
 
 /// Carries tiles through one stream of a GPU until `next_tile` has none left.
 template <class Task>
-void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>& next_tile) {
+void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>& next_tile,
+           Seat* seat) {
   const OnDevice on(gpu.device);
   TileStream& stream = gpu.tile_streams[static_cast<std::size_t>(team)];
   stream.queue.discard();
-  constexpr std::size_t task_bytes = round_up(sizeof(Task), Arena::alignment);
+  using Driven = decltype(driven_by_host<StreamTeam>(given.task));
+  constexpr std::size_t task_bytes = round_up(sizeof(Driven), Arena::alignment);
   stream.objects.resize(std::max(stream.objects.size(), task_bytes + given.nearby_bytes));
   std::byte* const objects = stream.objects.data();
   Arena arena(given.workspace_of(team), given.lanes, {objects + task_bytes, given.nearby_bytes});
-  auto& work = *lay_out<typename Task::Work>(arena, *new (objects) Task(given.task));
+  const Driven& task = *new (objects) Driven(driven_by_host<StreamTeam>(given.task));
+  auto& work = *lay_out<typename Driven::Work>(arena, task);
   for (Index tile = team; tile < given.tiling.tiles(); tile = given.tallies.teams + next_tile++)
-    run_tile(StreamTeam(stream, given.lanes), work, given.tiling[tile], given.tallies[team]);
+    run_tile(StreamTeam(stream, given.lanes, seat), work, given.tiling[tile], given.tallies[team]);
   stream.queue.flush();
 }
 
-template <class Job, class Task>
-void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments) {
-  const auto for_each_stream = [&](const auto& action) {
-    for (std::size_t i = 0; i < gpus_.size(); ++i) {
-      const OnDevice on(gpus_[i].device);
-      for (std::size_t team = 0; std::cmp_less(team, assignments[i].tallies.teams); ++team)
-        action(gpus_[i], gpus_[i].tile_streams[team].queue.stream());
+template <class Task>
+void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step) {
+  struct Driver {
+    std::size_t gpu;
+    int team;
+    std::exception_ptr error;
+  };
+  std::vector<Driver> drivers;
+  for (std::size_t i = 0; i < gpus_.size(); ++i) {
+    for (int team = 0; team < assignments[i].tallies.teams; ++team)
+      drivers.push_back({i, team, nullptr});
+  }
+  const auto stream_of = [&](const Driver& driver) -> TileStream& {
+    return gpus_[driver.gpu].tile_streams[static_cast<std::size_t>(driver.team)];
+  };
+  const auto order_streams = [&](bool before_work) {
+    for (const Driver& driver : drivers) {
+      const Gpu& gpu = gpus_[driver.gpu];
+      const OnDevice on(gpu.device);
+      cudaStream_t own = stream_of(driver).queue.stream();
+      order_after(before_work ? own : gpu.stream.get(), before_work ? gpu.stream.get() : own,
+                  gpu.ordering);
     }
   };
-  for_each_stream(
-      [](Gpu& gpu, cudaStream_t own) { order_after(own, gpu.stream.get(), gpu.ordering); });
+  order_streams(/*before_work=*/true);
 
-  if (!drivers_)
-    drivers_ = std::make_unique<ThreadGroup>(streams_per_gpu * static_cast<int>(gpus_.size()));
+  // In lock-step, the calling thread only chairs.
+  const int count = static_cast<int>(drivers.size());
+  const int first = lock_step ? 1 : 0;
+  if (!drivers_ || drivers_->size() < first + count)
+    drivers_ = std::make_unique<ThreadGroup>(std::max(1, first + count));
+  Meetings meetings(count, count, group_of(processes_));
   std::vector<std::atomic<Index>> next_tiles(gpus_.size());
-  std::vector<std::exception_ptr> errors(static_cast<std::size_t>(drivers_->size()));
-  drivers_->run([&](int driver, Communicator& /*others*/) {
-    const auto i = static_cast<std::size_t>(driver / streams_per_gpu);
-    const int team = driver % streams_per_gpu;
+  std::exception_ptr lost;
+  bool finished = true;
+  drivers_->run([&](int thread, Communicator& /*others*/) {
+    if (thread >= first + count) return;
+    Driver* const driver =
+        thread < first ? nullptr : &drivers[static_cast<std::size_t>(thread - first)];
+    const auto work = [&](Seat* seat) {
+      drive(gpus_[driver->gpu], driver->team, assignments[driver->gpu], next_tiles[driver->gpu],
+            seat);
+    };
     try {
-      if (team < assignments[i].tallies.teams) drive(gpus_[i], team, assignments[i], next_tiles[i]);
+      if (!lock_step) return work(nullptr);
+      if (driver == nullptr) return static_cast<void>(finished = meetings.chair());
+      meetings.take_part(stream_of(*driver).mailbox.template get<double>(),
+                         [&](Seat& seat) { work(&seat); });
     } catch (...) {
-      errors[static_cast<std::size_t>(driver)] = std::current_exception();
+      (driver != nullptr ? driver->error : lost) = std::current_exception();
     }
   });
-  for (const std::exception_ptr& error : errors) {
-    if (error) std::rethrow_exception(error);
+  for (const Driver& driver : drivers) {
+    if (driver.error) std::rethrow_exception(driver.error);
   }
-  for_each_stream(
-      [](Gpu& gpu, cudaStream_t own) { order_after(gpu.stream.get(), own, gpu.ordering); });
+  if (lost) std::rethrow_exception(lost);
+  if (!finished) throw DeviceError("A tile of another process failed in lock-step.");
+  order_streams(/*before_work=*/false);
 }
 
 template <class Job, class Task>
 void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan) {
-  if constexpr (Job::kind == FieldKind::network) {
-    if (plan.layered()) return compute_layered<Job>(assignments);
+  if constexpr (Job::nature.network || Job::nature.streamed) {
+    if (plan.layered()) return compute_layered(assignments, Job::nature.lock_step);
   }
-  for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    Assignment<Task> given = assignments[i];
-    if (given.tallies.teams == 0) continue;
-    const OnDevice on(gpus_[i].device);
-    void* arguments[] = {&given};
-    check(cudaLaunchKernel(FusedKernel<Job>::function(), static_cast<unsigned>(given.tallies.teams),
+  if constexpr (!Job::nature.streamed) {
+    for (std::size_t i = 0; i < gpus_.size(); ++i) {
+      Assignment<Task> given = assignments[i];
+      if (given.tallies.teams == 0) continue;
+      const OnDevice on(gpus_[i].device);
+      void* arguments[] = {&given};
+      check(
+          cudaLaunchKernel(FusedKernel<Job>::function(), static_cast<unsigned>(given.tallies.teams),
                            static_cast<unsigned>(FusedKernel<Job>::threads(given.lanes)), arguments,
                            static_cast<std::size_t>(given.shared.bytes()), gpus_[i].stream.get()),
           "launch the fused kernel");
+    }
   }
 }
 
@@ -177,10 +221,10 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
     for (std::size_t i = 0; i < gpus_.size(); ++i) {
       const Gpu& gpu = gpus_[i];
       const OnDevice on(gpu.device);
-      if (before) check(cudaEventRecord((gpu.*before).get(), gpu.stream.get()), "record an event");
+      if (before) record(gpu.*before, gpu.stream.get());
       launch(kernel, blocks_for(static_cast<std::int64_t>(shape.count) + 1), gpu.stream.get(),
              assignments[i].tallies, assignments[i].joined, gpu.verdict.get<Verdict>());
-      if (after) check(cudaEventRecord((gpu.*after).get(), gpu.stream.get()), "record an event");
+      if (after) record(gpu.*after, gpu.stream.get());
     }
   };
   step(join_step<FindLeadingBins>, &Gpu::computed, nullptr);
@@ -200,8 +244,9 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
 template <class Job>
 void GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
   using Task = typename Job::Task;
-  static_assert(Job::kind != FieldKind::hand_written,
-                "Hand-written dynamics use Eigen, which does not run on GPUs");
+  static_assert(
+      !Job::nature.uses_eigen,
+      "These hand-written dynamics use Eigen, which does not run on GPUs. See cuda::HandWritten");
   static_assert(std::is_trivially_copyable_v<Task>,
                 "Dynamics and losses are copied to the GPU byte by byte, so they must be trivially "
                 "copyable: hold Params and numbers, not containers");

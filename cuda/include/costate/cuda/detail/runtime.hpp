@@ -77,12 +77,14 @@ inline Event make_event(int device, unsigned flags = cudaEventDisableTiming) {
   return {event, {device}};
 }
 
+inline void record(const Event& event, cudaStream_t stream) {
+  const OnDevice on(event.get_deleter().device);
+  check(cudaEventRecord(event.get(), stream), "record an event");
+}
+
 /// Makes `waiter` wait for what `stream` has been given so far. `event` is of `stream`'s device.
 inline void order_after(cudaStream_t waiter, cudaStream_t stream, const Event& event) {
-  {
-    const OnDevice on(event.get_deleter().device);
-    check(cudaEventRecord(event.get(), stream), "record an event");
-  }
+  record(event, stream);
   check(cudaStreamWaitEvent(waiter, event.get(), 0), "wait for an event");
 }
 

@@ -5,6 +5,7 @@
 
 #include <costate/cuda/detail/block_sums.cuh>
 #include <costate/cuda/detail/tile_stream.hpp>
+#include <costate/detail/seat.hpp>
 
 #include <cstdint>
 
@@ -95,7 +96,8 @@ struct WeighChannels {
 /// The host's side of each operation.
 class Launcher {
  public:
-  Launcher(TileStream& stream, int lanes) : stream_(&stream), lanes_(lanes) {}
+  Launcher(TileStream& stream, int lanes, Seat* seat)
+      : stream_(&stream), lanes_(lanes), seat_(seat) {}
 
   template <class T, class Op, class... Arguments>
   void for_each(int features, const Arguments&... arguments) const {
@@ -126,11 +128,13 @@ class Launcher {
   template <class Op, class... Arguments>
   [[nodiscard]] bool any_row(const Arguments&... arguments) const {
     ask<Op>(/*restart=*/true, arguments...);
-    return stream_->wait_for_yes_count() > 0;
+    const bool any = stream_->wait_for_yes_count() > 0;
+    return seat_ != nullptr ? seat_->anywhere(any) : any;
   }
 
   template <class Op, class State>
   [[nodiscard]] bool continues(int round, State* states) const {
+    if (seat_ != nullptr) return any_row<Op>(states);
     ask<Op>(round == 0, states);
     cut();
     PollSchedule& polls = stream_->polls;
@@ -146,6 +150,18 @@ class Launcher {
   }
 
   void cut() const { stream_->queue.flush(); }
+
+  [[nodiscard]] double* mailbox() const { return seat_ != nullptr ? seat_->mailbox() : nullptr; }
+  void meet(Topic topic, int count) const {
+    stream_->catch_up();
+    seat_->meet(topic, count);
+  }
+
+  /// For a caller's own launches, which then follow all of the team's.
+  [[nodiscard]] cudaStream_t lend_stream() const {
+    cut();
+    return stream_->queue.stream();
+  }
 
   // To cuBLAS, a tile is its transpose: a column a feature.
 
@@ -203,20 +219,20 @@ class Launcher {
 
   TileStream* stream_;
   int lanes_;
+  Seat* seat_;
 };
 
 // Shared code may call only host-device functions. Hiding the bodies from the device's pass, as
 // CpuTeam does, would leave the kernels out of it.
-#ifdef __NVCC__
-#define COSTATE_CALLS_HOST _Pragma("nv_exec_check_disable")
-#else
-#define COSTATE_CALLS_HOST
-#endif
-
 class StreamTeam {
  public:
-  StreamTeam(TileStream& stream, int lanes) : host_(stream, lanes), lanes_(lanes) {}
+  static constexpr bool has_packs = false;
 
+  /// With a seat, the team is in lock-step with others.
+  StreamTeam(TileStream& stream, int lanes, Seat* seat)
+      : host_(stream, lanes, seat), lanes_(lanes) {}
+
+  [[nodiscard]] const Launcher& launcher() const { return host_; }
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
 
   COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
@@ -257,6 +273,14 @@ class StreamTeam {
   COSTATE_HD void cut() const {
     host_.cut();
   }
+  COSTATE_CALLS_HOST template <class = void>
+  [[nodiscard]] COSTATE_HD double* mailbox() const {
+    return host_.mailbox();
+  }
+  COSTATE_CALLS_HOST template <class = void>
+  COSTATE_HD void meet(Topic topic, int count) const {
+    host_.meet(topic, count);
+  }
 
   template <class Op, class... Arguments>
   COSTATE_HD void for_each_row(Op op, const Arguments&... arguments) const {
@@ -275,8 +299,6 @@ class StreamTeam {
   Launcher host_;
   int lanes_;
 };
-
-#undef COSTATE_CALLS_HOST
 
 static_assert(NetworkTeam<StreamTeam>);
 

@@ -53,6 +53,7 @@ struct TileStream {
   Buffer yes_count;
   PinnedBuffer yes_count_on_host;
   Buffer staging;
+  PinnedBuffer mailbox;  // For lock-step.
   /// The driver's objects. They stay at one address, which keeps equal launches equal.
   std::vector<std::byte> objects;
   PollSchedule polls;
@@ -62,15 +63,20 @@ struct TileStream {
         caught_up(make_event(device, cudaEventDisableTiming | cudaEventBlockingSync)),
         yes_count(device),
         yes_count_on_host(device),
-        staging(device) {
+        staging(device),
+        mailbox(device) {
     yes_count.reserve(sizeof(int), purpose::fixed);
     yes_count_on_host.reserve(sizeof(int), purpose::fixed);
   }
 
-  int wait_for_yes_count() {
+  void catch_up() {
     queue.flush();
-    check(cudaEventRecord(caught_up.get(), queue.stream()), "record an event");
+    record(caught_up, queue.stream());
     check(cudaEventSynchronize(caught_up.get()), "finish its kernels");
+  }
+
+  int wait_for_yes_count() {
+    catch_up();
     return *yes_count_on_host.get<int>();
   }
 };

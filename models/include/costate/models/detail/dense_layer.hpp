@@ -11,8 +11,6 @@
 #include <costate/detail/team.hpp>
 #include <costate/models/detail/activations.hpp>
 
-#include <cstdint>
-
 namespace costate::detail {
 
 /// Where a layer's values lie in the flat buffer of parameters, and of gradients.
@@ -29,6 +27,7 @@ struct DenseShape {
   int shift_stride = 1;
   int gate_weight = absent;
   int gate_bias = absent;
+  int mask = absent;  // With dropout, where the masks of its inputs lie among a row's.
 
   [[nodiscard]] COSTATE_HD bool gated() const { return gate_weight != absent; }
   [[nodiscard]] COSTATE_HD bool shifted() const { return shift != absent; }
@@ -53,7 +52,15 @@ struct DenseShape {
 template <class T>
 class DenseLayer {
  public:
+  using Values = const T*;
   static constexpr int probes = 2;
+
+  COSTATE_HD static int tape_size(const DenseShape& shape, int channels) {
+    return shape.tape_size(channels);
+  }
+  COSTATE_HD static int pullback_size(const DenseShape& shape, int channels) {
+    return shape.pullback_size(channels);
+  }
 
   COSTATE_HD DenseLayer(const DenseShape& shape, const T* values, Tile<T> t, Channels<T> x,
                         Tile<T> tape)
@@ -206,7 +213,7 @@ class DenseLayer {
     }
   };
 
- private:
+ protected:
   [[nodiscard]] COSTATE_HD Kept split(Tile<T> kept) const {
     const Channels<T> z{kept.data, x_.count, x_.lanes};
     if (!shape_.gated()) return {z, z[0], {}};
@@ -241,19 +248,18 @@ class DenseLayer {
 
   template <class Op>
   struct ForEachUnit {
-    template <class Phi, class... Arguments>
-    COSTATE_HD void operator()(Phi phi, Team auto team, const DenseLayer& self,
+    template <class Phi, class Layer, class... Arguments>
+    COSTATE_HD void operator()(Phi phi, Team auto team, const Layer& self,
                                const Arguments&... arguments) const {
-      team.template for_each<T>(self.shape_.outputs, Op{}, phi, self, arguments...);
+      const DenseLayer& layer = self;
+      team.template for_each<T>(layer.shape_.outputs, Op{}, phi, self, arguments...);
     }
   };
 
-  /// A sign that looks random in `index`, from two rounds of multiplicative hashing.
-  COSTATE_HD static T sign(int index) {
-    const std::uint32_t mixed = (static_cast<std::uint32_t>(index) + 1) * 0x9E3779B1U;
-    return static_cast<T>(1 - 2 * static_cast<int>(((mixed ^ (mixed >> 15)) * 0x9E3779B1U) >> 31));
-  }
+  COSTATE_HD static T sign(int index) { return static_cast<T>(hashed_sign(index)); }
 
+  // NOLINTBEGIN(readability-identifier-naming): they are private but to the layers built on this
+  // one
   DenseShape shape_;
   const T* values_;
   Tile<T> t_;
@@ -262,6 +268,7 @@ class DenseLayer {
   Channels<T> z_;
   Tile<T> gate_;
   Tile<T> memo_;
+  // NOLINTEND(readability-identifier-naming)
 };
 
 }  // namespace costate::detail

@@ -26,7 +26,7 @@ template <class T>
 class FlowJob {
  public:
   using Scalar = T;
-  static constexpr FieldKind kind = FieldKind::network;
+  static constexpr Nature nature = Mlp::nature;
 
   Call<T> call;
 
@@ -60,7 +60,7 @@ class FlowJob {
     };
     return {call.bind(memory),
             flow_.features(),
-
+            flow_.conditions(),
             memory.describe(std::span(flow_.ode_blocks())),
             memory.describe(std::span(flow_.norms())),
             whole(flow_.standardization().mean),
@@ -75,16 +75,19 @@ class FlowJob {
 
  private:
   void check(const char* name, Index rows, Index columns) const {
-    require(columns == flow_.features(), name, ": the data has ", columns,
-            " columns, but the flow has ", flow_.features(), " features.");
+    require(columns == flow_.columns(), name, ": the data has ", columns,
+            " columns, but the flow has ", flow_.features(), " features and then ",
+            flow_.conditions(), " conditions.");
+    require(options_.solver.rtols.empty() && options_.solver.atols.empty(), name,
+            ": a flow standardizes its columns, and takes one rtol and one atol for all.");
     require(is_finite(options_.kinetic_weight + options_.jacobian_weight) &&
                 options_.kinetic_weight >= 0 && options_.jacobian_weight >= 0,
             name, ": the weights of the penalties must be finite and not negative.");
     if (options_.noise == nullptr) return;
     require(terms_.hutchinson, name, ": noise was given, but the trace is exact.");
-    require(options_.noise->rows() == rows && options_.noise->cols() == columns, name,
+    require(options_.noise->rows() == rows && options_.noise->cols() == flow_.features(), name,
             ": the noise is ", options_.noise->rows(), " x ", options_.noise->cols(),
-            ", but the data is ", rows, " x ", columns, ".");
+            ", but the data has ", rows, " rows of ", flow_.features(), " features.");
   }
 
   const Flow<T>& flow_;

@@ -24,16 +24,20 @@ struct FlowTerms {
 template <class T>
 class FlowField {
  public:
+  static constexpr FieldTraits traits{};
+
   // The integrals follow z in the state, in this order.
   static constexpr int log_det = 0;
   static constexpr int kinetic = 1;
   static constexpr int jacobian = 2;
 
-  /// `noise` is the tile's Hutchinson vectors, which are fixed for the whole solve.
+  /// `noise` is the tile's Hutchinson vectors, which are fixed for the whole solve. Inputs of the
+  /// network beyond z are conditions. They are in the setting's context, but have no cotangent.
   COSTATE_HD FlowField(const NetworkShape& shape, FlowTerms terms, Tile<T> noise)
       : terms_(terms),
         noise_(noise),
-        size_(shape.inputs()),
+        size_(shape.outputs()),
+        conditions_(shape.inputs() - size_),
         chunks_(chunks_for(size_, terms)),
         network_(shape, channels_for(size_, terms)) {}
 
@@ -61,6 +65,9 @@ class FlowField {
       const Tile<T> tape = tape_of(point, chunk);
       const Channels<T> out = network_.output(tape);
       team.template for_each<T>(size_, Seed{}, network_.input(tape), point.y, vectors_of(chunk));
+      if (conditions_ > 0)
+        team.template for_each<T>(conditions_, SeedCondition{}, network_.input(tape),
+                                  setting.context, size_);
       network_.forward(team, setting.parameters.values, point.t, tape);
 
       team.sum_features(term, size_, TraceTerm{}, out, vectors_of(chunk));
@@ -135,6 +142,14 @@ class FlowField {
     }
   };
 
+  struct SeedCondition {
+    COSTATE_HD void operator()(auto at, Channels<T> input, Tile<T> conditions, int size) const {
+      input[0].from(size)[at] = conditions[at];
+      COSTATE_ROLLED
+      for (int c = 1; c < input.count; ++c) input[c].from(size)[at] = 0;
+    }
+  };
+
   struct TraceTerm {
     template <class V>
     COSTATE_HD V operator()(Site<V> at, Channels<T> out, Vectors v) const {
@@ -190,6 +205,7 @@ class FlowField {
   FlowTerms terms_;
   Tile<T> noise_;
   int size_;
+  int conditions_;
   int chunks_;
   Network<T> network_;
 };

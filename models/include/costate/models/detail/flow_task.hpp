@@ -28,6 +28,7 @@ struct BatchView {
 template <class T>
 struct FlowTask : TaskBase<T> {
   int features;
+  int conditions;
   Mirrored<FlowBlock> blocks;
   Mirrored<MovingNormBlocks> norms;  // None, or one more than there are blocks.
   const double* mean;

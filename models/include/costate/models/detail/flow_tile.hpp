@@ -4,27 +4,10 @@
 // starts its integrals from zero, which keeps their error control relative to their own size.
 
 #include <costate/adjoint/detail/differentiable_solve.hpp>
+#include <costate/adjoint/detail/plain_solve.hpp>
 #include <costate/models/detail/flow_task.hpp>
 
 namespace costate::detail {
-
-/// A block's solve when no gradient is wanted, with the face of a DifferentiableSolve.
-template <class T, class Dynamics>
-class PlainSolve {
- public:
-  COSTATE_HD PlainSolve(Arena& arena, const Dynamics& field, const SolverSettings& solver,
-                        const AdjointSettings& /*adjoint*/, const Setting<T>& setting,
-                        int time_count)
-      : solve_(arena, field, solver, setting, time_count),
-        step_(solve_.make_step(arena, /*keep_tapes=*/false)) {}
-
-  [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return solve_.outputs(); }
-  COSTATE_HD void forward(Team auto team) const { solve_.run(team, step_); }
-
- private:
-  ForwardSolve<T, Dynamics> solve_;
-  Step<T> step_;
-};
 
 template <class T, template <class, class> class Solve>
 class FlowTile : public WorkBase<T> {
@@ -34,13 +17,13 @@ class FlowTile : public WorkBase<T> {
         task_(task),
         size_(task.features),
         stages_(arena.objects<Stage>(static_cast<std::size_t>(task.blocks.size))),
-        z_(arena.tile<T>(size_)),
+        z_(arena.tile<T>(size_ + task.conditions)),
         scratch_(arena.tile<T>(size_)),
         live_(arena.row_values<T>()),
         centred_(arena.tile<T>(size_ * task.norms.size)),
         totals_(arena.tile<double>(3)),
         constant_(arena.array<double>(1)) {
-    const Setting<T> setting{task.parameters, {}, this->rows.outcomes(), {}, {}};
+    const Setting<T> setting{task.parameters, z_.from(size_), this->rows.outcomes(), {}, {}};
     for (int b = 0; b < task.blocks.size; ++b)
       arena.construct(stages_, b, task.blocks[b].network, task, setting);
   }
@@ -51,7 +34,7 @@ class FlowTile : public WorkBase<T> {
 
   /// Maps the rows of the batch to the base distribution.
   COSTATE_HD void forward(Team auto team, RowRange range) {
-    load_rows(team, z_, size_, range, Standardized{task_.batch, task_.mean, task_.scale});
+    load(team, range, 0);
     team.for_each_index(3 * team.lanes(), Clear{}, totals_.data);
     team.for_each_index(1, BeginConstant{}, constant_, task_.scale, size_);
     for (int b = 0; b <= task_.blocks.size; ++b) {
@@ -67,7 +50,7 @@ class FlowTile : public WorkBase<T> {
 
   /// Maps points of the base distribution to standardized data.
   COSTATE_HD void invert(Team auto team, RowRange range) {
-    load_rows(team, z_, size_, range, task_.batch);
+    load(team, range, size_);
     team.for_each_index(3 * team.lanes(), Clear{}, totals_.data);
     for (int b = task_.blocks.size; b >= 0; --b) {
       if (b < task_.blocks.size) cross(team, b, range, /*inverse=*/true);
@@ -93,12 +76,13 @@ class FlowTile : public WorkBase<T> {
     BatchView batch;
     const double* mean;
     const double* scale;
+    int first;  // Earlier columns are left as they are.
 
     struct Row {
       AnyRowsView::Row values;
       const Standardized& units;
       COSTATE_HD double operator[](int i) const {
-        return (values[i] - units.mean[i]) / units.scale[i];
+        return i < units.first ? values[i] : (values[i] - units.mean[i]) / units.scale[i];
       }
     };
     [[nodiscard]] COSTATE_HD Row row(Index index) const { return {batch.row(index), *this}; }
@@ -139,8 +123,16 @@ class FlowTile : public WorkBase<T> {
     }
   };
 
+  struct CheckConditions {
+    COSTATE_HD void operator()(int row, Tile<T> conditions, int count, Outcome* outcomes) const {
+      if (!row_is_finite(conditions, count, row)) outcomes[row].fail(Status::non_finite_input, 0);
+    }
+  };
+
   struct SetTimes {
-    COSTATE_HD void operator()(int row, Tile<double> times, const T* root, bool inverse) const {
+    COSTATE_HD void operator()(int row, Tile<double> times, int* last, const T* root,
+                               bool inverse) const {
+      last[row] = 1;
       times(inverse ? 1 : 0, row) = 0;
       times(inverse ? 0 : 1, row) = end_time(root);
     }
@@ -169,7 +161,7 @@ class FlowTile : public WorkBase<T> {
 
     COSTATE_HD Stage(Arena& arena, const NetworkShape& shape, const FlowTask<T>& task,
                      const Setting<T>& setting)
-        : noise(arena.tile<T>(shape.inputs())),
+        : noise(arena.tile<T>(shape.outputs())),
           field(shape, task.terms, noise),
           solve(arena, field, task.solver, task.adjoint, setting, 2) {}
   };
@@ -183,6 +175,14 @@ class FlowTile : public WorkBase<T> {
   }
   COSTATE_HD static double end_time(const T* root) { return static_cast<double>(*root) * *root; }
 
+  /// The conditions follow z in its tile, and stay there.
+  COSTATE_HD void load(Team auto team, RowRange range, int first_standardized) const {
+    const Standardized batch{task_.batch, task_.mean, task_.scale, first_standardized};
+    load_rows(team, z_, size_ + task_.conditions, range, batch);
+    if (task_.conditions > 0)
+      team.for_each_row(CheckConditions{}, z_.from(size_), task_.conditions, this->rows.outcomes());
+  }
+
   COSTATE_HD void cross(Team auto team, int b, RowRange range, bool inverse) {
     Stage& stage = stages_[b];
     if (inverse) {
@@ -195,9 +195,10 @@ class FlowTile : public WorkBase<T> {
     }
 
     const Outputs<T>& outputs = stage.solve.outputs();
-    team.for_each_row(SetTimes{}, outputs.times, sqrt_end_time(b), inverse);
+    team.for_each_row(SetTimes{}, outputs.times, outputs.last, sqrt_end_time(b), inverse);
     copy(team, outputs.state(0), z_, size_);
     fill(team, outputs.state(0).from(size_), stage.field.integrals(), 0);
+    fill(team, outputs.state(1), outputs.size, not_a_number<T>());  // For rows that fail.
     stage.solve.forward(team);
     copy(team, z_, outputs.state(1), size_);
     team.for_each_row(AddIntegrals{}, totals_, outputs.state(1).from(size_),

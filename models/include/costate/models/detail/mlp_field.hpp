@@ -1,18 +1,27 @@
 #pragma once
 
 #include <costate/adjoint/detail/pullback.hpp>
+#include <costate/models/detail/dropout_layer.hpp>
 #include <costate/models/detail/network.hpp>
+#include <costate/models/detail/perturbed_layer.hpp>
+
+#include <type_traits>
 
 namespace costate::detail {
 
-/// y' = network(t, [y, context]).
-template <class T>
+/// network(t, [y, context]). In a tangent solve, features alternate with their tangents, which is
+/// how two channels lie.
+template <class T, bool Tangent>
 class MlpField {
  public:
-  explicit MlpField(const NetworkShape& shape)
-      : network_(shape, /*channels=*/1),
-        state_(shape.outputs()),
-        context_(shape.inputs() - shape.outputs()) {}
+  static constexpr FieldTraits traits{};
+
+  /// The inputs after the first `state` features are the context.
+  MlpField(const NetworkShape& shape, int state)
+      : network_(shape, channels),
+        state_(state),
+        context_(channels * shape.inputs() - state),
+        outputs_(channels * shape.outputs()) {}
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
     return {.state = state_,
@@ -25,20 +34,20 @@ class MlpField {
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
                                             const Point<T>& point, Tile<T> dy) const {
-    const Tile<T> input = network_.input(point.tape)[0];
+    const Tile<T> input = features(network_.input(point.tape));
     copy(team, input, point.y, state_);
     copy(team, input.from(state_), setting.context, context_);
-    network_.forward(team, setting.parameters.values, point.t, point.tape);
-    copy(team, dy, network_.output(point.tape)[0], state_);
+    network_.forward(team, values(setting), point.t, point.tape);
+    copy(team, dy, features(network_.output(point.tape)), outputs_);
   }
 
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
                                              const Point<T>& point,
                                              const Pullback<T>& pullback) const {
-    const Tile<T> bar = network_.cotangent(setting.scratch)[0];
-    copy(team, bar, pullback.cotangent, state_);
+    const Tile<T> bar = features(network_.cotangent(setting.scratch));
+    copy(team, bar, pullback.cotangent, outputs_);
     if (pullback.t.data != nullptr) fill(team, pullback.t, 1, 0);
-    network_.pull_back(team, setting.parameters.values, point.tape, pullback.kept, setting.scratch,
+    network_.pull_back(team, values(setting), point.tape, pullback.kept, setting.scratch,
                        point.active, pullback.t);
     copy(team, pullback.y, bar, state_);
     copy(team, pullback.context, bar.from(state_), context_);
@@ -47,20 +56,38 @@ class MlpField {
   COSTATE_OUTLINED COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting,
                                               const Point<T>& point, Tile<T> kept, Tile<T> weights,
                                               T* gradient) const {
-    network_.accumulate(team, setting.parameters.values, point.tape, kept, setting.scratch, weights,
+    network_.accumulate(team, values(setting), point.tape, kept, setting.scratch, weights,
                         gradient);
   }
 
   COSTATE_OUTLINED COSTATE_HD void probe(Team auto team, const Setting<T>& setting,
                                          const Point<T>& point, Tile<T> kept,
                                          Tile<T> probes) const {
-    network_.probe(team, setting.parameters.values, point.tape, kept, setting.scratch, probes);
+    network_.probe(team, values(setting), point.tape, kept, setting.scratch, probes);
   }
 
  private:
-  Network<T> network_;
+  static constexpr int channels = Tangent ? 2 : 1;
+  using Layer = DropoutLayer<T, std::conditional_t<Tangent, PerturbedLayer<T>, DenseLayer<T>>>;
+
+  COSTATE_HD static Tile<T> features(Channels<T> all) { return {all.data, all.lanes}; }
+
+  COSTATE_HD static typename Layer::Values values(const Setting<T>& setting) {
+    typename Layer::Values result;
+    result.masks = setting.masks;
+    if constexpr (Tangent) {
+      result.own.values = setting.parameters.values;
+      result.own.tangents = setting.parameters.values + setting.parameters.size;
+    } else {
+      result.own = setting.parameters.values;
+    }
+    return result;
+  }
+
+  Network<T, Layer> network_;
   int state_;
   int context_;
+  int outputs_;
 };
 
 }  // namespace costate::detail

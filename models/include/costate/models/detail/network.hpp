@@ -16,9 +16,11 @@ struct NetworkShape {
   [[nodiscard]] COSTATE_HD int outputs() const { return layers[depth - 1].outputs; }
 };
 
-template <class T>
+template <class T, class Layer = DenseLayer<T>>
 class Network {
  public:
+  using Values = typename Layer::Values;
+
   COSTATE_OUTLINED COSTATE_HD Network(const NetworkShape& shape, int channels)
       : channels_(channels) {
     shape_.depth = shape.depth;
@@ -26,8 +28,8 @@ class Network {
     widest_ = shape.inputs();
     for (int l = 0; l < shape.depth; ++l) {
       shape_.layers[l] = shape.layers[l];
-      tape_at_[l + 1] = tape_at_[l] + shape.layers[l].tape_size(channels);
-      kept_at_[l + 1] = kept_at_[l] + shape.layers[l].pullback_size(channels);
+      tape_at_[l + 1] = tape_at_[l] + Layer::tape_size(shape.layers[l], channels);
+      kept_at_[l + 1] = kept_at_[l] + Layer::pullback_size(shape.layers[l], channels);
       widest_ = larger(widest_, shape.layers[l].outputs);
     }
   }
@@ -36,7 +38,7 @@ class Network {
   [[nodiscard]] COSTATE_HD int tape_size() const { return tape_at_[shape_.depth]; }
   [[nodiscard]] COSTATE_HD int pullback_size() const { return kept_at_[shape_.depth]; }
   [[nodiscard]] COSTATE_HD int scratch_size() const { return spare_size + widest_ * channels_; }
-  [[nodiscard]] COSTATE_HD int probe_count() const { return DenseLayer<T>::probes * shape_.depth; }
+  [[nodiscard]] COSTATE_HD int probe_count() const { return Layer::probes * shape_.depth; }
 
   /// The caller fills this before `forward`.
   [[nodiscard]] COSTATE_HD Channels<T> input(Tile<T> tape) const { return channels_at(tape, 1); }
@@ -48,16 +50,16 @@ class Network {
     return channels_at(scratch, spare_size);
   }
 
-  COSTATE_HD void forward(Team auto team, const T* values, Tile<double> t, Tile<T> tape) const {
+  COSTATE_HD void forward(Team auto team, Values values, Tile<double> t, Tile<T> tape) const {
     team.for_each_row(RoundTime{}, tape, t);
     for (int l = 0; l < shape_.depth; ++l) layer(l, values, tape).forward(team);
   }
 
   /// Adds the cotangent of t to `t_bar`, unless that is null.
-  COSTATE_HD void pull_back(Team auto team, const T* values, Tile<T> tape, Tile<T> kept,
+  COSTATE_HD void pull_back(Team auto team, Values values, Tile<T> tape, Tile<T> kept,
                             Tile<T> scratch, Tile<T> active, Tile<T> t_bar) const {
     for (int l = shape_.depth - 1; l >= 0; --l) {
-      const DenseLayer<T> current = layer(l, values, tape);
+      const Layer current = layer(l, values, tape);
       current.pull_back(team, cotangent(scratch), kept.from(kept_at_[l]), active);
       if (t_bar.data == nullptr) continue;
       current.time_cotangent(team, kept.from(kept_at_[l]), scratch.only(0));
@@ -65,7 +67,7 @@ class Network {
     }
   }
 
-  COSTATE_HD void accumulate(Team auto team, const T* values, Tile<T> tape, Tile<T> kept,
+  COSTATE_HD void accumulate(Team auto team, Values values, Tile<T> tape, Tile<T> kept,
                              Tile<T> scratch, Tile<T> weights, T* gradient) const {
     team.template for_each<T>(1, WeighTime{}, scratch, weights, tape);
     for (int l = 0; l < shape_.depth; ++l) {
@@ -74,11 +76,11 @@ class Network {
     }
   }
 
-  COSTATE_HD void probe(Team auto team, const T* values, Tile<T> tape, Tile<T> kept,
-                        Tile<T> scratch, Tile<T> probes) const {
+  COSTATE_HD void probe(Team auto team, Values values, Tile<T> tape, Tile<T> kept, Tile<T> scratch,
+                        Tile<T> probes) const {
     for (int l = 0; l < shape_.depth; ++l) {
       layer(l, values, tape)
-          .probe(team, kept.from(kept_at_[l]), probes.from(DenseLayer<T>::probes * l), scratch);
+          .probe(team, kept.from(kept_at_[l]), probes.from(Layer::probes * l), scratch);
     }
   }
 
@@ -97,7 +99,7 @@ class Network {
     return {tile.from(feature).data, channels_, tile.stride};
   }
 
-  [[nodiscard]] COSTATE_HD DenseLayer<T> layer(int l, const T* values, Tile<T> tape) const {
+  [[nodiscard]] COSTATE_HD Layer layer(int l, Values values, Tile<T> tape) const {
     const Channels<T> x = l == 0 ? input(tape) : channels_at(tape, tape_at_[l - 1]);
     return {shape_.layers[l], values, tape.only(0), x, tape.from(tape_at_[l])};
   }

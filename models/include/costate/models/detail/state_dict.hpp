@@ -1,8 +1,8 @@
 #pragma once
 
 // A flow's tensors have FFJORD's names, and those names and shapes tell all of its architecture
-// but the layer type and the activation. Model files and imports both read it from them, so no
-// number in a header can make a flow larger than the file that holds it.
+// but the layer type, the activation and the conditions. Model files and imports both read it from
+// them, so no number in a header can make a flow larger than the file that holds it.
 
 #include <costate/models/flow.hpp>
 #include <costate/models/safetensors.hpp>
@@ -41,8 +41,8 @@ class StateDict {
   }
 
   template <class T>
-  Flow<T> take_flow(LayerType layer_type, Activation activation) {
-    Flow<T> flow(architecture(layer_type, activation));
+  Flow<T> take_flow(LayerType layer_type, Activation activation, int conditions) {
+    Flow<T> flow(architecture(layer_type, activation, conditions));
     for (const ParameterBlock& block : flow.parameters().blocks()) {
       const Vector<double> values = take(block.name, block.shape);
       if (block.name.ends_with("running_var") && values.minCoeff() < 0) {
@@ -87,7 +87,8 @@ class StateDict {
     return sizes;
   }
 
-  [[nodiscard]] FlowConfig architecture(LayerType layer_type, Activation activation) const {
+  [[nodiscard]] FlowConfig architecture(LayerType layer_type, Activation activation,
+                                        int conditions) const {
     const bool batch_norm = has("chain.0.running_mean");
     const int first = batch_norm ? 1 : 0;
     const std::vector<int> sizes = widths(first, layer_type);
@@ -95,13 +96,14 @@ class StateDict {
       fail_file(path_, "tensor '", weight_name(first, 0),
                 "' is missing, so this is not a flow of dense layers.");
     }
-    if (sizes.front() != sizes.back()) {
+    if (sizes.front() - sizes.back() != conditions) {
       fail_file(path_, "with ", name_of(layer_type), " layers the network would map ",
                 sizes.front(), " values to ", sizes.back(), ". Is the layer type right?");
     }
     int blocks = 1;
     while (widths(first + blocks * (first + 1), layer_type) == sizes) ++blocks;
     return {.features = sizes.back(),
+            .conditions = conditions,
             .hidden = {sizes.begin() + 1, sizes.end() - 1},
             .blocks = blocks,
             .layer_type = layer_type,

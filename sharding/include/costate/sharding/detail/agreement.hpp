@@ -45,7 +45,7 @@ class ErrorRecord {
     } catch (const SolveError& solve) {
       row_ = solve.row();
       report_ = {solve.status(), solve.time()};
-      keep(Kind::solve, solve.what());
+      keep(Kind::solve, message("rank ", rank, ": ", solve.what()));
     } catch (const std::exception& other) {
       keep(kind_of(other), message("rank ", rank, ": ", other.what()));
     } catch (...) {

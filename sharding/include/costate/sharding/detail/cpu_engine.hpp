@@ -6,7 +6,7 @@
 #include <costate/sharding/detail/exclusive.hpp>
 #include <costate/sharding/detail/host_memory.hpp>
 #include <costate/sharding/detail/job.hpp>
-#include <costate/sharding/detail/shared_sums.hpp>
+#include <costate/sharding/detail/meetings.hpp>
 #include <costate/sharding/detail/thread_group.hpp>
 
 #include <atomic>
@@ -60,7 +60,11 @@ class CpuEngine {
   [[nodiscard]] const Processes& processes() const { return processes_; }
   /// The time that the last job spent joining its sums, once its tiles here were done.
   [[nodiscard]] double all_reduce_seconds() const { return all_reduce_seconds_; }
-  static int tile_rows(const Workload& workload, Index /*rows*/) { return workload.cpu_tile_rows; }
+  static int tile_rows(const Workload& workload, Index rows) {
+    // Every tile attends every meeting, so there are at most 64.
+    const Index least = workload.nature.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
+    return std::max(workload.cpu_tile_rows, static_cast<int>(least));
+  }
 
   /// Returns the sums over the tiles of all processes, which last until the next call.
   template <class Job, class SomeTeam = CpuTeam>
@@ -69,7 +73,7 @@ class CpuEngine {
  private:
   using Time = std::chrono::steady_clock;
   /// Called from several threads at once, each with its own workspace and sums.
-  using RunTile = std::function<void(RowRange, std::byte*, BinnedSums)>;
+  using RunTile = std::function<void(RowRange, std::byte*, BinnedSums, Seat*)>;
 
   struct Worker {
     Workspace workspace;
@@ -80,9 +84,19 @@ class CpuEngine {
     Time::time_point done_at;
   };
 
-  std::span<Worker> prepare(const Tiling& tiling, std::size_t bytes, SumShape shape) {
+  /// The first worker of a lock-step schedule only chairs.
+  std::span<Worker> engage(const Tiling& tiling, bool lock_step) {
     // One tile is not worth waking anybody for.
-    const std::span<Worker> workers(workers_.data(), tiling.tiles() <= 1 ? 1 : workers_.size());
+    int count = tiling.tiles() <= 1 ? 1 : group_.size();
+    if (lock_step) {
+      count = Meetings::checked_tiles(tiling.tiles()) + 1;
+      if (!seated_ || seated_->size() != count) seated_ = std::make_unique<ThreadGroup>(count);
+    }
+    workers_.resize(std::max(workers_.size(), static_cast<std::size_t>(count)));
+    return std::span(workers_).first(static_cast<std::size_t>(count));
+  }
+
+  void prepare(std::span<Worker> workers, std::size_t bytes, SumShape shape) {
     for (Worker& worker : workers) {
       worker.memory = worker.workspace.reserve(bytes);
       worker.sums.reset(shape);
@@ -90,7 +104,6 @@ class CpuEngine {
     }
     totals_.resize(shape.count);
     next_tile_ = 0;
-    return workers;
   }
 
   /// If tiles throw, rethrows what the first of them did: tiles are dealt in order, so every tile
@@ -105,6 +118,30 @@ class CpuEngine {
         worker.sums.all_reduce(communicator);
       });
     }
+    return join(workers);
+  }
+
+  const double* deal_in_lock_step(std::span<Worker> workers, const RunTile& run_one,
+                                  const Tiling& tiling) {
+    Meetings meetings(seated_->size() - 1, threads(), group_of(processes_));
+    seated_->run([&](int rank, Communicator& communicator) {
+      Worker& worker = workers[static_cast<std::size_t>(rank)];
+      const auto tile = [&](Seat& seat) {
+        run_one(tiling[rank - 1], worker.memory, worker.sums.view(), &seat);
+      };
+      attempt(worker, rank - 1, [&] {
+        if (rank == 0) return static_cast<void>(meetings.chair());
+        std::array<double, Seat::most_sums> mailbox;
+        meetings.take_part(mailbox.data(), tile);
+      });
+      worker.done_at = Time::now();
+      worker.sums.all_reduce(communicator);
+    });
+    if (workers[0].error) std::rethrow_exception(workers[0].error);  // The processes are lost.
+    return join(workers);
+  }
+
+  const double* join(std::span<Worker> workers) {
     SharedSums& sums = workers[0].sums;
     if (ProcessGroup* const others = group_of(processes_)) sums.all_reduce(*others);
     const Worker& last_done = *std::ranges::max_element(workers, {}, &Worker::done_at);
@@ -116,17 +153,22 @@ class CpuEngine {
   }
 
   void work(Worker& worker, const RunTile& run_one, const Tiling& tiling) {
-    for (Index tile = next_tile_++; tile < tiling.tiles(); tile = next_tile_++) {
-      try {
-        run_one(tiling[tile], worker.memory, worker.sums.view());
-      } catch (...) {
-        worker.error = std::current_exception();
-        worker.failed_tile = tile;
-        worker.sums.fail();
-        next_tile_ = tiling.tiles();
-      }
-    }
+    for (Index tile = next_tile_++; tile < tiling.tiles(); tile = next_tile_++)
+      attempt(worker, tile,
+              [&] { run_one(tiling[tile], worker.memory, worker.sums.view(), nullptr); });
     worker.done_at = Time::now();
+  }
+
+  template <class Action>
+  void attempt(Worker& worker, Index tile, const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      worker.error = std::current_exception();
+      worker.failed_tile = tile;
+      worker.sums.fail();
+      next_tile_ = BinnedSum::max_terms;  // Beyond any batch's tiles.
+    }
   }
 
   static void rethrow_first(std::span<Worker> workers) {
@@ -139,6 +181,7 @@ class CpuEngine {
 
   Processes processes_;
   ThreadGroup group_;
+  std::unique_ptr<ThreadGroup> seated_;  // For lock-step.
   std::vector<Worker> workers_;
   std::vector<double> totals_;
   std::atomic<Index> next_tile_{0};
@@ -158,16 +201,24 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
   together(processes_, [&] {
     HostMemory memory(tiling.first, lanes);
     const Task& task = bound.emplace(job.bind(memory));
-    workers = prepare(tiling, footprint(task, lanes).main, {task.sums.total(), bins_for<T>});
+    workers = engage(tiling, Job::nature.lock_step);
+    prepare(workers, footprint(driven_by_host<SomeTeam>(task), lanes).main,
+            {task.sums.total(), bins_for<T>});
   });
 
-  const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums) {
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` has thrown otherwise
+  const auto task = driven_by_host<SomeTeam>(*bound);
+  const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums, Seat* seat) {
     Arena arena(workspace, lanes);
     Failure failure{};
-    run_tile(SomeTeam(lanes), *lay_out<typename Task::Work>(arena, *bound), rows, {sums, &failure});
+    run_tile(SomeTeam(lanes, seat), *lay_out<typename decltype(task)::Work>(arena, task), rows,
+             {sums, &failure});
     failure.throw_if_occurred(job.call.operation);
   };
-  return deal(workers, std::cref(run_one), tiling);  // A reference allocates nothing.
+  // A reference allocates nothing.
+  if constexpr (Job::nature.lock_step)
+    return deal_in_lock_step(workers, std::cref(run_one), tiling);
+  return deal(workers, std::cref(run_one), tiling);
 }
 
 }  // namespace costate::detail

@@ -30,8 +30,12 @@ struct Call {
   const Options& options;
   Index rows;  // Of this process.
   Workload workload;
-  SolverSettings solver;
+  Scheme<T> scheme;
+  Controller controller;
+  Tolerance<T> tolerance;
+  std::vector<Tolerance<T>> column_tolerances;
   AdjointSettings adjoint;
+  bool watch_jumps = false;
   SumCounts sums = {};
   /// Further numbers that must be the same on every process.
   Fingerprint particulars = {};
@@ -43,16 +47,29 @@ struct Call {
         options(chosen),
         rows(local_rows),
         workload(model),
-        solver(solver_settings<T>(chosen, name)),
-        adjoint(adjoint_settings(chosen, name)) {}
+        scheme(checked(chosen.method, name)),
+        controller(controller_for(chosen, name)),
+        tolerance(checked_tolerance<T>(strictest(chosen.rtol, chosen.rtols),
+                                       strictest(chosen.atol, chosen.atols), chosen.steps == 0,
+                                       name)),
+        adjoint(adjoint_settings(chosen, name)) {
+    // All rows are then in flight at once.
+    if (model.nature.lock_step) adjoint.longest_window = 32;
+  }
 
   /// The values come first, so that every job finds them in the same place on a GPU.
   template <class Memory>
   TaskBase<T> bind(Memory& memory) const {
     ParameterView<T> view = parameters.view();
-    const auto size = static_cast<std::size_t>(view.size);
-    view.values = memory.replicate(std::span(view.values, size));
-    view.trainable = memory.replicate(std::span(view.trainable, size));
+    view.values = memory.replicate(std::span(view.values, static_cast<std::size_t>(view.stored)));
+    view.trainable = memory.replicate(std::span(parameters.trainable));
+    const Method<T> method(options.method, memory.replicate(std::span(&scheme, 1)));
+    Tolerances<T> tolerances{tolerance};
+    if (!column_tolerances.empty()) {
+      tolerances.own = memory.replicate(std::span(column_tolerances));
+      tolerances.count = static_cast<int>(column_tolerances.size());
+    }
+    const SolverSettings<T> solver{method, controller, tolerances, options.first_step, watch_jumps};
     return {view, solver, adjoint, sums, options.keep_good_rows};
   }
 };
@@ -86,6 +103,10 @@ Tiling locate(const Devices& devices, const Call<T>& call) {
   fingerprint.add_all(call.parameters.trainable);
   const Options& options = call.options;
   fingerprint.add_all(options.method.b);
+  fingerprint.add_all(options.rtols);
+  fingerprint.add_all(options.atols);
+  fingerprint.add_each(options.shortest_step, options.pcoeff, options.icoeff, call.watch_jumps,
+                       call.workload.nature.lock_step);
   fingerprint.add_each(call.sums.total(), sizeof(T), options.rtol, options.atol, options.steps,
                        options.first_step, options.longest_step, call.adjoint.strategy,
                        options.seminorm, options.tile_rows, options.keep_good_rows);

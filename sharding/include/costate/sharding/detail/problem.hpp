@@ -1,8 +1,9 @@
 #pragma once
 
-#include <costate/adjoint/detail/batch_field.hpp>
-#include <costate/adjoint/detail/row_field.hpp>
+#include <costate/sharding/detail/dynamics.hpp>
 #include <costate/sharding/detail/job.hpp>
+#include <costate/sharding/detail/problem_task.hpp>
+#include <costate/sharding/detail/schedule.hpp>
 #include <costate/sharding/initial_values.hpp>
 
 #include <span>
@@ -11,70 +12,37 @@
 
 namespace costate::detail {
 
-/// A model built from layers makes its own field and knows which blocks it reads.
-template <class F, class T>
-concept LayeredModel = requires(const F model, const Layout& layout) {
-  model.template as_field<T>(layout, 1, 0);
-  model.handles();
-  model.workload();
-};
-
-template <class F, class T>
-concept DynamicsFor = LayeredModel<F, T> || BatchFunctor<F, T> || RowFunctor<F, T>;
-
 template <class T, class F>
-constexpr FieldKind kind_of() {
-  if (LayeredModel<F, T>) return FieldKind::network;
-  return BatchFunctor<F, T> ? FieldKind::hand_written : FieldKind::functor;
+Workload workload_of(const F& dynamics) {
+  return parts_of(dynamics).workload.template in<T>(nature_of<F>());
 }
 
-template <class T, class F>
-Workload workload_of([[maybe_unused]] const F& dynamics) {
-  if constexpr (LayeredModel<F, T>) {
-    return dynamics.workload().template in<T>();
-  } else {
-    return Workload{}.in<T>();
-  }
+/// The field of `dynamics` for rows of so many features.
+template <class T, bool Tangent, class F>
+auto field_for(const F& dynamics, const Layout& layout, int state, int context, int lanes,
+               const char* operation) {
+  const FieldShape shape{state, context, state, parts_of(dynamics).reach_beside(layout)};
+  auto field = make_field<T, Tangent>(dynamics, FieldRequest{layout, shape, lanes});
+  require(
+      decltype(field)::traits.takes_context || context == 0, operation,
+      ": a context was given, but the dynamics take none. Write them as (t, y, context, p, dy).");
+  return field;
 }
 
-/// A problem as its tiles see it, on whichever device they run.
-template <class T, class Dynamics>
-struct ProblemTask : TaskBase<T> {
-  Dynamics field;
-  RowsView<const T> y0;
-  RowsView<const T> context;
-  const double* times;
-  int time_count;
-
-  COSTATE_HD Setting<T> make_setting(Arena& arena, const TileRows& rows) const {
-    return {this->parameters,
-            arena.tile<T>(context.columns),
-            rows.outcomes(),
-            arena.tile<T>(this->parameters.blocks),
-            {}};
-  }
-
-  COSTATE_HD void load(Team auto team, RowRange range, const Setting<T>& setting,
-                       const Outputs<T>& outputs) const {
-    load_rows(team, outputs.state(0), y0.columns, range, y0);
-    load_rows(team, setting.context, context.columns, range, context);
-    load_rows(team, outputs.times, time_count, range, RowsView<const double>{times});
-    fill(team, setting.reads, this->parameters.blocks, 0);
-  }
-};
-
-/// Everything that defines a solve, copied so that nothing the caller does later can change it.
-template <class T, class F>
+/// Everything that defines a solve, copied so that nothing the caller does later can change it. In
+/// a tangent problem, each column of y0 and of the context is followed by its direction.
+template <class T, class F, bool Tangent = false>
 struct Problem {
-  static_assert(
-      DynamicsFor<F, T>,
-      "Dynamics must be a const functor (t, y, p, dy) or (t, y, context, p, dy) with auto "
-      "arguments, an Mlp, or a class with const evaluate() and pull_back() members");
+  using Scalar = T;
+  using Field =
+      decltype(field_for<T, Tangent>(std::declval<F>(), std::declval<Layout>(), 0, 0, 0, ""));
+  static constexpr Nature nature = nature_of<F>();
+  static constexpr int parts = Tangent ? 2 : 1;
 
   F dynamics;
   Snapshot<T> parameters;
   InitialValues<T> initial;
-  std::vector<double> times;
+  Times times;
   Options options;
   const char* operation;
 
@@ -83,54 +51,129 @@ struct Problem {
   [[nodiscard]] int context_size() const { return static_cast<int>(initial.context.cols()); }
   [[nodiscard]] int time_count() const { return static_cast<int>(times.size()); }
 
-  /// Checks the problem.
-  [[nodiscard]] Call<T> call(const char* name) const {
-    require(state_size() > 0, operation, ": y0 has no columns. It needs a row for each sample.");
-    require(initial.context.rows() == rows(), operation, ": y0 has ", rows(),
-            " rows, but the context has ", initial.context.rows(), ".");
-    Call<T> checked(name, parameters, options, rows(), workload_of<T>(dynamics));
-    check_times(times, options.steps, operation);
-    require(initial.y0.cols() * std::ssize(times) < (Index{1} << 30), operation, ": ", times.size(),
-            " times of ", initial.y0.cols(), " values are too many for one row. Ask for fewer.");
-    checked.particulars.add_all(times);
-    return checked;
-  }
-
-  [[nodiscard]] auto field(int lanes) const {
-    const Layout& layout = *parameters.layout;
-    if constexpr (LayeredModel<F, T>) {
-      return dynamics.template as_field<T>(layout, state_size(), context_size());
-    } else if constexpr (BatchFunctor<F, T>) {
-      return BatchField<T, F>(dynamics, state_size(), context_size(), layout.size, lanes);
-    } else {
-      require(RowField<T, F>::takes_context || context_size() == 0, operation,
-              ": a context was given, but the dynamics take none. Write them as "
-              "(t, y, context, p, dy).");
-      return RowField<T, F>(dynamics, state_size(), context_size(), layout.size);
-    }
-  }
-
-  template <class Memory>
-  auto bind(const Call<T>& checked, Memory& memory) const {
-    return ProblemTask<T, decltype(field(0))>{checked.bind(memory),
-                                              field(memory.lanes()),
-                                              memory.input(initial.y0),
-                                              memory.input(initial.context),
-                                              memory.replicate(std::span(times)),
-                                              time_count()};
+  [[nodiscard]] Field field(int lanes) const {
+    return field_for<T, Tangent>(dynamics, *parameters.layout, state_size(), context_size(), lanes,
+                                 operation);
   }
 };
 
 template <class T, class F>
-using FieldOf = decltype(std::declval<Problem<T, F>>().field(0));
-
-template <class T, class F>
 Problem<T, F> make_problem(const char* operation, const F& dynamics,
-                           const Parameters<T>& parameters, InitialValues<T> initial,
-                           std::vector<double> times, const Options& options) {
-  Problem<T, F> problem{dynamics, {}, std::move(initial), std::move(times), options, operation};
+                           const Parameters<T>& parameters, InitialValues<T> initial, Times times,
+                           const Options& options) {
+  Problem<T, F> problem{dynamics,         Snapshot<T>(), std::move(initial),
+                        std::move(times), options,       operation};
   problem.parameters.take(parameters, operation);
   return problem;
 }
+
+/// The checked arguments of one call on a problem.
+template <class P>
+class ProblemJob {
+  using T = typename P::Scalar;
+
+  std::vector<MatrixPlace> matrices_;  // Before the call, which refers to them.
+
+ public:
+  using Scalar = T;
+  static constexpr Nature nature = P::nature;
+
+  Call<T> call;
+
+ protected:
+  ProblemJob(const P& problem, const char* operation)
+      : call(operation, problem.parameters, problem.options, problem.rows(), workload(problem)),
+        problem_(problem) {
+    check();
+    call.column_tolerances = column_tolerances<T>(
+        problem.options, static_cast<std::size_t>(problem.state_size() / P::parts), P::parts,
+        operation);
+    if (problem.times.shared()) call.particulars.add_all(problem.times.values().row(0));
+    const Dropout dropout = parts_of(problem.dynamics).dropout;
+    call.particulars.add_each(problem.times.shared(), dropout.rate, dropout.random.uniform(0));
+    if constexpr (nature.legged) {
+      schedule_ = Schedule(problem.dynamics.declared(), problem.parameters, problem.times,
+                           problem.rows(), P::parts, operation);
+      schedule_.breaks.most_events = problem.dynamics.most_events(problem.options.max_events);
+      schedule_.breaks.time_epsilon = P::Field::traits.rounds_time ? epsilon<T> : epsilon<double>;
+      call.particulars.add_all(schedule_.jump_times);
+    }
+  }
+
+  [[nodiscard]] const P& problem() const { return problem_; }
+  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
+
+  template <class Memory>
+  ProblemTask<T> bind_problem(Memory& memory) const {
+    ProblemTask<T> task{call.bind(memory),
+                        memory.input(problem_.initial.y0),
+                        memory.input(problem_.initial.context),
+                        bind_times(problem_.times, memory),
+                        parts_of(problem_.dynamics).dropout,
+                        schedule_.breaks};
+    if constexpr (nature.legged) {
+      task.breaks.jumps = memory.replicate(std::span(schedule_.jump_times));
+      if (const auto& signal = problem_.dynamics.declared().signal) {
+        task.knots = bind_times(signal->knots, memory);
+        task.samples = memory.input(schedule_.samples);
+      }
+    }
+    return task;
+  }
+
+ private:
+  /// A tangent solve also multiplies by the direction of each matrix.
+  Workload workload(const P& problem) {
+    Workload result = workload_of<T>(problem.dynamics);
+    if constexpr (P::parts == 2) {
+      for (MatrixPlace matrix : result.matrices) {
+        matrices_.push_back(matrix);
+        matrix.offset += problem.parameters.layout->size;
+        matrices_.push_back(matrix);
+      }
+      result.matrices = matrices_;
+      result.channels = 2;
+    }
+    return result;
+  }
+
+  void check() const {
+    const char* const operation = problem_.operation;
+    const Options& options = problem_.options;
+    require(problem_.state_size() > 0, operation,
+            ": y0 has no columns. It needs a row for each sample.");
+    require(problem_.initial.context.rows() == problem_.rows(), operation, ": y0 has ",
+            problem_.rows(), " rows, but the context has ", problem_.initial.context.rows(), ".");
+    check_times(problem_.times, problem_.rows(), "times", options.steps, operation);
+    require(problem_.initial.y0.cols() * problem_.times.size() < (Index{1} << 30), operation, ": ",
+            problem_.times.size(), " times of ", problem_.state_size(),
+            " values are too many for one row. Ask for fewer.");
+    require(options.max_events >= 1 &&
+                Index{options.max_events} * problem_.state_size() < (Index{1} << 30),
+            operation, ": max_events is ", options.max_events,
+            "; it must be positive, and small enough to keep a state for each.");
+    require(!nature.lock_step || problem_.times.shared(), operation,
+            ": rows in lock-step share their steps, so they need one list of times.");
+    require(!nature.lock_step || !options.keep_good_rows, operation,
+            ": rows in lock-step fail together, so keep_good_rows would keep none.");
+  }
+
+  template <class Memory>
+  static TimesView bind_times(const Times& times, Memory& memory) {
+    TimesView view;
+    view.count = static_cast<int>(times.size());
+    if (times.shared()) {
+      view.values.data =
+          memory.replicate(std::span(times.values().data(), static_cast<std::size_t>(view.count)));
+    } else {
+      view.values = memory.input(times.values());
+      view.lasts = memory.input(times.lasts());
+    }
+    return view;
+  }
+
+  const P& problem_;
+  Schedule schedule_;
+};
 
 }  // namespace costate::detail

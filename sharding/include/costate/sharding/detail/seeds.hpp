@@ -6,7 +6,10 @@
 #include <costate/adjoint/detail/row_arguments.hpp>
 #include <costate/matrix.hpp>
 #include <costate/sharding/detail/views.hpp>
+#include <costate/sharding/options.hpp>
 #include <costate/solvers/detail/forward_solve.hpp>
+
+#include <algorithm>
 
 namespace costate::detail {
 
@@ -15,15 +18,21 @@ template <class T>
 struct GivenSeed {
   const Matrix<T>& derivatives;
   const Matrix<T>& solution;
+  const Matrix<double>& event_times;
 
   struct Bound {
     RowsView<const T> derivatives;
     RowsView<const T> solution;
+    RowsView<const double> event_times;
     Tolerance<T> tolerance;
+
+    [[nodiscard]] COSTATE_HD double event_time(Index batch_row, int k) const {
+      return k < event_times.columns ? event_times.row(batch_row)[k] : 0;
+    }
 
     COSTATE_HD double operator()(Index batch_row, int row, const Outputs<T>& outputs, Tile<T> bars,
                                  Outcome& outcome) const {
-      for (int i = 0; i < derivatives.columns; ++i) {
+      for (int i = 0; i < (outputs.last[row] + 1) * outputs.size; ++i) {
         bars(i, row) = derivatives.row(batch_row)[i];
         const T before = solution.row(batch_row)[i];
         if (!is_finite(before) ||
@@ -36,29 +45,37 @@ struct GivenSeed {
   };
 
   template <class Memory>
-  Bound bind(Memory& memory, const Controller& controller) const {
-    return {memory.input(derivatives), memory.input(solution), Tolerance<T>(controller)};
+  Bound bind(Memory& memory, const Options& options) const {
+    const auto loosest = [](double usual, const std::vector<double>& each) {
+      return each.empty() ? usual : std::ranges::max(each);
+    };
+    return {memory.input(derivatives), memory.input(solution), memory.input(event_times),
+            Tolerance<T>::of(loosest(options.rtol, options.rtols),
+                             loosest(options.atol, options.atols))};
   }
 };
 
-/// A functor `loss(row, time index, y)`, differentiated with dual numbers.
-template <class T, class Loss>
+/// A functor `loss(row, time index, y)`, differentiated with dual numbers. In a tangent solve the
+/// loss is that functor's tangent.
+template <class T, class Loss, bool Tangent>
 struct LossSeed {
   const Loss& loss;
 
   struct Bound {
     Loss loss;
 
+    [[nodiscard]] COSTATE_HD static double event_time(Index /*batch_row*/, int /*k*/) { return 0; }
+
     COSTATE_HD double operator()(Index batch_row, int row, const Outputs<T>& outputs, Tile<T> bars,
                                  Outcome& outcome) const {
       using N = Dual<double>;
       double total = 0;
-      for (int j = 0; j < outputs.count; ++j) {
+      for (int j = 0; j <= outputs.last[row]; ++j) {
         Status fault = Status::ok;
         for (int first = 0; first < outputs.size; first += N::directions) {
-          const RowValues<N, T, Site<T>> y{
+          const RowValues<N, T, Site<T>, Tangent> y{
               outputs.state(j), {0, row}, outputs.size, -first, &fault};
-          const N value = call_user(loss, batch_row, j, y);
+          const N value = part_of(call_user(loss, batch_row, j, y));
           if (first == 0) total += value.value;
           for (int k = 0; k < N::directions && first + k < outputs.size; ++k) {
             bars(j * outputs.size + first + k, row) = static_cast<T>(value.slope[k]);
@@ -69,10 +86,18 @@ struct LossSeed {
       }
       return total;
     }
+
+    COSTATE_HD static Dual<double> part_of(const Number<Dual<double>, Tangent>& value) {
+      if constexpr (Tangent) {
+        return value.slope[0];
+      } else {
+        return value;
+      }
+    }
   };
 
   template <class Memory>
-  Bound bind(Memory& /*memory*/, const Controller& /*controller*/) const {
+  Bound bind(Memory& /*memory*/, const Options& /*options*/) const {
     return {loss};
   }
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <costate/adjoint/detail/journey.hpp>
+#include <costate/adjoint/detail/plain_solve.hpp>
 #include <costate/sharding/detail/problem.hpp>
 
 #include <vector>
@@ -10,64 +12,99 @@ template <class T>
 struct Solution {
   Matrix<T> states;  // A row holds its state at each time, one after another.
   std::vector<RowReport> reports;
+  Matrix<double> event_times;
+  Matrix<int> event_kinds;
+};
+
+template <class T>
+struct SolveRows : ProblemTask<T> {
+  RowsView<T> states;
+  RowsView<RowReport> reports;
+  RowsView<double> event_times;
+  RowsView<int> event_kinds;
 };
 
 /// Solves forward, and keeps nothing but the outputs.
-template <class T, class Dynamics>
-struct SolveTask : ProblemTask<T, Dynamics> {
-  RowsView<T> states;
-  RowsView<RowReport> reports;
+template <class T, class Dynamics, bool Legged>
+struct SolveTask : SolveRows<T> {
+  Dynamics field;
+
+  template <class SomeTeam>
+  [[nodiscard]] auto with_any_field() const {
+    using Any = AnyField<T, SomeTeam>;
+    return SolveTask<T, Any, Legged>{*this, Any::template of<false>(field)};
+  }
 
   struct Work : WorkBase<T> {
+    using Solve =
+        std::conditional_t<Legged, Journey<T, Dynamics, PlainSolve>, PlainSolve<T, Dynamics>>;
+
     const SolveTask& task;
-    ForwardSolve<T, Dynamics> solve;
-    Step<T> step;
+    Setting<T> setting;
+    Solve solve;
 
     COSTATE_HD Work(Arena& arena, const SolveTask& given)
         : WorkBase<T>(arena, given),
           task(given),
-          solve(arena, task.field, task.solver, task.make_setting(arena, this->rows),
-                task.time_count),
-          step(solve.make_step(arena, /*keep_tapes=*/false)) {}
+          setting(task.make_setting(arena, this->rows)),
+          solve(task.template make_solve<Solve>(arena, task.field, setting)) {}
 
-    [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) const {
-      task.load(team, range, solve.setting(), solve.outputs());
-      solve.run(team, step);
+    [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) {
+      task.load(team, range, setting, solve);
+      solve.forward(team);
       this->rows.store(team, range, task.states, solve.outputs().states, not_a_number<T>());
       this->rows.store(team, range, task.reports);
+      if constexpr (Legged) {
+        this->rows.store(team, range, task.event_times, solve.log().times, not_a_number<double>());
+        this->rows.store(team, range, task.event_kinds, solve.log().kinds, -1);
+      }
       return true;
     }
   };
 };
 
-template <class T, class F>
-class SolveJob {
+template <class P>
+class SolveJob : public ProblemJob<P> {
+  using T = typename P::Scalar;
+
  public:
-  using Scalar = T;
-  using Task = SolveTask<T, FieldOf<T, F>>;
-  static constexpr FieldKind kind = kind_of<T, F>();
+  using Task = SolveTask<T, typename P::Field, P::nature.legged>;
 
-  Call<T> call;
-
-  explicit SolveJob(const Problem<T, F>& problem)
-      : call(problem.call(problem.operation)),
-        problem_(problem),
-        solution_{Matrix<T>(problem.rows(), problem.time_count() * problem.state_size()),
-                  std::vector<RowReport>(static_cast<std::size_t>(problem.rows()))} {}
+  explicit SolveJob(const P& problem) : ProblemJob<P>(problem, problem.operation) {
+    // A tangent is a derivative, and would miss how a jump moves.
+    this->call.watch_jumps = P::parts == 2 && !problem.options.allow_discontinuous;
+    solution_.states.resize(problem.rows(), problem.time_count() * problem.state_size());
+    solution_.reports.resize(static_cast<std::size_t>(problem.rows()));
+    solution_.event_times.resize(problem.rows(), this->schedule().breaks.most_events);
+    solution_.event_kinds.resize(problem.rows(), this->schedule().breaks.most_events);
+  }
 
   template <class Memory>
   Task bind(Memory& memory) {
-    return {problem_.bind(call, memory),
-            memory.output(solution_.states.data(), static_cast<int>(solution_.states.cols())),
-            memory.output(solution_.reports.data(), 1)};
+    const SolveRows<T> rows{this->bind_problem(memory), output_to(memory, solution_.states),
+                            memory.output(solution_.reports.data(), 1),
+                            output_to(memory, solution_.event_times),
+                            output_to(memory, solution_.event_kinds)};
+    return {rows, this->problem().field(memory.lanes())};
   }
 
   Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {
+    const P& problem = this->problem();
+    int events = std::min(1, this->schedule().breaks.most_events);
+    for (Index row = 0; row < problem.rows(); ++row) {
+      const Index unused =
+          (problem.time_count() - 1 - problem.times.last_of(row)) * problem.state_size();
+      solution_.states.row(row).tail(unused).setConstant(not_a_number<T>());
+      events = std::max(events, solution_.reports[static_cast<std::size_t>(row)].events);
+    }
+    if constexpr (P::nature.legged) {
+      solution_.event_times.conservativeResize(problem.rows(), events);
+      solution_.event_kinds.conservativeResize(problem.rows(), events);
+    }
     return std::move(solution_);
   }
 
  private:
-  const Problem<T, F>& problem_;
   Solution<T> solution_;
 };
 

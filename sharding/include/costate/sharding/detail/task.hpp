@@ -25,7 +25,7 @@ struct SumCounts {
 template <class T>
 struct TaskBase {
   ParameterView<T> parameters;
-  SolverSettings solver;
+  SolverSettings<T> solver;
   AdjointSettings adjoint;
   SumCounts sums;
   bool keep_good_rows;
@@ -71,6 +71,16 @@ COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range, cons
                         work.statistics);
   }
   work.rows.note_failure(team, range, tally.failure);
+}
+
+/// The form of `task` for a team that the host drives. It may refer to `task`.
+template <class SomeTeam, class Task>
+auto driven_by_host(const Task& task) {
+  if constexpr (requires { task.field; }) {
+    return task.template with_any_field<SomeTeam>();
+  } else {
+    return task;
+  }
 }
 
 template <class Task>

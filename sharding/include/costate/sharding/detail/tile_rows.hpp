@@ -31,12 +31,9 @@ COSTATE_HD void load_rows(Team auto team, Tile<T> tile, int features, RowRange r
 struct Failure {
   bool occurred;
   Index row;
-  RowReport report;
+  Outcome outcome;
 
-  COSTATE_HD static bool is_misuse(Status status) {
-    return status == Status::foreign_parameter || status == Status::index_out_of_range ||
-           status == Status::changed_dynamics;
-  }
+  COSTATE_HD static bool is_misuse(Status status) { return status >= Status::foreign_parameter; }
 
   COSTATE_HD void keep_first(const Failure& other) {
     if (other.occurred && (!occurred || other.row < row)) *this = other;
@@ -44,7 +41,10 @@ struct Failure {
 
   void throw_if_occurred(const char* operation) const {
     if (!occurred) return;
+    const RowReport& report = outcome.report;
     const StatusText text = describe(report.status);
+    require(report.status != Status::wrong_shape, operation, ": ", text.cause, ": ",
+            outcome.written, " for a row of ", outcome.wanted, " columns. ", text.remedy);
     require(!is_misuse(report.status), operation, ": ", text.cause, ". ", text.remedy);
     throw SolveError(operation, row, report);
   }
@@ -84,7 +84,8 @@ class TileRows {
   template <class T, class U>
   COSTATE_HD void store(Team auto team, RowRange range, RowsView<U> batch, Tile<T> tile,
                         U filler) const {
-    team.for_each_index(range.count, Store{}, outcomes_, range, batch, tile, filler);
+    if (batch.columns > 0)
+      team.for_each_index(range.count, Store{}, outcomes_, range, batch, tile, filler);
   }
 
   COSTATE_HD void store(Team auto team, RowRange range, RowsView<RowReport> reports) const {
@@ -122,7 +123,8 @@ class TileRows {
 
   struct Start {
     COSTATE_HD void operator()(int row, Outcome* outcomes, int count) const {
-      outcomes[row] = {{}, row < count};
+      outcomes[row] = Outcome();
+      outcomes[row].live = row < count;
     }
   };
 
@@ -164,7 +166,7 @@ class TileRows {
                                Failure* first) const {
       for (int row = 0; row < range.count; ++row) {
         if (self.ends_call(row))
-          return first->keep_first({true, range.first + row, self.outcomes_[row].report});
+          return first->keep_first({true, range.first + row, self.outcomes_[row]});
       }
     }
   };
@@ -173,7 +175,8 @@ class TileRows {
   /// A mistake in the call ends it even with `keep_good_rows`.
   [[nodiscard]] COSTATE_HD bool ends_call(int row) const {
     const Status status = outcomes_[row].report.status;
-    return keep_good_rows_ ? Failure::is_misuse(status) : status != Status::ok;
+    if (status == Status::ok || status == Status::batch_mate) return false;
+    return !keep_good_rows_ || Failure::is_misuse(status);
   }
 
   Outcome* outcomes_;

@@ -35,6 +35,12 @@ struct RowsView {
   [[nodiscard]] COSTATE_HD T* row(Index index) const { return data + (index - first) * stride; }
 };
 
+/// Makes room in a device's `memory` for rows that are to end up in `values`.
+template <class Memory, class T>
+RowsView<T> output_to(Memory& memory, Matrix<T>& values) {
+  return memory.output(values.data(), static_cast<int>(values.cols()));
+}
+
 /// Rows of floats or of doubles, read as doubles.
 struct AnyRowsView {
   const void* data = nullptr;

@@ -5,7 +5,20 @@
 
 namespace costate::detail {
 
-enum class FieldKind : std::uint8_t { functor, network, hand_written };
+/// What the type of some dynamics says about how they can run.
+struct Nature {
+  bool network = false;
+  bool uses_eigen = false;
+  bool float_only = false;
+  bool streamed = false;  // On a GPU, the host must drive them.
+  bool lock_step = false;
+  bool legged = false;
+
+  friend constexpr Nature operator|(Nature a, Nature b) {
+    return {a.network || b.network,   a.uses_eigen || b.uses_eigen, a.float_only || b.float_only,
+            a.streamed || b.streamed, a.lock_step || b.lock_step,   a.legged || b.legged};
+  }
+};
 
 /// Where a matrix that layers multiply by lies among the parameters.
 struct MatrixPlace {
@@ -21,10 +34,11 @@ struct Workload {
   std::span<const MatrixPlace> matrices = {};  // None for a functor.
   int channels = 1;
   int scalar_bytes = 0;
+  Nature nature = {};
 
   template <class T>
-  [[nodiscard]] Workload in() const {
-    return {cpu_tile_rows, matrices, channels, sizeof(T)};
+  [[nodiscard]] Workload in(Nature of_dynamics) const {
+    return {cpu_tile_rows, matrices, channels, sizeof(T), of_dynamics};
   }
 };
 

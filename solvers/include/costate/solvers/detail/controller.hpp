@@ -7,7 +7,16 @@
 #include <costate/math.hpp>
 #include <costate/status.hpp>
 
+#include <cstdint>
+
 namespace costate::detail {
+
+/// On which side of zero the condition of each event is.
+struct Sides {
+  static constexpr int capacity = 8;
+  /// 1 or -1 is a side, and 0 is not known yet. 2 or -2 has just arrived at zero from that side.
+  std::int8_t of[capacity] = {};
+};
 
 struct Clock {
   double t = 0;
@@ -18,8 +27,12 @@ struct Clock {
   int rejected = 0;
   int grid_index = 0;
   int stiff_steps = 0;
+  int dense_steps = 0;        // Attempts that evaluated the stages of dense output.
+  float previous_factor = 0;  // The growth that the last accepted error asked for.
+  Sides sides;
   bool moving = false;
   bool after_rejection = false;
+  bool blameless = false;  // In lock-step: another row's error decided the last attempt.
   Status status = Status::ok;
 
   COSTATE_HD void fail(Status cause) {
@@ -29,12 +42,13 @@ struct Clock {
 };
 
 struct Controller {
-  double rtol = 0;
-  double atol = 0;
   int fixed_steps = 0;  // 0 for adaptive steps.
   int max_steps = 0;
-  int embedded_order = 0;
+  int error_power = 1;
   double longest_step = 0;  // 0 for no limit.
+  double shortest_step = 0;
+  double proportional = 0;
+  double integral = 1;
 
   /// Stiffness only matters to a row that runs out of steps, so only its last ones are examined.
   static constexpr int stiffness_window = 32;
@@ -59,7 +73,7 @@ struct Controller {
     }
     const double wanted =
         longest_step > 0 ? smaller(fabs(clock.step), longest_step) : fabs(clock.step);
-    const double size = larger(wanted, resolution(clock.t));
+    const double size = larger(wanted, larger(shortest_step, resolution(clock.t)));
     if (remaining <= 1.01 * size) return clock.stop;
     // Two equal steps cost the same as a full one and a sliver, and are more accurate.
     return clock.t + copysign(smaller(size, remaining / 2), clock.stop - clock.t);
@@ -76,10 +90,16 @@ struct Controller {
     } else {
       ++clock.rejected;
     }
-    if (adaptive() && clock.moving && clock.accepted + clock.rejected >= max_steps) {
-      clock.fail(2 * clock.stiff_steps > stiffness_window ? Status::stiff : Status::step_limit);
-    }
+    check_budget(clock);
+    if (clock.blameless && clock.status != Status::ok) clock.status = Status::batch_mate;
     return accept;
+  }
+
+  /// Rejects an attempt that was accurate, in favour of one of `size`.
+  COSTATE_HD void retry(Clock& clock, double size) const {
+    ++clock.rejected;
+    clock.step = copysign(size, clock.step);
+    check_budget(clock);
   }
 
   // The first step comes from the sizes of y, y' and y'', in units of the tolerance. A short
@@ -94,10 +114,15 @@ struct Controller {
   [[nodiscard]] COSTATE_HD double first_step(double probe, double slope, double curvature) const {
     if (!is_finite(slope) || !is_finite(curvature)) return probe;
     const double rate = larger(larger(slope, curvature), 1e-15);
-    return smaller(100 * probe, pow(rate, -1.0 / (embedded_order + 1)));
+    return smaller(100 * probe, pow(rate, -1.0 / error_power));
   }
 
  private:
+  COSTATE_HD void check_budget(Clock& clock) const {
+    if (adaptive() && clock.moving && clock.accepted + clock.rejected >= max_steps)
+      clock.fail(2 * clock.stiff_steps > stiffness_window ? Status::stiff : Status::step_limit);
+  }
+
   COSTATE_HD static double next_grid_time(const Clock& clock) {
     return clock.origin + (clock.grid_index + 1) * clock.step;
   }
@@ -125,8 +150,8 @@ struct Controller {
     // A trial that left the domain of the dynamics is only a step too long.
     const bool finite = is_finite(error);
     const bool accept = finite && error <= 1;
-    const double ideal =
-        finite ? safety * pow(larger(error, 1e-30), -1.0 / (embedded_order + 1)) : 0.0;
+    double ideal = finite ? safety * pow(larger(error, 1e-30), -1.0 / error_power) : 0.0;
+    if (accept && (proportional != 0 || integral != 1)) ideal = damp(clock, ideal);
     const double taken = fabs(end - clock.t);
     double size = taken * larger(most_shrink, smaller(ideal, most_growth));
     // A step cut short by the stop says nothing against the size that was planned.
@@ -136,8 +161,18 @@ struct Controller {
     clock.after_rejection = !accept;
     if (!accept && size < resolution(clock.t)) {
       clock.fail(finite ? Status::blow_up : Status::non_finite_dynamics);
+    } else if (!accept && taken <= 1.02 * shortest_step) {
+      clock.fail(Status::step_floor);
     }
     return accept;
+  }
+
+  /// PI control (Gustafsson, "Control theoretic techniques for stepsize selection in explicit
+  /// Runge-Kutta methods", 1991). `factor` is what the error of this step alone would ask for.
+  COSTATE_HD double damp(Clock& clock, double factor) const {
+    const double before = clock.previous_factor > 0 ? clock.previous_factor : factor;
+    clock.previous_factor = static_cast<float>(smaller(factor, 10.0));
+    return exp((integral + proportional) * log(factor) - proportional * log(before));
   }
 };
 

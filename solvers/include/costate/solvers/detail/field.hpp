@@ -5,6 +5,7 @@
 
 #include <costate/detail/team.hpp>
 #include <costate/param.hpp>
+#include <costate/solvers/detail/leg.hpp>
 #include <costate/status.hpp>
 
 #include <concepts>
@@ -18,13 +19,26 @@ struct FieldSizes {
   int tape = 0;      // What an evaluation keeps for its pull-back.
   int pullback = 0;  // What a pull-back keeps for the parameter gradient.
   int scratch = 0;
-  int probes = 0;  // The measures of the parameter cotangent that error control watches.
+  int probes = 0;          // The measures of the parameter cotangent that error control watches.
+  bool user_code = false;  // It may jump, or fail to repeat.
+  int events = 0;
+};
+
+/// What a type of field might do. The code for what it cannot do is left out of its kernels.
+struct FieldTraits {
+  bool user_code = false;
+  bool events = false;
+  bool lock_step = false;
+  bool takes_context = true;
+  bool rounds_time = false;  // It sees t in the solve's precision.
 };
 
 /// The state of a row across everything that its tile goes through.
 struct Outcome {
   RowReport report;
   bool live = false;  // False for padding, and once the row has failed.
+  int wanted = 0;     // For a wrong shape: the values to be written, and those that were.
+  int written = 0;
 
   /// The first failure is the cause; later ones follow from it.
   COSTATE_HD void fail(Status cause, double time) {
@@ -32,6 +46,12 @@ struct Outcome {
     live = false;
     report.status = cause;
     report.time = time;
+  }
+
+  COSTATE_HD void fail_like(const Outcome& other) {
+    fail(other.report.status, other.report.time);
+    wanted = other.wanted;
+    written = other.written;
   }
 };
 
@@ -50,6 +70,15 @@ struct Setting {
   Outcome* outcomes = nullptr;
   Tile<T> reads;  // A feature for each block, which a field sets to 1 when it reads the block.
   Tile<T> scratch;
+  Tile<T> masks = {};         // For dropout.
+  const T* nudged = nullptr;  // If set, the values that users' code reads instead.
+  Leg* legs = nullptr;        // For a System.
+
+  [[nodiscard]] COSTATE_HD ParameterView<T> parameters_for_user() const {
+    ParameterView<T> view = parameters;
+    if (nudged != nullptr) view.values = nudged;
+    return view;
+  }
 };
 
 /// Where a field is evaluated. Rows that are not active may hold anything.

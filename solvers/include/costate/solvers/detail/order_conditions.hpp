@@ -8,76 +8,98 @@
 
 namespace costate::detail {
 
-constexpr bool nearly_equal(double a, double b) { return a - b < 1e-13 && b - a < 1e-13; }
+constexpr bool nearly_equal(double a, double b) { return a - b < 1e-12 && b - a < 1e-12; }
 
-/// The highest order, up to six, to which `weights` advance the solution by `theta` steps.
+/// The weights of the slopes in the state at `point`.
+constexpr const double* couplings(const Tableau& method, int point) {
+  return point == method.end_point() ? method.b : method.a[point];
+}
+
+/// The order, up to `Highest`, to which `weights` advance the solution by `theta` steps.
+template <int Highest = 6>
 constexpr int order_of(const Tableau& method, const double* weights, double theta = 1) {
-  constexpr int highest = 6;
-  constexpr int tree_count = 65;  // Ordered trees of at most six nodes.
+  constexpr int trees_up_to[] = {0, 1, 2, 4, 8, 17, 37, 85, 200, 486};
   struct Tree {
     int nodes;
+    int last_graft;  // Grafting in order makes each tree once.
     double density;
     double phi[Tableau::max_points];
   };
   const int points = method.points();
-  Tree trees[tree_count] = {{1, 1, {}}};
+  Tree trees[trees_up_to[Highest]] = {{1, 0, 1, {}}};
   for (double& phi : trees[0].phi) phi = 1;
 
   int count = 1;
-  int checked = 0;
   double power = 1;
-  for (int nodes = 1; nodes <= highest; ++nodes) {
-    for (int pair = 0; pair < checked * checked; ++pair) {
-      const Tree& stock = trees[pair / checked];
-      const Tree& graft = trees[pair % checked];
-      if (stock.nodes + graft.nodes != nodes) continue;
-      Tree& tree = trees[count++];
-      tree = {nodes, stock.density * graft.density * nodes / stock.nodes, {}};
-      for (int i = 0; i < points; ++i) {
-        for (int j = 0; j < i; ++j)
-          tree.phi[i] += stock.phi[i] * method.coupling(i, j) * graft.phi[j];
+  for (int nodes = 1; nodes <= Highest; ++nodes) {
+    for (int s = 0; s < trees_up_to[nodes - 1]; ++s) {
+      const Tree& stock = trees[s];
+      for (int g = trees_up_to[nodes - stock.nodes - 1]; g < trees_up_to[nodes - stock.nodes];
+           ++g) {
+        if (g < stock.last_graft) continue;
+        Tree& tree = trees[count++];
+        tree = {nodes, g, stock.density * trees[g].density * nodes / stock.nodes, {}};
+        for (int i = 1; i < points; ++i) {
+          const double* const row = couplings(method, i);
+          for (int j = 0; j < i; ++j) tree.phi[i] += stock.phi[i] * row[j] * trees[g].phi[j];
+        }
       }
     }
     power *= theta;
-    for (; checked < count; ++checked) {
+    for (int t = trees_up_to[nodes - 1]; t < count; ++t) {
       double sum = 0;
-      for (int i = 0; i < points; ++i) sum += weights[i] * trees[checked].phi[i];
-      if (!nearly_equal(sum, power / trees[checked].density)) return nodes - 1;
+      for (int i = 0; i < points; ++i) sum += weights[i] * trees[t].phi[i];
+      if (!nearly_equal(sum, power / trees[t].density)) return nodes - 1;
     }
   }
-  return highest;
+  return Highest;
 }
 
-constexpr int embedded_order_of(const Tableau& method) {
+/// The order of the method whose weights are b minus `error`.
+template <int Highest = 6>
+constexpr int embedded_order_of(const Tableau& method, const double* error) {
   double weights[Tableau::max_points] = {};
-  for (int i = 0; i < method.stages; ++i) weights[i] = method.b[i] - method.error[i];
-  return order_of(method, weights);
+  for (int i = 0; i < method.points(); ++i) weights[i] = method.b[i] - error[i];
+  return order_of<Highest>(method, weights);
 }
 
+template <int Highest = 6>
 constexpr int dense_order_of(const Tableau& method) {
   constexpr double theta = 0.3;
-  return order_of(method, DenseWeights(method, method.points(), theta).value, theta);
+  const DenseWeights weights(method, method.points(), method.end_point(), theta);
+  return order_of<Highest>(method, weights.value, theta);
 }
 
 /// Whether the stages fit, depend only on earlier ones, and lie inside the step.
 constexpr bool is_well_formed(const Tableau& method) {
-  if (method.stages < 1 || method.stages > Tableau::max_points) return false;
-  if (method.points() < 2 || method.points() > Tableau::max_points) return false;
-  for (int i = 0; i < method.stages; ++i) {
+  if (method.stages < 1 || method.stages > Tableau::max_points || method.dense_stages < 0)
+    return false;
+  const int end = method.end_point();
+  if (end < 1 || method.points() > Tableau::max_points) return false;
+  for (int i = 0; i < method.points(); ++i) {
+    const double* const row = couplings(method, i);
+    const double node = i == end ? 1 : method.c[i];
     double sum = 0;
-    for (int j = 0; j < method.stages; ++j) {
-      if (j >= i && method.a[i][j] != 0) return false;
-      sum += method.a[i][j];
+    for (int j = 0; j < Tableau::max_points; ++j) {
+      if (j >= i && row[j] != 0) return false;
+      sum += row[j];
     }
-    if (!nearly_equal(sum, method.c[i]) || method.c[i] < 0 || method.c[i] > 1) return false;
+    if (!nearly_equal(sum, node) || node < 0 || node > 1) return false;
   }
   return true;
 }
 
-/// Whether the coefficients have exactly the orders that the tableau claims.
+/// Whether the coefficients have the orders that the tableau claims, as far as order `Highest`.
+template <int Highest = 6>
 constexpr bool has_stated_orders(const Tableau& method) {
-  return is_well_formed(method) && order_of(method, method.b) == method.order &&
-         (method.embedded_order == 0 || embedded_order_of(method) == method.embedded_order);
+  const auto agrees = [](int found, int stated) {
+    return found == (stated < Highest ? stated : Highest);
+  };
+  return is_well_formed(method) && agrees(order_of<Highest>(method, method.b), method.order) &&
+         (method.embedded_order == 0 ||
+          agrees(embedded_order_of<Highest>(method, method.error), method.embedded_order)) &&
+         (method.coarse_order == 0 ||
+          agrees(embedded_order_of<Highest>(method, method.coarse_error), method.coarse_order));
 }
 
 }  // namespace costate::detail

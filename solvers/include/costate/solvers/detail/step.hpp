@@ -5,7 +5,7 @@
 #include <costate/detail/arena.hpp>
 #include <costate/detail/team.hpp>
 #include <costate/solvers/detail/controller.hpp>
-#include <costate/solvers/tableau.hpp>
+#include <costate/solvers/detail/scheme.hpp>
 
 namespace costate::detail {
 
@@ -41,60 +41,67 @@ template <class T>
 struct Step {
   int size;
   int points;
+  int last;            // The point at the end of the step.
   Tile<double> times;  // A feature for each point.
   Tile<T> h;
   Tile<T> active;
   Tile<T> accepted;
+  Tile<T> dense;   // The rows that evaluate the points after `last`.
   Tile<T> states;  // The points' states, one after another.
   Tile<T> slopes;
   int tape_size;  // Values a row that each evaluation keeps; 0 if none are kept.
   Tile<T> tapes;
 
-  COSTATE_HD Step(Arena& arena, int state_size, int point_count, int kept_tape_size)
+  COSTATE_HD Step(Arena& arena, int state_size, int point_count, int end_point, int kept_tape_size)
       : size(state_size),
         points(point_count),
+        last(end_point),
         times(arena.tile<double>(points)),
         h(arena.row_values<T>()),
         active(arena.row_values<T>()),
         accepted(arena.row_values<T>()),
+        dense(has_dense_stages() ? arena.row_values<T>() : active),
         states(arena.tile<T>(points * size)),
         slopes(arena.tile<T>(points * size)),
         tape_size(kept_tape_size),
         tapes(arena.tile<T>(points * tape_size)) {}
 
-  [[nodiscard]] COSTATE_HD int last() const { return points - 1; }
+  [[nodiscard]] COSTATE_HD bool has_dense_stages() const { return points > last + 1; }
+  [[nodiscard]] COSTATE_HD Tile<T> rows_at(int point) const {
+    return point > last ? dense : active;
+  }
   [[nodiscard]] COSTATE_HD Tile<T> state(int point) const { return states.from(point * size); }
   [[nodiscard]] COSTATE_HD Tile<T> slope(int point) const { return slopes.from(point * size); }
   [[nodiscard]] COSTATE_HD Tile<T> tape(int point) const { return tapes.from(point * tape_size); }
   [[nodiscard]] COSTATE_HD double start(int row) const { return times(0, row); }
-  [[nodiscard]] COSTATE_HD double end(int row) const { return times(last(), row); }
+  [[nodiscard]] COSTATE_HD double end(int row) const { return times(last, row); }
 
   /// How far through the step `t` lies.
   [[nodiscard]] COSTATE_HD double fraction(int row, double t) const {
     return t == end(row) ? 1.0 : (t - start(row)) / (end(row) - start(row));
   }
-};
 
-/// A weighted sum of the points of a step, without its zero terms.
-template <class T>
-struct Combination {
-  int count = 0;
-  int offset[Tableau::max_points] = {};
-  T weight[Tableau::max_points] = {};
-
-  COSTATE_HD void add(int point, int state_size, double factor) {
-    if (factor == 0) return;
-    offset[count] = point * state_size;
-    weight[count++] = static_cast<T>(factor);
-  }
-
-  template <class V>
-  COSTATE_HD V operator()(Site<V> at, Tile<T> stacked) const {
-    V sum(0);
-    for (int i = 0; i < count; ++i) {
-      sum += weight[i] * stacked[at.with_feature(offset[i] + at.feature)];
+  /// Dense output: writes one row's state and slope at `t`.
+  COSTATE_OUTLINED COSTATE_HD void interpolate(const Scheme<T>& scheme, int row, double t,
+                                               Tile<T> y, Tile<T> dy) const {
+    const double theta = fraction(row, t);
+    if (theta == 1) {
+      copy_row(y, state(last), size, row);
+      return copy_row(dy, slope(last), size, row);
     }
-    return sum;
+    const DenseWeights weights(scheme, points, last, theta);
+    COSTATE_ROLLED
+    for (int i = 0; i < size; ++i) {
+      double advance = 0;
+      double rate = 0;
+      COSTATE_ROLLED
+      for (int point = 0; point < points; ++point) {
+        advance += weights.value[point] * slope(point)(i, row);
+        rate += weights.slope[point] * slope(point)(i, row);
+      }
+      y(i, row) = static_cast<T>(states(i, row) + h(0, row) * advance);
+      dy(i, row) = static_cast<T>(rate);
+    }
   }
 };
 

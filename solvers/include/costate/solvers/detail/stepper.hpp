@@ -1,55 +1,19 @@
 #pragma once
 
-// The one explicit Runge-Kutta stepper. It serves every tableau, the forward solve and the
-// adjoint's backward solve. It attempts one step for every moving row; its caller owns the loop.
+// The one explicit Runge-Kutta stepper. It serves every tableau, the forward solve, the adjoint's
+// backward solve and Odeint. It attempts one step for every moving row; its caller owns the loop.
 //
-// A system is a functor `system(team, step, point)` that fills `step.slope(point)`.
+// A system has
+//
+//   system(team, step, point)        which fills `step.slope(point)`;
+//   system.wants_dense(team, step)   which fills `step.dense`, and says if any row might be in it;
+//   system.review(team, step)        which runs once the error is measured, before it is judged.
 
+#include <costate/detail/seat.hpp>
 #include <costate/solvers/detail/step.hpp>
-
-#include <climits>
+#include <costate/solvers/detail/tolerance.hpp>
 
 namespace costate::detail {
-
-/// Splits a state into groups, each of which must meet the tolerance in root mean square, so that
-/// a large group cannot drown a small one. Features beyond the last group are not controlled.
-struct ErrorGroups {
-  static constexpr int capacity = 4;
-  int count = 0;
-  int boundary[capacity + 1] = {};
-
-  COSTATE_HD void add(int features) {
-    if (features == 0) return;
-    boundary[count + 1] = boundary[count] + features;
-    ++count;
-  }
-  [[nodiscard]] COSTATE_HD int size(int group) const {
-    return boundary[group + 1] - boundary[group];
-  }
-};
-
-/// Integrals that ride along from feature `first` on, in units of the user's choosing. One that
-/// stays far below 1 over the row's `span` of time gets a smaller atol, down to rounding error.
-template <class T>
-struct Quadratures {
-  int first = INT_MAX;
-  Tile<T> span;
-};
-
-template <class T>
-struct Tolerance {
-  T rtol;
-  T atol;
-
-  COSTATE_HD explicit Tolerance(const Controller& controller)
-      : rtol(static_cast<T>(controller.rtol)),
-        atol(larger(static_cast<T>(controller.atol), T{smallest_normal<T>})) {}
-
-  template <class V>
-  COSTATE_HD V operator()(const V& a, const V& b) const {
-    return atol + rtol * larger(fabs(a), fabs(b));
-  }
-};
 
 struct IsMoving {
   COSTATE_HD bool operator()(int row, const Clock* clocks) const { return clocks[row].moving; }
@@ -58,17 +22,19 @@ struct IsMoving {
 template <class T>
 class Stepper {
  public:
-  COSTATE_OUTLINED COSTATE_HD Stepper(Arena& arena, const Tableau& method, Controller controller,
+  COSTATE_OUTLINED COSTATE_HD Stepper(Arena& arena, const Method<T>& method,
+                                      const Controller& controller, const Tolerances<T>& tolerances,
                                       ErrorGroups groups, Quadratures<T> quadratures = {})
-      : controller_(controller),
+      : method_(method),
+        controller_(controller),
+        tolerances_(tolerances),
         groups_(groups),
         quadratures_(quadratures),
-        squares_(arena.tile<T>(ErrorGroups::capacity)) {
-    copy_large(method_, method);
-  }
+        squares_(arena.tile<T>(groups.count * method.estimates)) {}
 
-  [[nodiscard]] COSTATE_HD const Tableau& method() const { return method_; }
+  [[nodiscard]] COSTATE_HD const Method<T>& method() const { return method_; }
   [[nodiscard]] COSTATE_HD const Controller& controller() const { return controller_; }
+  [[nodiscard]] COSTATE_HD const Tolerances<T>& tolerances() const { return tolerances_; }
 
   /// Attempts a step from `progress`, and advances the rows that accept it. `slope_is_known`
   /// says that `progress.slope` is still the slope at `progress.y`.
@@ -77,26 +43,56 @@ class Stepper {
                                            bool slope_is_known) const {
     const int n = step.size;
     team.for_each_row(Plan{}, *this, progress.clocks, step);
+    if (slope_is_known) copy(team, step.slope(0), progress.slope, n);
     copy(team, step.state(0), progress.y, n);
-    if (slope_is_known) {
-      copy(team, step.slope(0), progress.slope, n);
-    } else {
-      system(team, step, 0);
-    }
-
-    for (int point = 1; point < step.points; ++point) {
-      Combination<T> coupling;
-      for (int j = 0; j < point; ++j) coupling.add(j, n, method_.coupling(point, j));
-      team.template for_each<T>(n, StageState{}, step.state(point), progress.y, step.h, step.active,
-                                step.slopes, coupling);
+    COSTATE_ROLLED
+    for (int point = slope_is_known ? 1 : 0; point < step.points; ++point) {
+      if (point == step.last + 1 && !system.wants_dense(team, step)) break;
+      if (point > 0) place(team, step, point);
       system(team, step, point);
     }
 
     measure_error(team, step);
+    system.review(team, step);
     team.for_each_row(Judge{}, *this, progress.clocks, step);
-    team.template for_each<T>(n, CopyWhere{}, progress.y, step.state(step.last()), step.accepted);
-    team.template for_each<T>(n, CopyWhere{}, progress.slope, step.slope(step.last()),
-                              step.accepted);
+    team.template for_each<T>(n, CopyWhere{}, progress.y, step.state(step.last), step.accepted);
+    team.template for_each<T>(n, CopyWhere{}, progress.slope, step.slope(step.last), step.accepted);
+  }
+
+  /// Writes the state of a point from the slopes before it.
+  COSTATE_HD void place(Team auto team, const Step<T>& step, int point) const {
+    team.template for_each<T>(step.size, StageState{}, step.state(point), step.states, step.h,
+                              step.active, step.slopes, step.size, method_.scheme->earlier + point);
+  }
+
+  /// In lock-step, makes every row's error that of the worst.
+  COSTATE_HD void share_errors(Team auto team, Clock* clocks) const {
+    share_largest(team, groups_.count, SharedErrors{*this, clocks});
+  }
+
+  // The rest reads the tile, so it belongs inside a team's operation.
+
+  /// Sets the times of one row's step.
+  COSTATE_HD void span(int row, const Step<T>& step, double start, double end) const {
+    COSTATE_ROLLED
+    for (int point = 0; point < step.points; ++point) {
+      // t + h can round past the end, and the dynamics may not be defined there.
+      const double node = method_.scheme->node[point];
+      step.times(point, row) = node == 1 ? end : start + node * (end - start);
+    }
+    step.h(0, row) = static_cast<T>(end - start);
+  }
+
+  /// The error of the attempt, in units of the tolerance.
+  [[nodiscard]] COSTATE_HD double error_of(int row) const {
+    double worst = 0;
+    COSTATE_ROLLED
+    for (int group = 0; group < groups_.count; ++group) {
+      const double sum = squares_of(group, row);
+      if (!is_finite(sum)) return sum;
+      worst = larger(worst, sum / groups_.size(group));
+    }
+    return sqrt(worst);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -105,53 +101,52 @@ class Stepper {
     COSTATE_HD void operator()(int row, const Stepper& self, const Clock* clocks,
                                const Step<T>& step) const {
       const Clock& clock = clocks[row];
-      const double end = clock.moving ? self.controller_.plan(clock) : clock.t;
-      const double h = end - clock.t;
-      for (int point = 0; point < step.points; ++point) {
-        // t + h can round past the end, and the dynamics may not be defined there.
-        const double node = self.method_.node(point);
-        step.times(point, row) = node == 1 ? end : clock.t + node * h;
-      }
-      step.h(0, row) = static_cast<T>(h);
+      self.span(row, step, clock.t, clock.moving ? self.controller_.plan(clock) : clock.t);
       step.active(0, row) = clock.moving ? 1 : 0;
     }
   };
 
   struct StageState {
     COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> y, Tile<T> h, Tile<T> active,
-                               Tile<T> slopes, const Combination<T>& coupling) const {
-      state[at] = y[at] + where(active[at] != 0, h[at] * coupling(at, slopes), 0);
+                               Tile<T> slopes, int size, const Combination<T>* coupling) const {
+      state[at] = y[at] + where(active[at] != 0, h[at] * (*coupling)(at, slopes, size), 0);
     }
   };
 
   struct SquaredError {
-    COSTATE_HD auto operator()(auto site, int first, const Step<T>& step,
-                               const Combination<T>& estimate, Tolerance<T> tolerance,
-                               Quadratures<T> quadratures) const {
+    COSTATE_HD auto operator()(auto site, const Stepper& self, const Step<T>& step, int first,
+                               int estimate) const {
       const auto at = site.with_feature(first + site.feature);
-      const auto end = step.state(step.last())[at];
+      const auto end = step.state(step.last)[at];
+      const Tolerance<T> tolerance = self.tolerances_[at.feature];
       auto allowed = tolerance(step.states[at], end);
-      if (at.feature >= quadratures.first) {
+      if (at.feature >= self.quadratures_.first) {
         decltype(allowed) steepest(0);
-        for (int point = 0; point < step.points; ++point)
+        COSTATE_ROLLED
+        for (int point = 0; point <= step.last; ++point)
           steepest = larger(steepest, fabs(step.slope(point)[at]));
-        const auto own = tolerance.atol * steepest * quadratures.span[at] +
+        const auto own = tolerance.atol * steepest * self.quadratures_.span[at] +
                          tolerance.rtol * fabs(end) + 8 * epsilon<T>;
         allowed = smaller(allowed, own);
       }
-      const auto ratio = step.h[at] * estimate(at, step.slopes) / allowed;
-      const auto finite = is_finite(end) && is_finite(step.slope(step.last())[at]);
+      decltype(allowed) ratio(0);
+      if (self.controller_.adaptive()) {
+        ratio = step.h[at] * self.method_.scheme->estimates[estimate](at, step.slopes, step.size) /
+                allowed;
+      }
+      const auto finite = is_finite(end) && is_finite(step.slope(step.last)[at]);
       return where(finite, ratio * ratio, not_a_number<T>());
     }
   };
 
+  /// A review may have withdrawn a row from `step.active`.
   struct Judge {
     COSTATE_HD void operator()(int row, const Stepper& self, Clock* clocks,
                                const Step<T>& step) const {
       Clock& clock = clocks[row];
       bool accepted = false;
-      if (clock.moving) {
-        if (self.controller_.nearly_out_of_steps(clock) && held_by_stability(row, step)) {
+      if (step.active(0, row) != 0) {
+        if (self.controller_.nearly_out_of_steps(clock) && self.held_by_stability(row, step)) {
           ++clock.stiff_steps;
         }
         accepted = self.controller_.judge(clock, step.end(row), self.error_of(row));
@@ -160,51 +155,66 @@ class Stepper {
     }
   };
 
+  struct SharedErrors {
+    Stepper stepper;
+    Clock* clocks;
+
+    [[nodiscard]] COSTATE_HD double read(int row, int group) const {
+      return clocks[row].moving ? stepper.squares_of(group, row) : 0;
+    }
+    COSTATE_HD void write(int row, const double* largest) const {
+      const int groups = stepper.groups_.count;
+      clocks[row].blameless = true;
+      for (int group = 0; group < groups; ++group) {
+        if (rank_of(read(row, group)) == rank_of(largest[group])) clocks[row].blameless = false;
+        stepper.squares_(group, row) = static_cast<T>(largest[group]);
+        if (stepper.method_.estimates == 2) stepper.squares_(groups + group, row) = 0;
+      }
+    }
+  };
+
  private:
   COSTATE_HD void measure_error(Team auto team, const Step<T>& step) const {
-    Combination<T> estimate;
-    if (controller_.adaptive()) {
-      for (int j = 0; j < step.points; ++j) estimate.add(j, step.size, method_.error[j]);
-    }
-    for (int group = 0; group < groups_.count; ++group) {
-      team.sum_features(squares_.only(group), groups_.size(group), SquaredError{},
-                        groups_.boundary[group], step, estimate, Tolerance<T>(controller_),
-                        quadratures_);
+    COSTATE_ROLLED
+    for (int i = 0; i < groups_.count * method_.estimates; ++i) {
+      const int estimate = i < groups_.count ? 0 : 1;
+      const int group = i - estimate * groups_.count;
+      team.sum_features(squares_.only(i), groups_.size(group), SquaredError{}, *this, step,
+                        groups_.boundary[group], estimate);
     }
   }
 
-  [[nodiscard]] COSTATE_HD double error_of(int row) const {
-    double worst = 0;
-    for (int group = 0; group < groups_.count; ++group) {
-      const double sum = squares_(group, row);
-      if (!is_finite(sum)) return sum;
-      worst = larger(worst, sum / groups_.size(group));
-    }
-    return sqrt(worst);
+  /// A second, coarser estimate shows how much the first overstates the error.
+  [[nodiscard]] COSTATE_HD double squares_of(int group, int row) const {
+    const double fine = squares_(group, row);
+    if (method_.estimates == 1 || fine == 0) return fine;
+    const double coarse = squares_(groups_.count + group, row);
+    return is_finite(coarse) ? fine * (fine / (fine + 0.01 * coarse)) : coarse;
   }
 
-  // Two points at the same time give the dominant eigenvalue as a difference quotient. A step is
-  // held by stability when h |lambda| is near the edge of the stability region, about 3.3
-  // (Hairer and Wanner, "Solving ODEs II", IV.2).
-  COSTATE_HD static bool held_by_stability(int row, const Step<T>& step) {
-    const int last = step.last();
-    if (step.times(last - 1, row) != step.end(row)) return false;
+  // Two points at nearly the same time give the dominant eigenvalue as a difference quotient. A
+  // step is held by stability when h |lambda| nears the edge of the stability region, which grows
+  // from 2 at order 2 to 6 at order 8 (Hairer and Wanner, "Solving ODEs II", IV.2).
+  [[nodiscard]] COSTATE_HD bool held_by_stability(int row, const Step<T>& step) const {
     double slope_change = 0;
     double state_change = 0;
+    COSTATE_ROLLED
     for (int i = 0; i < step.size; ++i) {
-      const double slope = step.slope(last)(i, row) - step.slope(last - 1)(i, row);
-      const double state = step.state(last)(i, row) - step.state(last - 1)(i, row);
+      const double slope = step.slope(step.last)(i, row) - step.slope(method_.twin)(i, row);
+      const double state = step.state(step.last)(i, row) - step.state(method_.twin)(i, row);
       slope_change += slope * slope;
       state_change += state * state;
     }
-    return fabs(step.end(row) - step.start(row)) * sqrt(slope_change) > 2 * sqrt(state_change);
+    return fabs(step.end(row) - step.start(row)) * sqrt(slope_change) >
+           0.3 * (method_.order + 2) * sqrt(state_change);
   }
 
-  Tableau method_;
+  Method<T> method_;
   Controller controller_;
+  Tolerances<T> tolerances_;
   ErrorGroups groups_;
   Quadratures<T> quadratures_;
-  Tile<T> squares_;
+  Tile<T> squares_;  // For each estimate, a feature for each group.
 };
 
 }  // namespace costate::detail

@@ -1,0 +1,111 @@
+#pragma once
+
+// From whatever a caller passes as dynamics to a field. Dynamics that the library assembles, such
+// as an Mlp or a System, have
+//
+//   static constexpr Nature nature;
+//   Parts parts() const;
+//   template <class T, bool Tangent> auto as_field(const FieldRequest&) const;
+
+#include <costate/adjoint/detail/batch_field.hpp>
+#include <costate/adjoint/detail/composed_field.hpp>
+#include <costate/parameters.hpp>
+#include <costate/random.hpp>
+#include <costate/sharding/detail/workload.hpp>
+
+#include <span>
+
+namespace costate::detail {
+
+/// The masks of `units` hidden units, which a row keeps for a whole solve.
+struct Dropout {
+  Random random{0};
+  double rate = 0;
+  int units = 0;
+
+  [[nodiscard]] COSTATE_HD double mask(std::int64_t row, int unit) const {
+    return random.uniform(row, unit) < rate ? 0 : 1 / (1 - rate);
+  }
+};
+
+/// The network in some dynamics, if there is one.
+struct Parts {
+  Workload workload = {};
+  std::span<const Param> handles = {};
+  Dropout dropout = {};
+  bool kinked = false;
+
+  [[nodiscard]] Reach reach_beside(const Layout& layout) const {
+    if (handles.empty()) return {layout.size, layout.size, 0};
+    const int gap = handles.back().offset + handles.back().size - handles.front().offset;
+    return {layout.size - gap, handles.front().offset, gap};
+  }
+};
+
+struct FieldRequest {
+  const Layout& layout;
+  FieldShape shape;
+  int lanes;
+};
+
+template <class F>
+concept Assembled = requires { F::nature; };
+
+template <class F, class T>
+concept DynamicsFor = Assembled<F> || BatchFunctor<F, T> || RowFunctor<F>;
+
+template <class F>
+constexpr Nature nature_of() {
+  if constexpr (Assembled<F>) {
+    return F::nature;
+  } else {
+    return {false, BatchFunctor<F, float> || BatchFunctor<F, double>,
+            BatchFunctor<F, float> && !BatchFunctor<F, double>};
+  }
+}
+
+template <class F>
+Parts parts_of([[maybe_unused]] const F& dynamics) {
+  if constexpr (Assembled<F>) {
+    return dynamics.parts();
+  } else {
+    return {};
+  }
+}
+
+template <class T, bool Tangent, class F>
+auto make_field(const F& dynamics, const FieldRequest& request) {
+  static_assert(
+      DynamicsFor<F, T>,
+      "Dynamics must be a const functor (t, y, p, dy) or (t, y, context, p, dy) with auto "
+      "arguments, an Mlp, or a class with const evaluate() and pull_back() members");
+  if constexpr (Assembled<F>) {
+    return dynamics.template as_field<T, Tangent>(request);
+  } else if constexpr (BatchFunctor<F, T>) {
+    static_assert(!Tangent, "Hand-written dynamics bring only their first derivative");
+    return BatchField<T, F>(dynamics, request.shape, request.layout.size, request.lanes);
+  } else {
+    return RowField<T, F, Tangent>(dynamics, request.shape);
+  }
+}
+
+/// The field of `outer`, which is also given the `count` results of `inner`.
+template <class T, bool Tangent, class Inner, class F>
+auto compose(const Inner& inner, int count, const F& outer, FieldRequest request) {
+  const int context = request.shape.context;
+  request.shape.context += Tangent ? 2 * count : count;
+  const auto field = [&] {
+    if constexpr (Assembled<F> || BatchFunctor<F, T>) {
+      return make_field<T, Tangent>(outer, request);
+    } else {
+      static_assert(TakesContext<F, RowResults<double>> ||
+                        std::is_invocable_v<const F&, double&, AnyValues&, AnyValues&, AnyValues&,
+                                            AnyParameters&, RowResults<double>&>,
+                    "The functor must take (t, y, extra, p, dy) or (t, y, context, extra, p, dy)");
+      return make_field<T, Tangent>(WithExtra<F>{outer, count}, request);
+    }
+  }();
+  return ComposedField<T, Inner, std::remove_const_t<decltype(field)>>(inner, field, context);
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+// The operations that choose each row's first step. Point 0 of `opening` holds the evaluation at
+// t0, and point 1 takes the probe.
+
+#include <costate/solvers/detail/field.hpp>
+#include <costate/solvers/detail/stepper.hpp>
+
+namespace costate::detail {
+
+/// The root mean square of a - b, or of a alone, in units of the tolerance at `y`.
+template <class T>
+COSTATE_HD double scaled_norm(const Tolerances<T>& tolerances, int size, int row, Tile<T> y,
+                              Tile<T> a, Tile<T> b = {}) {
+  double sum = 0;
+  COSTATE_ROLLED
+  for (int i = 0; i < size; ++i) {
+    const double value = b.data == nullptr ? a(i, row) : a(i, row) - b(i, row);
+    const double ratio = value / tolerances[i](y(i, row), T(0));
+    sum += ratio * ratio;
+  }
+  return sqrt(sum / size);
+}
+
+struct PlaceProbe {
+  template <class T>
+  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const Clock* clocks,
+                             const Step<T>& opening) const {
+    const Clock& clock = clocks[row];
+    const Tile<T> y = opening.state(0);
+    const Tile<T> slope = opening.slope(0);
+    const double span = clock.stop - clock.t;
+    const double size =
+        Controller::probe_step(clock, scaled_norm(stepper.tolerances(), opening.size, row, y, y),
+                               scaled_norm(stepper.tolerances(), opening.size, row, y, slope));
+    const double h = copysign(size, span);
+    opening.times(1, row) = size == fabs(span) ? clock.stop : clock.t + h;
+    for (int i = 0; i < opening.size; ++i) {
+      opening.state(1)(i, row) = y(i, row) + static_cast<T>(h) * slope(i, row);
+    }
+  }
+};
+
+struct ChooseFirstStep {
+  template <class T>
+  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, Clock* clocks,
+                             const Step<T>& opening, Outcome* outcomes) const {
+    Clock& clock = clocks[row];
+    if (!clock.moving) return;
+    ++outcomes[row].report.evaluations;
+    const double probe = fabs(opening.times(1, row) - clock.t);
+    if (probe == 0) return;
+    const Tile<T> y = opening.state(0);
+    const double slope = scaled_norm(stepper.tolerances(), opening.size, row, y, opening.slope(0));
+    const double change =
+        scaled_norm(stepper.tolerances(), opening.size, row, y, opening.slope(1), opening.slope(0));
+    clock.step = copysign(stepper.controller().first_step(probe, slope, change / probe),
+                          clock.stop - clock.t);
+  }
+};
+
+/// In lock-step, all rows take the shortest.
+struct SharedFirstStep {
+  Clock* clocks;
+
+  [[nodiscard]] COSTATE_HD double read(int row, int /*index*/) const {
+    return clocks[row].moving && clocks[row].step != 0 ? 1 / fabs(clocks[row].step) : 0;
+  }
+  COSTATE_HD void write(int row, const double* largest) const {
+    if (*largest > 0) clocks[row].step = copysign(1 / *largest, clocks[row].step);
+  }
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,238 @@
+#pragma once
+
+// Finds jumps of the dynamics that nobody declared. The solution across one is right, but no
+// derivative of the dynamics shows that the jump moves, so the gradient would be wrong.
+//
+// The watch samples the dynamics along the chord of each accepted step, and bisects toward the
+// larger second difference. That falls to a quarter with each halving where they are smooth, and
+// stays where they jump. Last it nudges the state, the context and the parameters, both ways. If
+// that carries the dynamics across, the jump moves with them. A jump at a fixed time does not, and
+// is harmless.
+
+#include <costate/detail/seat.hpp>
+#include <costate/solvers/detail/field.hpp>
+#include <costate/solvers/detail/outputs.hpp>
+#include <costate/solvers/detail/tolerance.hpp>
+
+namespace costate::detail {
+
+template <class T>
+class JumpWatch {
+ public:
+  COSTATE_HD JumpWatch(Arena& arena, const FieldSizes& sizes, const ParameterView<T>& parameters,
+                       bool enabled) {
+    if (!enabled) return;
+    enabled_ = true;
+    brackets_ = arena.per_row<Bracket>();
+    times_ = arena.per_row<double>();
+    values_ = arena.per_row<T>(1 + 6 * sizes.state + sizes.context);
+    nudged_ = arena.array<T>(static_cast<std::size_t>(parameters.stored));
+  }
+
+  /// Fails the rows whose accepted step crossed a jump that moves.
+  template <class Forward>
+  COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const Forward& forward,
+                                           const Step<T>& step) const {
+    if (!enabled_) return;
+    const Tile<double> t{times_, 0};
+    const Tile<T> values{values_, team.lanes()};
+    const Probe probe{step,  forward.outputs(), forward.stepper().tolerances(), brackets_, t,
+                      values};
+    team.for_each_row(Open{}, probe);
+    sample(team, forward, forward.setting(), probe, 2, 0);
+    COSTATE_ROLLED
+    for (int level = 0; level < halvings; ++level) {
+      sample(team, forward, forward.setting(), probe, 1, 0);
+      sample(team, forward, forward.setting(), probe, 3, 0);
+      team.for_each_row(Measure{}, probe);
+      if constexpr (Forward::traits.lock_step) share_largest(team, 3, probe);
+      team.for_each_row(Narrow{}, probe);
+      if (!team.any_row(IsSet{}, probe.suspects())) return;
+    }
+
+    Setting<T> setting = forward.setting();
+    setting.nudged = nudged_;
+    setting.context = probe.context();
+    COSTATE_ROLLED
+    for (int nudge = -1; nudge <= 1; nudge += 2) {
+      team.for_each_index(setting.parameters.stored, NudgeValue{}, nudged_, setting.parameters,
+                          nudge);
+      team.for_each_row(NudgeContext{}, probe, forward.setting().context, forward.sizes().context,
+                        nudge);
+      sample(team, forward, setting, probe, 2 + nudge, nudge);
+    }
+    team.for_each_row(Judge{}, probe, forward.progress().clocks);
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  struct Bracket {
+    double low;  // In fractions of the step.
+    double width;
+    double bends[3];  // The second differences of its halves, and of the whole.
+  };
+
+  struct Probe {
+    Step<T> step;
+    Outputs<T> outputs;
+    Tolerances<T> tolerances;
+    Bracket* brackets;
+    Tile<double> t;
+    Tile<T> values;
+
+    [[nodiscard]] COSTATE_HD Tile<T> suspects() const { return values.only(0); }
+    [[nodiscard]] COSTATE_HD Tile<T> y() const { return values.from(1); }
+    /// At so many quarters of the bracket.
+    [[nodiscard]] COSTATE_HD Tile<T> slope(int quarter) const {
+      return values.from(1 + (1 + quarter) * step.size);
+    }
+    [[nodiscard]] COSTATE_HD Tile<T> context() const { return values.from(1 + 6 * step.size); }
+
+    /// How many tolerances a change of slope would move the solution by, over its whole span.
+    [[nodiscard]] COSTATE_HD double weigh(int row, int i, double change) const {
+      const double noise = 100 * epsilon<T> * (fabs(slope(0)(i, row)) + fabs(slope(4)(i, row)));
+      const double allowed = tolerances[i](step.states(i, row), step.state(step.last)(i, row));
+      return fabs(change) > noise ? fabs(change * (outputs.end(row) - outputs.start(row))) / allowed
+                                  : 0;
+    }
+
+    [[nodiscard]] COSTATE_HD double bend(int row, int middle, int reach) const {
+      double worst = 0;
+      COSTATE_ROLLED
+      for (int i = 0; i < step.size; ++i) {
+        const double centre = slope(middle)(i, row);
+        const double change =
+            (slope(middle + reach)(i, row) - centre) + (slope(middle - reach)(i, row) - centre);
+        worst = larger(worst, weigh(row, i, change));
+      }
+      return worst;
+    }
+
+    // In lock-step, the dynamics are those of all rows together, so all keep one bracket.
+
+    [[nodiscard]] COSTATE_HD double read(int row, int i) const {
+      return suspects()(0, row) != 0 ? brackets[row].bends[i] : 0;
+    }
+    COSTATE_HD void write(int row, const double* largest) const {
+      for (int i = 0; i < 3; ++i) brackets[row].bends[i] = largest[i];
+    }
+  };
+
+  struct Open {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      const Step<T>& step = probe.step;
+      // A step that an event cuts short may cross the jump which that event declares.
+      const double start = probe.outputs.start(row);
+      const bool whole = fabs(step.end(row) - start) <= fabs(probe.outputs.end(row) - start);
+      probe.suspects()(0, row) = step.accepted(0, row) != 0 && whole ? 1 : 0;
+      probe.brackets[row].low = 0;
+      probe.brackets[row].width = 1;
+      copy_row(probe.slope(0), step.slopes, step.size, row);
+      copy_row(probe.slope(4), step.slope(step.last), step.size, row);
+    }
+  };
+
+  /// A nudge starts from the low end.
+  struct Place {
+    COSTATE_HD void operator()(int row, const Probe& probe, int quarter, int nudge) const {
+      const Step<T>& step = probe.step;
+      const Bracket& bracket = probe.brackets[row];
+      const double fraction = bracket.low + (nudge == 0 ? bracket.width * quarter / 4 : 0);
+      probe.t(0, row) = step.start(row) + fraction * (step.end(row) - step.start(row));
+      COSTATE_ROLLED
+      for (int i = 0; i < step.size; ++i) {
+        const double start = step.states(i, row);
+        const double chord = step.state(step.last)(i, row) - start;
+        probe.y()(i, row) = nudged(start + fraction * chord, fabs(start) + fabs(chord), i, nudge);
+      }
+    }
+  };
+
+  struct Measure {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      if (probe.suspects()(0, row) == 0) return;
+      double* const bends = probe.brackets[row].bends;
+      bends[0] = probe.bend(row, 1, 1);
+      bends[1] = probe.bend(row, 3, 1);
+      bends[2] = probe.bend(row, 2, 2);
+    }
+  };
+
+  struct Narrow {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      if (probe.suspects()(0, row) == 0) return;
+      Bracket& bracket = probe.brackets[row];
+      const bool upper = bracket.bends[1] > bracket.bends[0];
+      const double bend = bracket.bends[upper ? 1 : 0];
+      if (!is_finite(bend) || bend < larger(10.0, 0.4 * bracket.bends[2])) {
+        probe.suspects()(0, row) = 0;
+        return;
+      }
+      bracket.width /= 2;
+      if (upper) bracket.low += bracket.width;
+      copy_row(probe.slope(upper ? 0 : 4), probe.slope(2), probe.step.size, row);
+      copy_row(probe.slope(2), probe.slope(upper ? 3 : 1), probe.step.size, row);
+    }
+  };
+
+  struct NudgeValue {
+    COSTATE_HD void operator()(int i, T* values, ParameterView<T> parameters, int nudge) const {
+      const T value = parameters.values[i];
+      const bool moves = i < parameters.size && parameters.trainable[i] != 0;
+      values[i] = nudged(value, fabs(value), 1000 + i, moves ? nudge : 0);
+    }
+  };
+
+  struct NudgeContext {
+    COSTATE_HD void operator()(int row, const Probe& probe, Tile<T> context, int size,
+                               int nudge) const {
+      for (int i = 0; i < size; ++i)
+        probe.context()(i, row) = nudged(context(i, row), fabs(context(i, row)), -1 - i, nudge);
+    }
+  };
+
+  /// Slopes 1 and 3 are now the nudged ones.
+  struct Judge {
+    COSTATE_HD void operator()(int row, const Probe& probe, Clock* clocks) const {
+      for (int i = 0; probe.suspects()(0, row) != 0 && i < probe.step.size; ++i) {
+        const double low = probe.slope(0)(i, row);
+        const double jump = probe.slope(4)(i, row) - low;
+        if (probe.weigh(row, i, jump) < 10) continue;
+        const double one_way = (probe.slope(1)(i, row) - low) / jump;
+        const double other_way = (probe.slope(3)(i, row) - low) / jump;
+        if (fabs(smaller(one_way, other_way)) < 0.25 &&
+            fabs(larger(one_way, other_way) - 1) < 0.25) {
+          clocks[row].fail(Status::discontinuous);
+          clocks[row].t = probe.t(0, row);
+        }
+      }
+    }
+  };
+
+ private:
+  static constexpr int halvings = 30;
+
+  COSTATE_OUTLINED COSTATE_HD static void sample(Team auto team, const auto& forward,
+                                                 const Setting<T>& setting, const Probe& probe,
+                                                 int quarter, int nudge) {
+    team.for_each_row(Place{}, probe, quarter, nudge);
+    const Point<T> point{probe.t, probe.y(), probe.suspects(), forward.shared_tape()};
+    forward.field().evaluate(team, setting, point, probe.slope(quarter));
+  }
+
+  /// Each index moves by another share of its size, so that a difference of two values moves too.
+  COSTATE_HD static T nudged(double value, double size, int index, int nudge) {
+    if (nudge == 0) return static_cast<T>(value);
+    const double turn = 0.6180339887498949 * index;
+    const double share = (sizeof(T) == 4 ? 1e-3 : 1e-5) * (0.5 + turn - floor(turn));
+    return static_cast<T>(value + nudge * hashed_sign(index) * share * (size > 0 ? size : 1));
+  }
+
+  bool enabled_ = false;
+  Bracket* brackets_ = nullptr;
+  double* times_ = nullptr;
+  T* values_ = nullptr;
+  T* nudged_ = nullptr;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,104 @@
+// Networks with physics, with dropout, and under second derivatives.
+
+#include <costate/models/hybrid.hpp>
+#include <costate/sharding/odeint_system.hpp>
+
+#include "support/second_order.hpp"
+
+namespace costate::test {
+namespace {
+
+struct Spring {
+  static constexpr bool branch_free = true;
+  Param stiffness;
+  Param gain;
+
+  void operator()(auto t, auto y, auto context, auto learned, auto p, auto dy) const {
+    dy[0] = y[1] + context[0] * cos(t);
+    dy[1] = -p[stiffness] * sin(y[0]) + p[gain] * learned[0] * y[1];
+  }
+};
+
+class Hybrids : public testing::Test {
+ protected:
+  [[nodiscard]] GradientCheck check(const auto& dynamics, const Options& options) const {
+    return check_gradient(Cpu(1), dynamics, parameters_, rows_, {0, 0.6, 1}, MixedLoss{}, options);
+  }
+
+  // The functor's blocks lie on both sides of the network's.
+  Parameters<double> parameters_;
+  Param stiffness_ = parameters_.add("stiffness", 2);
+  Mlp network_{parameters_, "net", {.sizes = {3, 5, 4, 1}, .layer_type = LayerType::concatsquash}};
+  Spring spring_{stiffness_, parameters_.add("gain", 1.5)};
+  InitialValues<double> rows_{normal_rows(3, 2), normal_rows(3, 1, 2)};
+};
+
+TEST_F(Hybrids, AddTheNetworkToThePhysics) {
+  Parameters<double> parameters;
+  const Mlp constant(parameters, "net", {.sizes = {2, 1}});
+  parameters.edit(constant.handles()[0]).setZero();
+  parameters.set(constant.handles()[1], 0.25);
+  const Spring spring{parameters.add("stiffness", 2), parameters.add("gain", 3)};
+  std::array<double, 2> slope{};
+  OdeintSystem(Hybrid(spring, constant), parameters, {0.5})(std::array{1.0, 4.0}, slope, 0);
+  EXPECT_NEAR(slope[0], 4.5, 1e-15);
+  EXPECT_NEAR(slope[1], -2 * std::sin(1) + 3, 1e-15);
+}
+
+TEST_F(Hybrids, PassFiniteDifferencesWithDropout) {
+  const Hybrid f(spring_, network_.with_dropout(0.3, Random(1)));
+  for (const Adjoint adjoint : strategies) EXPECT_LT(check(f, tight(adjoint)).worst_error(), 1e-6);
+  EXPECT_LT(check(f, {.method = rk38, .steps = 2}).worst_error(), 1e-6);
+}
+
+TEST_F(Hybrids, HaveSecondDerivatives) {
+  const Hybrid f(spring_, network_.with_dropout(0.3, Random(1)));
+  for (const Adjoint adjoint : strategies)
+    expect_second_order(f, parameters_, rows_, tight(adjoint));
+  expect_second_order(f, parameters_, rows_, {.method = heun, .steps = 3});
+}
+
+TEST_F(Hybrids, HaveSecondDerivativesInEveryLayer) {
+  for (const auto& [type, activation] : {std::pair{LayerType::plain, Activation::softplus},
+                                         {LayerType::concat, Activation::silu},
+                                         {LayerType::squash, Activation::elu}}) {
+    Parameters<double> parameters;
+    const Spring spring{parameters.add("stiffness", 2), parameters.add("gain", 0.5)};
+    const Mlp network(parameters, "net", {{2, 4, 1}, type, activation});
+    expect_second_order(Hybrid(spring, network), parameters, rows_, {.method = rk4, .steps = 2});
+  }
+}
+
+TEST_F(Hybrids, MistakesAreNamed) {
+  const Spring tied{stiffness_, network_.handles().back()};
+  EXPECT_TRUE(throws<UsageError>("a block of the network",
+                                 [&] { return check(Hybrid(tied, network_), {}); }));
+  EXPECT_TRUE(
+      throws<UsageError>("the rate is 1", [&] { return network_.with_dropout(1, Random(0)); }));
+  const Mlp kinked(parameters_, "relu", {.sizes = {2, 3, 1}, .activation = Activation::relu});
+  EXPECT_TRUE(throws<UsageError>("relu", [&] {
+    return hvp(Cpu(1), Hybrid(spring_, kinked), parameters_, rows_, {0, 1}, MixedLoss{},
+               Perturbation(parameters_));
+  }));
+}
+
+// With identity activations and unit weights, y' is the mean of a row's masks.
+TEST(Dropout, DrawsEachRowItsOwnMasksWhateverTheTiles) {
+  Parameters<double> parameters;
+  const Mlp plain(parameters, "net", {.sizes = {1, 50, 1}, .activation = Activation::identity});
+  const std::array values{0.0, 1.0, 1.0 / 50, 0.0};
+  for (std::size_t i = 0; i < values.size(); ++i)
+    parameters.edit(plain.handles()[i]).setConstant(values.at(i));
+  const Matrix<double> y0 = Matrix<double>::Zero(200, 1);
+  const Matrix<double> means =
+      solve(Cpu(3), plain.with_dropout(0.2, Random(9)), parameters, y0, {0, 1}, {.tile_rows = 7})
+          .final_y();
+  EXPECT_TRUE(
+      means.isApprox(dropout_masks<double>({0, 200}, 50, 0.2, Random(9)).rowwise().mean(), 1e-12));
+  // The mean of 50 masks has variance 0.25 / 50.
+  EXPECT_NEAR(means.mean(), 1, 0.02);
+  EXPECT_NEAR((means.array() - 1).square().mean(), 0.005, 0.0015);
+}
+
+}  // namespace
+}  // namespace costate::test
