@@ -22,8 +22,11 @@ namespace costate {
   X(non_finite_event, "the condition or the change of an event is not finite",                    \
     "Check the event at that time.")                                                              \
   X(event_limit, "max_events ran out",                                                            \
-    "Raise max_events. If the events come ever faster, stop before they pile up.")                \
-  X(discontinuous, "the dynamics jump there, and the gradient would miss how that jump moves",    \
+    "Raise max_events. If they pile up, or the state slides along a switch, stop before that.")   \
+  X(coincident, "a switch falls on another jump, so neither time has a derivative of its own",    \
+    "Declare that time once.")                                                                    \
+  X(discontinuous,                                                                                \
+    "the dynamics jump there, or nearly, and the gradient would miss how that moves",             \
     "Declare it with System::switch_when or System::jump_at, or set allow_discontinuous.")        \
   X(drift, "the state solved backward drifted from the one solved forward",                       \
     "Use the checkpointed or the discrete adjoint.")                                              \

@@ -35,7 +35,9 @@ foreach(architecture sm_80 sm_90)
   set(check "${CMAKE_CURRENT_SOURCE_DIR}/check-spills" "${CUDAToolkit_BIN_DIR}/ptxas" ${architecture})
   add_test(NAME spills.flows.${architecture}
     COMMAND ${check} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,_float>)
-  add_test(NAME spills.dynamics.${architecture} COMMAND ${check} $<TARGET_OBJECTS:cuda_dynamics>)
+  # The fused kernels for events and for a hybrid's Hessian take minutes to assemble.
+  add_test(NAME spills.dynamics.${architecture}
+    COMMAND ${check} $<TARGET_OBJECTS:cuda_dynamics> "fused_.*(EventField|ComposedField)")
 endforeach()
 
 set(work "${CMAKE_CURRENT_BINARY_DIR}/documented")

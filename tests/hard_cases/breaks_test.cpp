@@ -9,7 +9,17 @@
 namespace costate::test {
 namespace {
 
-enum class Input : std::uint8_t { step_at_k, step_at_one, kink, steep, friction, integral, driven };
+enum class Input : std::uint8_t {
+  step_at_k,
+  step_at_one,
+  pulse_at_k,
+  kink,
+  steep,
+  steeper,
+  friction,
+  integral,
+  driven
+};
 
 struct Switched {
   Input input;
@@ -28,6 +38,12 @@ struct Switched {
         break;
       case Input::steep:
         dy[0] = 2 - tanh(1e4 * (y[0] - p[k]));
+        break;
+      case Input::steeper:
+        dy[0] = 1 + 0.5 * tanh(1e6 * (y[0] - p[k]));
+        break;
+      case Input::pulse_at_k:
+        dy[0] = -y[0] + (t > p[k] && t < p[k] + 1 ? 1 : 0);
         break;
       case Input::friction:
         dy[0] = -2 - (y[0] > 0 ? p[k] : -p[k]);
@@ -123,6 +139,15 @@ TEST(Jump, ThatMovesUndeclaredIsAnError) {
       EXPECT_EQ(gradient(1e-3, true).reports[0].status, Status::ok);
     }
   }
+}
+
+TEST(Jump, IsFoundAtAnyScale) {
+  const Switch late(Input::pulse_at_k, 1.7e9 + 0.5);
+  EXPECT_TRUE(throws<SolveError>("the dynamics jump there",
+                                 [&] { return late.gradient(late.f, 1, {1.7e9, 1.7e9 + 2}); }));
+  const Switch steep(Input::steeper, 0.7);
+  EXPECT_TRUE(throws<SolveError>("the dynamics jump there",
+                                 [&] { return steep.gradient(steep.f, 0, {0, 2}); }));
 }
 
 TEST(Jump, AtAFixedTimeOrThatIsNoneNeedsNoDeclaring) {

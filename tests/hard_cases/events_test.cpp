@@ -192,11 +192,20 @@ TEST(Event, IsFoundWhenItsConditionReturnsWithinAStep) {
 }
 
 TEST(Event, IsNotLostToAnotherAtTheSameTime) {
-  Toy toy{.bounces = Trigger::floor, .stops = Trigger::floor};
-  toy.parameters.set(toy.restitution, -1);
+  const Toy toy{.bounces = Trigger::floor, .stops = Trigger::floor, .crossing = Crossing::falling};
   const auto path = toy.solve(Eigen::RowVector2d(5, 0), {0, 3});
   EXPECT_EQ(path.event_kinds(), Eigen::RowVector2i(0, 1));
-  EXPECT_NEAR(path.final_y()(0, 0), 0, 1e-12);
+  EXPECT_TRUE(path.final_y().isApprox(Eigen::RowVector2d(0, 5), 1e-12));
+  EXPECT_NEAR(path.backward(Eigen::RowVector2d(0, 0), Matrix<double>{{0, 1}}).y0(0, 0), 0.1, 1e-9);
+}
+
+TEST(Event, IsFoundJustBeforeTheEnd) {
+  for (const double end : {1.000001, 1.001, 1.003})
+    EXPECT_NEAR(Toy{.stops = Trigger::floor}
+                    .solve(Eigen::RowVector2d(5, 0), {0, end})
+                    .event_times()
+                    .value(),
+                1, 1e-12);
 }
 
 // The bounces pile up at t = 3, and the ball must not fall through the floor instead.

@@ -17,6 +17,8 @@ namespace {
 using std::cos, std::exp, std::sin;
 using Row = Eigen::RowVector2d;
 
+constexpr auto final_square = [](Index /*row*/, int j, auto y) { return j * y[0] * y[0]; };
+
 class HardCase : public testing::Test {
  protected:
   void pose(Hard kind, double a) { f = {kind, parameters.add("a", a)}; }
@@ -225,7 +227,7 @@ TEST_F(HardCase, event_grad) {
 // The term a^2 / 2 is the caller's own, and adds a and 1.
 TEST_F(HardCase, second_order) {
   pose(Hard::square, -0.8);
-  const auto loss = [](Index /*row*/, int j, auto y) { return j * y[0] * y[0]; };
+
   Perturbation direction(parameters);
   direction[f.a].setOnes();
   const Matrix<double> y0 = column({1.5});
@@ -234,8 +236,23 @@ TEST_F(HardCase, second_order) {
   EXPECT_TRUE(
       matches(0.8 - solved.backward(2 * solved.final_y())[f.a].value(), 0.8 - 2 * y * y * y));
   EXPECT_TRUE(matches(
-      1 + hvp(devices, f, parameters, y0, {0, 1}, loss, direction, hard_options())[f.a].value(),
+      1 + hvp(devices, f, parameters, y0, {0, 1}, final_square, direction, hard_options())[f.a]
+              .value(),
       1 + 6 * std::pow(y, 4)));
+}
+
+TEST_F(HardCase, TangentsOfEachRowKeepTheirOwnScale) {
+  pose(Hard::decay, 2);
+  Perturbation direction(parameters);
+  direction.y0 = column({1e9, 1e-9});
+  const Matrix<double> tangents =
+      jvp(devices, f, parameters, column({0.0, 0.0}), {0, 3}, direction, hard_options())
+          .derivatives.final_y();
+  EXPECT_TRUE(matches(tangents(1, 0), 1e-9 * exp(-6), 1e-4, 0));
+
+  const auto product = hvp(devices, f, parameters, column({0.0, 0.0}), {0, 1}, final_square,
+                           direction, hard_options());
+  EXPECT_TRUE(matches(product.y0(1, 0), 2e-9 * exp(-4), 1e-4, 0));
 }
 
 TEST_F(HardCase, resampled_noise) {

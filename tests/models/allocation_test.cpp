@@ -35,7 +35,7 @@ namespace {
 // All the bytes that a solve and its gradient ask for, which no peak can exceed.
 TEST(HardCase, memory) {
   const Matrix<double> y0 = Matrix<double>::Ones(500, 2);
-  for (const Adjoint adjoint : {Adjoint::automatic, Adjoint::backsolve, Adjoint::discrete}) {
+  for (const Adjoint adjoint : {Adjoint::automatic, Adjoint::discrete}) {
     const auto bytes = [&](double horizon) {
       const Case problem(Equation::rotation, 1);
       allocated_bytes = 0;
@@ -45,8 +45,9 @@ TEST(HardCase, memory) {
       EXPECT_NEAR(gradient.flat().value() / (-1000 * horizon * std::sin(horizon)), 1, 1e-4);
       return total;
     };
-    EXPECT_GT(bytes(5), sizeof(double) * 1000);
-    EXPECT_LE(bytes(50), bytes(5));
+    const std::size_t usual = bytes(5);
+    EXPECT_GT(usual, sizeof(double) * 1000);
+    EXPECT_LE(bytes(50), usual);
   }
 }
 

@@ -113,8 +113,8 @@ TEST(Solve, GivesEachRowItsOwnTimes) {
   const auto gradient = problem.backward(path, {path.y(0), path.y(1), path.y(2), path.y(3)});
   EXPECT_NEAR(gradient.row_times(1, 1), 0.7 * 4 * std::exp(-4.2), 1e-9);
   EXPECT_EQ(gradient.times.size(), 0);
-  for (Options options : {tight(Adjoint::checkpointed), tight(Adjoint::backsolve),
-                          Options{.method = rk4, .steps = 3}})
+  for (const Options& options : {tight(Adjoint::checkpointed), tight(Adjoint::backsolve),
+                                 Options{.method = rk4, .steps = 3}})
     EXPECT_LT(
         problem.check(column({1.0, 2.0, 3.0}), {{0, 0.3, 1}, {2, -1}, {5}}, options).worst_error(),
         1e-6);

@@ -11,8 +11,6 @@
 
 #include <cstdint>
 
-#include "instances/solves.hpp"
-
 namespace costate::test {
 
 enum class Hard : std::uint8_t {

@@ -17,11 +17,10 @@ class Trainer {
   /// `flow` must outlive the trainer. An `automatic` adjoint is `discrete` here: it is the
   /// fastest, and it is the gradient of the very loss that is being lowered.
   template <detail::DeviceSet Devices>
-  Trainer(const Devices& devices, Flow<T>& flow, Optimizer<T> optimizer,
-          const FlowOptions& options = {})
+  Trainer(const Devices& devices, Flow<T>& flow, Optimizer<T> optimizer, FlowOptions options = {})
       : training_(start_training(devices, engine_of(devices), std::move(optimizer))),
         flow_(&flow),
-        options_(options) {
+        options_(std::move(options)) {
     if (options_.solver.adjoint == Adjoint::automatic) options_.solver.adjoint = Adjoint::discrete;
   }
 

@@ -41,7 +41,7 @@ struct Options {
   /// The drift, in tolerances, at which `backsolve` fails a row. 0 means 1 / sqrt(rtol): half of
   /// the digits asked for are lost.
   double max_drift = 0;
-  /// Bytes of steps and checkpoints that a row in flight may keep for the backward pass. Earlier
+  /// Bytes that a row in flight may use for the backward pass. Earlier
   /// steps are recomputed; the gradient's bits are the same.
   std::size_t memory_per_row = std::size_t{4} << 20;
 

@@ -6,8 +6,9 @@
 
 #include <costate/sharding/solve.hpp>
 
-#include <array>
+#include <algorithm>
 #include <cmath>
+#include <memory>
 
 namespace costate {
 
@@ -52,73 +53,116 @@ struct Tangents {
 
 namespace detail {
 
-/// Follows each column of `values` by that of `direction` over `unit`.
+/// A power of two near the largest of some values; 0 if all are.
 template <class T>
-Matrix<T> interleave(const Matrix<T>& values, const Matrix<T>& direction, T unit, const char* name,
-                     const char* operation) {
-  const bool given = direction.size() > 0;
-  require(!given || (direction.rows() == values.rows() && direction.cols() == values.cols()),
-          operation, ": ", name, " is ", values.rows(), " x ", values.cols(),
-          ", but its perturbation is ", direction.rows(), " x ", direction.cols(), ".");
-  Matrix<T> both(values.rows(), 2 * values.cols());
-  for (Index i = 0; i < values.size(); ++i) {
-    both.data()[2 * i] = values.data()[i];
-    both.data()[2 * i + 1] = given ? direction.data()[i] / unit : 0;
+T unit_of(const T* values, Index count) {
+  T largest = 0;
+  for (Index i = 0; i < count; ++i) {
+    if (is_finite(values[i])) largest = std::max(largest, std::abs(values[i]));
   }
-  return both;
+  return largest > 0 ? std::ldexp(T(1), std::ilogb(largest)) : 0;
 }
 
-/// Every second column, from `first` on, times `factor`.
-template <class T>
-Matrix<T> alternate(const Matrix<T>& both, Index first, T factor) {
-  Matrix<T> half(both.rows(), both.cols() / 2);
-  for (Index i = 0; i < half.size(); ++i) half.data()[i] = factor * both.data()[2 * i + first];
-  return half;
-}
-
-/// A power of two near the largest element of a perturbation, on any process. Tangents are solved
-/// in this unit, so atol means the same however the perturbation is scaled.
-template <class T>
-T unit_of(const Perturbation<T>& direction, const Processes& processes, const char* operation) {
-  double largest = 0;
-  const auto cover = [&](const auto& values) {
-    for (Index i = 0; i < values.size(); ++i) {
-      const double size = fabs(values.data()[i]);
-      if (!is_finite(size) || (is_finite(largest) && size > largest)) largest = size;
-    }
-  };
-  cover(direction.flat());
-  cover(direction.y0);
-  cover(direction.context);
-  std::array<std::int32_t, 1> rank{rank_of(largest)};
-  if (ProcessGroup* const group = group_of(processes)) group->all_reduce_max(rank);
-  largest = value_of_rank(rank[0]);
-  require(is_finite(largest), operation, ": the perturbation holds NaN or infinity.");
-  return largest > 0 ? static_cast<T>(std::ldexp(1.0, std::ilogb(largest))) : 1;
-}
-
+/// A problem with its tangent. Each row's is solved in units of its own, so atol means the same
+/// however the perturbation is scaled: those of the parameters' direction, or without one, of the
+/// row's.
 template <class T, class F>
-Problem<T, F, true> tangent_problem(const Problem<T, F>& problem, const Perturbation<T>& direction,
-                                    T unit) {
-  const char* const operation = problem.operation;
-  const Layout& layout = *problem.parameters.layout;
-  require(direction.layout().registry == layout.registry && direction.layout().size == layout.size,
-          operation,
-          ": the perturbation was made for other Parameters, or before a block was added.");
-  if constexpr (nature_of<F>().legged) {
-    for (const Param block : problem.dynamics.declared().jump_blocks) {
-      const ParameterBlock& times = layout.at(block, operation);
-      require(direction.flat().segment(block.offset, block.size).isZero(0), operation, ": '",
-              times.name, "' holds the times of jumps, which cannot be perturbed.");
+class TangentProblem {
+ public:
+  TangentProblem(const Problem<T, F>& given, const Perturbation<T>& direction)
+      : units_(units_for(given, direction)),
+        problem_{given.dynamics,
+                 given.parameters,
+                 InitialValues<T>(interleave(given.initial.y0, direction.y0),
+                                  interleave(given.initial.context, direction.context)),
+                 given.times,
+                 given.options,
+                 given.operation} {
+    const Vector<T>& along = direction.flat();
+    const T unit = unit_of(along.data(), along.size());
+    problem_.parameters.values.conservativeResize(2 * along.size());
+    problem_.parameters.values.tail(along.size()) = along / (unit > 0 ? unit : 1);
+  }
+
+  [[nodiscard]] const Problem<T, F, true>& problem() const { return problem_; }
+  [[nodiscard]] const Matrix<T>& units() const { return units_; }
+
+ private:
+  static Matrix<T> units_for(const Problem<T, F>& given, const Perturbation<T>& direction) {
+    check(given, direction);
+    const T shared = unit_of(direction.flat().data(), direction.flat().size());
+    Matrix<T> units(given.rows(), 1);
+    for (Index row = 0; row < given.rows(); ++row) {
+      T own = 0;
+      for (const Matrix<T>* part : {&direction.y0, &direction.context}) {
+        if (part->size() > 0) own = std::max(own, unit_of(&(*part)(row, 0), part->cols()));
+      }
+      // The tangents of coupled rows mix, so they cannot have units of their own.
+      if (own == 0 || nature_of<F>().lock_step) own = 1;
+      units(row, 0) = shared > 0 ? shared : own;
+    }
+    return units;
+  }
+
+  static void check(const Problem<T, F>& given, const Perturbation<T>& direction) {
+    const char* const operation = given.operation;
+    const Layout& layout = *given.parameters.layout;
+    require(
+        direction.layout().registry == layout.registry && direction.layout().size == layout.size,
+        operation,
+        ": the perturbation was made for other Parameters, or before a block was added.");
+    require(std::all_of(direction.flat().begin(), direction.flat().end(), is_finite<T>), operation,
+            ": the perturbation holds NaN or infinity.");
+    const auto require_shape = [&](const char* name, const Matrix<T>& values,
+                                   const Matrix<T>& moved) {
+      require(values.rows() == given.rows(), operation, ": y0 has ", given.rows(), " rows, but ",
+              name, " has ", values.rows(), ".");
+      require(moved.size() == 0 || (moved.rows() == values.rows() && moved.cols() == values.cols()),
+              operation, ": ", name, " is ", values.rows(), " x ", values.cols(),
+              ", but its perturbation is ", moved.rows(), " x ", moved.cols(), ".");
+    };
+    require_shape("y0", given.initial.y0, direction.y0);
+    require_shape("the context", given.initial.context, direction.context);
+    if constexpr (nature_of<F>().legged) {
+      for (const Param block : given.dynamics.declared().jump_blocks) {
+        const std::string& name = layout.at(block, operation).name;
+        require(unit_of(&direction.flat()[block.offset], block.size) == 0, operation, ": '", name,
+                "' holds the times of jumps, which cannot be perturbed.");
+      }
     }
   }
-  Snapshot<T> both = problem.parameters;
-  both.values.conservativeResize(2 * layout.size);
-  both.values.tail(layout.size) = direction.flat() / unit;
-  const InitialValues<T> initial(
-      interleave(problem.initial.y0, direction.y0, unit, "y0", operation),
-      interleave(problem.initial.context, direction.context, unit, "the context", operation));
-  return {problem.dynamics, both, initial, problem.times, problem.options, operation};
+
+  /// Follows each column of `values` by that of `direction`.
+  [[nodiscard]] Matrix<T> interleave(const Matrix<T>& values, const Matrix<T>& direction) const {
+    Matrix<T> both(values.rows(), 2 * values.cols());
+    for (Index i = 0; i < values.size(); ++i) {
+      both.data()[2 * i] = values.data()[i];
+      both.data()[2 * i + 1] =
+          direction.size() > 0 ? direction.data()[i] / units_(i / values.cols(), 0) : 0;
+    }
+    return both;
+  }
+
+  Matrix<T> units_;
+  Problem<T, F, true> problem_;
+};
+
+template <class T, class F, DeviceSet Devices>
+std::unique_ptr<TangentProblem<T, F>> tangent_problem(const Devices& devices,
+                                                      const Problem<T, F>& given,
+                                                      const Perturbation<T>& direction) {
+  std::unique_ptr<TangentProblem<T, F>> made;
+  together(engine_of(devices).processes(),
+           [&] { made = std::make_unique<TangentProblem<T, F>>(given, direction); });
+  return made;
+}
+
+/// Every second column, from `first` on.
+template <class T>
+Matrix<T> alternate(const Matrix<T>& both, Index first) {
+  Matrix<T> half(both.rows(), both.cols() / 2);
+  for (Index i = 0; i < half.size(); ++i) half.data()[i] = both.data()[2 * i + first];
+  return half;
 }
 
 }  // namespace detail
@@ -128,16 +172,19 @@ template <class T, class F, detail::DeviceSet Devices>
 Tangents<T> jvp(const Devices& devices, const F& dynamics, const Parameters<T>& parameters,
                 std::type_identity_t<InitialValues<T>> initial, Times times,
                 const Perturbation<T>& direction, const Options& options = {}) {
-  const T unit = detail::unit_of(direction, engine_of(devices).processes(), "jvp");
-  const auto problem =
-      detail::tangent_problem(detail::make_problem("jvp", dynamics, parameters, std::move(initial),
+  const auto tangent =
+      detail::tangent_problem(devices,
+                              detail::make_problem("jvp", dynamics, parameters, std::move(initial),
                                                    std::move(times), options),
-                              direction, unit);
+                              direction);
+  const detail::Problem<T, F, true>& problem = tangent->problem();
   auto solution = detail::run_job<detail::SolveJob<detail::Problem<T, F, true>>>(devices, problem);
+  Matrix<T> derivatives = detail::alternate(solution.states, 1);
+  for (Index row = 0; row < derivatives.rows(); ++row)
+    derivatives.row(row) *= tangent->units()(row, 0);
   const Index columns = problem.state_size() / 2;
-  return {States<T>(detail::alternate(solution.states, 0, T(1)), problem.times, columns),
-          States<T>(detail::alternate(solution.states, 1, unit), problem.times, columns),
-          std::move(solution.reports)};
+  return {States<T>(detail::alternate(solution.states, 0), problem.times, columns),
+          States<T>(std::move(derivatives), problem.times, columns), std::move(solution.reports)};
 }
 
 /// The derivative along `direction` of the gradient that `loss_gradient` gives: the Hessian times
@@ -150,19 +197,15 @@ Gradient<T> hvp(const Devices& devices, const F& dynamics, const Parameters<T>& 
       !detail::parts_of(dynamics).kinked || options.steps > 0 || options.allow_discontinuous,
       "hvp: the derivative of relu jumps, and the Hessian would miss how that jump moves. "
       "Use a smooth activation or fixed steps, or set allow_discontinuous.");
-  const T unit = detail::unit_of(direction, engine_of(devices).processes(), "hvp");
-  const auto problem =
-      detail::tangent_problem(detail::make_problem("hvp", dynamics, parameters, std::move(initial),
+  const auto tangent =
+      detail::tangent_problem(devices,
+                              detail::make_problem("hvp", dynamics, parameters, std::move(initial),
                                                    std::move(times), options),
-                              direction, unit);
-  Gradient<T> product = detail::differentiate(devices, problem, loss);
-  product.flat() *= unit;
-  product.y0 = detail::alternate(product.y0, 0, unit);
-  product.context = detail::alternate(product.context, 0, unit);
-  for (Matrix<T>& sample : product.signal) sample = detail::alternate(sample, 0, unit);
-  product.times *= unit;
-  product.row_times *= unit;
-  product.jumps *= unit;
+                              direction);
+  Gradient<T> product = detail::differentiate(devices, tangent->problem(), loss, &tangent->units());
+  product.y0 = detail::alternate(product.y0, 0);
+  product.context = detail::alternate(product.context, 0);
+  for (Matrix<T>& sample : product.signal) sample = detail::alternate(sample, 0);
   return product;
 }
 

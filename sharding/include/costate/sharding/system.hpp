@@ -28,7 +28,7 @@ class System {
   /// Ends the row's solve. Its later outputs are the state at the event.
   template <class Condition>
   [[nodiscard]] auto stop_when(Condition condition, Crossing crossing = Crossing::either) const {
-    return with(condition, detail::NoChange(), crossing, /*stops=*/true);
+    return with(condition, detail::NoChange(), crossing, detail::Effect::stops);
   }
 
   /// Calls `change(t, y, p, after)` or `change(t, y, context, p, after)`, and goes on from `after`,
@@ -38,13 +38,13 @@ class System {
                                  Crossing crossing = Crossing::either) const {
     static_assert(detail::RowFunctor<Change>,
                   "A change must be a const functor (t, y, p, after) or (t, y, context, p, after)");
-    return with(condition, change, crossing, /*stops=*/false);
+    return with(condition, change, crossing, detail::Effect::changes);
   }
 
   /// Declares that the dynamics branch on the sign of `condition`.
   template <class Condition>
   [[nodiscard]] auto switch_when(Condition condition) const {
-    return with(condition, detail::NoChange(), Crossing::either, /*stops=*/false);
+    return with(condition, detail::NoChange(), Crossing::either, detail::Effect::switches);
   }
 
   /// Declares that the dynamics jump at these times. `Gradient::jumps` has their derivatives.
@@ -89,7 +89,7 @@ class System {
   /// The most events that a row can have.
   [[nodiscard]] int most_events(int limit) const {
     for (int event = 0; event < Events::count; ++event) {
-      if (!events_.stops(event)) return limit;
+      if (events_.effect(event) != detail::Effect::stops) return limit;
     }
     return Events::count > 0 ? 1 : 0;
   }
@@ -117,11 +117,12 @@ class System {
 
  private:
   template <class Condition, class Change>
-  [[nodiscard]] auto with(Condition condition, Change change, Crossing crossing, bool stops) const {
+  [[nodiscard]] auto with(Condition condition, Change change, Crossing crossing,
+                          detail::Effect effect) const {
     static_assert(detail::TakesRow<Condition>,
                   "A condition must be a const functor (t, y, p) or (t, y, context, p)");
     using More = detail::EventList<Events, Condition, Change>;
-    const detail::DeclaredEvent<Condition, Change> event{condition, change, crossing, stops};
+    const detail::DeclaredEvent<Condition, Change> event{condition, change, crossing, effect};
     const More more{events_, event};
     return System<F, More>(dynamics_, more, declared_);
   }

@@ -37,7 +37,7 @@ struct OdeintTypes {
 inline const Tableau& with_estimate(const Tableau& method) {
   require(method.embedded_order > 0, "Odeint stepper: ", method.name,
           " has no error estimate. Use an OdeintStepper, or an adaptive method such as dopri5.");
-  return method;
+  return method;  // NOLINT(bugprone-return-const-ref-from-parameter): used in the same expression
 }
 
 }  // namespace detail

@@ -25,12 +25,12 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
 
   COSTATE_HD DifferentiableJourney(Arena& arena, const Dynamics& field,
                                    const SolverSettings<T>& solver, const AdjointSettings& adjoint,
-                                   const Setting<T>& setting, int time_count, const Breaks& breaks)
-      : Base(arena, field, solver, adjoint, setting, time_count, breaks),
+                                   const Setting<T>& setting, int time_count)
+      : Base(arena, field, solver, adjoint, setting, time_count),
         bars_{Cotangents<T>(arena, field.sizes(), time_count),
-              BreakCotangents<T>{arena.tile<double>(breaks.most_events),
-                                 arena.tile<double>(breaks.jump_count),
-                                 arena.tile<T>(breaks.knots * breaks.channels)},
+              BreakCotangents<T>{arena.tile<double>(setting.breaks->most_events),
+                                 arena.tile<double>(setting.breaks->jump_count),
+                                 arena.tile<T>(setting.breaks->knots * setting.breaks->channels)},
               arena.row_values<double>()} {}
 
   /// The caller writes the inputs among these before `backward`, and reads the rest after it.
@@ -81,26 +81,51 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
       if (leg.event != Leg::none)
         bars.start(0, row) += bars.breaks.event_times(departure.events, row);
       const int first_held = departure.first_output + outputs.last[row] - 1;
-      for (int j = first_held; leg.stops && j <= route.outputs.last[row]; ++j)
+      for (int j = first_held; leg.effect == Effect::stops && j <= route.outputs.last[row]; ++j)
         add_row(bars.whole.y0, bars.whole.outputs.from(j * outputs.size), outputs.size, row);
     }
   };
 
-  /// Moves the landing to just before its event, or back. The backward solve starts from before
-  /// it too, where the dynamics are still this leg's.
+  /// Moves the landing to just before its event, where the dynamics are still this leg's.
   struct StepBack {
     COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs,
-                               bool back) const {
+                               int index) const {
       const Point<T>& point = route.landing.point;
       if (point.active(0, row) == 0) return;
-      const Leg& leg = route.on_leg.legs[row];
-      const double shift = back ? leg.before - outputs.end(row) : 0;
-      point.t(0, row) = outputs.end(row) + (back ? shift + copysign(leg.margin, shift) : 0);
-      for (int i = 0; i < outputs.size; ++i) {
-        point.y(i, row) = static_cast<T>(route.landing.after(i, row) +
-                                         shift * outputs.slope(outputs.last[row])(i, row));
-      }
-      if (back) copy_row(outputs.state(outputs.last[row]), point.y, outputs.size, row);
+      Leg& leg = route.on_leg.legs[row];
+      point.t(0, row) = leg.before - copysign(leg.margin, leg.stop - leg.start);
+      copy_row(point.y, route.on_leg.before_event, outputs.size, row);
+
+      // A switch at the very start of a leg has its near side on the leg before.
+      if (leg.effect != Effect::switches || index == 0 ||
+          fabs(leg.before - leg.start) > 3 * leg.margin)
+        return;
+      const Effect cause = route.departures(index, row).cause;
+      if (cause == Effect::switches) route.on_leg.outcomes[row].fail(Status::coincident, leg.start);
+      if (cause == Effect::none) leg.margin = -leg.margin;
+    }
+  };
+
+  /// `landing.after` holds the slope before the event. With fixed steps, the dense output's slope
+  /// is that of the solution which was computed, unless a jump within the step has spoilt it.
+  struct ChooseSlope {
+    COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs) const {
+      const Landing<T>& landing = route.landing;
+      if (landing.point.active(0, row) == 0) return;
+      Leg& leg = route.on_leg.legs[row];
+      leg.margin = fabs(leg.margin);
+      const int last = outputs.last[row];
+      landing.point.t(0, row) = outputs.end(row);
+      copy_row(landing.point.y, outputs.state(last), outputs.size, row);
+
+      const double size = row_dot(landing.after, landing.after, outputs.size, row);
+      const double misfit = size - 2 * row_dot(landing.after, landing.slope, outputs.size, row) +
+                            row_dot(landing.slope, landing.slope, outputs.size, row);
+      if (!route.controller.adaptive() && leg.effect != Effect::switches && misfit <= 0.01 * size)
+        return;
+      copy_row(landing.slope, landing.after, outputs.size, row);
+      copy_row(outputs.slope(last), landing.after, outputs.size, row);
+      copy_row(outputs.state(last), route.on_leg.before_event, outputs.size, row);
     }
   };
 
@@ -150,17 +175,14 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
   };
 
  private:
-  COSTATE_HD void cross_events(Team auto team, T* gradient) {
+  COSTATE_HD void cross_events(Team auto team, int index, T* gradient) {
     const auto& core = this->solve().core();
     const Route& route = this->route();
-    // For fixed steps, the slope of the dense output is that of the solution which was computed.
-    if (route.controller.adaptive()) {
-      Point<T> point = route.landing.point;
-      point.tape = core.shared_tape();
-      team.for_each_row(StepBack{}, route, core.outputs(), true);
-      core.field().evaluate(team, core.setting(), point, route.landing.slope);
-      team.for_each_row(StepBack{}, route, core.outputs(), false);
-    }
+    Point<T> point = route.landing.point;
+    point.tape = core.shared_tape();
+    team.for_each_row(StepBack{}, route, core.outputs(), index);
+    core.field().evaluate(team, core.setting(), point, route.landing.after);
+    team.for_each_row(ChooseSlope{}, route, core.outputs());
     const LandingBars<T> bars{bars_.whole.y0, bars_.start, bars_.whole.context};
     core.field().pull_back_landing(team, core.setting(), route.landing, bars, gradient);
   }
@@ -179,7 +201,7 @@ COSTATE_HD void DifferentiableJourney<T, Dynamics>::backward(SomeTeam team, T* g
     if (index + 1 < this->legs()) this->travel(team, index);
     team.for_each_row(Return{}, route, solve.outputs(), bars_, index);
     if constexpr (Dynamics::traits.events) {
-      if (solve.core().sizes().events > 0) cross_events(team, gradient);
+      if (solve.core().sizes().events > 0) cross_events(team, index, gradient);
     }
     team.for_each_row(Seed{}, route, solve.outputs(), bars_, solve.cotangents(), index);
     solve.backward(team, gradient);

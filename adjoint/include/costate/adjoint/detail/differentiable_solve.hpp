@@ -19,12 +19,13 @@ class DifferentiableSolve {
       : strategy_(adjoint.strategy),
         forward_(arena, field, solver, setting, time_count),
         bars_(arena, forward_.sizes(), time_count),
-        trail_(arena, forward_, strategy_ == Adjoint::discrete,
-               strategy_ == Adjoint::backsolve ? 0 : adjoint.memory_per_row,
-               adjoint.longest_window),
+        before_adjoint_(arena.used().main),
         discrete_(arena_if(strategy_ == Adjoint::discrete, arena, Arena::measuring(0)), forward_),
         continuous_(arena_if(strategy_ != Adjoint::discrete, arena, Arena::measuring(0)), forward_,
-                    adjoint) {}
+                    adjoint),
+        trail_(arena, forward_, strategy_ == Adjoint::discrete,
+               strategy_ == Adjoint::backsolve ? 0 : adjoint.memory_per_row, before_adjoint_,
+               adjoint.longest_window) {}
 
   [[nodiscard]] COSTATE_HD const Forward& core() const { return forward_; }
   /// The caller writes the times and the first state here before `forward`.
@@ -84,9 +85,10 @@ class DifferentiableSolve {
   Adjoint strategy_;
   Forward forward_;
   Cotangents<T> bars_;
-  Trail<T, Dynamics> trail_;
+  std::size_t before_adjoint_;
   DiscreteAdjoint<T, Dynamics> discrete_;
   ContinuousAdjoint<T, Dynamics> continuous_;
+  Trail<T, Dynamics> trail_;
 };
 
 // Out of line, so that `extern template` can keep a program to one instantiation.

@@ -24,7 +24,7 @@ struct EventGauges {
   FieldShape shape;
 
   [[nodiscard]] COSTATE_HD Crossing crossing(int event) const { return events.crossing(event); }
-  [[nodiscard]] COSTATE_HD bool stops(int event) const { return events.stops(event); }
+  [[nodiscard]] COSTATE_HD Effect effect(int event) const { return events.effect(event); }
 
   // The slope is the tangent of the state, so their features alternate.
   COSTATE_HD static Tile<T> state_in(const Setting<T>& setting) {
@@ -161,10 +161,13 @@ class EventField : public LegField<T, Inner> {
         const double after =
             gauges.read(event, row, t, setting, landing.after, landing.slope).value;
         std::int8_t& side = leg.sides.of[event];
+        const int old = sign_of(side);
         if (event == leg.event) {
-          side = static_cast<std::int8_t>(fabs(after) <= 2 * leg.residual ? 2 * side : 0);
+          side = static_cast<std::int8_t>(fabs(after) <= 2 * leg.residual ? 2 * old : 0);
         } else if (sign_of(after) != sign_of(before)) {
           side = 0;
+        } else if (old * after < 0 && after == before && leg.before != leg.start) {
+          side = static_cast<std::int8_t>(3 * old);
         }
       }
     }

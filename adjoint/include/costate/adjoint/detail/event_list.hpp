@@ -5,6 +5,7 @@
 
 #include <costate/adjoint/detail/row_arguments.hpp>
 #include <costate/solvers/crossing.hpp>
+#include <costate/solvers/detail/leg.hpp>
 
 namespace costate::detail {
 
@@ -13,7 +14,7 @@ struct DeclaredEvent {
   Condition condition;
   Change change;
   Crossing crossing;
-  bool stops;
+  Effect effect;
 };
 
 struct NoChange {
@@ -24,7 +25,7 @@ struct NoEvents {
   static constexpr int count = 0;
   static constexpr bool takes_context = false;
 
-  [[nodiscard]] COSTATE_HD static bool stops(int /*event*/) { return true; }
+  [[nodiscard]] COSTATE_HD static Effect effect(int /*event*/) { return Effect::none; }
 };
 
 /// The events of `Earlier`, and then one more.
@@ -39,6 +40,7 @@ struct EventList {
 
   /// Returns `op(event, arguments...)`. The number may be a dual.
   template <class Op, class... Arguments>
+  // NOLINTNEXTLINE(modernize-use-nodiscard): some ops return nothing
   COSTATE_HD auto visit([[maybe_unused]] const auto& number, Op op, Arguments&... arguments) const {
     if constexpr (count > 1) {
       if (number < count - 1) return earlier.visit(number, op, arguments...);
@@ -46,12 +48,12 @@ struct EventList {
     return op(last, arguments...);
   }
 
-  [[nodiscard]] COSTATE_HD bool stops(int event) const { return visit(event, Stops{}); }
+  [[nodiscard]] COSTATE_HD Effect effect(int event) const { return visit(event, EffectOf{}); }
   [[nodiscard]] COSTATE_HD Crossing crossing(int event) const { return visit(event, Direction{}); }
 
  private:
-  struct Stops {
-    COSTATE_HD bool operator()(const auto& event) const { return event.stops; }
+  struct EffectOf {
+    COSTATE_HD Effect operator()(const auto& event) const { return event.effect; }
   };
   struct Direction {
     COSTATE_HD Crossing operator()(const auto& event) const { return event.crossing; }

@@ -14,7 +14,8 @@ namespace costate::detail {
 struct Departure {
   double t;
   int first_output;
-  int events;  // So far.
+  int events;    // So far.
+  Effect cause;  // Of the break before it. A declared jump counts as a switch.
   Sides sides;
 };
 
@@ -29,20 +30,8 @@ class Journey {
  public:
   /// `field` must outlive the journey.
   COSTATE_HD Journey(Arena& arena, const Dynamics& field, const SolverSettings<T>& solver,
-                     const AdjointSettings& adjoint, const Setting<T>& setting, int time_count,
-                     const Breaks& breaks)
-      : route_{setting,
-               leg_setting(arena, setting, field.sizes()),
-               Outputs<T>(arena, field.sizes().state, time_count),
-               Itinerary(arena, breaks),
-               EventLog{arena.tile<double>(breaks.most_events),
-                        arena.tile<int>(breaks.most_events)},
-               field.sizes().context - breaks.channels * terms_of(breaks.interpolation),
-               solver.controller,
-               arena.per_row<int>(),
-               arena.tile<Departure>(breaks.most_legs()),
-               arena.tile<T>(breaks.most_legs() * field.sizes().state),
-               make_landing(arena, field.sizes().state)},
+                     const AdjointSettings& adjoint, const Setting<T>& setting, int time_count)
+      : route_(arena, field.sizes(), solver.controller, setting, time_count),
         solve_(arena, field, solver, adjoint, route_.on_leg, time_count + 1) {}
 
   /// The caller writes the times and the first state here, and the signal there, before `forward`.
@@ -67,6 +56,32 @@ class Journey {
     Tile<Departure> departures;
     Tile<T> departure_states;
     Landing<T> landing;
+
+    COSTATE_OUTLINED COSTATE_HD Route(Arena& arena, const FieldSizes& sizes,
+                                      const Controller& steps, const Setting<T>& setting,
+                                      int time_count)
+        : whole(setting),
+          on_leg(setting),
+          outputs(arena, sizes.state, time_count),
+          itinerary(arena, *setting.breaks),
+          own_context(sizes.context -
+                      itinerary.breaks.channels * terms_of(itinerary.breaks.interpolation)),
+          controller(steps),
+          leg_counts(arena.per_row<int>()),
+          departures(arena.tile<Departure>(itinerary.breaks.most_legs())),
+          departure_states(arena.tile<T>(itinerary.breaks.most_legs() * sizes.state)) {
+      on_leg.context = arena.tile<T>(sizes.context);
+      on_leg.outcomes = arena.per_row<Outcome>();
+      on_leg.legs = arena.per_row<Leg>();
+      on_leg.before_event = arena.tile<T>(sizes.state);
+      log.times = arena.tile<double>(itinerary.breaks.most_events);
+      log.kinds = arena.tile<int>(itinerary.breaks.most_events);
+      landing.point.t = arena.row_values<double>();
+      landing.point.y = arena.tile<T>(sizes.state);
+      landing.point.active = arena.row_values<T>();
+      landing.slope = arena.tile<T>(sizes.state);
+      landing.after = arena.tile<T>(sizes.state);
+    }
 
     [[nodiscard]] COSTATE_HD bool takes(int row, int index) const {
       return whole.outcomes[row].live && index < leg_counts[row];
@@ -94,7 +109,7 @@ class Journey {
   struct SetOut {
     COSTATE_HD void operator()(int row, const Route& route) const {
       route.leg_counts[row] = 1;
-      const Departure first{route.outputs.start(row), 1, 0, Sides()};
+      const Departure first{route.outputs.start(row), 1, 0, Effect::none, Sides()};
       route.departures(0, row) = first;
       copy_row(route.state_before(0), route.outputs.state(0), route.outputs.size, row);
       for (int i = 0; i < route.itinerary.breaks.most_events; ++i) {
@@ -172,6 +187,8 @@ class Journey {
       next.t = outputs.end(row);
       next.first_output += outputs.last[row] - 1;
       next.sides = leg.sides;
+      next.cause = leg.event == Leg::none && leg.jump != Leg::none ? Effect::switches : leg.effect;
+      const bool stops = leg.effect == Effect::stops;
       if (leg.event != Leg::none) {
         if (next.events == route.itinerary.breaks.most_events)
           return outcome.fail(Status::event_limit, next.t);
@@ -180,9 +197,9 @@ class Journey {
         outcome.report.events = ++next.events;
       }
       // A row that has stopped stays where it is.
-      for (int j = next.first_output; leg.stops && j <= all.last[row]; ++j)
+      for (int j = next.first_output; stops && j <= all.last[row]; ++j)
         copy_row(all.state(j), route.landing.after, all.size, row);
-      if (leg.stops || next.t == all.end(row)) return;
+      if (stops || next.t == all.end(row)) return;
 
       const int attempts = outcome.report.steps + outcome.report.rejected;
       if (route.controller.adaptive() && attempts >= route.controller.max_steps)
@@ -208,24 +225,6 @@ class Journey {
   struct Close {
     COSTATE_HD void operator()(Journey& self, int legs) const { self.legs_ = legs; }
   };
-
-  COSTATE_HD static Setting<T> leg_setting(Arena& arena, Setting<T> setting,
-                                           const FieldSizes& sizes) {
-    setting.context = arena.tile<T>(sizes.context);
-    setting.outcomes = arena.per_row<Outcome>();
-    setting.legs = arena.per_row<Leg>();
-    return setting;
-  }
-
-  COSTATE_HD static Landing<T> make_landing(Arena& arena, int size) {
-    Landing<T> landing;
-    landing.point.t = arena.row_values<double>();
-    landing.point.y = arena.tile<T>(size);
-    landing.point.active = arena.row_values<T>();
-    landing.slope = arena.tile<T>(size);
-    landing.after = arena.tile<T>(size);
-    return landing;
-  }
 
   Route route_;
   Solve<T, Dynamics> solve_;

@@ -86,9 +86,10 @@ class LegField {
       double s_bar = 0;
       for (int channel = 0; channel < signal.channels; ++channel) {
         double bar = inner_bar(own + channel, row);  // Times s^m.
-        for (int m = 0, i = own + channel * signal.terms; m < signal.terms; ++m, ++i, bar *= s) {
+        for (int m = 0, i = own + channel * signal.terms; m < signal.terms; ++m, ++i) {
           pullback.context(i, row) = static_cast<T>(bar);
           if (m + 1 < signal.terms) s_bar += (m + 1) * bar * setting.context(i + 1, row);
+          bar *= s;
         }
       }
       if (pullback.t.data != nullptr) pullback.t(0, row) += static_cast<T>(s_bar / leg.width);

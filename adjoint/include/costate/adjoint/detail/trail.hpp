@@ -16,17 +16,19 @@ class Trail {
  public:
   using Forward = ForwardSolve<T, Dynamics>;
 
+  /// The budget also covers all that the arena has dealt since it stood at `budget_from`.
   COSTATE_OUTLINED COSTATE_HD Trail(Arena& arena, const Forward& forward, bool keep_tapes,
-                                    std::size_t memory_per_row, int longest_window)
+                                    std::size_t memory_per_row, std::size_t budget_from,
+                                    int longest_window)
       : lanes_(arena.lanes()),
         keep_tapes_(keep_tapes),
         step_bytes_(measure_step(forward)),
         checkpoint_bytes_(measure_checkpoint(forward)),
-        window_(window_for(memory_per_row, longest_window)),
-        schedule_(window_),
         opening_(forward.make_opening(arena, keep_tapes)),
         current_(opening_),
         checkpoints_(arena.array<std::byte>(checkpoint_bytes_ * CheckpointSchedule::slots)),
+        window_(window_for(memory_per_row, arena.used().main - budget_from, longest_window)),
+        schedule_(window_),
         steps_(arena.array<std::byte>(step_bytes_ * static_cast<std::size_t>(window_))) {}
 
   /// Runs the forward solve and remembers it.
@@ -112,10 +114,12 @@ class Trail {
     return arena.used().main;
   }
 
-  [[nodiscard]] COSTATE_HD int window_for(std::size_t memory_per_row, int longest) const {
+  [[nodiscard]] COSTATE_HD int window_for(std::size_t memory_per_row, std::size_t spent,
+                                          int longest) const {
     const auto lanes = static_cast<std::size_t>(lanes_);
-    const std::size_t saved = checkpoint_bytes_ * CheckpointSchedule::slots / lanes;
-    const std::size_t fitting = (larger(memory_per_row, saved) - saved) / (step_bytes_ / lanes);
+
+    const std::size_t fitting =
+        (memory_per_row - smaller(memory_per_row, spent / lanes)) / (step_bytes_ / lanes);
     return larger(1, static_cast<int>(smaller(fitting, static_cast<std::size_t>(longest))));
   }
 
@@ -134,11 +138,12 @@ class Trail {
   bool keep_tapes_;
   std::size_t step_bytes_;
   std::size_t checkpoint_bytes_;
-  int window_;
-  CheckpointSchedule schedule_;
+
   Step<T> opening_;
   Step<T> current_;  // A member, so that GPU threads share it and keep their registers.
   std::byte* checkpoints_;
+  int window_;
+  CheckpointSchedule schedule_;
   std::byte* steps_;
   int rounds_ = 0;
   int oldest_held_ = 0;

@@ -8,6 +8,7 @@
 #include <costate/cuda/detail/plan.hpp>
 #include <costate/sharding/detail/exclusive.hpp>
 #include <costate/sharding/detail/job.hpp>
+#include <costate/sharding/detail/meetings.hpp>
 #include <costate/sharding/detail/thread_group.hpp>
 
 #include <functional>
@@ -172,6 +173,60 @@ class GpuEngine {
         copy_async(to, from, bytes, gpu.stream.get());
     }
     synchronise();
+  }
+
+  /// A host thread of the layered path, and the stream that it drives.
+  struct Driver {
+    std::size_t gpu;
+    int team;
+  };
+
+  TileStream& stream_of(Driver driver) {
+    return gpus_[driver.gpu].tile_streams[static_cast<std::size_t>(driver.team)];
+  }
+
+  /// Makes the drivers' streams wait for their GPU's, or the other way round.
+  void order_streams(const std::vector<Driver>& drivers, bool before_work) {
+    for (const Driver driver : drivers) {
+      const Gpu& gpu = gpus_[driver.gpu];
+      const OnDevice on(gpu.device);
+      cudaStream_t waiter = gpu.stream.get();
+      cudaStream_t awaited = stream_of(driver).queue.stream();
+      if (before_work) std::swap(waiter, awaited);
+      order_after(waiter, awaited, gpu.ordering);
+    }
+  }
+
+  void run_drivers(const std::vector<Driver>& drivers, bool lock_step,
+                   const std::function<void(Driver, Seat*)>& work) {
+    const int count = static_cast<int>(drivers.size());
+    const int first = lock_step ? 1 : 0;  // The calling thread then only chairs.
+    if (!drivers_ || drivers_->size() < first + count)
+      drivers_ = std::make_unique<ThreadGroup>(std::max(1, first + count));
+    Meetings meetings(count, count, group_of(processes_));
+    const auto take_part = [&](int thread) {
+      if (thread < first) {
+        if (!meetings.chair()) throw DeviceError("A tile of another process failed in lock-step.");
+        return;
+      }
+      const Driver driver = drivers[static_cast<std::size_t>(thread - first)];
+      if (!lock_step) return work(driver, nullptr);
+      meetings.take_part(stream_of(driver).mailbox.get<double>(),
+                         [&](Seat& seat) { work(driver, &seat); });
+    };
+    std::vector<std::exception_ptr> errors(static_cast<std::size_t>(drivers_->size()));
+    drivers_->run([&](int thread, Communicator& /*others*/) {
+      try {
+        if (thread < first + count) take_part(thread);
+      } catch (...) {
+        errors[static_cast<std::size_t>(thread)] = std::current_exception();
+      }
+    });
+    // A tile's own error says more than the chair's.
+    std::rotate(errors.begin(), errors.begin() + first, errors.end());
+    for (const std::exception_ptr& error : errors) {
+      if (error) std::rethrow_exception(error);
+    }
   }
 
   template <class Job>

@@ -5,10 +5,9 @@
 #include <costate/cuda/detail/fused.cuh>
 #include <costate/cuda/detail/gpu_engine.hpp>
 #include <costate/cuda/detail/join.cuh>
-#include <costate/sharding/detail/meetings.hpp>
 
 #include <atomic>
-#include <exception>
+
 #include <vector>
 
 namespace costate::detail {
@@ -136,62 +135,16 @@ void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>
 
 template <class Task>
 void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step) {
-  struct Driver {
-    std::size_t gpu;
-    int team;
-    std::exception_ptr error;
-  };
   std::vector<Driver> drivers;
   for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    for (int team = 0; team < assignments[i].tallies.teams; ++team)
-      drivers.push_back({i, team, nullptr});
+    for (int team = 0; team < assignments[i].tallies.teams; ++team) drivers.push_back({i, team});
   }
-  const auto stream_of = [&](const Driver& driver) -> TileStream& {
-    return gpus_[driver.gpu].tile_streams[static_cast<std::size_t>(driver.team)];
-  };
-  const auto order_streams = [&](bool before_work) {
-    for (const Driver& driver : drivers) {
-      const Gpu& gpu = gpus_[driver.gpu];
-      const OnDevice on(gpu.device);
-      cudaStream_t own = stream_of(driver).queue.stream();
-      order_after(before_work ? own : gpu.stream.get(), before_work ? gpu.stream.get() : own,
-                  gpu.ordering);
-    }
-  };
-  order_streams(/*before_work=*/true);
-
-  // In lock-step, the calling thread only chairs.
-  const int count = static_cast<int>(drivers.size());
-  const int first = lock_step ? 1 : 0;
-  if (!drivers_ || drivers_->size() < first + count)
-    drivers_ = std::make_unique<ThreadGroup>(std::max(1, first + count));
-  Meetings meetings(count, count, group_of(processes_));
   std::vector<std::atomic<Index>> next_tiles(gpus_.size());
-  std::exception_ptr lost;
-  bool finished = true;
-  drivers_->run([&](int thread, Communicator& /*others*/) {
-    if (thread >= first + count) return;
-    Driver* const driver =
-        thread < first ? nullptr : &drivers[static_cast<std::size_t>(thread - first)];
-    const auto work = [&](Seat* seat) {
-      drive(gpus_[driver->gpu], driver->team, assignments[driver->gpu], next_tiles[driver->gpu],
-            seat);
-    };
-    try {
-      if (!lock_step) return work(nullptr);
-      if (driver == nullptr) return static_cast<void>(finished = meetings.chair());
-      meetings.take_part(stream_of(*driver).mailbox.template get<double>(),
-                         [&](Seat& seat) { work(&seat); });
-    } catch (...) {
-      (driver != nullptr ? driver->error : lost) = std::current_exception();
-    }
+  order_streams(drivers, /*before_work=*/true);
+  run_drivers(drivers, lock_step, [&](Driver driver, Seat* seat) {
+    drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu], seat);
   });
-  for (const Driver& driver : drivers) {
-    if (driver.error) std::rethrow_exception(driver.error);
-  }
-  if (lost) std::rethrow_exception(lost);
-  if (!finished) throw DeviceError("A tile of another process failed in lock-step.");
-  order_streams(/*before_work=*/false);
+  order_streams(drivers, /*before_work=*/false);
 }
 
 template <class Job, class Task>

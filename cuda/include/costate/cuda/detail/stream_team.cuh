@@ -127,20 +127,20 @@ class Launcher {
 
   template <class Op, class... Arguments>
   [[nodiscard]] bool any_row(const Arguments&... arguments) const {
-    ask<Op>(/*restart=*/true, arguments...);
-    const bool any = stream_->wait_for_yes_count() > 0;
+    ask<Op>(single_question, /*restart=*/true, arguments...);
+    const bool any = stream_->wait_for_yes_count(single_question) > 0;
     return seat_ != nullptr ? seat_->anywhere(any) : any;
   }
 
   template <class Op, class State>
   [[nodiscard]] bool continues(int round, State* states) const {
     if (seat_ != nullptr) return any_row<Op>(states);
-    ask<Op>(round == 0, states);
+    ask<Op>(loop_question, round == 0, states);
     cut();
     PollSchedule& polls = stream_->polls;
     if (round == 0) polls.begin(states);
     if (!polls.is_due(round)) return true;
-    const int needed = stream_->wait_for_yes_count();
+    const int needed = stream_->wait_for_yes_count(loop_question);
     if (needed > round) {
       polls.still_going(round);
     } else {
@@ -211,10 +211,10 @@ class Launcher {
   }
 
   template <class Op, class... Arguments>
-  void ask(bool restart, const Arguments&... arguments) const {
+  void ask(Question question, bool restart, const Arguments&... arguments) const {
     using Call = Bound<Op, Arguments...>;
-    launch(count_yes<Call>, 1, lanes_, restart, stream_->yes_count.get<int>(),
-           stream_->yes_count_on_host.get<int>(), Call(arguments...));
+    launch(count_yes<Call>, 1, lanes_, restart, stream_->yes_count.get<int>() + question,
+           stream_->yes_count_on_host.get<int>() + question, Call(arguments...));
   }
 
   TileStream* stream_;

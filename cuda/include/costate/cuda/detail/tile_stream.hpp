@@ -45,11 +45,14 @@ class PollSchedule {
   int next_ = 0;
 };
 
+enum Question : std::uint8_t { single_question, loop_question, question_count };
+
 struct TileStream {
   Queue queue;
   /// Waiting on it frees the core: there may be more streams than cores.
   Event caught_up;
-  /// How often a question about the rows has been answered yes, and the host's copy of that.
+  /// How often a question about the rows has been answered yes, and the host's copy of that. A loop
+  /// keeps its count over many rounds, so a single question in between has one of its own.
   Buffer yes_count;
   PinnedBuffer yes_count_on_host;
   Buffer staging;
@@ -65,8 +68,8 @@ struct TileStream {
         yes_count_on_host(device),
         staging(device),
         mailbox(device) {
-    yes_count.reserve(sizeof(int), purpose::fixed);
-    yes_count_on_host.reserve(sizeof(int), purpose::fixed);
+    yes_count.reserve(sizeof(int) * question_count, purpose::fixed);
+    yes_count_on_host.reserve(sizeof(int) * question_count, purpose::fixed);
   }
 
   void catch_up() {
@@ -75,9 +78,9 @@ struct TileStream {
     check(cudaEventSynchronize(caught_up.get()), "finish its kernels");
   }
 
-  int wait_for_yes_count() {
+  int wait_for_yes_count(Question question) {
     catch_up();
-    return *yes_count_on_host.get<int>();
+    return yes_count_on_host.get<int>()[question];
   }
 };
 

@@ -131,9 +131,9 @@ class GradientJob : public ProblemJob<P> {
 
 template <DeviceSet Devices, class T, class F, bool Tangent, class Loss>
 LossGradient<T> differentiate(const Devices& devices, const Problem<T, F, Tangent>& problem,
-                              const Loss& loss) {
+                              const Loss& loss, const Matrix<T>* units = nullptr) {
   using Seed = LossSeed<T, Loss, Tangent>;
-  return run_job<GradientJob<Problem<T, F, Tangent>, Seed>>(devices, problem, Seed{loss},
+  return run_job<GradientJob<Problem<T, F, Tangent>, Seed>>(devices, problem, Seed{loss, units},
                                                             problem.operation);
 }
 

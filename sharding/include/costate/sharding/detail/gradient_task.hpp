@@ -86,7 +86,7 @@ struct GradientTask : GradientRows<T, Seed> {
           task(given),
           setting(task.make_setting(arena, this->rows)),
           losses(arena.row_values<double>()),
-          solve(task.template make_solve<Solve>(arena, task.field, setting)) {}
+          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count) {}
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
       task.load(team, range, setting, solve);

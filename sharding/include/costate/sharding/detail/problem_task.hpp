@@ -51,16 +51,8 @@ struct ProblemTask : TaskBase<T> {
     setting.outcomes = rows.outcomes();
     setting.reads = arena.tile<T>(this->parameters.blocks);
     setting.masks = arena.tile<T>(dropout.units);
+    setting.breaks = &breaks;
     return setting;
-  }
-
-  template <class Solve>
-  COSTATE_HD Solve make_solve(Arena& arena, const auto& field, const Setting<T>& setting) const {
-    if constexpr (requires(Solve solve) { solve.itinerary(); }) {
-      return Solve(arena, field, this->solver, this->adjoint, setting, times.count, breaks);
-    } else {
-      return Solve(arena, field, this->solver, this->adjoint, setting, times.count);
-    }
   }
 
   COSTATE_HD void load(Team auto team, RowRange range, const Setting<T>& setting,

@@ -56,13 +56,15 @@ struct GivenSeed {
 };
 
 /// A functor `loss(row, time index, y)`, differentiated with dual numbers. In a tangent solve the
-/// loss is that functor's tangent.
+/// loss is that functor's tangent, and each row's is in `units` of its own.
 template <class T, class Loss, bool Tangent>
 struct LossSeed {
   const Loss& loss;
+  const Matrix<T>* units;
 
   struct Bound {
     Loss loss;
+    RowsView<const T> units;
 
     [[nodiscard]] COSTATE_HD static double event_time(Index /*batch_row*/, int /*k*/) { return 0; }
 
@@ -75,7 +77,7 @@ struct LossSeed {
         for (int first = 0; first < outputs.size; first += N::directions) {
           const RowValues<N, T, Site<T>, Tangent> y{
               outputs.state(j), {0, row}, outputs.size, -first, &fault};
-          const N value = part_of(call_user(loss, batch_row, j, y));
+          const N value = part_of(call_user(loss, batch_row, j, y), batch_row);
           if (first == 0) total += value.value;
           for (int k = 0; k < N::directions && first + k < outputs.size; ++k) {
             bars(j * outputs.size + first + k, row) = static_cast<T>(value.slope[k]);
@@ -87,9 +89,10 @@ struct LossSeed {
       return total;
     }
 
-    COSTATE_HD static Dual<double> part_of(const Number<Dual<double>, Tangent>& value) {
+    [[nodiscard]] COSTATE_HD Dual<double> part_of(const Number<Dual<double>, Tangent>& value,
+                                                  [[maybe_unused]] Index batch_row) const {
       if constexpr (Tangent) {
-        return value.slope[0];
+        return value.slope[0] * *units.row(batch_row);
       } else {
         return value;
       }
@@ -97,8 +100,8 @@ struct LossSeed {
   };
 
   template <class Memory>
-  Bound bind(Memory& /*memory*/, const Options& /*options*/) const {
-    return {loss};
+  Bound bind(Memory& memory, const Options& /*options*/) const {
+    return {loss, units != nullptr ? memory.input(*units) : RowsView<const T>()};
   }
 };
 

@@ -47,7 +47,7 @@ struct SolveTask : SolveRows<T> {
         : WorkBase<T>(arena, given),
           task(given),
           setting(task.make_setting(arena, this->rows)),
-          solve(task.template make_solve<Solve>(arena, task.field, setting)) {}
+          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count) {}
 
     [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) {
       task.load(team, range, setting, solve);

@@ -14,7 +14,8 @@ namespace costate::detail {
 /// On which side of zero the condition of each event is.
 struct Sides {
   static constexpr int capacity = 8;
-  /// 1 or -1 is a side, and 0 is not known yet. 2 or -2 has just arrived at zero from that side.
+  /// 1 or -1 is a side, and 0 is not known yet. Twice a side has just had its event, and is still
+  /// at zero. Three times a side has crossed with another event, and its own is due.
   std::int8_t of[capacity] = {};
 };
 

@@ -24,8 +24,8 @@ struct Attempt {
 
 COSTATE_HD inline int sign_of(double value) { return (value > 0 ? 1 : 0) - (value < 0 ? 1 : 0); }
 
-/// `Conditions` has `count`, `crossing(event)`, `stops(event)`, and `read(event, row, t, setting)`,
-/// which takes the state and its slope from `state_in(setting)` and `slope_in(setting)`.
+/// `Conditions` has `count`, `crossing(event)`, `effect(event)`, and `read(event, row, t,
+/// setting)`, which takes the state and its slope from `state_in(setting)` and `slope_in(setting)`.
 template <class T, class Conditions>
 class EventSearch {
  public:
@@ -48,9 +48,9 @@ class EventSearch {
     int event = Leg::none;
     COSTATE_ROLLED
     for (event_ = 0; event_ < Conditions::count; ++event_) {
-      settle_side();
-      const Root root = first_wanted(first.after);
-      if (!root.found || (first.found && root.after == first.after)) continue;
+      const Root root = settle_side() ? at_once() : first_wanted(first.after);
+      if (!root.found || (first.found && fabs(root.after - start_) >= fabs(first.after - start_)))
+        continue;
       first = root;
       event = event_;
     }
@@ -82,10 +82,17 @@ class EventSearch {
     return conditions_.crossing(event_) != (side > 0 ? Crossing::rising : Crossing::falling);
   }
 
-  /// A condition that starts at zero is on the side that it is heading for.
-  COSTATE_HD void settle_side() {
+  [[nodiscard]] COSTATE_HD Root at_once() const {
+    const double soon = Controller::resolution(start_);
+    return {true, start_,
+            soon < fabs(end_ - start_) ? start_ + copysign(soon, end_ - start_) : end_};
+  }
+
+  /// A condition that starts at zero is on the side that it is heading for. True if its event is
+  /// due.
+  COSTATE_HD bool settle_side() {
     std::int8_t& known = sides_.of[event_];
-    if (known == 1 || known == -1) return;
+    if (known % 2 != 0) return known % 3 == 0;
     const Reading reading = (*this)(start_);
     int side = known == 0 ? sign_of(reading.value) : 0;
     if (side == 0) side = sign_of(reading.rate);
@@ -93,6 +100,7 @@ class EventSearch {
     if (side == 0 && wants_leaving(1) != wants_leaving(-1)) side = wants_leaving(1) ? 1 : -1;
     if (side == 0) side = sign_of((*this)(start_ + (end_ - start_) / 1024).value);
     known = static_cast<std::int8_t>(side);
+    return false;
   }
 
   /// Of two crossings in a row, one is wanted.
@@ -106,8 +114,7 @@ class EventSearch {
     return root;
   }
 
-  /// Notes a crossing that was not wanted. One that was, at the very time of `first`, stays
-  /// unnoted, so that its event follows at once.
+  /// Notes a crossing that was not wanted.
   COSTATE_HD void follow_side(const Root& first, int event) {
     const int side = sign_of(sides_.of[event_]);
     if (wants_leaving(side)) return;
@@ -127,16 +134,19 @@ class EventSearch {
     if (bend <= 1) return 0;
     const double enough = larger(0.5 * size / sqrt(bend), 2 * shortest);
     const double distance = fabs(root - start_);
-    return distance < 0.9 * enough ? enough : distance - enough / 2;
+    // The controller would stretch a step that is nearly as long back to its stop.
+    return distance < 0.9 * enough ? enough : smaller(distance - enough / 2, 0.98 * size);
   }
 
   COSTATE_HD void occur(int event, const Root& root) {
     event_ = event;
     Leg& leg = setting_.legs[row_];
     leg.event = event;
-    leg.stops = conditions_.stops(event);
+    leg.effect = conditions_.effect(event);
     leg.before = root.before;
-    leg.residual = larger(fabs((*this)(root.before).value), fabs((*this)(root.after).value));
+    const double beyond = fabs((*this)(root.after).value);
+    leg.residual = larger(beyond, fabs((*this)(root.before).value));
+    copy_row(setting_.before_event, conditions_.state_in(setting_), attempt_.step.size, row_);
     attempt_.outputs.cut_short(row_, root.after);
     attempt_.clocks[row_].stop = end_;
   }

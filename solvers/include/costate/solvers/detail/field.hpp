@@ -62,6 +62,8 @@ struct MarkLive {
   }
 };
 
+struct Breaks;
+
 /// What stays the same for a field throughout the solve of a tile.
 template <class T>
 struct Setting {
@@ -72,7 +74,10 @@ struct Setting {
   Tile<T> scratch;
   Tile<T> masks = {};         // For dropout.
   const T* nudged = nullptr;  // If set, the values that users' code reads instead.
-  Leg* legs = nullptr;        // For a System.
+  // For a System.
+  const Breaks* breaks = nullptr;
+  Leg* legs = nullptr;
+  Tile<T> before_event = {};  // The last state whose condition had not crossed.
 
   [[nodiscard]] COSTATE_HD ParameterView<T> parameters_for_user() const {
     ParameterView<T> view = parameters;

@@ -4,10 +4,11 @@
 // derivative of the dynamics shows that the jump moves, so the gradient would be wrong.
 //
 // The watch samples the dynamics along the chord of each accepted step, and bisects toward the
-// larger second difference. That falls to a quarter with each halving where they are smooth, and
-// stays where they jump. Last it nudges the state, the context and the parameters, both ways. If
-// that carries the dynamics across, the jump moves with them. A jump at a fixed time does not, and
-// is harmless.
+// larger second difference. That falls to a quarter with each halving where they are smooth. Where
+// it lasts, there is a jump, a kink, or a rise too steep for the step to have seen. Then the watch
+// nudges the state, the context and the parameters both ways, by ever smaller amounts. If two sizes
+// in a row carry the dynamics across and no further, there is a jump, and it moves. One at a fixed
+// time is harmless.
 
 #include <costate/detail/seat.hpp>
 #include <costate/solvers/detail/field.hpp>
@@ -40,28 +41,19 @@ class JumpWatch {
                       values};
     team.for_each_row(Open{}, probe);
     sample(team, forward, forward.setting(), probe, 2, 0);
+    int level = 0;
     COSTATE_ROLLED
-    for (int level = 0; level < halvings; ++level) {
+    for (bool going = true; going && level < most_halvings; ++level) {
       sample(team, forward, forward.setting(), probe, 1, 0);
       sample(team, forward, forward.setting(), probe, 3, 0);
       team.for_each_row(Measure{}, probe);
       if constexpr (Forward::traits.lock_step) share_largest(team, 3, probe);
-      team.for_each_row(Narrow{}, probe);
-      if (!team.any_row(IsSet{}, probe.suspects())) return;
+      team.for_each_row(Narrow{}, probe, level);
+      going = team.any_row(IsSet{}, probe.suspects());
     }
-
-    Setting<T> setting = forward.setting();
-    setting.nudged = nudged_;
-    setting.context = probe.context();
-    COSTATE_ROLLED
-    for (int nudge = -1; nudge <= 1; nudge += 2) {
-      team.for_each_index(setting.parameters.stored, NudgeValue{}, nudged_, setting.parameters,
-                          nudge);
-      team.for_each_row(NudgeContext{}, probe, forward.setting().context, forward.sizes().context,
-                        nudge);
-      sample(team, forward, setting, probe, 2 + nudge, nudge);
-    }
-    team.for_each_row(Judge{}, probe, forward.progress().clocks);
+    if (level <= least_halvings) return;
+    team.for_each_row(Widen{}, probe);
+    if (team.any_row(IsSet{}, probe.suspects())) try_to_move(team, forward, probe);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -70,6 +62,8 @@ class JumpWatch {
     double low;  // In fractions of the step.
     double width;
     double bends[3];  // The second differences of its halves, and of the whole.
+    bool lasted;
+    int crossings;  // By the latest nudges.
   };
 
   struct Probe {
@@ -125,7 +119,7 @@ class JumpWatch {
       const double start = probe.outputs.start(row);
       const bool whole = fabs(step.end(row) - start) <= fabs(probe.outputs.end(row) - start);
       probe.suspects()(0, row) = step.accepted(0, row) != 0 && whole ? 1 : 0;
-      probe.brackets[row].low = 0;
+      probe.brackets[row] = Bracket();
       probe.brackets[row].width = 1;
       copy_row(probe.slope(0), step.slopes, step.size, row);
       copy_row(probe.slope(4), step.slope(step.last), step.size, row);
@@ -134,11 +128,13 @@ class JumpWatch {
 
   /// A nudge starts from the low end.
   struct Place {
-    COSTATE_HD void operator()(int row, const Probe& probe, int quarter, int nudge) const {
+    COSTATE_HD void operator()(int row, const Probe& probe, int quarter, double nudge) const {
       const Step<T>& step = probe.step;
       const Bracket& bracket = probe.brackets[row];
       const double fraction = bracket.low + (nudge == 0 ? bracket.width * quarter / 4 : 0);
-      probe.t(0, row) = step.start(row) + fraction * (step.end(row) - step.start(row));
+      probe.t(0, row) = fraction >= 1
+                            ? step.end(row)
+                            : step.start(row) + fraction * (step.end(row) - step.start(row));
       COSTATE_ROLLED
       for (int i = 0; i < step.size; ++i) {
         const double start = step.states(i, row);
@@ -159,11 +155,12 @@ class JumpWatch {
   };
 
   struct Narrow {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
+    COSTATE_HD void operator()(int row, const Probe& probe, int level) const {
       if (probe.suspects()(0, row) == 0) return;
       Bracket& bracket = probe.brackets[row];
       const bool upper = bracket.bends[1] > bracket.bends[0];
       const double bend = bracket.bends[upper ? 1 : 0];
+      bracket.lasted = level >= least_halvings;
       if (!is_finite(bend) || bend < larger(10.0, 0.4 * bracket.bends[2])) {
         probe.suspects()(0, row) = 0;
         return;
@@ -175,8 +172,19 @@ class JumpWatch {
     }
   };
 
+  /// Makes room for the flanks of a steep rise.
+  struct Widen {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      Bracket& bracket = probe.brackets[row];
+      probe.suspects()(0, row) = bracket.lasted ? 1 : 0;
+      const double high = smaller(bracket.low + 3 * bracket.width, 1.0);
+      bracket.low = larger(bracket.low - 2 * bracket.width, 0.0);
+      bracket.width = high - bracket.low;
+    }
+  };
+
   struct NudgeValue {
-    COSTATE_HD void operator()(int i, T* values, ParameterView<T> parameters, int nudge) const {
+    COSTATE_HD void operator()(int i, T* values, ParameterView<T> parameters, double nudge) const {
       const T value = parameters.values[i];
       const bool moves = i < parameters.size && parameters.trainable[i] != 0;
       values[i] = nudged(value, fabs(value), 1000 + i, moves ? nudge : 0);
@@ -185,7 +193,7 @@ class JumpWatch {
 
   struct NudgeContext {
     COSTATE_HD void operator()(int row, const Probe& probe, Tile<T> context, int size,
-                               int nudge) const {
+                               double nudge) const {
       for (int i = 0; i < size; ++i)
         probe.context()(i, row) = nudged(context(i, row), fabs(context(i, row)), -1 - i, nudge);
     }
@@ -194,37 +202,62 @@ class JumpWatch {
   /// Slopes 1 and 3 are now the nudged ones.
   struct Judge {
     COSTATE_HD void operator()(int row, const Probe& probe, Clock* clocks) const {
-      for (int i = 0; probe.suspects()(0, row) != 0 && i < probe.step.size; ++i) {
+      if (probe.suspects()(0, row) == 0) return;
+      bool crossed = false;
+      for (int i = 0; i < probe.step.size && !crossed; ++i) {
         const double low = probe.slope(0)(i, row);
         const double jump = probe.slope(4)(i, row) - low;
         if (probe.weigh(row, i, jump) < 10) continue;
         const double one_way = (probe.slope(1)(i, row) - low) / jump;
         const double other_way = (probe.slope(3)(i, row) - low) / jump;
-        if (fabs(smaller(one_way, other_way)) < 0.25 &&
-            fabs(larger(one_way, other_way) - 1) < 0.25) {
-          clocks[row].fail(Status::discontinuous);
-          clocks[row].t = probe.t(0, row);
-        }
+        crossed = is_finite(one_way + other_way) && fabs(smaller(one_way, other_way)) < 0.25 &&
+                  fabs(larger(one_way, other_way) - 1) < 0.25;
       }
+      int& crossings = probe.brackets[row].crossings;
+      crossings = crossed ? crossings + 1 : 0;
+      if (crossings < 2) return;
+      clocks[row].fail(Status::discontinuous);
+      clocks[row].t = probe.t(0, row);
     }
   };
 
  private:
-  static constexpr int halvings = 30;
+  static constexpr int least_halvings = 5;
+  static constexpr int most_halvings = 30;
+
+  COSTATE_OUTLINED COSTATE_HD void try_to_move(Team auto team, const auto& forward,
+                                               const Probe& probe) const {
+    sample(team, forward, forward.setting(), probe, 0, 0);
+    sample(team, forward, forward.setting(), probe, 4, 0);
+    Setting<T> setting = forward.setting();
+    setting.nudged = nudged_;
+    setting.context = probe.context();
+    double nudge = 1.0 / 16;
+    COSTATE_ROLLED
+    for (int i = 0; fabs(nudge) > 4 * epsilon<T>; ++i) {
+      team.for_each_index(setting.parameters.stored, NudgeValue{}, nudged_, setting.parameters,
+                          nudge);
+      team.for_each_row(NudgeContext{}, probe, forward.setting().context, forward.sizes().context,
+                        nudge);
+      sample(team, forward, setting, probe, i % 2 == 0 ? 1 : 3, nudge);
+      if (i % 2 == 1) team.for_each_row(Judge{}, probe, forward.progress().clocks);
+      nudge /= i % 2 == 0 ? -1 : -3;
+    }
+  }
 
   COSTATE_OUTLINED COSTATE_HD static void sample(Team auto team, const auto& forward,
                                                  const Setting<T>& setting, const Probe& probe,
-                                                 int quarter, int nudge) {
+                                                 int quarter, double nudge) {
     team.for_each_row(Place{}, probe, quarter, nudge);
     const Point<T> point{probe.t, probe.y(), probe.suspects(), forward.shared_tape()};
     forward.field().evaluate(team, setting, point, probe.slope(quarter));
   }
 
   /// Each index moves by another share of its size, so that a difference of two values moves too.
-  COSTATE_HD static T nudged(double value, double size, int index, int nudge) {
+  COSTATE_HD static T nudged(double value, double size, int index, double nudge) {
     if (nudge == 0) return static_cast<T>(value);
     const double turn = 0.6180339887498949 * index;
-    const double share = (sizeof(T) == 4 ? 1e-3 : 1e-5) * (0.5 + turn - floor(turn));
+    const double share = 0.5 + turn - floor(turn);
     return static_cast<T>(value + nudge * hashed_sign(index) * share * (size > 0 ? size : 1));
   }
 

@@ -7,6 +7,8 @@
 
 namespace costate::detail {
 
+enum class Effect : std::uint8_t { none, stops, changes, switches };
+
 struct Leg {
   static constexpr int none = -1;
 
@@ -24,7 +26,7 @@ struct Leg {
 
   // The event that ended it.
   int event = none;
-  bool stops = false;
+  Effect effect = Effect::none;
   double before = 0;    // The last time at which its condition had not crossed.
   double residual = 0;  // How far from zero the condition is, then and at the event.
 

@@ -15,16 +15,27 @@ constexpr const double* couplings(const Tableau& method, int point) {
   return point == method.end_point() ? method.b : method.a[point];
 }
 
+struct Tree {
+  int nodes;
+  int last_graft;  // Grafting in order makes each tree once.
+  double density;
+  double phi[Tableau::max_points];
+};
+
+constexpr Tree graft(const Tableau& method, const Tree& stock, const Tree& scion, int scion_index) {
+  const int nodes = stock.nodes + scion.nodes;
+  Tree tree{nodes, scion_index, stock.density * scion.density * nodes / stock.nodes, {}};
+  for (int i = 1, points = method.points(); i < points; ++i) {
+    const double* const row = couplings(method, i);
+    for (int j = 0; j < i; ++j) tree.phi[i] += stock.phi[i] * row[j] * scion.phi[j];
+  }
+  return tree;
+}
+
 /// The order, up to `Highest`, to which `weights` advance the solution by `theta` steps.
 template <int Highest = 6>
 constexpr int order_of(const Tableau& method, const double* weights, double theta = 1) {
   constexpr int trees_up_to[] = {0, 1, 2, 4, 8, 17, 37, 85, 200, 486};
-  struct Tree {
-    int nodes;
-    int last_graft;  // Grafting in order makes each tree once.
-    double density;
-    double phi[Tableau::max_points];
-  };
   const int points = method.points();
   Tree trees[trees_up_to[Highest]] = {{1, 0, 1, {}}};
   for (double& phi : trees[0].phi) phi = 1;
@@ -36,13 +47,7 @@ constexpr int order_of(const Tableau& method, const double* weights, double thet
       const Tree& stock = trees[s];
       for (int g = trees_up_to[nodes - stock.nodes - 1]; g < trees_up_to[nodes - stock.nodes];
            ++g) {
-        if (g < stock.last_graft) continue;
-        Tree& tree = trees[count++];
-        tree = {nodes, g, stock.density * trees[g].density * nodes / stock.nodes, {}};
-        for (int i = 1; i < points; ++i) {
-          const double* const row = couplings(method, i);
-          for (int j = 0; j < i; ++j) tree.phi[i] += stock.phi[i] * row[j] * trees[g].phi[j];
-        }
+        if (g >= stock.last_graft) trees[count++] = graft(method, stock, trees[g], g);
       }
     }
     power *= theta;

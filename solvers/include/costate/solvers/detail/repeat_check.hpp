@@ -28,7 +28,8 @@ struct PlaceRepeat {
     const Clock& clock = progress.clocks[row];
     // In lock-step, a row's slope depends on all the others.
     const bool stalled = HasStalled{}(row, progress.clocks) || clock.status == Status::batch_mate;
-    step.active(0, row) = (when == Repeats::at_start ? clock.moving : stalled) ? 1 : 0;
+    const bool repeats = when == Repeats::at_start ? clock.moving : stalled;
+    step.active(0, row) = repeats ? 1 : 0;
     step.times(1, row) = clock.t;
     copy_row(step.state(1), progress.y, step.size, row);
   }

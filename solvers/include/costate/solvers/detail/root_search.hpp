@@ -100,8 +100,10 @@ class RootSearch {
       (read(middle).value < level_ ? high : low) = middle;
     }
     const double room = fabs(low - from_);
+    const double at_low = larger(read(low).value, level_);
     double blur = fabs(high - low);
-    while (blur < room && read(low - copysign(blur, to - from_)).value <= level_) blur *= 2;
+    while (blur < room && read(low - copysign(blur, to - from_)).value <= at_low) blur *= 2;
+    if (blur >= room) blur = fabs(high - low);
     const double margin = copysign(4 * blur, to - from_);
     const double after = 4 * blur < fabs(to - high) ? high + margin : to;
     return {true, 4 * blur < room ? low - margin : from_,

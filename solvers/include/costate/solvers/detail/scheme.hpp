@@ -99,6 +99,7 @@ inline const Tableau& checked(const Tableau& tableau, const char* operation) {
   require(is_well_formed(tableau), operation, ": the tableau '", tableau.name,
           "' is not that of an explicit method with at most ", Tableau::max_points,
           " points, whose weights sum to 1 and whose rows sum to nodes in [0, 1].");
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it is used in the same expression
   if (has_stated_orders<5>(tableau)) return tableau;
   throw UsageError(message(operation, ": the tableau '", tableau.name, "' claims order ",
                            tableau.order, " and embedded order ", tableau.embedded_order,
