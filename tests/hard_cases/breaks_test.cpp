@@ -88,8 +88,8 @@ TEST_P(Breaks, AJumpMovesWithItsParameter) {
 
 TEST_P(Breaks, SignalsPassFiniteDifferences) {
   const Switch problem(Input::driven, 0.7);
-  std::vector<Matrix<double>> samples;
-  for (std::uint64_t k = 0; k < 5; ++k) samples.push_back(normal_rows(2, 2, k));
+  std::vector<Matrix<double>> samples(5);
+  for (std::size_t k = 0; k < samples.size(); ++k) samples[k] = normal_rows(2, 2, k);
   const Times knots{{-1, 0.3, 0.5, 1.4, 3}, {-0.5, 1.1, 2.5}};
   const InitialValues<double> rows(column({1.0, 2.0}), column({0.5, -1.0}));
   for (const auto interpolation :

@@ -27,7 +27,7 @@ struct Toy {
     void operator()(auto t, auto y, auto context, auto p, auto dy) const {
       dy[0] = y[1];
       dy[1] = motion == Motion::drifts ? 0 * p[g] : -p[g];
-      if (motion == Motion::drags) dy[1] += context[0] * sin(t) - 0.1 * y[1];
+      if (motion == Motion::drags) dy[1] += context[0] * sin(t) - sin(0.1 * y[1]);
       if (motion == Motion::doses && t < context[0]) dy[1] = 0;
       if (motion == Motion::sticks && y[0] < 0) dy[0] = dy[1] = 0;
     }

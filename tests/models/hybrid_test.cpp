@@ -1,7 +1,9 @@
 // Networks with physics, with dropout, and under second derivatives.
 
 #include <costate/models/hybrid.hpp>
+#include <costate/sharding/lock_step.hpp>
 #include <costate/sharding/odeint_system.hpp>
+#include <costate/sharding/system.hpp>
 
 #include "support/second_order.hpp"
 
@@ -67,6 +69,28 @@ TEST_F(Hybrids, HaveSecondDerivativesInEveryLayer) {
     const Mlp network(parameters, "net", {{2, 4, 1}, type, activation});
     expect_second_order(Hybrid(spring, network), parameters, rows_, {.method = rk4, .steps = 2});
   }
+}
+
+TEST_F(Hybrids, NetworksTakeSignalsEventsAndMeans) {
+  Parameters<double> parameters;
+  const Mlp network(parameters, "net", {.sizes = {4, 3, 2}, .layer_type = LayerType::concat});
+  const Param k = parameters.add("k", 0.4);
+  const auto worst = [&](const auto& f, const Options& options) {
+    return check_gradient(Cpu(1), f, parameters, rows_, {0, 0.6, 1}, MixedLoss{}, options)
+        .worst_error();
+  };
+  const auto driven = System(network).driven_by(
+      {{-1, 0.3, 2}, {normal_rows(3, 1, 3), normal_rows(3, 1, 4), normal_rows(3, 1, 5)}});
+  const auto kicked =
+      driven.change_when([=](auto t, auto y, auto p) { return t - p[k] - 0.1 * sin(y[0]); },
+                         [=](auto /*t*/, auto y, auto p, auto after) { after[1] = p[k] * y[0]; });
+  EXPECT_LT(worst(kicked, tight()), 1e-6);
+  const Coupled coupled(
+      network, [=](auto /*t*/, auto y, auto p, auto terms) { terms[0] = p[k] * y[0] * y[1]; }, 1);
+  EXPECT_LT(worst(coupled, {.method = heun, .steps = 2, .tile_rows = 2}), 1e-6);
+
+  expect_second_order(driven, parameters, rows_,
+                      {.method = heun, .steps = 3, .allow_unread = true});
 }
 
 TEST_F(Hybrids, MistakesAreNamed) {

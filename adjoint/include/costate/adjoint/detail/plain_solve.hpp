@@ -32,7 +32,7 @@ COSTATE_HD void PlainSolve<T, Dynamics>::forward(SomeTeam team) const {
   forward_.begin(team, step_);
   for (int round = 0; forward_.continues(team, round); ++round) {
     forward_.attempt(team, step_);
-    forward_.watch(team, step_);
+    forward_.harvest(team, step_);
   }
   forward_.finish(team, step_);
 }

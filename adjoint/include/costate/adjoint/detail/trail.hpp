@@ -38,7 +38,7 @@ class Trail {
     for (; forward.continues(team, round); ++round) {
       team.once(Advance{}, *this, forward, round);
       take_round(team, forward);
-      forward.watch(team, current_);
+      forward.harvest(team, current_);
     }
     forward.finish(team, opening_);
     team.once(Close{}, *this, round);

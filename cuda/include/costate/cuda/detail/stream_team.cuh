@@ -57,8 +57,9 @@ __global__ __launch_bounds__(stream_threads) void each_site(int features, int la
 }
 
 template <class T, class Op>
-__global__ __launch_bounds__(stream_threads) void sum_over_features(Tile<T> sums, int features,
-                                                                    const __grid_constant__ Op op) {
+__global__ __launch_bounds__(stream_threads,
+                             1) void sum_over_features(Tile<T> sums, int features,
+                                                       const __grid_constant__ Op op) {
   __shared__ Quad<T> partial[stream_threads];
   sum_features_of_rows(partial[0].lanes, static_cast<int>(blockIdx.x) * warp_size, sums, features,
                        op);

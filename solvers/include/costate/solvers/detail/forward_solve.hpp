@@ -126,12 +126,11 @@ class ForwardSolve {
 
   COSTATE_HD void attempt(Team auto team, const Step<T>& step) const {
     stepper_.attempt(team, *this, progress_, step, /*slope_is_known=*/true);
-    team.for_each_row(Interpolate{}, *this, step);
   }
 
-  /// Follows an attempt that is made for the first time.
-  COSTATE_HD void watch([[maybe_unused]] Team auto team,
-                        [[maybe_unused]] const Step<T>& step) const {
+  /// Follows an attempt that is made for the first time, and not replayed: writes its outputs.
+  COSTATE_HD void harvest(Team auto team, const Step<T>& step) const {
+    team.for_each_row(Interpolate{}, *this, step);
     if constexpr (traits.user_code) watch_.inspect(team, *this, step);
   }
 
