@@ -118,7 +118,6 @@ class BatchField {
   }
 
   template <class U>
-
   static int gather(Tile<U> to, Tile<U> from, int features, Chosen mask) {
     int rows = 0;
     for (int row = mask.begin; row < mask.end; ++row) {
