@@ -165,6 +165,12 @@ TEST_F(GpuSystems, HandWrittenKernelsHaveErrorControl) {
   EXPECT_TRUE(matches(gradient[kernels.k].value(),
                       3 * (std::sin(5) - 5 * std::cos(5) + 5 * std::exp(-1)) / 26, 1e-3));
   EXPECT_TRUE(matches(gradient.y0(2, 0), std::exp(-1), 1e-3));
+
+  // On the layered path too, a row stops: from 2, at t = log(2).
+  const auto stopping = System(cuda::HandWritten(kernels)).stop_when(Level{}).jump_at({0.25});
+  const auto path = solve(gpus_, stopping, parameters_, 2 * ones, {0, 1});
+  EXPECT_TRUE(matches(path.event_times()(2, 0), std::log(2), 1e-3));
+  EXPECT_TRUE(matches(path.backward(0 * ones, Matrix<double>::Ones(3, 1)).y0(2, 0), 0.5, 1e-3));
 }
 
 }  // namespace costate::test

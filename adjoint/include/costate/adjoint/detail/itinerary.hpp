@@ -84,10 +84,12 @@ class Itinerary {
       leg.knot = knots(leg.piece, row);
       if (!holds) leg.width = knots(leg.piece + 1, row) - leg.knot;
     }
+    const double next_knot = leg.stop;
     const int jump =
         shorten(leg, breaks.jumps, 1, breaks.jump_count, ascending) - (ascending ? 0 : 1);
     if (jump >= 0 && jump < breaks.jump_count && breaks.jumps[jump] == leg.stop && leg.stop != end)
       leg.jump = jump;
+    leg.signal_jumps = breaks.interpolation == Interpolation::hold && leg.stop == next_knot;
   }
 
   template <class T>

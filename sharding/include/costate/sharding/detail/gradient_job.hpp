@@ -71,7 +71,12 @@ class GradientJob : public ProblemJob<P> {
     for (const Schedule::Jump& jump : schedule.jumps) {
       const double bar = *jump_bars++;
       if (jump.is_parameter) {
-        sums[static_cast<std::size_t>(jump.place)] += bar;
+        const auto place = static_cast<std::size_t>(jump.place);
+        require(is_finite(bar) || this->problem().parameters.trainable[place] == 0,
+                this->call.operation, ": the jump at t = ", jump.time,
+                " falls on a knot of a held signal, so its time has no "
+                "derivative of its own. Move it, or freeze it.");
+        sums[place] += bar;
       } else {
         result_.jumps[jump.place] = bar;
         if (bar != 0) refuse_copied_time(jump.time, totals);

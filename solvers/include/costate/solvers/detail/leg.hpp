@@ -20,8 +20,9 @@ struct Leg {
   double knot = 0;
   double width = 1;
   int piece = 0;
-  int jump = none;  // The declared jump at `stop`.
-  int steps = 0;    // If they are fixed.
+  int jump = none;            // The declared jump at `stop`.
+  bool signal_jumps = false;  // There too.
+  int steps = 0;              // If they are fixed.
   Sides sides;
 
   // The event that ended it.
