@@ -221,9 +221,9 @@ class ContinuousAdjoint {
 
     COSTATE_HD void operator()(Team auto team, const Step<T>& step, int index) const {
       const Point<T> point = self.point_of(index);
+      forward.field().evaluate(team, forward.setting(), point, step.slope(index));
       const Tile<T> slope = step.slope(index);
       const int n = self.sizes_.state;
-      forward.field().evaluate(team, forward.setting(), point, slope);
       team.template for_each<T>(n, Negate{}, self.negated_, point.y.from(self.adjoint_at()));
       team.template for_each<T>(n, ZeroUnless{}, self.negated_, point.active);
       forward.field().pull_back(team, forward.setting(), point,
@@ -234,7 +234,7 @@ class ContinuousAdjoint {
                                             self.kept(index)});
       if (self.probes_ > 0) {
         forward.field().probe(team, forward.setting(), point, self.kept(index),
-                              slope.from(self.probes_at()));
+                              step.slope(index).from(self.probes_at()));
       }
     }
 

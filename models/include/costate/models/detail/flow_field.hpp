@@ -59,17 +59,18 @@ class FlowField {
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
                                             const Point<T>& point, Tile<T> dy) const {
-    const Tile<T> term = setting.scratch.only(0);
     fill(team, dy.from(size_), integrals(), 0);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
       const Tile<T> tape = tape_of(point, chunk);
-      const Channels<T> out = network_.output(tape);
+
       team.template for_each<T>(size_, Seed{}, network_.input(tape), point.y, vectors_of(chunk));
       if (conditions_ > 0)
         team.template for_each<T>(conditions_, SeedCondition{}, network_.input(tape),
                                   setting.context, size_);
       network_.forward(team, setting.parameters.values, point.t, tape);
 
+      const Channels<T> out = network_.output(tape_of(point, chunk));
+      const Tile<T> term = setting.scratch.only(0);
       team.sum_features(term, size_, TraceTerm{}, out, vectors_of(chunk));
       team.template for_each<T>(1, Add{}, dy.only(size_ + log_det), term);
       if (terms_.penalties) {
@@ -87,16 +88,16 @@ class FlowField {
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
                                              const Point<T>& point,
                                              const Pullback<T>& pullback) const {
-    const Channels<T> bar = network_.cotangent(setting.scratch);
     fill(team, pullback.y, size_ + integrals(), 0);
     if (pullback.t.data != nullptr) fill(team, pullback.t, 1, 0);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
       const Tile<T> tape = tape_of(point, chunk);
-      team.template for_each<T>(size_, SeedBar{}, bar, network_.output(tape), pullback.cotangent,
-                                vectors_of(chunk), size_, terms_.penalties);
+      team.template for_each<T>(size_, SeedBar{}, network_.cotangent(setting.scratch),
+                                network_.output(tape), pullback.cotangent, vectors_of(chunk), size_,
+                                terms_.penalties);
       network_.pull_back(team, setting.parameters.values, tape, kept_of(pullback.kept, chunk),
                          setting.scratch, point.active, pullback.t);
-      team.template for_each<T>(size_, Add{}, pullback.y, bar[0]);
+      team.template for_each<T>(size_, Add{}, pullback.y, network_.cotangent(setting.scratch)[0]);
     }
   }
 

@@ -80,7 +80,8 @@ class ForwardSolve {
     field_->evaluate(team, setting_, point_of(step, point), step.slope(point));
   }
 
-  [[nodiscard]] COSTATE_HD bool wants_dense(Team auto team, const Step<T>& step) const {
+  [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool wants_dense(Team auto team,
+                                                             const Step<T>& step) const {
     team.for_each_row(MarkDense{}, *this, step);
     return team.maybe_any_row(IsSet{}, step.dense);
   }

@@ -41,10 +41,9 @@ class Stepper {
   COSTATE_OUTLINED COSTATE_HD void attempt(Team auto team, const auto& system,
                                            const Progress<T>& progress, const Step<T>& step,
                                            bool slope_is_known) const {
-    const int n = step.size;
     team.for_each_row(Plan{}, *this, progress.clocks, step);
-    if (slope_is_known) copy(team, step.slope(0), progress.slope, n);
-    copy(team, step.state(0), progress.y, n);
+    if (slope_is_known) copy(team, step.slope(0), progress.slope, step.size);
+    copy(team, step.state(0), progress.y, step.size);
     COSTATE_ROLLED
     for (int point = slope_is_known ? 1 : 0; point < step.points; ++point) {
       if (point == step.last + 1 && !system.wants_dense(team, step)) break;
@@ -55,12 +54,14 @@ class Stepper {
     measure_error(team, step);
     system.review(team, step);
     team.for_each_row(Judge{}, *this, progress.clocks, step);
-    team.template for_each<T>(n, CopyWhere{}, progress.y, step.state(step.last), step.accepted);
-    team.template for_each<T>(n, CopyWhere{}, progress.slope, step.slope(step.last), step.accepted);
+    team.template for_each<T>(step.size, CopyWhere{}, progress.y, step.state(step.last),
+                              step.accepted);
+    team.template for_each<T>(step.size, CopyWhere{}, progress.slope, step.slope(step.last),
+                              step.accepted);
   }
 
   /// Writes the state of a point from the slopes before it.
-  COSTATE_HD void place(Team auto team, const Step<T>& step, int point) const {
+  COSTATE_OUTLINED COSTATE_HD void place(Team auto team, const Step<T>& step, int point) const {
     team.template for_each<T>(step.size, StageState{}, step.state(point), step.states, step.h,
                               step.active, step.slopes, step.size, method_.scheme->earlier + point);
   }
