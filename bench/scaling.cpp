@@ -60,7 +60,8 @@ class Sweep {
     const auto [entry, is_new] = batches_.try_emplace(rows);
     if (is_new) {
       entry->second.data = program::draw_toy("8gaussians", {rows, 0});
-      entry->second.reference = program::reference_gradient(all_, flow_, entry->second.data, {});
+      entry->second.reference =
+          program::reference_gradient(all_, flow_, entry->second.data, {}).flat();
     }
     return entry->second;
   }

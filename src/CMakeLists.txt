@@ -1,21 +1,22 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(ZLIB REQUIRED)
 find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb REQUIRED)
 
-# What the program shares with the tests and benchmarks.
-add_library(costate_support STATIC
-  instances/flows_double.cpp instances/flows_float.cpp instances/model_files.cpp
-  data/csv.cpp data/npy.cpp data/split.cpp data/table.cpp data/toys.cpp)
-target_include_directories(costate_support PUBLIC .)
-target_link_libraries(costate_support
-  PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json)
-
-add_library(costate_solves STATIC EXCLUDE_FROM_ALL instances/solves.cpp)
+add_library(costate_solves STATIC instances/solves.cpp)
 target_include_directories(costate_solves PUBLIC .)
 target_link_libraries(costate_solves PUBLIC costate::costate costate_build_settings)
 target_compile_options(costate_solves PRIVATE -O1)
 
-add_library(costate_plot STATIC plot/axes.cpp plot/canvas.cpp plot/stb.cpp plot/text.cpp)
+# What the program shares with the tests and benchmarks.
+add_library(costate_support STATIC
+  instances/flows_double.cpp instances/flows_float.cpp instances/model_files.cpp
+  data/array.cpp data/csv.cpp data/gzip.cpp data/idx.cpp data/npy.cpp data/split.cpp
+  data/table.cpp data/toys.cpp)
+target_link_libraries(costate_support PUBLIC costate_solves nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+add_library(costate_plot STATIC
+  plot/axes.cpp plot/canvas.cpp plot/image_grid.cpp plot/stb.cpp plot/text.cpp)
 target_include_directories(costate_plot PUBLIC .)
 target_include_directories(costate_plot SYSTEM PRIVATE "${STB_INCLUDE_DIR}")
 target_link_libraries(costate_plot PUBLIC costate::costate costate_build_settings)
@@ -38,8 +39,9 @@ add_library(costate_processor_check OBJECT processor_check.cpp)
 target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 
 add_executable(costate_program main.cpp
-  commands/bench.cpp commands/check.cpp commands/conditions.cpp commands/progress.cpp
-  commands/setup.cpp commands/train.cpp commands/use_model.cpp
+  commands/bench.cpp commands/check.cpp commands/conditions.cpp commands/images.cpp
+  commands/progress.cpp commands/setup.cpp commands/spellings.cpp commands/train.cpp
+  commands/training_setup.cpp commands/use_model.cpp
   plot/scaling_plot.cpp plot/training_plot.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
 target_compile_definitions(costate_program PRIVATE COSTATE_VERSION="${PROJECT_VERSION}")

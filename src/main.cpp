@@ -7,6 +7,7 @@
 #include <new>
 
 #include "commands/arguments.hpp"
+#include "commands/spellings.hpp"
 #include "devices/launch.hpp"
 
 namespace costate::program {
@@ -45,12 +46,26 @@ void add_solver_flags(CLI::App& command, SolverArguments& to) {
   group.add_option("--precision", to.precision, "Of the arithmetic")
       ->check(CLI::IsMember({"float", "double"}));
   group.add_option("--tile-rows", to.tile_rows, "Rows that a worker solves together; 0 chooses");
-  group.add_option("--memory-per-row", to.memory_per_row, "MiB of steps that a row may keep")
+  group
+      .add_option("--memory-per-row", to.memory_per_row,
+                  "MiB of steps that a row may keep in a block; 4, or 256 for images")
       ->check(within(0, 1e6, "from 0 to 1000000"));
-  group.add_option("--trace", to.trace, "exact or hutchinson");
+  group.add_option("--trace", to.trace, "exact or hutchinson")
+      ->transform(CLI::Transformer({{"brute_force", "exact"}, {"approximate", "hutchinson"}})
+                      .description(""));
+  group.add_flag_function(
+      "--rademacher",
+      [](std::int64_t signs) {
+        if (signs <= 0)
+          throw CLI::ValidationError(
+              "--rademacher",
+              "Hutchinson's vectors are always signs, which vary less than Gaussians");
+      },
+      "Hutchinson's vectors are signs, as they always are");
 }
 
-CLI::Option* add_list(CLI::App& command, const char* name, std::vector<std::string>& to,
+template <class Element>
+CLI::Option* add_list(CLI::App& command, const char* name, std::vector<Element>& to,
                       const char* help) {
   return command.add_option(name, to, help)
       ->delimiter(',')
@@ -69,30 +84,49 @@ void add_seed_flag(CLI::App& command, std::uint64_t& to) {
   command.add_option("--seed", to, "Of every random choice")->check(not_negative());
 }
 
-void add_layer_flags(CLI::App& command, std::string& layer_type, std::string& nonlinearity) {
-  command.add_option("--layer-type", layer_type, "plain, concat, squash or concatsquash");
-  command.add_option("--nonlinearity", nonlinearity, "tanh, softplus, silu, elu or relu");
+void add_layer_flags(CLI::App& command, std::optional<std::string>& layer_type,
+                     std::optional<std::string>& nonlinearity) {
+  command.add_option("--layer-type", layer_type,
+                     "plain, concat, squash or concatsquash, the default; concat for images");
+  command.add_option("--nonlinearity", nonlinearity,
+                     "softplus, silu, elu, relu or tanh, the default; softplus for images");
 }
 
-constexpr const char* data_help = "A CSV, TSV or .npy file, or a toy name such as 8gaussians";
+void add_image_flags(CLI::App& command, ImageArguments& to) {
+  CLI::App& group = *command.add_option_group("Images");
+  add_list(group, "--image-shape", to.shape, "Channels,height,width, if the data does not say")
+      ->check(count());
+  group.add_flag("--multiscale", to.multiscale,
+                 "Squeeze between blocks, and leave half behind at each scale");
+  add_list(group, "--strides", to.strides,
+           "For each layer: 1, 2 to halve the image, or -2 to double it");
+  group.add_option("--alpha", to.alpha, "The logit's margin; 1e-6 if left out, and 0 for no logit");
+  group.add_option("--levels", to.levels,
+                   "Of whole-number pixels, such as 256; 0 for reals from 0 to 1");
+}
+
+constexpr const char* data_help = "A CSV, TSV, .npy or IDX file, or a toy name such as 8gaussians";
 
 void add_train_flags(CLI::App& command, TrainArguments& to) {
   command.add_option("DATA", to.data, data_help)->required();
   command.add_option("--out", to.out, "The model file to write")->required();
   add_column_flags(command, to.columns, to.conditions);
-  command.add_option("--dims", to.dims, "Hidden widths")
+  command.add_option("--dims", to.dims, "Hidden widths, or channels for images")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->check(count());
   command.add_option("--num-blocks", to.num_blocks, "ODE blocks")->check(count());
   add_layer_flags(command, to.layer_type, to.nonlinearity);
   command.add_flag("--batch-norm", to.batch_norm, "Put moving batch norms around the blocks");
+  command.add_option("--end-time", to.end_time, "Of each block")->check(positive());
   command.add_flag("--train-end-time", to.train_end_time, "Learn each block's end time");
   command.add_option("--iters", to.iters, "Training steps in all")->check(count());
-  command.add_option("--batch-size", to.batch_size, "Rows a step")->check(count());
+  command.add_option("--batch-size", to.batch_size, "Rows a step; 128, or 200 images")
+      ->check(count());
   command.add_option("--optimizer", to.optimizer, "The update rule")
       ->check(CLI::IsMember({"adamw", "sgd"}));
-  command.add_option("--lr", to.lr, "Peak learning rate")->check(positive());
+  command.add_option("--lr", to.lr, "Peak learning rate; 0.01, or 0.001 for images")
+      ->check(positive());
   command.add_option("--weight-decay", to.weight_decay, "Decoupled weight decay")
       ->check(not_negative());
   command.add_option("--clip", to.clip, "Largest gradient norm; 0 for none")->check(not_negative());
@@ -104,7 +138,9 @@ void add_train_flags(CLI::App& command, TrainArguments& to) {
       ->check(within(0, 0.5, "from 0 to 0.5"));
   add_seed_flag(command, to.seed);
   command.add_flag("--resume", to.resume, "Go on from the model in --out");
-  command.add_option("--plot", to.plot, "Draw data, density, samples and loss in this PNG file");
+  command.add_option("--plot", to.plot,
+                     "Draw data, density, samples and loss, or sample images, in this PNG file");
+  add_image_flags(command, to.image);
   add_solver_flags(command, to.solver);
 }
 
@@ -119,12 +155,14 @@ void add_score_flags(CLI::App& command, ScoreArguments& to) {
 
 void add_sample_flags(CLI::App& command, SampleArguments& to) {
   command.add_option("MODEL", to.model, "A model file")->required();
-  CLI::Option* const rows = command.add_option("-n", to.count, "Rows to draw")->check(count());
+  CLI::Option* const rows =
+      command.add_option("-n", to.count, "Rows to draw; 1000, or 64 images")->check(count());
   CLI::Option* const values = add_list(command, "--condition", to.conditions,
                                        "The conditions' values: a=1,b=2, or 1,2 in order");
   command
       .add_option("--given", to.given, "Draw one row for the conditions in each row of this file")
       ->excludes(rows, values);
+  command.add_option("--plot", to.plot, "Write images to this PNG file, in place of CSV");
   add_seed_flag(command, to.seed);
   add_solver_flags(command, to.solver);
 }
@@ -143,6 +181,10 @@ void add_bench_flags(CLI::App& command, BenchArguments& to) {
       ->check(count());
   command.add_option("--scaling", to.scaling, "weak gives each worker --rows rows")
       ->check(CLI::IsMember({"strong", "weak"}));
+  add_list(command, "--rtols", to.rtols, "Sweep these tolerances too")->check(positive());
+  command.add_flag("--all-workers", to.all_workers, "Do not also time fewer workers");
+  command.add_option("--save-gradient", to.save_gradient,
+                     "Write the gradient that errors are measured against");
   command.add_option("--repeat", to.repeat, "Timed runs of each case")->check(count());
   command.add_flag("--json", to.json, "Print a JSON object a line");
   command.add_option("--plot", to.plot, "Draw speed, all-reduce and error in this PNG file");
@@ -153,6 +195,7 @@ void add_import_flags(CLI::App& command, ImportArguments& to) {
       ->required();
   command.add_option("--out", to.out, "The model file to write")->required();
   add_layer_flags(command, to.layer_type, to.nonlinearity);
+  add_image_flags(command, to.image);
 }
 
 int run(int argc, char** argv, const Launch& launch) {
@@ -183,7 +226,9 @@ int run(int argc, char** argv, const Launch& launch) {
 
   constexpr int bad_usage = 2;
   try {
-    app.parse(argc, argv);
+    std::vector<std::string> words = in_own_spelling({argv + std::min(argc, 1), argv + argc});
+    std::ranges::reverse(words);  // As CLI11 takes them.
+    app.parse(words);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : bad_usage;
   }

@@ -8,7 +8,7 @@ include(GoogleTest)
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 set(CMAKE_UNITY_BUILD ON)
 
-add_library(test_support STATIC support/problems.cpp)
+add_library(test_support STATIC support/data_parallel.cpp support/problems.cpp)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC costate_support costate_solves GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC
@@ -47,14 +47,17 @@ costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cp
 costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
 target_link_libraries(threads_test PRIVATE rapidcheck)
 costate_add_test(networks models/hybrid_test.cpp models/mlp_test.cpp)
-costate_add_test(models models/flow_test.cpp models/model_file_test.cpp models/training_test.cpp)
+costate_add_test(layers layers/data_parallel_test.cpp layers/layers_test.cpp)
+costate_add_test(models models/flow_test.cpp models/image_flow_test.cpp
+  models/model_file_test.cpp models/training_test.cpp)
 costate_add_test(program
-  program/commands_test.cpp program/readers_test.cpp program/validation_test.cpp)
+  program/commands_test.cpp program/images_test.cpp program/readers_test.cpp
+  program/validation_test.cpp)
 costate_runs_program(program_test)
 
 if(COSTATE_HAS_MPI)
   target_sources(program_test PRIVATE program/launch_test.cpp)
-  add_executable(mpi_test sharding/mpi_test.cpp)
+  add_executable(mpi_test layers/mpi_layers_test.cpp sharding/mpi_test.cpp)
   target_link_libraries(mpi_test PRIVATE test_mpi_main)
   add_test(NAME mpi.three_ranks COMMAND ${mpirun} -n 3 $<TARGET_FILE:mpi_test>)
 endif()

@@ -28,6 +28,8 @@ inline constexpr T largest_finite = std::numeric_limits<T>::max();
 template <class T>
 inline constexpr T smallest_normal = std::numeric_limits<T>::min();
 
+inline constexpr double log_two_pi = 1.83787706640934548356;
+
 /// The IEEE 754 layout of T.
 template <Real T>
 struct Bits {

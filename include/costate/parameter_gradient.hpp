@@ -2,6 +2,7 @@
 
 #include <costate/parameters.hpp>
 
+#include <map>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -31,7 +32,25 @@ class ParameterGradient {
 
   [[nodiscard]] const std::vector<ParameterBlock>& blocks() const { return layout_->blocks; }
 
+  /// Adds `weight` times the gradient of another loss. Where both would move the same state, such
+  /// as a running mean, this one's move stands.
+  void add(const ParameterGradient& other, double weight = 1) {
+    detail::require(
+        layout_->registry == other.layout_->registry &&
+            std::ranges::equal(blocks(), other.blocks(), {}, &ParameterBlock::role,
+                               &ParameterBlock::role),
+        "gradient.add: the two are not gradients by the same blocks of one Parameters.");
+    detail::require(detail::is_finite(weight), "gradient.add: the weight is ", weight, ".");
+    values_ += static_cast<T>(weight) * other.values_;
+    next_state_.insert(other.next_state_.begin(), other.next_state_.end());
+  }
+
+  /// The values that blocks of state take at the optimiser's step, by their place in `blocks()`.
+  [[nodiscard]] const std::map<int, Vector<T>>& next_state() const { return next_state_; }
+
  protected:
+  void set_next_state(std::map<int, Vector<T>> values) { next_state_ = std::move(values); }
+
   /// Takes `scale` times the trained part of `sums`, which is laid out like the registry.
   void assign(std::shared_ptr<const detail::Layout> layout, const double* sums, double scale,
               const char* operation) {
@@ -52,6 +71,7 @@ class ParameterGradient {
  private:
   std::shared_ptr<const detail::Layout> layout_ = std::make_shared<detail::Layout>();
   Vector<T> values_;
+  std::map<int, Vector<T>> next_state_;
 };
 
 }  // namespace costate

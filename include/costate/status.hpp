@@ -10,6 +10,9 @@ namespace costate {
   X(ok, "the row was solved", "")                                                                 \
   X(non_finite_input, "the initial state, its context or its signal is not finite",               \
     "Clean the input.")                                                                           \
+  X(pixel_range, "a pixel is outside the range of the flow",                                      \
+    "Give whole numbers below its levels, or values from 0 to 1 if its levels are 0.")            \
+  X(non_finite_output, "the model's output is not finite", "Check the scale of that row.")        \
   X(non_finite_dynamics, "the dynamics returned NaN or infinity, or left part of dy unwritten",   \
     "Check the dynamics at that time.")                                                           \
   X(blow_up, "the solution blew up: it overflowed, or the step fell to the resolution of time",   \

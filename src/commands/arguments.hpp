@@ -24,11 +24,20 @@ struct SolverArguments {
   std::optional<int> max_steps;
   std::string precision = "float";
   int tile_rows = 0;
-  double memory_per_row = 4;
+  std::optional<double> memory_per_row;
   std::optional<std::string> trace;
   std::optional<std::string> noise;
 };
 
+struct ImageArguments {
+  std::vector<int> shape;
+  bool multiscale = false;
+  std::vector<int> strides;
+  std::optional<double> alpha;
+  std::optional<int> levels;
+};
+
+/// What is left out here depends on whether the rows are images.
 struct TrainArguments {
   std::string data;
   std::string out;
@@ -36,14 +45,16 @@ struct TrainArguments {
   std::vector<std::string> conditions;
   std::vector<int> dims = {64, 64, 64};
   int num_blocks = 1;
-  std::string layer_type = "concatsquash";
-  std::string nonlinearity = "tanh";
+  std::optional<std::string> layer_type;
+  std::optional<std::string> nonlinearity;
+  ImageArguments image;
   bool batch_norm = false;
+  double end_time = 1;
   bool train_end_time = false;
   std::int64_t iters = 3000;
-  int batch_size = 128;
+  std::optional<int> batch_size;
   std::string optimizer = "adamw";
-  double lr = 0.01;
+  std::optional<double> lr;
   double weight_decay = 0;
   double clip = 1;
   double kinetic = 0;
@@ -67,9 +78,10 @@ struct ScoreArguments {
 
 struct SampleArguments {
   std::string model;
-  std::int64_t count = 1000;
+  std::optional<std::int64_t> count;
   std::vector<std::string> conditions;  // Values, with or without their names.
   std::optional<std::string> given;
+  std::optional<std::string> plot;
   std::uint64_t seed = 0;
   SolverArguments solver;
 };
@@ -83,6 +95,9 @@ struct CheckArguments : ScoreArguments {
 struct BenchArguments : ScoreArguments {
   std::optional<int> rows;
   std::string scaling = "strong";
+  std::vector<double> rtols;
+  bool all_workers = false;
+  std::optional<std::string> save_gradient;
   int repeat = 5;
   bool json = false;
   std::optional<std::string> plot;
@@ -91,8 +106,9 @@ struct BenchArguments : ScoreArguments {
 struct ImportArguments {
   std::string state_dict;
   std::string out;
-  std::string layer_type = "concatsquash";
-  std::string nonlinearity = "tanh";
+  std::optional<std::string> layer_type;
+  std::optional<std::string> nonlinearity;
+  ImageArguments image;
 };
 
 // Each command returns the program's exit status.

@@ -2,6 +2,7 @@
 #include <iomanip>
 #include <iostream>
 
+#include "commands/gradient_file.hpp"
 #include "commands/setup.hpp"
 #include "instances/model_files.hpp"
 #include "plot/scaling_plot.hpp"
@@ -47,10 +48,12 @@ double median(std::vector<double> values) {
 }
 
 /// Every solver with every adjoint, unless the flags name one.
-std::vector<FlowOptions> cases(const SolverArguments& arguments) {
+std::vector<FlowOptions> cases(const SolverArguments& arguments, const std::vector<double>& rtols,
+                               const FlowConfig& flow) {
   std::vector<std::string> solvers;
   std::ranges::transform(methods, std::back_inserter(solvers), &Tableau::name);
   std::vector<std::string> adjoints(adjoint_names.begin() + 1, adjoint_names.end());
+  if (!flow.image.shape.empty()) adjoints = {"discrete"};
   if (arguments.solver) solvers = {*arguments.solver};
   if (arguments.adjoint) adjoints = {*arguments.adjoint};
 
@@ -60,7 +63,10 @@ std::vector<FlowOptions> cases(const SolverArguments& arguments) {
     for (const std::string& adjoint : adjoints) {
       narrowed.solver = solver;
       narrowed.adjoint = adjoint;
-      result.push_back(make_options(narrowed, 1e-4));
+      for (const double rtol : rtols.empty() ? std::vector{1e-4} : rtols) {
+        result.push_back(make_options(narrowed, rtol, flow));
+        if (arguments.rtol || result.back().solver.steps > 0) break;
+      }
     }
   }
   return result;
@@ -121,18 +127,22 @@ void add_to_plot(ScalingSeries& series, const Result& result) {
 template <class T>
 int bench(const BenchArguments& arguments, const Launch& launch) {
   const Workers all = make_workers(arguments.solver, launch);
-  const std::vector<FlowOptions> all_cases = cases(arguments.solver);
-  if (arguments.plot) {
-    require_writable(all.processes(), *arguments.plot,
-                     {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
+
+  for (const auto& output : {arguments.plot, arguments.save_gradient}) {
+    if (output)
+      require_writable(all.processes(), *output,
+                       {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
   }
   const FlowModel<T> model = load_model<T>(arguments.model);
+  const std::vector<FlowOptions> all_cases =
+      cases(arguments.solver, arguments.rtols, model.flow.config());
   const Inputs given = read_inputs(arguments, model.columns, model.flow.config());
   const Index enough = std::max(given.data.rows(), all.on_gpus() ? rows_to_fill_gpus : 0);
-  const Index rows = arguments.rows ? *arguments.rows : enough;
+  const Index usual = model.flow.is_for_images() ? 16 * all.count() : enough;
+  const Index rows = arguments.rows ? *arguments.rows : usual;
   const bool weak = arguments.scaling == "weak";
   // The launcher has fixed the number of processes.
-  const bool sweeps = all.processes().size() == 1;
+  const bool sweeps = all.processes().size() == 1 && !arguments.all_workers;
 
   if (!arguments.json) print_header();
   Inputs inputs;
@@ -142,8 +152,10 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
     const Workers workers = sweeps ? all.first(count) : all;
     if (weak || reference.size() == 0) {
       inputs = given.resized(weak ? rows * count : rows);
-      reference = reference_gradient(all, model.flow, inputs.data,
-                                     inputs.with_noise(all_cases[0], arguments.seed));
+      const FlowGradient<double> tight = reference_gradient(
+          all, model.flow, inputs.data, inputs.with_noise(all_cases[0], arguments.seed));
+      if (arguments.save_gradient && launch.leads()) save_gradient(*arguments.save_gradient, tight);
+      reference = tight.flat();
     }
     for (std::size_t i = 0; i < all_cases.size(); ++i) {
       const Result result =

@@ -2,22 +2,12 @@
 #include <iomanip>
 #include <iostream>
 
+#include "commands/gradient_file.hpp"
 #include "commands/setup.hpp"
 #include "instances/model_files.hpp"
 
 namespace costate::program {
 namespace {
-
-template <class T>
-void save_gradient(const std::string& path, const FlowGradient<T>& gradient) {
-  TensorFile file;
-  for (const ParameterBlock& block : gradient.blocks()) {
-    if (block.role != Role::trained) continue;
-    file.tensors[block.name] = {block.shape, gradient[block.handle].template cast<double>(),
-                                sizeof(T) == 4};
-  }
-  write_safetensors(path, file);
-}
 
 template <class T>
 bool same_bits(const FlowGradient<T>& a, const FlowGradient<T>& b) {
@@ -44,11 +34,13 @@ void print(const GradientCheck& check) {
 template <class T>
 int check(const CheckArguments& arguments, const Launch& launch) {
   const Workers workers = make_workers(arguments.solver, launch);
-  const FlowOptions chosen = make_options(arguments.solver, fine_tolerance(arguments.solver));
+
   if (arguments.save_gradient)
     require_writable(workers.processes(), *arguments.save_gradient,
                      {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
   const FlowModel<T> model = load_model<T>(arguments.model);
+  const FlowOptions chosen =
+      make_options(arguments.solver, fine_tolerance(arguments.solver), model.flow.config());
   const Inputs all = read_inputs(arguments, model.columns, model.flow.config());
   const FlowOptions options = all.with_noise(chosen, arguments.seed);
 

@@ -41,7 +41,8 @@ Vector<double> parse_conditions(const std::vector<std::string>& given,
 }  // namespace
 
 Matrix<double> conditions_to_sample(const SampleArguments& arguments,
-                                    const std::vector<std::string>& model_columns, int count) {
+                                    const std::vector<std::string>& model_columns, int count,
+                                    Index usual_rows) {
   const std::vector<std::string> names(model_columns.end() - (model_columns.empty() ? 0 : count),
                                        model_columns.end());
   require(count > 0 || (!arguments.given && arguments.conditions.empty()),
@@ -56,7 +57,9 @@ Matrix<double> conditions_to_sample(const SampleArguments& arguments,
   for (const std::string& name : names) listed += (listed.empty() ? ": " : ", ") + quote(name);
   require(std::ssize(arguments.conditions) == count, "the model has ", count, " conditions", listed,
           ". Give their values with --condition, or a file of them with --given.");
-  return parse_conditions(arguments.conditions, names).transpose().replicate(arguments.count, 1);
+  return parse_conditions(arguments.conditions, names)
+      .transpose()
+      .replicate(arguments.count.value_or(usual_rows), 1);
 }
 
 }  // namespace costate::program

@@ -37,7 +37,9 @@ Workers make_workers(const SolverArguments& arguments, const Launch& launch) {
                  launch.connect(arguments.timeout));
 }
 
-FlowOptions make_options(const SolverArguments& arguments, double tolerance) {
+FlowOptions make_options(const SolverArguments& arguments, double tolerance,
+                         const FlowConfig& flow) {
+  const bool images = !flow.image.shape.empty();
   FlowOptions options;
   Options& solver = options.solver;
   solver.method = method_named(arguments.solver.value_or("dopri5"));
@@ -49,11 +51,21 @@ FlowOptions make_options(const SolverArguments& arguments, double tolerance) {
   // A network's step is costly, and a flow that needs this many has gone wrong.
   solver.max_steps = arguments.max_steps.value_or(10'000);
   solver.tile_rows = arguments.tile_rows;
-  solver.memory_per_row = static_cast<std::size_t>(arguments.memory_per_row * (1 << 20));
-  options.trace =
-      parse_name<Trace>(arguments.trace.value_or(arguments.noise ? "hutchinson" : "exact"),
-                        std::array{"exact", "hutchinson"}, "a trace");
+  solver.memory_per_row =
+      static_cast<std::size_t>(arguments.memory_per_row.value_or(images ? 256 : 4) * (1 << 20));
+  // The exact trace takes a pass through the network for each pixel.
+  const bool estimates = arguments.noise || (images && flow.features > 256);
+  options.trace = parse_name<Trace>(arguments.trace.value_or(estimates ? "hutchinson" : "exact"),
+                                    std::array{"exact", "hutchinson"}, "a trace");
   return options;
+}
+
+LayerType layer_type_of(const std::optional<std::string>& name, const ImageConfig& image) {
+  return parse_layer_type(name.value_or(image.shape.empty() ? "concatsquash" : "concat"));
+}
+
+Activation activation_of(const std::optional<std::string>& name, const ImageConfig& image) {
+  return parse_activation(name.value_or(image.shape.empty() ? "tanh" : "softplus"));
 }
 
 double fine_tolerance(const SolverArguments& arguments) {
@@ -92,7 +104,13 @@ Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::strin
           "the model's columns have no names. Say which are its conditions with --condition.");
   // Training draws a toy's rows from the seed itself; these must be others.
   const ToyDraw fresh{10'000, ~arguments.seed};
-  Inputs inputs{read_table(arguments.data, choice, fresh).values, {}};
+  Table table = read_table(arguments.data, choice, fresh);
+  if (!flow.image.shape.empty() && !table.image_shape.empty() &&
+      table.image_shape != flow.image.shape) {
+    fail_file(arguments.data, "its images are ", detail::shape_text(table.image_shape),
+              ", but the model's are ", detail::shape_text(flow.image.shape), ".");
+  }
+  Inputs inputs{std::move(table.values), {}};
   if (inputs.data.cols() != features + flow.conditions) {
     fail_file(arguments.data, "it gives ", inputs.data.cols(), " columns, but the model has ",
               features + flow.conditions, ". Choose them with --columns.");

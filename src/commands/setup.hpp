@@ -2,6 +2,7 @@
 
 // From arguments to the library's devices, options and inputs.
 
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -14,7 +15,22 @@ namespace costate::program {
 Workers make_workers(const SolverArguments& arguments, const Launch& launch);
 
 /// `tolerance` stands in for a missing --rtol.
-FlowOptions make_options(const SolverArguments& arguments, double tolerance);
+FlowOptions make_options(const SolverArguments& arguments, double tolerance,
+                         const FlowConfig& flow);
+
+/// The kinds that the flags name, or those that suit the data.
+LayerType layer_type_of(const std::optional<std::string>& name, const ImageConfig& image);
+Activation activation_of(const std::optional<std::string>& name, const ImageConfig& image);
+
+/// In nats, and for images in bits a dimension too.
+template <class T>
+std::string density_text(const Flow<T>& flow, double negative_log_density) {
+  std::ostringstream text;
+  text << negative_log_density << " nats";
+  if (flow.is_for_images())
+    text << ", or " << bits_per_dimension(flow, negative_log_density) << " bits a dimension";
+  return text.str();
+}
 
 /// A tolerance whose error is near what the precision can show.
 double fine_tolerance(const SolverArguments& arguments);

@@ -6,8 +6,7 @@
 
 namespace costate::program {
 
-Split hold_out(const Matrix<double>& data, double fraction, Random random) {
-  constexpr Index most = 2048;
+Split hold_out(const Matrix<double>& data, double fraction, Index most, Random random) {
   const Index held =
       std::min(most, static_cast<Index>(fraction * static_cast<double>(data.rows())));
   const detail::Shuffle order(data.rows(), random);

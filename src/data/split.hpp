@@ -10,7 +10,7 @@ struct Split {
   Matrix<double> validation;
 };
 
-/// Holds out a random `fraction` of the rows, up to a number that is quick to score.
-Split hold_out(const Matrix<double>& data, double fraction, Random random);
+/// Holds out a random `fraction` of the rows, up to `most`.
+Split hold_out(const Matrix<double>& data, double fraction, Index most, Random random);
 
 }  // namespace costate::program

@@ -8,6 +8,8 @@
 #include <numeric>
 
 #include "data/csv.hpp"
+#include "data/gzip.hpp"
+#include "data/idx.hpp"
 #include "data/npy.hpp"
 #include "data/toys.hpp"
 
@@ -47,20 +49,19 @@ std::size_t find_column(const std::string& source, const std::string& name, bool
             ". Choose among them with --columns.");
 }
 
-Table select(const std::string& source, const Table& table, const ColumnChoice& choice) {
-  const std::vector<std::size_t> positions =
-      choose_columns(source, choice, table.columns, static_cast<std::size_t>(table.values.cols()));
-  Table result{table.values(Eigen::all, positions), {}};
-  for (const std::size_t position : positions) {
-    if (!table.columns.empty()) result.columns.push_back(table.columns[position]);
-    for (Index row = 0; row < table.values.rows(); ++row) {
+Table select(const std::string& source, Table table, const ColumnChoice& choice) {
+  const auto count = static_cast<std::size_t>(table.values.cols());
+  const std::vector<std::size_t> positions = choose_columns(source, choice, {}, count);
+  for (Index row = 0; row < table.values.rows(); ++row) {
+    for (const std::size_t position : positions) {
       const double value = table.values(row, static_cast<Index>(position));
       if (!detail::is_finite(value)) {
         fail_file(source, "row ", row + 1, ", column ", position + 1, " is ", value, ".");
       }
     }
   }
-  return result;
+  if (positions.size() == count && std::ranges::is_sorted(positions)) return table;
+  return {table.values(Eigen::all, positions), {}};
 }
 
 Table read_source(const std::string& source, const ColumnChoice& choice, ToyDraw toy) {
@@ -71,9 +72,11 @@ Table read_source(const std::string& source, const ColumnChoice& choice, ToyDraw
       fail_file(source, "there is no such file, and the toy distributions are ", toy_names(), ".");
     }
   }
-  const std::string bytes = detail::read_file(source);
+  std::string bytes = detail::read_file(source);
+  if (is_gzip(bytes)) bytes = gunzip(source, bytes);
   if (is_npy(bytes) || source.ends_with(".npy"))
-    return select(source, {parse_npy(source, bytes), {}}, choice);
+    return select(source, parse_npy(source, bytes), choice);
+  if (is_idx(bytes)) return select(source, parse_idx(source, bytes), choice);
   return parse_csv(source, bytes, choice);
 }
 

@@ -13,6 +13,8 @@ struct Table {
   Matrix<double> values;
   /// Empty if the source has no header.
   std::vector<std::string> columns;
+  /// Channels, height and width, if the rows are images.
+  std::vector<int> image_shape = {};
 };
 
 struct ColumnChoice {
@@ -30,7 +32,8 @@ struct ToyDraw {
   std::uint64_t seed;
 };
 
-/// Reads a CSV, TSV or .npy file, or draws from the toy distribution of that name.
+/// Reads a CSV, TSV, .npy or IDX file, gzipped or not, or draws from the toy distribution of that
+/// name.
 Table read_table(const std::string& source, const ColumnChoice& choice, ToyDraw toy);
 
 /// The positions that `choice` names among `count` columns, whose names are `header` if they

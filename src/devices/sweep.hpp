@@ -34,13 +34,13 @@ inline std::vector<int> worker_counts(int limit) {
 
 /// The gradient of a solve in double at a tight tolerance.
 template <class T>
-Vector<double> reference_gradient(const Workers& workers, const Flow<T>& flow,
-                                  const Matrix<double>& data, FlowOptions options) {
+FlowGradient<double> reference_gradient(const Workers& workers, const Flow<T>& flow,
+                                        const Matrix<double>& data, FlowOptions options) {
   options.solver = {.rtol = 1e-8,
                     .atol = 1e-8,
                     .adjoint = Adjoint::discrete,
                     .memory_per_row = options.solver.memory_per_row};
-  return workers.loss_gradient(flow.template copy<double>(), data, options).flat();
+  return workers.loss_gradient(flow.template copy<double>(), data, options);
 }
 
 template <class T>

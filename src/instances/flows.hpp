@@ -6,12 +6,23 @@
 #include <costate/models/density.hpp>
 #include <costate/models/trainer.hpp>
 
+#ifndef __CUDACC__  // nvcc would compile the CPU's solver for the GPU.
+#include "instances/solves.hpp"
+#endif
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a keyword and types
+#define COSTATE_FLOW_JOBS(linkage, Engine, T, ...)                                        \
+  linkage template const double* Engine::run(FlowMapJob<T, __VA_ARGS__>&, const Tiling&); \
+  linkage template const double* Engine::run(FlowGradientJob<T, __VA_ARGS__>&, const Tiling&);
+#define COSTATE_FLOWS(linkage, Engine, T)              \
+  COSTATE_FLOW_JOBS(linkage, Engine, T, DenseChain<T>) \
+  COSTATE_FLOW_JOBS(linkage, Engine, T, ImageChain<T, Engine::HostTeam>)
+// NOLINTEND(bugprone-macro-parentheses)
+
 namespace costate::detail {
 
-extern template const double* CpuEngine::run(FlowMapJob<float>&, const Tiling&);
-extern template const double* CpuEngine::run(FlowMapJob<double>&, const Tiling&);
-extern template const double* CpuEngine::run(FlowGradientJob<float>&, const Tiling&);
-extern template const double* CpuEngine::run(FlowGradientJob<double>&, const Tiling&);
+COSTATE_FLOWS(extern, CpuEngine, float)
+COSTATE_FLOWS(extern, CpuEngine, double)
 extern template class CpuTraining<float>;
 extern template class CpuTraining<double>;
 

@@ -2,8 +2,7 @@
 
 namespace costate::detail {
 
-template const double* CpuEngine::run(FlowMapJob<double>&, const Tiling&);
-template const double* CpuEngine::run(FlowGradientJob<double>&, const Tiling&);
+COSTATE_FLOWS(, CpuEngine, double)
 template class CpuTraining<double>;
 
 }  // namespace costate::detail

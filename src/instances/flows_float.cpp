@@ -2,8 +2,7 @@
 
 namespace costate::detail {
 
-template const double* CpuEngine::run(FlowMapJob<float>&, const Tiling&);
-template const double* CpuEngine::run(FlowGradientJob<float>&, const Tiling&);
+COSTATE_FLOWS(, CpuEngine, float)
 template class CpuTraining<float>;
 
 }  // namespace costate::detail

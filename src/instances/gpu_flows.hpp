@@ -8,10 +8,8 @@
 
 namespace costate::detail {
 
-extern template const double* GpuEngine::run(FlowMapJob<float>&, const Tiling&);
-extern template const double* GpuEngine::run(FlowMapJob<double>&, const Tiling&);
-extern template const double* GpuEngine::run(FlowGradientJob<float>&, const Tiling&);
-extern template const double* GpuEngine::run(FlowGradientJob<double>&, const Tiling&);
+COSTATE_FLOWS(extern, GpuEngine, float)
+COSTATE_FLOWS(extern, GpuEngine, double)
 extern template std::unique_ptr<Training<float>> start_training(const cuda::Gpus&, GpuEngine&,
                                                                 Optimizer<float>);
 extern template std::unique_ptr<Training<double>> start_training(const cuda::Gpus&, GpuEngine&,

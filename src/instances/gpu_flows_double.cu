@@ -4,8 +4,7 @@
 
 namespace costate::detail {
 
-template const double* GpuEngine::run(FlowMapJob<double>&, const Tiling&);
-template const double* GpuEngine::run(FlowGradientJob<double>&, const Tiling&);
+COSTATE_FLOWS(, GpuEngine, double)
 template std::unique_ptr<Training<double>> start_training(const cuda::Gpus&, GpuEngine&,
                                                           Optimizer<double>);
 

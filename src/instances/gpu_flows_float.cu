@@ -4,8 +4,7 @@
 
 namespace costate::detail {
 
-template const double* GpuEngine::run(FlowMapJob<float>&, const Tiling&);
-template const double* GpuEngine::run(FlowGradientJob<float>&, const Tiling&);
+COSTATE_FLOWS(, GpuEngine, float)
 template std::unique_ptr<Training<float>> start_training(const cuda::Gpus&, GpuEngine&,
                                                          Optimizer<float>);
 

@@ -1,10 +1,11 @@
-add_executable(cuda_flows_test flows_test.cpp sharding_test.cpp)
+add_executable(cuda_flows_test flows_test.cpp images_test.cpp sharding_test.cpp)
 target_link_libraries(cuda_flows_test PRIVATE test_support costate_gpu_flows)
 foreach(path fused layered)
   costate_add_gpu_test(cuda.ffjord.${path} 1 cuda_flows_test --gtest_filter=*Ffjord*/${path})
   costate_add_gpu_test(cuda.flows.${path} 1 cuda_flows_test --gtest_filter=*OneGpu.*/${path}-*Ffjord*)
   costate_add_gpu_test(cuda.sharding.${path} 2-8 cuda_flows_test --gtest_filter=*ManyGpus.*/${path})
 endforeach()
+costate_add_gpu_test(cuda.images 1 cuda_flows_test --gtest_filter=GpuImages.*)
 costate_add_gpu_test(cuda.choice 1 cuda_flows_test --gtest_filter=OneGpuChoice.*)
 costate_add_gpu_test(cuda.rows 2 cuda_flows_test --gtest_filter=ManyGpusRows.*)
 
@@ -13,6 +14,11 @@ target_link_libraries(cuda_dynamics PUBLIC test_support costate_cuda_settings)
 add_executable(cuda_dynamics_test)
 target_link_libraries(cuda_dynamics_test PRIVATE cuda_dynamics costate_gpu_flows)
 costate_add_gpu_test(cuda.dynamics 1-3 cuda_dynamics_test)
+
+add_executable(cuda_layers_test layers_test.cu)
+target_link_libraries(cuda_layers_test PRIVATE test_support costate_gpu_flows costate_cuda_settings)
+costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParallel*)
+costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*DataParallel*)
 
 costate_add_test(simulated program_test.cpp)
 costate_runs_program(simulated_test)
@@ -66,7 +72,8 @@ set_tests_properties(cuda.runner_counts_gpus PROPERTIES
   PASS_REGULAR_EXPRESSION "On real GPUs.\nran\nOn the simulator.\n--devices 2 --pedantic program")
 
 # What gpu-check runs.
-add_custom_target(gpu_check DEPENDS costate_program cuda_flows_test cuda_dynamics_test gpusim)
+add_custom_target(gpu_check DEPENDS costate_program cuda_flows_test cuda_dynamics_test
+  cuda_layers_test gpusim)
 foreach(target bench_flows cuda_ranks_test gpusim_cases)
   if(TARGET ${target})
     add_dependencies(gpu_check ${target})

@@ -38,7 +38,7 @@ TEST_P(OneGpu, MatchesTheCpuUnderEachStrategy) {
 }
 
 TEST_P(OneGpu, MatchesTheCpuAtAwkwardWidths) {
-  struct Shape {
+  struct Widths {
     int features;
     std::vector<int> hidden;
     LayerType type;
@@ -46,10 +46,10 @@ TEST_P(OneGpu, MatchesTheCpuAtAwkwardWidths) {
     int rows;
   };
   // Around the edges of quads, narrow products, warps' tiles and panels, in one and two chunks.
-  for (const Shape& shape : {Shape{1, {1, 9}, LayerType::plain, Activation::elu, 3},
-                             Shape{2, {67, 33}, LayerType::concat, Activation::silu, 32},
-                             Shape{3, {8, 70}, LayerType::squash, Activation::relu, 33},
-                             Shape{11, {4}, LayerType::concatsquash, Activation::softplus, 2}}) {
+  for (const Widths& shape : {Widths{1, {1, 9}, LayerType::plain, Activation::elu, 3},
+                              Widths{2, {67, 33}, LayerType::concat, Activation::silu, 32},
+                              Widths{3, {8, 70}, LayerType::squash, Activation::relu, 33},
+                              Widths{11, {4}, LayerType::concatsquash, Activation::softplus, 2}}) {
     const Flow<float> flow({.features = shape.features,
                             .hidden = shape.hidden,
                             .layer_type = shape.type,

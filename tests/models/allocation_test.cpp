@@ -1,5 +1,7 @@
 // Counts calls of glibc's allocator, which Eigen and operator new both end in.
 
+#include <costate/models/layers.hpp>
+
 #include <atomic>
 
 #include "instances/flows.hpp"
@@ -49,6 +51,23 @@ TEST(HardCase, memory) {
     EXPECT_GT(usual, sizeof(double) * 1000);
     EXPECT_LE(bytes(50), usual);
   }
+}
+
+// The weights dwarf all else here. A call copies them once; a gradient is another copy, and its
+// exact sums are five more.
+TEST(Inference, AllocatesNoGradientMemory) {
+  Parameters<float> parameters;
+  const Sequential model({20, 256}, Lstm(parameters, "", {256, 256, /*bidirectional=*/true}));
+  const Matrix<double> x = normal_rows(1, 20 * 256);
+  const auto copies = [&] {
+    return static_cast<double>(allocated_bytes.exchange(0)) /
+           (4.0 * static_cast<double>(parameters.size()));
+  };
+  copies();
+  infer(Cpu(1), model, parameters, x);
+  EXPECT_LT(copies(), 2);
+  loss_gradient(Cpu(1), model, parameters, x, GradientPenalty{});
+  EXPECT_GT(copies(), 7);
 }
 
 TEST(Trainer, AllocatesOnlyInItsFirstStep) {

@@ -1,6 +1,8 @@
 #include <costate/errors.hpp>
 
 #include "data/csv.hpp"
+#include "data/gzip.hpp"
+#include "data/idx.hpp"
 #include "data/npy.hpp"
 #include "data/split.hpp"
 #include "data/toys.hpp"
@@ -62,12 +64,15 @@ Matrix<double> npy(const std::string& type, const std::string& order, const std:
   const std::string header =
       "{'descr': '" + type + "', 'fortran_order': " + order + ", 'shape': " + shape + ", }\n";
   return parse_npy("f.npy", std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(header.size()) +
-                                '\0' + header + data);
+                                '\0' + header + data)
+      .values;
 }
 
 TEST(Npy, ReadsBothOrdersOfBytesAndOfElements) {
   EXPECT_EQ(npy("|u1", "False", "(2, 3)", "\1\2\3\4\5\6"), (Matrix<double>{{1, 2, 3}, {4, 5, 6}}));
   EXPECT_EQ(npy("|u1", "True", "(2, 3)", "\1\2\3\4\5\6"), (Matrix<double>{{1, 3, 5}, {2, 4, 6}}));
+  EXPECT_EQ(npy("|u1", "True", "(2, 2, 2)", "\1\2\3\4\5\6\7\10"),
+            (Matrix<double>{{1, 5, 3, 7}, {2, 6, 4, 8}}));
   EXPECT_EQ(npy(">i2", "False", "(2,)", "\1\2\xFF\xFE"), (Matrix<double>{{258}, {-2}}));
   EXPECT_EQ(npy("<f4", "False", "(1,)", std::string("\0\0\xC0\x3F", 4)).value(), 1.5);
 }
@@ -77,10 +82,36 @@ TEST(Npy, NamesWhatIsWrong) {
                                 [] { return npy("|u1", "False", "(2, 3)", "12345"); }));
   EXPECT_TRUE(
       throws<FileError>("dtype '|O'", [] { return npy("|O", "False", "(1,)", "12345678"); }));
-  EXPECT_TRUE(
-      throws<FileError>("3 dimensions", [] { return npy("|u1", "False", "(1, 1, 1)", "1"); }));
+  EXPECT_TRUE(throws<FileError>("5 dimensions",
+                                [] { return npy("|u1", "False", "(1, 1, 1, 1, 1)", "1"); }));
   EXPECT_TRUE(
       throws<FileError>("shape is damaged", [] { return npy("|u1", "False", "(-1, 1)", "1"); }));
+}
+
+TEST(Idx, ReadsImagesAndBigEndianNumbers) {
+  using namespace std::string_literals;
+  const std::string bytes = "\0\0\x08\3\0\0\0\2\0\0\0\1\0\0\0\3\1\2\3\4\5\xFF"s;
+  const Table images = parse_idx("f", bytes);
+  EXPECT_EQ(images.values, (Matrix<double>{{1, 2, 3}, {4, 5, 255}}));
+  EXPECT_EQ(images.image_shape, (std::vector{1, 1, 3}));
+  EXPECT_EQ(parse_idx("f", "\0\0\x0D\1\0\0\0\1\x3F\xC0\0\0"s).values.value(), 1.5);
+  for (std::size_t size = 0; size < bytes.size(); ++size)
+    EXPECT_THROW(parse_idx("f", bytes.substr(0, size)), FileError);
+  EXPECT_TRUE(throws<FileError>("4294967295 x 4294967295 needs", [] {
+    return parse_idx("f", "\0\0\x08\2"s + std::string(8, '\xFF'));
+  }));
+}
+
+TEST(Gzip, UnpacksEveryMemberAndNoticesDamage) {
+  using namespace std::string_literals;
+  // "abc" in a stored block, with its CRC-32.
+  const std::string member =
+      "\x1F\x8B\x08\0\0\0\0\0\0\3\1\3\0\xFC\xFF"
+      "abc\xC2\x41\x24\x35\3\0\0\0"s;
+  EXPECT_EQ(gunzip("f", member + member + "\0\0"s), "abcabc");
+  EXPECT_TRUE(throws<FileError>("cut short", [&] { return gunzip("f", member.substr(0, 20)); }));
+  EXPECT_TRUE(throws<FileError>(
+      "damaged", [&] { return gunzip("f", std::string(member).replace(15, 1, "x")); }));
 }
 
 TEST(Toys, EightGaussiansHaveTheirEntropy) {
@@ -102,7 +133,7 @@ TEST(Toys, EightGaussiansHaveTheirEntropy) {
 
 TEST(Split, PutsEveryRowOnOneSide) {
   const Matrix<double> data = Vector<double>::LinSpaced(20, 0, 19);
-  const Split split = hold_out(data, 0.25, Random(0));
+  const Split split = hold_out(data, 0.25, 2048, Random(0));
   ASSERT_EQ(split.validation.rows(), 5);
   Vector<double> seen(20);
   seen << split.validation, split.training;

@@ -9,10 +9,11 @@ namespace costate::test {
 
 template <class T, class Devices>
 void expect_ffjord_case(const Devices& devices, const std::string& name, LayerType type,
-                        Activation activation, const FlowOptions& options) {
+                        Activation activation, const FlowOptions& options,
+                        const ImageConfig& image = {}) {
   constexpr bool single = sizeof(T) == 4;
   const std::filesystem::path folder = std::filesystem::path(COSTATE_REFERENCE_DIR) / name;
-  const Flow<T> flow = import_ffjord<T>(folder / "model.safetensors", type, activation);
+  const Flow<T> flow = import_ffjord<T>(folder / "model.safetensors", type, activation, image);
   const Matrix<double> data = program::read_table(folder / "x.npy", {}, {}).values;
   TensorFile expected = read_safetensors(folder / "expected.safetensors");
   const auto expect_tensor = [&](const std::string& key, const Vector<double>& got) {
@@ -34,12 +35,19 @@ void expect_ffjord_case(const Devices& devices, const std::string& name, LayerTy
   EXPECT_TRUE(expected.tensors.empty());
 }
 
-/// Compares log densities, z, the loss and every gradient with FFJORD's, on both of its flows.
+/// Compares log densities, z, the loss and every gradient with FFJORD's, on both of its dense
+/// flows.
 template <class T, class Devices>
 void expect_ffjord(const Devices& devices, const FlowOptions& options) {
   expect_ffjord_case<T>(devices, "ffjord_toy", LayerType::concatsquash, Activation::tanh, options);
   expect_ffjord_case<T>(devices, "ffjord_tabular", LayerType::concat, Activation::softplus,
                         options);
+}
+
+template <class T, class Devices>
+void expect_ffjord_image(const Devices& devices, const FlowOptions& options) {
+  expect_ffjord_case<T>(devices, "ffjord_image", LayerType::concat, Activation::softplus, options,
+                        {.shape = {1, 8, 8}, .multiscale = true, .levels = 0});
 }
 
 }  // namespace costate::test

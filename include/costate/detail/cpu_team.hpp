@@ -32,6 +32,8 @@ class CpuTeam {
   explicit CpuTeam(int lanes, Seat* seat = nullptr) : lanes_(lanes), seat_(seat) {}
 
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
+  /// The same team over another number of lanes, such as the pixels of its images.
+  [[nodiscard]] CpuTeam over(int lanes) const { return CpuTeam(lanes, seat_); }
 
   template <class T, class Op, class... Arguments>
   COSTATE_HD __attribute__((flatten)) void for_each(int features, Op op,

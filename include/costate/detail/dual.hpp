@@ -154,4 +154,12 @@ struct Dual {
   }
 };
 
+template <class N>
+COSTATE_HD Dual<N, 1> with_tangent(const N& value, const N& tangent) {
+  Dual<N, 1> number;
+  number.value = value;
+  number.slope[0] = tangent;
+  return number;
+}
+
 }  // namespace costate::detail

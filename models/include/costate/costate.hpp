@@ -6,6 +6,7 @@
 #include <costate/models/check_flow_gradient.hpp>
 #include <costate/models/density.hpp>
 #include <costate/models/hybrid.hpp>
+#include <costate/models/layers.hpp>
 #include <costate/models/mlp.hpp>
 #include <costate/models/optimizer.hpp>
 #include <costate/models/trainer.hpp>

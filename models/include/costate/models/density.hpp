@@ -3,7 +3,7 @@
 // Evaluating a flow: log densities, the map to and from its base distribution, and samples.
 
 #include <costate/models/detail/flow_call.hpp>
-#include <costate/models/detail/flow_tile.hpp>
+
 #include <costate/sharding/cpu.hpp>
 
 #include <cstdint>
@@ -22,18 +22,19 @@ namespace detail {
 
 enum class Direction : std::uint8_t { to_base, to_data };
 
-template <class T>
-struct FlowMapTask : FlowTask<T> {
+template <class Chain>
+struct FlowMapTask : Chain::Task {
+  using Base = typename Chain::template Tile<PlainSolve>;
+
   Direction direction;
   RowsView<double> z;
   RowsView<double> log_density;
   RowsView<RowReport> reports;
 
-  struct Work : FlowTile<T, PlainSolve> {
+  struct Work : Base {
     const FlowMapTask& task;
 
-    COSTATE_HD Work(Arena& arena, const FlowMapTask& given)
-        : FlowTile<T, PlainSolve>(arena, given), task(given) {}
+    COSTATE_HD Work(Arena& arena, const FlowMapTask& given) : Base(arena, given), task(given) {}
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
       if (task.direction == Direction::to_base) {
@@ -49,21 +50,15 @@ struct FlowMapTask : FlowTask<T> {
   };
 };
 
-/// Holds the values before the FlowJob that refers to them is made.
-template <class T>
-struct OwnSnapshot {
-  Snapshot<T> values;
-};
-
-template <class T>
-class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T> {
+template <class T, class Chain = DenseChain<T>>
+class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T, Chain> {
  public:
-  using Task = FlowMapTask<T>;
+  using Task = FlowMapTask<Chain>;
 
   FlowMapJob(const char* operation, const Flow<T>& flow, const Rows& input,
              const FlowOptions& options, Direction direction)
-      : FlowJob<T>(operation, flow, this->values, {input.storage()}, options,
-                   Random(options.noise_seed), /*differentiable=*/false),
+      : FlowJob<T, Chain>(operation, flow, this->values, {input.storage()}, options,
+                          Random(options.noise_seed), /*differentiable=*/false),
         direction_(direction),
         result_{Matrix<double>(input.rows(), flow.features()), Vector<double>(input.rows()),
                 std::vector<RowReport>(static_cast<std::size_t>(input.rows()))} {}
@@ -81,14 +76,21 @@ class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T> {
   Encoded result_;
 };
 
+template <class T, DeviceSet Devices>
+Encoded map_rows(const Devices& devices, const char* operation, const Flow<T>& flow,
+                 const Rows& rows, const FlowOptions& options, Direction direction) {
+  return with_chain<HostTeamOf<Devices>>(flow, [&]<class Chain>(std::type_identity<Chain>) {
+    return run_job<FlowMapJob<T, Chain>>(devices, operation, flow, rows, options, direction);
+  });
+}
+
 }  // namespace detail
 
 /// Maps each row of `data` to the standard normal base, and gives its log density in nats.
 template <class T, detail::DeviceSet Devices>
 Encoded encode(const Devices& devices, const Flow<T>& flow, const Rows& data,
                const FlowOptions& options = {}) {
-  return detail::run_job<detail::FlowMapJob<T>>(devices, "log_density", flow, data, options,
-                                                detail::Direction::to_base);
+  return detail::map_rows(devices, "log_density", flow, data, options, detail::Direction::to_base);
 }
 
 template <class T, detail::DeviceSet Devices>
@@ -103,9 +105,8 @@ Matrix<double> decode(const Devices& devices, const Flow<T>& flow, const Rows& z
                       const Options& options = {}) {
   // The log determinant is not wanted, so its cheapest estimate will do.
   const FlowOptions cheapest{.solver = options, .trace = Trace::hutchinson};
-  Matrix<double> data = detail::run_job<detail::FlowMapJob<T>>(devices, "decode", flow, z, cheapest,
-                                                               detail::Direction::to_data)
-                            .z;
+  Matrix<double> data =
+      detail::map_rows(devices, "decode", flow, z, cheapest, detail::Direction::to_data).z;
   data.array().rowwise() *= flow.standardization().scale.head(flow.features()).transpose().array();
   data.rowwise() += flow.standardization().mean.head(flow.features()).transpose();
   return data;
@@ -135,6 +136,15 @@ Matrix<double> draw(const Devices& devices, const Flow<T>& flow, Index first,
 }
 
 }  // namespace detail
+
+/// The negative log density of an image, as the bits for each of its values that a code of 256
+/// levels would take, or of the flow's own levels if it has them.
+template <class T>
+double bits_per_dimension(const Flow<T>& flow, double negative_log_density) {
+  detail::require(flow.is_for_images(), "bits_per_dimension: the flow is not one of images.");
+  return negative_log_density / (flow.features() * log(2.0)) +
+         (flow.config().image.levels == 0 ? 8 : 0);
+}
 
 /// Draws `count` rows, of which each process gets its `local_rows`. Row i depends on the seed and
 /// on i, but not on `count`.

@@ -4,6 +4,7 @@
 // trains it.
 
 #include <costate/models/detail/flow_task.hpp>
+#include <costate/models/detail/image_plan.hpp>
 #include <costate/models/mlp.hpp>
 
 #include <cstdint>
@@ -11,24 +12,6 @@
 #include <vector>
 
 namespace costate {
-
-struct FlowConfig {
-  int features = 0;
-  /// Columns that follow the features in every row. The density is that of the features, given
-  /// these.
-  int conditions = 0;
-  std::vector<int> hidden = {64, 64, 64};
-  /// ODE blocks, one after another.
-  int blocks = 1;
-  LayerType layer_type = LayerType::concatsquash;
-  Activation activation = Activation::tanh;
-  /// Puts a moving batch norm before the first block and after each.
-  bool batch_norm = false;
-  /// Each block runs from t = 0, the data's side, to this time.
-  double end_time = 1;
-  bool train_end_time = false;
-  std::uint64_t seed = 0;
-};
 
 /// The map (x - mean) / scale that comes before the flow. It is applied in double, so a column
 /// of large, close numbers loses nothing to a float flow.
@@ -57,6 +40,10 @@ template <class T = float>
 class Flow {
  public:
   explicit Flow(FlowConfig config) : config_(std::move(config)) {
+    if (is_for_images()) {
+      detail::check_image(config_);
+      config_.features = size_of(config_.image.shape);
+    }
     detail::require(config_.features >= 1, "Flow: features is ", config_.features,
                     "; set it to the number of columns in the data.");
     detail::require(config_.conditions >= 0, "Flow: conditions is ", config_.conditions,
@@ -65,11 +52,7 @@ class Flow {
                     config_.blocks, "; it must be from 1 to 1000.");
     detail::require(detail::is_finite(config_.end_time) && config_.end_time > 0,
                     "Flow: end_time is ", config_.end_time, "; it must be positive and finite.");
-    if (config_.batch_norm) add_norm();
-    for (int block = 0; block < config_.blocks; ++block) {
-      add_block();
-      if (config_.batch_norm) add_norm();
-    }
+    is_for_images() ? add_image_chain() : add_dense_chain();
     standardization_ = {Vector<double>::Zero(columns()), Vector<double>::Ones(columns())};
   }
 
@@ -80,14 +63,15 @@ class Flow {
     now.train_end_time = parameters_.block(blocks_[0].sqrt_end_time).role == Role::trained;
     return now;
   }
+  [[nodiscard]] bool is_for_images() const { return !config_.image.shape.empty(); }
   [[nodiscard]] int features() const { return config_.features; }
   [[nodiscard]] int conditions() const { return config_.conditions; }
   /// Of a row of data: the features, and then the conditions.
   [[nodiscard]] int columns() const { return features() + conditions(); }
   /// The dynamics of an ODE block, which take the standardized conditions as their context.
   [[nodiscard]] const Mlp& network(int block) const {
-    detail::require(block >= 0 && block < config_.blocks, "Flow::network: there is no block ",
-                    block, ".");
+    detail::require(block >= 0 && block < std::ssize(networks_),
+                    "Flow::network: there is no block ", block, " of dense layers.");
     return networks_[static_cast<std::size_t>(block)];
   }
   [[nodiscard]] const Parameters<T>& parameters() const { return parameters_; }
@@ -105,6 +89,9 @@ class Flow {
                       value.scale[i],
                       ". Both must be finite, and a constant column has no density.");
     }
+    detail::require(
+        !is_for_images() || (value.mean.isZero(0) && value.scale.isOnes(0)),
+        "Flow: an image flow maps its pixels by their levels, and is not standardized.");
     standardization_ = std::move(value);
   }
 
@@ -127,7 +114,12 @@ class Flow {
   [[nodiscard]] const std::vector<detail::FlowBlock>& ode_blocks() const { return blocks_; }
   /// Empty, or one more than there are blocks.
   [[nodiscard]] const std::vector<detail::MovingNormBlocks>& norms() const { return norms_; }
+  [[nodiscard]] const std::vector<detail::ImageBlock>& image_blocks() const {
+    return image_blocks_;
+  }
   [[nodiscard]] detail::Workload workload() const {
+    // One image fills a CPU's lanes, and a few fill a GPU.
+    if (is_for_images()) return {1, {}, 1, sizeof(T), detail::layers_nature, 16};
     return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(Mlp::nature);
   }
 
@@ -136,14 +128,33 @@ class Flow {
     return detail::message("chain.", blocks_.size() + norms_.size(), ".");
   }
 
+  Param add_end_time(const std::string& name) {
+    return parameters_.add(name + "sqrt_end_time", sqrt(config_.end_time),
+                           config_.train_end_time ? Role::trained : Role::frozen);
+  }
+
+  void add_image_chain() {
+    image_blocks_ = detail::plan_image_blocks(config_);
+    for (detail::ImageBlock& block : image_blocks_) {
+      blocks_.push_back({{}, add_end_time(block.name)});
+      detail::add_image_layers(parameters_, config_, block);
+    }
+  }
+
+  void add_dense_chain() {
+    if (config_.batch_norm) add_norm();
+    for (int block = 0; block < config_.blocks; ++block) {
+      add_block();
+      if (config_.batch_norm) add_norm();
+    }
+  }
+
   void add_block() {
     const std::string name = next_name();
     MlpConfig shape{{columns()}, config_.layer_type, config_.activation, config_.seed};
     shape.sizes.insert(shape.sizes.end(), config_.hidden.begin(), config_.hidden.end());
     shape.sizes.push_back(features());
-    const Param sqrt_end_time =
-        parameters_.add(name + "sqrt_end_time", sqrt(config_.end_time),
-                        config_.train_end_time ? Role::trained : Role::frozen);
+    const Param sqrt_end_time = add_end_time(name);
     const Mlp& layers = networks_.emplace_back(parameters_, name + "odefunc.diffeq", shape);
     blocks_.push_back({layers.shape(), sqrt_end_time});
     const detail::Workload own = layers.workload();
@@ -164,6 +175,7 @@ class Flow {
   Parameters<T> parameters_;
   std::vector<Mlp> networks_;
   std::vector<detail::FlowBlock> blocks_;
+  std::vector<detail::ImageBlock> image_blocks_;
   std::vector<detail::MovingNormBlocks> norms_;
   std::vector<detail::MatrixPlace> matrices_;
   int cpu_tile_rows_ = 0;

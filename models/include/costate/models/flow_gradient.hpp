@@ -1,13 +1,13 @@
 #pragma once
 
 #include <costate/models/detail/flow_call.hpp>
-#include <costate/models/detail/flow_tile.hpp>
+
 #include <costate/parameter_gradient.hpp>
 #include <costate/sharding/cpu.hpp>
 
 namespace costate {
 namespace detail {
-template <class T>
+template <class T, class Chain = DenseChain<T>>
 class FlowGradientJob;
 }  // namespace detail
 
@@ -29,7 +29,8 @@ struct FlowLoss {
 template <class T>
 class FlowGradient : public ParameterGradient<T>, public FlowLoss {
  private:
-  friend class detail::FlowGradientJob<T>;
+  template <class, class>
+  friend class detail::FlowGradientJob;
 
   detail::Snapshot<T> values_;
 };
@@ -46,11 +47,12 @@ struct FlowStatistics {
   static constexpr int count = 5;
 };
 
-template <class T>
-struct FlowGradientTask : FlowTask<T> {
-  struct Work : FlowTile<T, DifferentiableSolve> {
-    COSTATE_HD Work(Arena& arena, const FlowGradientTask& task)
-        : FlowTile<T, DifferentiableSolve>(arena, task) {}
+template <class Chain>
+struct FlowGradientTask : Chain::Task {
+  using Base = typename Chain::template Tile<DifferentiableSolve>;
+
+  struct Work : Base {
+    COSTATE_HD Work(Arena& arena, const FlowGradientTask& task) : Base(arena, task) {}
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
       if (!this->rows.differentiate(team, range, *this)) return false;
@@ -72,21 +74,22 @@ struct FlowGradientTask : FlowTask<T> {
   };
 };
 
-template <class T>
-class FlowGradientJob : public FlowJob<T> {
+template <class T, class Chain>
+class FlowGradientJob : public FlowJob<T, Chain> {
  public:
-  using Task = FlowGradientTask<T>;
+  using Task = FlowGradientTask<Chain>;
 
   /// Reuses the memory of `result`, so that a steady training step allocates nothing.
   FlowGradientJob(const char* operation, const Flow<T>& flow, const BatchSource& batch,
                   const FlowOptions& options, Random noise, FlowGradient<T>& result)
-      : FlowJob<T>(operation, flow, result.values_, batch, options, noise, /*differentiable=*/true),
+      : FlowJob<T, Chain>(operation, flow, result.values_, batch, options, noise,
+                          /*differentiable=*/true),
         result_(result) {
     this->call.sums = {result.values_.layout->size, FlowStatistics::count};
   }
 
   template <class Memory>
-  Task bind(Memory& memory) const {
+  Task bind(Memory& memory) {
     return {this->bind_flow(memory)};
   }
 
@@ -126,9 +129,12 @@ template <class T, detail::DeviceSet Devices>
 FlowGradient<T> loss_gradient(const Devices& devices, const Flow<T>& flow, const Rows& data,
                               const FlowOptions& options = {}) {
   FlowGradient<T> result;
-  detail::run_job<detail::FlowGradientJob<T>>(devices, "loss_gradient", flow,
-                                              detail::BatchSource{data.storage()}, options,
-                                              Random(options.noise_seed), result);
+  const detail::BatchSource batch{data.storage()};
+  detail::with_chain<detail::HostTeamOf<Devices>>(
+      flow, [&]<class Chain>(std::type_identity<Chain>) {
+        detail::run_job<detail::FlowGradientJob<T, Chain>>(
+            devices, "loss_gradient", flow, batch, options, Random(options.noise_seed), result);
+      });
   return result;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/models/detail/initial_weights.hpp>
 #include <costate/models/detail/mlp_field.hpp>
 #include <costate/parameters.hpp>
 #include <costate/random.hpp>
@@ -32,10 +33,7 @@ class Mlp {
     detail::require(sizes.size() >= 2 && sizes.size() <= detail::NetworkShape::max_layers + 1,
                     "Mlp: sizes lists ", sizes.size(), " widths, but it needs from 2 to ",
                     detail::NetworkShape::max_layers + 1, ".");
-    for (const int size : sizes) {
-      detail::require(size >= 1 && size <= max_width, "Mlp: a layer has width ", size,
-                      ", but widths must be from 1 to ", max_width, ".");
-    }
+    for (const int size : sizes) detail::require_width("Mlp", "a width", size);
     for (std::size_t l = 0; l + 1 < sizes.size(); ++l) {
       detail::DenseShape& layer = shape_.layers[shape_.depth++];
       layer.inputs = sizes[l];
@@ -91,18 +89,12 @@ class Mlp {
   }
 
  private:
-  static constexpr int max_width = 1 << 15;
-
   template <class T>
   void register_layer(Parameters<T>& parameters, const std::string& prefix, const MlpConfig& config,
                       detail::DenseShape& layer) {
     const auto add = [&](const std::string& name, std::vector<Index> shape, int fan_in) {
-      const Random random = Random(config.seed).stream(parameters.blocks().size());
-      Vector<double> values(shape.size() == 2 ? shape[0] * shape[1] : shape[0]);
-      for (Index i = 0; i < values.size(); ++i) {
-        values[i] = (2 * random.uniform(i) - 1) / sqrt(static_cast<double>(fan_in));
-      }
-      handles_.push_back(parameters.add(prefix + name, std::move(shape), values));
+      handles_.push_back(
+          detail::add_uniform(parameters, prefix + name, std::move(shape), fan_in, config.seed));
       return handles_.back().offset;
     };
 

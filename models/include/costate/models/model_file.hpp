@@ -48,15 +48,33 @@ void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowM
   }
 }
 
+inline ImageConfig read_image(const nlohmann::json& description) {
+  if (!description.contains("image")) return {};
+  const nlohmann::json& image = description.at("image");
+  return {image.at("shape").get<Shape>(), image.at("multiscale").get<bool>(),
+          image.at("strides").get<std::vector<int>>(), image.at("alpha").get<double>(),
+          image.at("levels").get<int>()};
+}
+
+inline nlohmann::json describe_image(const ImageConfig& image) {
+  return {{"shape", image.shape},
+          {"multiscale", image.multiscale},
+          {"strides", image.strides},
+          {"alpha", image.alpha},
+          {"levels", image.levels}};
+}
+
 template <class T>
 FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
   FlowModel<T> model{
       tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
                            parse_activation(description.at("nonlinearity").get<std::string>()),
-                           description.value("conditions", 0))};
+                           description.value("conditions", 0), read_image(description))};
   Flow<T>& flow = model.flow;
-  flow.set_standardization({tensors.take("standardization.mean", {flow.columns()}),
-                            tensors.take("standardization.scale", {flow.columns()})});
+  if (!flow.is_for_images()) {
+    flow.set_standardization({tensors.take("standardization.mean", {flow.columns()}),
+                              tensors.take("standardization.scale", {flow.columns()})});
+  }
   const auto frozen = description.at("frozen").get<std::vector<std::string>>();
   for (const FlowBlock& block : flow.ode_blocks()) flow.parameters().thaw(block.sqrt_end_time);
   for (const std::string& name : frozen) flow.parameters().freeze(flow.parameters().find(name));
@@ -111,8 +129,12 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   if (resumable)
     description["optimizer"] = {{"rule", name_of(model.optimizer->rule)},
                                 {"steps", model.optimizer->steps}};
-  file.tensors["standardization.mean"] = {{flow.columns()}, flow.standardization().mean};
-  file.tensors["standardization.scale"] = {{flow.columns()}, flow.standardization().scale};
+  if (flow.is_for_images()) {
+    description["image"] = detail::describe_image(flow.config().image);
+  } else {
+    file.tensors["standardization.mean"] = {{flow.columns()}, flow.standardization().mean};
+    file.tensors["standardization.scale"] = {{flow.columns()}, flow.standardization().scale};
+  }
 
   try {
     file.metadata = {{"format", detail::model_format},
@@ -148,19 +170,14 @@ FlowModel<T> load_model(const std::filesystem::path& path) {
 }
 
 /// Reads an FFJORD state dict that was saved as safetensors. The end times come in frozen.
+/// A state dict does not record its images, so a flow of those needs `image`.
 template <class T = float>
 Flow<T> import_ffjord(const std::filesystem::path& path, LayerType layer_type,
-                      Activation activation) {
+                      Activation activation, const ImageConfig& image = {}) {
   detail::StateDict tensors(path, read_safetensors(path).tensors);
-  // FFJORD keeps counters beside its weights.
-  for (int position = 0;; ++position) {
-    const std::string prefix = detail::message("chain.", position, ".");
-    if (!tensors.has(prefix + "sqrt_end_time") && !tensors.has(prefix + "running_mean")) break;
-    tensors.discard(prefix + "odefunc._num_evals");
-    tensors.discard(prefix + "step");
-  }
+  tensors.discard_counters();
   try {
-    Flow<T> flow = tensors.take_flow<T>(layer_type, activation, /*conditions=*/0);
+    Flow<T> flow = tensors.take_flow<T>(layer_type, activation, /*conditions=*/0, image);
     tensors.require_empty();
     return flow;
   } catch (const UsageError& error) {

@@ -104,7 +104,8 @@ void fit_state(State& state, Index size) {
 
 }  // namespace detail
 
-/// Moves the trained blocks of one Parameters against their gradient.
+/// Moves the trained blocks of one Parameters against their gradient, and with them the state of
+/// layers, such as running means.
 template <class T>
 class Optimizer {
  public:
@@ -164,6 +165,8 @@ class Optimizer {
         update(values[i], state_.velocity[at], state_.variance[at], scale * gradient.flat()[at]);
       }
     }
+    for (const auto& [block, values] : gradient.next_state())
+      parameters.edit(gradient.blocks()[static_cast<std::size_t>(block)].handle) = values;
   }
 
  private:

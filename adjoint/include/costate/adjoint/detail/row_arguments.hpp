@@ -68,14 +68,6 @@ struct Numbers<Dual<V, Directions>> {
 template <class N, bool Tangent>
 using Number = std::conditional_t<Tangent, Dual<N, 1>, N>;
 
-template <class N>
-COSTATE_HD Dual<N, 1> with_tangent(const N& value, const N& tangent) {
-  Dual<N, 1> number;
-  number.value = value;
-  number.slope[0] = tangent;
-  return number;
-}
-
 COSTATE_HD inline bool check_index(std::ptrdiff_t index, int size, Status* fault) {
   const bool valid = index >= 0 && index < size;
   if (!valid) *fault = Status::index_out_of_range;

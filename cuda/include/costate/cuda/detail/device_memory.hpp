@@ -70,16 +70,18 @@ class DeviceMemory {
   /// `all` is the rows of this process, and `own` those of GPU `index`. The first GPU must be
   /// bound first: that brings the replicas of all up to date.
   DeviceMemory(std::span<Gpu> gpus, std::size_t index, std::vector<Replicated>& replicas,
-               RowShare all, RowShare own, int lanes)
+               RowShare all, RowShare own, int tile_rows, int lanes)
       : gpus_(gpus),
         index_(index),
         replicas_(replicas),
         skipped_(own.first - all.first),
         own_(own),
+        tile_rows_(tile_rows),
         lanes_(lanes) {
     gpu().downloads.clear();
   }
 
+  [[nodiscard]] int tile_rows() const { return tile_rows_; }
   [[nodiscard]] int lanes() const { return lanes_; }
   [[nodiscard]] std::size_t replica() const { return index_; }
 
@@ -138,6 +140,7 @@ class DeviceMemory {
   std::vector<Replicated>& replicas_;
   Index skipped_;
   RowShare own_;
+  int tile_rows_;
   int lanes_;
   std::size_t replicas_used_ = 0;
   std::size_t buffers_used_ = 0;

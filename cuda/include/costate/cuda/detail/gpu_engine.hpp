@@ -29,9 +29,12 @@ struct Sequel {
 
 template <class Task>
 struct Assignment;
+class StreamTeam;
 
 class GpuEngine {
  public:
+  using HostTeam = StreamTeam;
+
   explicit GpuEngine(const cuda::GpuConfig& config)
       : processes_(config.processes),
         kernels_(config.kernels),

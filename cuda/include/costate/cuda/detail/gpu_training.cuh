@@ -126,8 +126,11 @@ class GpuTraining final : public Training<T> {
 
   FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
                 Random noise) override {
-    LocatedJob<Job> located(devices_, "Trainer::step", flow, batch, options, noise, gradient_);
-    return run(located.job(), located.tiling(), flow);
+    return with_chain<StreamTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
+      LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch, options,
+                                                    noise, gradient_);
+      return run(located.job(), located.tiling(), flow);
+    });
   }
 
   [[nodiscard]] std::int64_t steps() const override { return steps_; }
@@ -147,8 +150,6 @@ class GpuTraining final : public Training<T> {
   }
 
  private:
-  using Job = FlowGradientJob<T>;
-
   struct Resident {
     Buffer data;
     Buffer state;  // The velocity, then the variance.
@@ -167,6 +168,7 @@ class GpuTraining final : public Training<T> {
   }
   [[nodiscard]] T* variance(std::size_t index) const { return velocity(index) + state_size_; }
 
+  template <class Job>
   FlowLoss run(Job& job, const Tiling& tiling, Flow<T>& flow) {
     engine().run(
         job, tiling,

@@ -55,13 +55,15 @@ struct SharedLimits {
 class KernelPlan {
  public:
   KernelPlan(const Workload& workload, SharedLimits limits, cuda::Kernels wanted)
-      : network_(workload.nature.network), lock_step_(workload.nature.lock_step) {
+      : network_(workload.nature.network),
+        lock_step_(workload.nature.lock_step),
+        own_tile_rows_(workload.gpu_tile_rows) {
     for (const MatrixPlace& matrix : workload.matrices)
       widest_ = std::max({widest_, matrix.rows, matrix.columns});
     if (workload.nature.streamed) {
       require(wanted != cuda::Kernels::fused,
-              "The host must drive lock-step and hand-written dynamics, so they cannot be fused. "
-              "Choose the automatic or the layered kernels.");
+              "The host must drive image flows, models of layers, and lock-step or hand-written "
+              "dynamics, so they cannot be fused. Choose the automatic or the layered kernels.");
       layered_ = true;
       return;
     }
@@ -87,6 +89,7 @@ class KernelPlan {
 
   /// Larger tiles run more efficiently, but a batch should fill eight GPUs before they grow.
   [[nodiscard]] int tile_rows(Index batch_rows) const {
+    if (own_tile_rows_ > 0) return own_tile_rows_;
     // Every tile has a stream and attends every meeting, so there are at most 16.
     if (lock_step_)
       return static_cast<int>(
@@ -133,6 +136,7 @@ class KernelPlan {
 
   bool network_;
   bool lock_step_;
+  int own_tile_rows_;
   bool layered_ = false;
   int widest_ = 0;
   SharedLayout layout_;

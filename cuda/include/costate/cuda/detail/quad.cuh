@@ -44,11 +44,18 @@ struct alignas(16) Quad {
   COSTATE_LANEWISE(Mask, operator<(Quad a, Quad b), a.lanes[i] < b.lanes[i])
   COSTATE_LANEWISE(Mask, operator>(Quad a, Quad b), a.lanes[i] > b.lanes[i])
   COSTATE_LANEWISE(Mask, operator!=(Quad a, Quad b), a.lanes[i] != b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator==(Quad a, Quad b), a.lanes[i] == b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator<=(Quad a, Quad b), a.lanes[i] <= b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator>=(Quad a, Quad b), a.lanes[i] >= b.lanes[i])
   COSTATE_LANEWISE(Mask, is_finite(Quad a), is_finite(a.lanes[i]))
   COSTATE_LANEWISE(Quad, fabs(Quad a), ::fabs(a.lanes[i]))
   COSTATE_LANEWISE(Quad, exp(Quad a), ::exp(a.lanes[i]))
   COSTATE_LANEWISE(Quad, expm1(Quad a), ::expm1(a.lanes[i]))
   COSTATE_LANEWISE(Quad, tanh(Quad a), ::tanh(a.lanes[i]))
+  COSTATE_LANEWISE(Quad, sqrt(Quad a), ::sqrt(a.lanes[i]))
+  COSTATE_LANEWISE(Quad, log(Quad a), ::log(a.lanes[i]))
+  COSTATE_LANEWISE(Quad, sin(Quad a), ::sin(a.lanes[i]))
+  COSTATE_LANEWISE(Quad, cos(Quad a), ::cos(a.lanes[i]))
   COSTATE_LANEWISE(Quad, log1p_unit(Quad a), ::log1p(a.lanes[i]))
   COSTATE_LANEWISE(Quad, multiply_add(Quad a, Quad b, Quad c),
                    ::fma(a.lanes[i], b.lanes[i], c.lanes[i]))
@@ -56,6 +63,7 @@ struct alignas(16) Quad {
 
   COSTATE_HD Quad& operator+=(Quad b) { return *this = *this + b; }
   COSTATE_HD Quad& operator*=(Quad b) { return *this = *this * b; }
+  COSTATE_HD Quad& operator/=(Quad b) { return *this = *this / b; }
 
   COSTATE_HD static Quad blend(Mask mask, Quad a, Quad b) {
     for (int i = 0; i < width; ++i) a.lanes[i] = mask.lanes[i] ? a.lanes[i] : b.lanes[i];

@@ -61,7 +61,8 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   const OnDevice on(gpu.device);
   const Tiling own = tiling.part(static_cast<int>(index), static_cast<int>(gpus_.size()));
   const int lanes = round_up(tiling.tile_rows, warp_size);
-  DeviceMemory memory(gpus_, index, replicas_, tiling.share(), own.share(), lanes);
+  DeviceMemory memory(gpus_, index, replicas_, tiling.share(), own.share(), tiling.tile_rows,
+                      lanes);
   Task task = job.bind(memory);
   // Unlike the host's, a GPU's memory costs the same whether or not a solve touches it.
   task.adjoint.longest_window = 32;

@@ -100,6 +100,8 @@ class Launcher {
   Launcher(TileStream& stream, int lanes, Seat* seat)
       : stream_(&stream), lanes_(lanes), seat_(seat) {}
 
+  [[nodiscard]] TileStream& stream() const { return *stream_; }
+
   template <class T, class Op, class... Arguments>
   void for_each(int features, const Arguments&... arguments) const {
     using Call = Bound<Op, Arguments...>;
@@ -184,11 +186,15 @@ class Launcher {
     stream_->queue.multiply(gemm);
   }
 
+  /// Null `weights` are all 1, which spares a copy of `right`.
   template <class T>
   void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
                           Tile<T> weights) const {
-    const Channels<T> weighted{stream_->staging.get<T>(), right.count, right.lanes};
-    for_each<T, WeighChannels>(sums.columns, weighted, right, weights);
+    Channels<T> weighted = right;
+    if (weights.data != nullptr) {
+      weighted.data = stream_->staging.get<T>();
+      for_each<T, WeighChannels>(sums.columns, weighted, right, weights);
+    }
     const Gemm::Factor a{weighted.data, right.columns(), true};
     const Gemm::Factor b{left.data, left.columns(), false};
     const Gemm gemm{a,
@@ -235,6 +241,8 @@ class StreamTeam {
 
   [[nodiscard]] const Launcher& launcher() const { return host_; }
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
+  /// The same team over another number of lanes, such as the pixels of its images.
+  [[nodiscard]] StreamTeam over(int lanes) const { return {host_.stream(), lanes, nullptr}; }
 
   COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
   COSTATE_HD void for_each(int features, Op /*op*/, const Arguments&... arguments) const {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <costate/models/detail/flow_task.hpp>
-#include <costate/models/flow.hpp>
+#include <costate/models/detail/flow_chains.hpp>
 #include <costate/models/flow_options.hpp>
 #include <costate/sharding/detail/job.hpp>
 
@@ -22,11 +21,11 @@ struct BatchSource {
 };
 
 /// The checked arguments of one call on a flow.
-template <class T>
+template <class T, class Chain>
 class FlowJob {
  public:
   using Scalar = T;
-  static constexpr Nature nature = Mlp::nature;
+  static constexpr Nature nature = Chain::nature;
 
   Call<T> call;
 
@@ -36,6 +35,7 @@ class FlowJob {
           const FlowOptions& options, Random noise, bool differentiable)
       : call(name, values, options.solver, batch.rows.rows, flow.workload()),
         flow_(flow),
+        values_(values),
         batch_(batch),
         options_(options),
         noise_(noise),
@@ -44,6 +44,7 @@ class FlowJob {
                differentiable} {
     values.take(flow.parameters(), name);
     check(name, batch.rows.rows, batch.rows.columns);
+    if (flow.is_for_images()) adapt_to_images(name);
     call.workload.channels = FlowField<T>::channels_for(flow.features(), terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
                               noise.uniform(0), flow.ode_blocks()[0].network.layers[0].activation);
@@ -54,26 +55,40 @@ class FlowJob {
   [[nodiscard]] const FlowOptions& options() const { return options_; }
 
   template <class Memory>
-  FlowTask<T> bind_flow(Memory& memory) const {
+  typename Chain::Task bind_flow(Memory& memory) {
     const auto whole = [&](const Vector<double>& values) {
       return memory.replicate(std::span(values.data(), static_cast<std::size_t>(values.size())));
     };
-    return {call.bind(memory),
-            flow_.features(),
-            flow_.conditions(),
-            memory.describe(std::span(flow_.ode_blocks())),
-            memory.describe(std::span(flow_.norms())),
-            whole(flow_.standardization().mean),
-            whole(flow_.standardization().scale),
-            terms_,
-            options_.kinetic_weight,
-            options_.jacobian_weight,
-            batch_.bind(memory),
-            options_.noise == nullptr ? RowsView<const double>{} : memory.input(*options_.noise),
-            noise_};
+    const FlowTask<T> task{
+        call.bind(memory),
+        flow_.features(),
+        flow_.conditions(),
+        memory.describe(std::span(flow_.ode_blocks())),
+        memory.describe(std::span(flow_.norms())),
+        whole(flow_.standardization().mean),
+        whole(flow_.standardization().scale),
+        terms_,
+        options_.kinetic_weight,
+        options_.jacobian_weight,
+        batch_.bind(memory),
+        options_.noise == nullptr ? RowsView<const double>{} : memory.input(*options_.noise),
+        noise_};
+    return chain_.bind(task, flow_, values_.values.data(), memory);
   }
 
  private:
+  void adapt_to_images(const char* name) {
+    const FlowConfig config = flow_.config();
+    call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
+    if (!terms_.differentiable) return;
+    call.adjoint.strategy = discrete_only(options_.solver, "an image flow", name);
+    for (const FlowBlock& block : flow_.ode_blocks()) {
+      require(options_.solver.steps == 0 ||
+                  flow_.parameters().block(block.sqrt_end_time).role != Role::trained,
+              name, ": an image flow can train its end time only with adaptive steps.");
+    }
+  }
+
   void check(const char* name, Index rows, Index columns) const {
     require(columns == flow_.columns(), name, ": the data has ", columns,
             " columns, but the flow has ", flow_.features(), " features and then ",
@@ -91,10 +106,12 @@ class FlowJob {
   }
 
   const Flow<T>& flow_;
+  Snapshot<T>& values_;
   BatchSource batch_;
   const FlowOptions& options_;
   Random noise_;
   FlowTerms terms_;
+  Chain chain_;
 };
 
 }  // namespace costate::detail

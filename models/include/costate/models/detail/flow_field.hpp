@@ -21,7 +21,7 @@ struct FlowTerms {
   bool differentiable = false;
 };
 
-template <class T>
+template <class T, class Net = Network<T>>
 class FlowField {
  public:
   static constexpr FieldTraits traits{};
@@ -33,7 +33,7 @@ class FlowField {
 
   /// `noise` is the tile's Hutchinson vectors, which are fixed for the whole solve. Inputs of the
   /// network beyond z are conditions. They are in the setting's context, but have no cotangent.
-  COSTATE_HD FlowField(const NetworkShape& shape, FlowTerms terms, Tile<T> noise)
+  COSTATE_HD FlowField(const typename Net::Description& shape, FlowTerms terms, Tile<T> noise)
       : terms_(terms),
         noise_(noise),
         size_(shape.outputs()),
@@ -46,6 +46,7 @@ class FlowField {
     return 1 + (terms.hutchinson ? 1 : (size + chunks - 1) / chunks);
   }
 
+  [[nodiscard]] COSTATE_HD int size() const { return size_; }
   [[nodiscard]] COSTATE_HD int integrals() const { return terms_.penalties ? 3 : 1; }
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
@@ -67,7 +68,7 @@ class FlowField {
       if (conditions_ > 0)
         team.template for_each<T>(conditions_, SeedCondition{}, network_.input(tape),
                                   setting.context, size_);
-      network_.forward(team, setting.parameters.values, point.t, tape);
+      network_.forward(team, setting.parameters.values, point.t, tape, setting.scratch);
 
       const Channels<T> out = network_.output(tape_of(point, chunk));
       const Tile<T> term = setting.scratch.only(0);
@@ -208,7 +209,7 @@ class FlowField {
   int size_;
   int conditions_;
   int chunks_;
-  Network<T> network_;
+  Net network_;
 };
 
 }  // namespace costate::detail

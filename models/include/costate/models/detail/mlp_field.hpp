@@ -37,7 +37,7 @@ class MlpField {
     const Tile<T> input = features(network_.input(point.tape));
     copy(team, input, point.y, state_);
     copy(team, input.from(state_), setting.context, context_);
-    network_.forward(team, values(setting), point.t, point.tape);
+    network_.forward(team, values(setting), point.t, point.tape, setting.scratch);
     copy(team, dy, features(network_.output(point.tape)), outputs_);
   }
 

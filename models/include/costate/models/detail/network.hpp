@@ -19,6 +19,7 @@ struct NetworkShape {
 template <class T, class Layer = DenseLayer<T>>
 class Network {
  public:
+  using Description = NetworkShape;
   using Values = typename Layer::Values;
 
   COSTATE_OUTLINED COSTATE_HD Network(const NetworkShape& shape, int channels)
@@ -50,7 +51,8 @@ class Network {
     return channels_at(scratch, spare_size);
   }
 
-  COSTATE_HD void forward(Team auto team, Values values, Tile<double> t, Tile<T> tape) const {
+  COSTATE_HD void forward(Team auto team, Values values, Tile<double> t, Tile<T> tape,
+                          Tile<T> /*scratch*/) const {
     team.for_each_row(RoundTime{}, tape, t);
     for (int l = 0; l < shape_.depth; ++l) layer(l, values, tape).forward(team);
   }

@@ -1,8 +1,8 @@
 #pragma once
 
 // A flow's tensors have FFJORD's names, and those names and shapes tell all of its architecture
-// but the layer type, the activation and the conditions. Model files and imports both read it from
-// them, so no number in a header can make a flow larger than the file that holds it.
+// but the layer type, the activation, the conditions and the images. Model files and imports both
+// read it from them, so no number in a header can make a flow larger than the file that holds it.
 
 #include <costate/models/flow.hpp>
 #include <costate/models/safetensors.hpp>
@@ -11,12 +11,6 @@
 
 namespace costate::detail {
 
-inline std::string shape_text(const std::vector<Index>& shape) {
-  std::string text;
-  for (const Index extent : shape) text += message(text.empty() ? "" : ", ", extent);
-  return "[" + text + "]";
-}
-
 /// Tensors that are taken out one by one, so that those left over can be reported.
 class StateDict {
  public:
@@ -24,7 +18,12 @@ class StateDict {
       : path_(std::move(path)), tensors_(std::move(tensors)) {}
 
   [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
-  void discard(const std::string& name) { tensors_.erase(name); }
+  /// FFJORD keeps counters beside its weights.
+  void discard_counters() {
+    std::erase_if(tensors_, [](const auto& entry) {
+      return entry.first.ends_with(".odefunc._num_evals") || entry.first.ends_with(".step");
+    });
+  }
 
   Vector<double> take(const std::string& name, const std::vector<Index>& shape) {
     const auto node = tensors_.extract(name);
@@ -41,8 +40,10 @@ class StateDict {
   }
 
   template <class T>
-  Flow<T> take_flow(LayerType layer_type, Activation activation, int conditions) {
-    Flow<T> flow(architecture(layer_type, activation, conditions));
+  Flow<T> take_flow(LayerType layer_type, Activation activation, int conditions,
+                    const ImageConfig& image) {
+    Flow<T> flow(image.shape.empty() ? architecture(layer_type, activation, conditions)
+                                     : image_architecture(layer_type, activation, image));
     for (const ParameterBlock& block : flow.parameters().blocks()) {
       const Vector<double> values = take(block.name, block.shape);
       if (block.name.ends_with("running_var") && values.minCoeff() < 0) {
@@ -71,8 +72,9 @@ class StateDict {
       const std::string name = weight_name(position, layer);
       const Tensor& weight = tensors_.at(name);
       if (weight.shape.size() != 2 || weight.values.size() == 0) {
-        fail_file(path_, "tensor '", name, "' has shape ", shape_text(weight.shape),
-                  ", but a dense layer's weight is a matrix.");
+        fail_file(
+            path_, "tensor '", name, "' has shape ", shape_text(weight.shape),
+            ", but a dense layer's weight is a matrix. For a flow of images, give their shape.");
       }
       const int inputs =
           static_cast<int>(weight.shape[1]) - (layer_type == LayerType::concat ? 1 : 0);
@@ -94,7 +96,8 @@ class StateDict {
     const std::vector<int> sizes = widths(first, layer_type);
     if (sizes.empty()) {
       fail_file(path_, "tensor '", weight_name(first, 0),
-                "' is missing, so this is not a flow of dense layers.");
+                "' is missing, so this is not a flow of dense layers. For one of images, give "
+                "their shape, and say if it is multiscale.");
     }
     if (sizes.front() - sizes.back() != conditions) {
       fail_file(path_, "with ", name_of(layer_type), " layers the network would map ",
@@ -109,6 +112,36 @@ class StateDict {
             .layer_type = layer_type,
             .activation = activation,
             .batch_norm = batch_norm};
+  }
+
+  [[nodiscard]] FlowConfig image_architecture(LayerType layer_type, Activation activation,
+                                              const ImageConfig& image) const {
+    FlowConfig config{
+        .hidden = {}, .layer_type = layer_type, .activation = activation, .image = image};
+    const std::string chain = first_image_chain(image);
+    const ImageBlock first{chain + "1.", {}};
+    for (std::size_t l = 0; has(image_layer_name(first, l) + ".bias"); ++l)
+      config.hidden.push_back(
+          static_cast<int>(tensors_.at(image_layer_name(first, l) + ".bias").values.size()));
+    if (config.hidden.empty()) {
+      fail_file(path_, "tensor '", image_layer_name(first, 0),
+                ".bias' is missing, so this is not a ",
+                image.multiscale ? "multiscale" : "single-scale", " flow of images.");
+    }
+    config.hidden.pop_back();
+    while (has(message(chain, config.blocks + 1, ".sqrt_end_time"))) ++config.blocks;
+
+    check_image(config);
+    for (const ImageBlock& block : plan_image_blocks(config)) {
+      for (std::size_t l = 0; l <= config.hidden.size(); ++l) {
+        const std::string name = image_layer_name(block, l) + ".weight";
+        const std::vector<Index> shape = weight_shape(image_layer(config, block, l));
+        if (has(name) && tensors_.at(name).shape == shape) continue;
+        fail_file(path_, "there is no tensor '", name, "' of shape ", shape_text(shape),
+                  ". Are the images' shape, the layer type and the strides right?");
+      }
+    }
+    return config;
   }
 
   std::filesystem::path path_;

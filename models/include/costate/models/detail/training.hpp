@@ -55,10 +55,14 @@ class CpuTraining final : public Training<T> {
 
   FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
                 Random noise) override {
-    LocatedJob<FlowGradientJob<T>> located(devices_, "Trainer::step", flow, batch, options, noise,
-                                           gradient_);
-    const double* const totals = engine_of(devices_).run(located.job(), located.tiling());
-    located.job().finish(totals, located.tiling());
+    const double* const totals =
+        with_chain<CpuTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
+          LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch,
+                                                        options, noise, gradient_);
+          const double* const sums = engine_of(devices_).run(located.job(), located.tiling());
+          located.job().finish(sums, located.tiling());
+          return sums;
+        });
     Parameters<T>& parameters = flow.parameters();
     optimizer_.step(parameters, gradient_);
     const double rows = totals[parameters.size() + FlowStatistics::live_rows];

@@ -51,6 +51,8 @@ class Workspace {
 
 class CpuEngine {
  public:
+  using HostTeam = CpuTeam;
+
   CpuEngine(int threads, Processes processes)
       : processes_(std::move(processes)),
         group_(threads),
@@ -199,7 +201,7 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
   std::optional<Task> bound;
   std::span<Worker> workers;
   together(processes_, [&] {
-    HostMemory memory(tiling.first, lanes);
+    HostMemory memory(tiling.first, tiling.tile_rows, lanes);
     const Task& task = bound.emplace(job.bind(memory));
     workers = engage(tiling, Job::nature.lock_step);
     prepare(workers, footprint(driven_by_host<SomeTeam>(task), lanes).main,

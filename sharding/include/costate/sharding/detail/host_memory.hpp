@@ -12,8 +12,10 @@ namespace costate::detail {
 class HostMemory {
  public:
   /// The matrices of this process begin at row `first` of the batch.
-  HostMemory(Index first, int lanes) : first_(first), lanes_(lanes) {}
+  HostMemory(Index first, int tile_rows, int lanes)
+      : first_(first), tile_rows_(tile_rows), lanes_(lanes) {}
 
+  [[nodiscard]] int tile_rows() const { return tile_rows_; }
   [[nodiscard]] int lanes() const { return lanes_; }
   /// Which of the process's copies of resident data to use.
   [[nodiscard]] static std::size_t replica() { return 0; }
@@ -49,6 +51,7 @@ class HostMemory {
 
  private:
   Index first_;
+  int tile_rows_;
   int lanes_;
 };
 

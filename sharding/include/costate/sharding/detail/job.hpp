@@ -23,6 +23,17 @@ namespace costate::detail {
 template <class Candidate>
 concept DeviceSet = requires(const Candidate devices) { engine_of(devices).processes(); };
 
+/// The team that the host drives on these devices.
+template <DeviceSet Devices>
+using HostTeamOf =
+    typename std::remove_reference_t<decltype(engine_of(std::declval<const Devices&>()))>::HostTeam;
+
+/// Holds the values before the Call that refers to them is made.
+template <class T>
+struct OwnSnapshot {
+  Snapshot<T> values;
+};
+
 template <class T>
 struct Call {
   const char* operation;

@@ -20,6 +20,9 @@ struct Nature {
   }
 };
 
+/// That of a stack of layers.
+inline constexpr Nature layers_nature{false, false, false, /*streamed=*/true};
+
 /// Where a matrix that layers multiply by lies among the parameters.
 struct MatrixPlace {
   int offset;
@@ -35,10 +38,11 @@ struct Workload {
   int channels = 1;
   int scalar_bytes = 0;
   Nature nature = {};
+  int gpu_tile_rows = 0;  // 0 to go by the batch's size.
 
   template <class T>
   [[nodiscard]] Workload in(Nature of_dynamics) const {
-    return {cpu_tile_rows, matrices, channels, sizeof(T), of_dynamics};
+    return {cpu_tile_rows, matrices, channels, sizeof(T), of_dynamics, gpu_tile_rows};
   }
 };
 

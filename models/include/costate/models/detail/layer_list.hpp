@@ -1,0 +1,75 @@
+#pragma once
+
+// Layers of any types, one after another.
+
+#include <costate/models/detail/stack.hpp>
+
+#include <tuple>
+#include <utility>
+#include <vector>
+
+namespace costate::detail {
+
+template <class Layer>
+inline constexpr bool couples_rows = requires { requires Layer::couples_rows; };
+
+template <class Layer>
+inline constexpr bool solves_ode = requires { requires Layer::solves_ode; };
+
+template <class Layer>
+concept HasOutputShape =
+    requires(const Layer& layer, const Shape& shape) { Shape(layer.output_shape(shape)); };
+
+template <class... Layers>
+class LayerList {
+  static_assert((HasOutputShape<Layers> && ...),
+                "A layer needs the const members output_shape, forward and pull_back. To nest a "
+                "Sequential, list its layers");
+
+ public:
+  explicit LayerList(Layers... layers) : layers_(std::move(layers)...) {}
+
+  [[nodiscard]] Shape output_shape(Shape shape) const {
+    int index = 0;
+    for_each([&](const auto& layer) {
+      try {
+        shape = layer.output_shape(shape);
+        require_shape("its output", shape);
+      } catch (const UsageError& error) {
+        throw UsageError(message("layer ", index, ": ", error.what()));
+      }
+      ++index;
+    });
+    return shape;
+  }
+
+  /// The blocks that each layer reads. An OdeBlock counts as its layers.
+  [[nodiscard]] std::vector<std::vector<Param>> handles_by_layer() const {
+    std::vector<std::vector<Param>> all;
+    for_each([&](const auto& layer) {
+      if constexpr (requires { layer.handles_by_layer(); }) {
+        for (std::vector<Param>& inner : layer.handles_by_layer()) all.push_back(std::move(inner));
+      } else if constexpr (requires { layer.handles(); }) {
+        all.push_back(layer.handles());
+      }
+    });
+    return all;
+  }
+
+  template <class T, class SomeTeam>
+  [[nodiscard]] Stack<T, SomeTeam> stack(const LayerSetting& first, int parts) const {
+    Stack<T, SomeTeam> result(first, parts);
+    for_each([&](const auto& layer) { result.append(layer); });
+    return result;
+  }
+
+ private:
+  template <class Visitor>
+  void for_each(const Visitor& visitor) const {
+    std::apply([&](const auto&... layer) { (visitor(layer), ...); }, layers_);
+  }
+
+  std::tuple<Layers...> layers_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,166 @@
+#pragma once
+
+// A solve whose dynamics are a stack, as a stage of another. With tangents the state is y and then
+// y', and both are under error control.
+
+#include <costate/adjoint/detail/any_field.hpp>
+#include <costate/adjoint/detail/differentiable_solve.hpp>
+#include <costate/adjoint/detail/plain_solve.hpp>
+#include <costate/models/detail/stack.hpp>
+
+#include <utility>
+
+namespace costate::detail {
+
+/// It adds to the gradient as it pulls back, so it serves the discrete adjoint alone.
+template <class T, class SomeTeam>
+class StackField {
+ public:
+  static constexpr FieldTraits traits{};
+
+  PassContext<T> context;  // Of the pass in hand.
+
+  StackField(const Stack<T, SomeTeam>& stack, int size, int parts)
+      : stack_(&stack), size_(size), parts_(parts) {}
+
+  // The tape begins with t, and the scratch with a spare feature.
+  [[nodiscard]] FieldSizes sizes() const {
+    return {.state = parts_ * size_,
+            .tape = 1 + stack_->tape_size(),
+            .scratch = 1 + stack_->scratch_size()};
+  }
+
+  void evaluate(SomeTeam team, const Setting<T>& setting, const Point<T>& point, Tile<T> dy) const {
+    const Frame<T> frame = frame_of(setting, point);
+    team.for_each_row(RoundTime{}, point.tape, point.t);
+    copy(team, stack_->input(frame).parts[0], point.y, parts_ * size_);
+    stack_->forward(team, frame);
+    copy(team, dy, stack_->output(frame).parts[0], parts_ * size_);
+  }
+
+  /// t gets no cotangent.
+  void pull_back(SomeTeam team, const Setting<T>& setting, const Point<T>& point,
+                 const Pullback<T>& pullback) const {
+    const Frame<T> frame = frame_of(setting, point);
+    if (clear_spoiled_rows(team, stack_->input(frame).parts[0], stack_->output(frame).parts[0],
+                           parts_ * size_, point.active, setting.scratch.only(0)))
+      stack_->forward(team, frame);
+    team.template for_each<T>(size_, SetJet{}, stack_->output_bar(frame),
+                              frame.cotangents_in(pullback.cotangent, size_));
+    stack_->pull_back(team, frame);
+    team.template for_each<T>(size_, SetJet{}, frame.cotangents_in(pullback.y, size_),
+                              stack_->input_bar(frame));
+    if (pullback.t.data != nullptr) fill(team, pullback.t, 1, 0);
+  }
+
+  static void accumulate(const auto&... /*unused*/) {}
+  static void probe(const auto&... /*unused*/) {}
+
+ private:
+  [[nodiscard]] Frame<T> frame_of(const Setting<T>& setting, const Point<T>& point) const {
+    Frame<T> frame{context, point.tape.from(1), setting.scratch.from(1)};
+    frame.live = point.active;
+    frame.t = point.tape.only(0);
+    return frame;
+  }
+
+  const Stack<T, SomeTeam>* stack_;
+  int size_;
+  int parts_;
+};
+
+struct SetInterval {
+  COSTATE_HD void operator()(int row, Tile<double> times, int* last, double end) const {
+    last[row] = 1;
+    times(0, row) = 0;
+    times(1, row) = end;
+  }
+};
+
+template <class T, class SomeTeam>
+class OdeStage final : public Stage<T, SomeTeam> {
+ public:
+  using Pass = LayerPass<T, SomeTeam>;
+
+  OdeStage(const LayerSetting& given, Stack<T, SomeTeam> dynamics, double end_time)
+      : Stage<T, SomeTeam>(given),
+        dynamics_(std::move(dynamics)),
+        size_(size_of(given.input)),
+        end_time_(end_time) {
+    this->needs.derived = dynamics_.derived_size();
+  }
+
+  void prepare(const Preparation<T>& values) const override { dynamics_.prepare(values); }
+  void conclude(const Conclusion<T>& results) const override { dynamics_.conclude(results); }
+
+  void* lay_out_own(Arena& arena, const TaskBase<T>& task, const TileRows& rows,
+                    int parts) const override {
+    if (!this->setting.differentiable) return solvers<PlainSolve>(arena, task, rows, parts);
+    return solvers<DifferentiableSolve>(arena, task, rows, parts);
+  }
+
+  void forward(const Pass& pass) const override {
+    if (!this->setting.differentiable) return solve(pass, solver_of<PlainSolve>(pass));
+    solve(pass, solver_of<DifferentiableSolve>(pass));
+  }
+
+  void pull_back(const Pass& pass) const override {
+    DifferentiableSolve<T, Any>& own = solver_of<DifferentiableSolve>(pass);
+    const Cotangents<T>& bars = own.cotangents();
+    const int state = own.outputs().size;
+    fill(pass.team, bars.outputs, state, 0);
+    pass.for_each(size_, SetJet{}, pass.cotangents_in(bars.outputs.from(state), size_), pass.y_bar);
+    own.backward(pass.team, pass.gradient);
+    pass.for_each(size_, SetJet{}, pass.x_bar, pass.cotangents_in(bars.y0, size_));
+  }
+
+ private:
+  using Any = AnyField<T, SomeTeam>;
+
+  template <template <class, class> class Solve>
+  struct Solver {
+    StackField<T, SomeTeam> field;
+    Any any;
+    Solve<T, Any> solve;
+
+    COSTATE_CALLS_HOST template <class = void>
+    COSTATE_HD Solver(Arena& arena, const StackField<T, SomeTeam>& given, const TaskBase<T>& task,
+                      const Setting<T>& shared)
+        : field(given),
+          any(Any::template of<true>(field)),
+          solve(arena, any, task.solver, task.adjoint, shared, 2) {}
+  };
+
+  /// One without tangents, and perhaps one with them.
+  template <template <class, class> class Solve>
+  Solver<Solve>* solvers(Arena& arena, const TaskBase<T>& task, const TileRows& rows,
+                         int parts) const {
+    auto* const all = arena.objects<Solver<Solve>>(static_cast<std::size_t>(parts));
+    const Setting<T> shared{task.parameters, {}, rows.outcomes(), {}, {}};
+    for (int i = 0; i < parts; ++i)
+      arena.construct(all, i, StackField<T, SomeTeam>(dynamics_, size_, i + 1), task, shared);
+    return all;
+  }
+
+  template <template <class, class> class Solve>
+  static Solve<T, Any>& solver_of(const Pass& pass) {
+    Solver<Solve>& solver = static_cast<Solver<Solve>*>(pass.own)[pass.has_tangents ? 1 : 0];
+    solver.field.context = pass;
+    return solver.solve;
+  }
+
+  void solve(const Pass& pass, auto& own) const {
+    const Outputs<T>& outputs = own.outputs();
+    pass.team.for_each_row(SetInterval{}, outputs.times, outputs.last, end_time_);
+    pass.for_each(size_, SetJet{}, pass.values_in(outputs.state(0), size_), pass.x);
+    fill(pass.team, outputs.state(1), outputs.size, 0);  // For padding.
+    own.forward(pass.team);
+    pass.for_each(size_, SetJet{}, pass.y, pass.values_in(outputs.state(1), size_));
+  }
+
+  Stack<T, SomeTeam> dynamics_;
+  int size_;
+  double end_time_;
+};
+
+}  // namespace costate::detail

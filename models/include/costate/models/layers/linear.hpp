@@ -1,0 +1,103 @@
+#pragma once
+
+#include <costate/models/detail/initial_weights.hpp>
+#include <costate/models/layer.hpp>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace costate {
+
+struct LinearConfig {
+  int inputs = 0;
+  int outputs = 0;
+  /// In an OdeBlock, puts t before the inputs.
+  bool timed = false;
+  std::uint64_t seed = 0;
+};
+
+/// W x + b along the last axis, with PyTorch's `NAME.weight` and `NAME.bias`.
+class Linear {
+ public:
+  template <class T>
+  Linear(Parameters<T>& parameters, const std::string& name, const LinearConfig& config)
+      : config_(config) {
+    detail::require_width("Linear", "inputs", config.inputs);
+    detail::require_width("Linear", "outputs", config.outputs);
+    weight_ = detail::add_uniform(parameters, detail::block_name(name, "weight"),
+                                  {config.outputs, columns()}, columns(), config.seed);
+    bias_ = detail::add_uniform(parameters, detail::block_name(name, "bias"), {config.outputs},
+                                columns(), config.seed);
+  }
+
+  [[nodiscard]] std::vector<Param> handles() const { return {weight_, bias_}; }
+
+  [[nodiscard]] Shape output_shape(Shape shape) const {
+    detail::require(shape.back() == config_.inputs, "Linear: it takes ", config_.inputs,
+                    " values along the last axis, but its input is ", detail::shape_text(shape),
+                    ".");
+    shape.back() = config_.outputs;
+    return shape;
+  }
+
+  // The rest is for the library's own use.
+
+  static int output_axis() { return 0; }
+
+  [[nodiscard]] LayerNeeds needs(const LayerSetting& setting) const {
+    detail::require(!config_.timed || setting.has_time,
+                    "Linear: a timed layer belongs in an OdeBlock.");
+    return {};
+  }
+
+  template <class T, class SomeTeam>
+  void forward(const LayerPass<T, SomeTeam>& pass) const {
+    for (int i = 0; i < size_of(pass.setting.input) / config_.inputs; ++i) {
+      const Jet<T> y = pass.y.from(i * config_.outputs);
+      pass.multiply(y, weights(), pass.x.from(i * config_.inputs));
+      pass.for_each(config_.outputs, Shift{}, y.parts[0], pass.values(bias_),
+                    time_column(config_.timed ? pass.parameters : nullptr), pass.t);
+    }
+  }
+
+  template <class T, class SomeTeam>
+  void pull_back(const LayerPass<T, SomeTeam>& pass) const {
+    for (int i = 0; i < size_of(pass.setting.input) / config_.inputs; ++i) {
+      const Jet<T> y_bar = pass.y_bar.from(i * config_.outputs);
+      pass.pull_back_product(pass.x_bar.from(i * config_.inputs), weights(),
+                             pass.x.from(i * config_.inputs), y_bar);
+      pass.add_to_gradient(bias_, y_bar);
+      if (config_.timed && pass.gradient != nullptr)
+        pass.team.add_row_sums(time_column(pass.gradient), y_bar.parts[1], pass.t);
+    }
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  struct Shift {
+    template <class T>
+    COSTATE_HD void operator()(auto at, detail::Tile<T> y, const T* bias,
+                               detail::MatrixView<const T> slopes, detail::Tile<T> t) const {
+      y[at] += bias[at.feature];
+      if (slopes.data != nullptr) y[at] += slopes(at.feature, 0) * t[at];
+    }
+  };
+
+ private:
+  [[nodiscard]] int columns() const { return config_.inputs + (config_.timed ? 1 : 0); }
+  [[nodiscard]] detail::MatrixPlace weights() const {
+    return {weight_.offset + columns() - config_.inputs, config_.outputs, config_.inputs,
+            columns()};
+  }
+  template <class U>
+  [[nodiscard]] detail::MatrixView<U> time_column(U* base) const {
+    return {base != nullptr ? base + weight_.offset : nullptr, config_.outputs, 1, columns(), 1};
+  }
+
+  LinearConfig config_;
+  Param weight_;
+  Param bias_;
+};
+
+}  // namespace costate

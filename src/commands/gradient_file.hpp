@@ -1,0 +1,21 @@
+#pragma once
+
+#include <costate/models/safetensors.hpp>
+#include <costate/parameter_gradient.hpp>
+
+#include <string>
+
+namespace costate::program {
+
+template <class T>
+void save_gradient(const std::string& path, const ParameterGradient<T>& gradient) {
+  TensorFile file;
+  for (const ParameterBlock& block : gradient.blocks()) {
+    if (block.role != Role::trained) continue;
+    file.tensors[block.name] = {block.shape, gradient[block.handle].template cast<double>(),
+                                sizeof(T) == 4};
+  }
+  write_safetensors(path, file);
+}
+
+}  // namespace costate::program

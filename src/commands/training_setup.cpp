@@ -1,0 +1,106 @@
+#include "commands/training_setup.hpp"
+
+#include "commands/images.hpp"
+#include "commands/setup.hpp"
+
+namespace costate::program {
+
+using detail::fail_file;
+
+Table read_training_data(const TrainArguments& arguments) {
+  Table table = read_table(arguments.data, {arguments.columns, false, arguments.conditions},
+                           {500'000, arguments.seed});
+  if (table.values.cols() == std::ssize(arguments.conditions))
+    fail_file(arguments.data, "every column is a condition, so none is left to model.");
+  if (table.values.rows() < 2) fail_file(arguments.data, "training takes at least two rows.");
+  try {
+    static_cast<void>(nlohmann::json(table.columns).dump());
+  } catch (const nlohmann::json::exception&) {
+    fail_file(arguments.data + ":1", "a column's name is not UTF-8. Save the file as UTF-8.");
+  }
+  if (std::ranges::count(table.columns, "") > 0) {
+    fail_file(arguments.data + ":1",
+              "a column has no name, as a saved index has. Name the ones to use with --columns.");
+  }
+  if (!arguments.image.shape.empty()) table.image_shape = arguments.image.shape;
+  // The noise that is added to a pixel gives even a constant one a density.
+  for (Index i = 0; table.image_shape.empty() && i < table.values.cols(); ++i) {
+    if (table.values.col(i).minCoeff() < table.values.col(i).maxCoeff()) continue;
+    fail_file(arguments.data, "column ",
+              table.columns.empty() ? std::to_string(i + 1)
+                                    : quote(table.columns[static_cast<std::size_t>(i)]),
+              " is ", table.values(0, i),
+              " in every row, so it has no density, and tells nothing as a condition. Leave it out "
+              "with --columns.");
+  }
+  return table;
+}
+
+template <class T>
+FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table) {
+  const auto conditions = static_cast<int>(arguments.conditions.size());
+  const auto features = static_cast<int>(table.values.cols()) - conditions;
+  if (arguments.resume) {
+    FlowModel<T> model = load_model<T>(arguments.out);
+    if (sizeof(T) == 4 && !read_safetensors(arguments.out).tensors.begin()->second.single) {
+      fail_file(arguments.out, "it is in double. Add --precision double, or digits would be lost.");
+    }
+    const bool named = !model.columns.empty() && !table.columns.empty();
+    if (model.flow.features() != features || model.flow.conditions() != conditions ||
+        (named && model.columns != table.columns)) {
+      fail_file(arguments.out,
+                "it was trained on other columns than these. Give the same DATA, --columns and "
+                "--condition.");
+    }
+    const std::int64_t done = model.optimizer ? model.optimizer->steps : 0;
+    if (done >= arguments.iters) {
+      fail_file(arguments.out, "it has had ", done, " steps already. Give a larger --iters.");
+    }
+    return model;
+  }
+  const ImageConfig image = image_config(arguments.image, table);
+  Flow<T> flow({.features = features,
+                .conditions = conditions,
+                .hidden = arguments.dims,
+                .blocks = arguments.num_blocks,
+                .layer_type = layer_type_of(arguments.layer_type, image),
+                .activation = activation_of(arguments.nonlinearity, image),
+                .batch_norm = arguments.batch_norm,
+                .end_time = arguments.end_time,
+                .train_end_time = arguments.train_end_time,
+                .seed = arguments.seed,
+                .image = image});
+  if (!flow.is_for_images()) flow.set_standardization(Standardization::of(table.values));
+  return {std::move(flow), table.columns};
+}
+
+template FlowModel<float> starting_model(const TrainArguments&, const Table&);
+template FlowModel<double> starting_model(const TrainArguments&, const Table&);
+
+FlowOptions training_options(const TrainArguments& arguments, const FlowConfig& flow) {
+  FlowOptions options = make_options(arguments.solver, 1e-3, flow);
+  // The exact trace costs a tangent a feature, and Hutchinson's one.
+  if (!arguments.solver.trace && flow.features > 4) options.trace = Trace::hutchinson;
+  options.noise_seed = arguments.seed;
+  options.kinetic_weight = arguments.kinetic;
+  options.jacobian_weight = arguments.jacobian;
+  return options;
+}
+
+FlowOptions evaluation_options(const FlowConfig& flow) {
+  return {
+      .solver = {.rtol = 1e-5, .atol = 1e-5, .max_steps = 10'000},
+      .trace = flow.features > 64 || !flow.image.shape.empty() ? Trace::hutchinson : Trace::exact};
+}
+
+OptimizerConfig optimizer_config(const TrainArguments& arguments, const FlowConfig& flow) {
+  return {.rule = arguments.optimizer == "sgd" ? OptimizerRule::sgd : OptimizerRule::adamw,
+          .learning_rate = arguments.lr.value_or(flow.image.shape.empty() ? 0.01 : 0.001),
+          .variance_decay = 0.99,
+          .weight_decay = arguments.weight_decay,
+          .clip_norm = arguments.clip,
+          .warmup_steps = arguments.iters / 50,
+          .total_steps = arguments.iters};
+}
+
+}  // namespace costate::program

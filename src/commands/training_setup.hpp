@@ -1,0 +1,25 @@
+#pragma once
+
+// From the arguments of `train` to its data, its first model and its settings.
+
+#include "commands/arguments.hpp"
+#include "data/table.hpp"
+#include "instances/model_files.hpp"
+
+#include <costate/models/flow_options.hpp>
+
+namespace costate::program {
+
+Table read_training_data(const TrainArguments& arguments);
+
+template <class T>
+FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table);
+
+FlowOptions training_options(const TrainArguments& arguments, const FlowConfig& flow);
+
+/// Always adaptive and accurate, so that a flow which only exploits its solver's error is seen.
+FlowOptions evaluation_options(const FlowConfig& flow);
+
+OptimizerConfig optimizer_config(const TrainArguments& arguments, const FlowConfig& flow);
+
+}  // namespace costate::program

@@ -1,0 +1,39 @@
+#include <costate/solvers/midpoint.hpp>
+
+#include "cuda/models.hpp"
+#include "instances/gpu_flows.hpp"
+#include "support/ffjord.hpp"
+
+namespace costate::test {
+namespace {
+
+TEST(GpuImages, MatchTheCpu) {
+  const Flow<double> flow({.hidden = {3, 2},
+                           .layer_type = LayerType::concat,
+                           .activation = Activation::softplus,
+                           .image = {{2, 2, 2}, false, {-2, 1, 2}}});
+  const Matrix<double> x = (100 + 30 * normal_rows(3, 8).array()).floor();
+  for (const Trace trace : {Trace::exact, Trace::hutchinson}) {
+    const FlowOptions options{.solver = {.rtol = 1e-3, .atol = 1e-3, .tile_rows = 2},
+                              .trace = trace,
+                              .jacobian_weight = 0.1};
+    expect_close(loss_gradient(first_gpus(1), flow, x, options),
+                 loss_gradient(Cpu(1), flow, x, options), 1e-9);
+  }
+  const Options fixed{.method = midpoint, .steps = 1};
+  EXPECT_TRUE(
+      sample(first_gpus(1), flow, 2, 1, fixed).isApprox(sample(Cpu(1), flow, 2, 1, fixed), 1e-10));
+}
+
+// The exact trace takes minutes on the simulator. `gpu-check` runs these.
+
+TEST(GpuImagesAtLength, AgreeWithFfjordInFloat) {
+  expect_ffjord_image<float>(first_gpus(1), {.solver = {.rtol = 1e-4, .atol = 1e-4}});
+}
+
+TEST(GpuImagesAtLength, AgreeWithFfjordInDouble) {
+  expect_ffjord_image<double>(first_gpus(1), {.solver = {.rtol = 1e-7, .atol = 1e-7}});
+}
+
+}  // namespace
+}  // namespace costate::test

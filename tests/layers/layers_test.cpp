@@ -1,0 +1,210 @@
+#include <costate/models/layers.hpp>
+#include <costate/models/optimizer.hpp>
+#include <costate/solvers/rk4.hpp>
+
+#include "instances/solves.hpp"
+#include "support/own_layer.hpp"
+
+namespace costate::test {
+namespace {
+
+class Layers : public testing::Test {
+ protected:
+  /// Checks the gradients of a fit and of a penalty against central differences of their values.
+  void expect_both_orders(const auto& model, const Options& options = {.tile_rows = 2}) {
+    Matrix<double> x = normal_rows(3, size_of(model.input_shape()));
+    const Matrix<double> targets = normal_rows(3, size_of(model.output_shape()), 2);
+    expect_differences(
+        x, [&] { return loss_gradient(cpu_, model, p_, x, MeanSquaredError{}, targets, options); });
+    expect_differences(
+        x, [&] { return loss_gradient(cpu_, model, p_, x, GradientPenalty{}, options); });
+  }
+
+  void expect_differences(Matrix<double>& x,
+                          const std::function<ModelGradient<double>()>& evaluate) {
+    const ModelGradient<double> gradient = evaluate();
+    const auto expect_along = [&](Eigen::Map<Vector<double>> values, const Vector<double>& slope,
+                                  const std::string& name) {
+      const Vector<double> before = values;
+      const Vector<double> shift = 1e-6 * normal_rows(values.size(), 1, 3);
+      values = before + shift;
+      const double ahead = evaluate().loss;
+      values = before - shift;
+      const double difference = (ahead - evaluate().loss) / 2;
+      values = before;
+      EXPECT_NEAR(slope.dot(shift), difference,
+                  1e-6 * std::abs(difference) + 1e-14 * (1 + gradient.loss))
+          << name;
+    };
+    expect_along({x.data(), x.size()}, gradient.input.reshaped<Eigen::RowMajor>(), "input");
+    for (const ParameterBlock& block : p_.blocks()) {
+      if (block.role == Role::trained)
+        expect_along(p_.edit(block.handle), gradient[block.handle], block.name);
+    }
+  }
+
+  Cpu cpu_{2};
+  Parameters<double> p_;
+  Nonlinearity tanh_{Activation::tanh};
+};
+
+TEST_F(Layers, ConvolutionsAreTwiceDifferentiable) {
+  expect_both_orders(Sequential{{2, 5, 4},
+                                Conv2d(p_, "0", {2, 3, 3, 2, 1}),
+                                BatchNorm(p_, "1", {3}),
+                                Nonlinearity(Activation::silu),
+                                Conv2d(p_, "3", {3, 2, 4, 2, 1, /*transposed=*/true}),
+                                Sigmoid(),
+                                Reshape({48}),
+                                Linear(p_, "6", {48, 2})});
+}
+
+TEST_F(Layers, RecurrentLayersAreTwiceDifferentiable) {
+  expect_both_orders(Sequential{{3, 2},
+                                Lstm(p_, "0", {2, 3, /*bidirectional=*/true}),
+                                Linear(p_, "1", {6, 2}),
+                                Gru(p_, "2", {2, 3, /*bidirectional=*/true, /*last_only=*/true})});
+}
+
+TEST_F(Layers, OdeBlocksAreTwiceDifferentiable) {
+  const OdeBlock block{Conv2d(p_, "0", {1, 2, 4, 2, 1, false, /*timed=*/true}), tanh_,
+                       Linear(p_, "2", {2, 2, /*timed=*/true}),
+                       Conv2d(p_, "3", {2, 1, 4, 2, 1, true, /*timed=*/true})};
+  expect_both_orders(Sequential({1, 4, 4}, block.until(0.7), tanh_), {.method = rk4, .steps = 2});
+}
+
+// With u and v converged, they are stationary points of sigma, so differences see the same
+// gradient.
+TEST_F(Layers, SpectralNormGivesATransposedConvolutionNormOne) {
+  const Sequential model({3, 1, 1},
+                         SpectralNorm(p_, Conv2d(p_, "", {3, 2, 2, 1, 0, /*transposed=*/true})));
+  Optimizer<double> state_only({.learning_rate = 0});
+  for (int i = 0; i < 200; ++i)
+    state_only.step(p_, loss_gradient(cpu_, model, p_, normal_rows(1, 3), GradientPenalty{}));
+  expect_both_orders(model);
+
+  // Unit input i draws out the weights [i, output, tap].
+  p_.edit(p_.find("bias")).setZero();
+  const Matrix<double> weights = infer(cpu_, model, p_, Matrix<double>::Identity(3, 3));
+  const Matrix<double> first = weights.leftCols(4);
+  const Matrix<double> second = weights.rightCols(4);
+  const double a = first.squaredNorm();
+  const double c = second.squaredNorm();
+  EXPECT_NEAR((a + c) / 2 + std::hypot((a - c) / 2, first.cwiseProduct(second).sum()), 1, 1e-12);
+}
+
+TEST_F(Layers, ATransposedConvolutionIsTheAdjointOfThePlainOne) {
+  const Sequential down({2, 6, 4}, Conv2d(p_, "down", {2, 3, 4, 2, 1}));
+  const Sequential up({3, 3, 2}, Conv2d(p_, "up", {3, 2, 4, 2, 1, /*transposed=*/true}));
+  p_.set(p_.find("up.weight"), p_[p_.find("down.weight")]);
+  for (const char* bias : {"down.bias", "up.bias"}) p_.edit(p_.find(bias)).setZero();
+  const Matrix<double> x = normal_rows(2, 48);
+  const Matrix<double> y = normal_rows(2, 18, 2);
+  EXPECT_NEAR(infer(cpu_, down, p_, x).cwiseProduct(y).sum(),
+              infer(cpu_, up, p_, y).cwiseProduct(x).sum(), 1e-13);
+}
+
+TEST_F(Layers, ATimedLayerSeesTheTimeOfItsBlock) {
+  const Sequential model({1}, OdeBlock(Linear(p_, "", {1, 1, /*timed=*/true})).until(2));
+  p_.set(p_.find("weight"), Eigen::Vector2d(3, 0));
+  p_.set(p_.find("bias"), 1);
+  EXPECT_NEAR(infer(cpu_, model, p_, Matrix<double>::Ones(1, 1))(0, 0), 1 + 6 + 2, 1e-12);
+}
+
+TEST_F(Layers, InferenceUsesTheRunningStatistics) {
+  const Sequential model({1}, BatchNorm(p_, "", {1, /*epsilon=*/1}));
+  p_.set(p_.find("running_mean"), 1);
+  p_.set(p_.find("running_var"), 3);
+  EXPECT_EQ(infer(cpu_, model, p_, Eigen::Vector2d(5, 1)), Matrix<double>(Eigen::Vector2d(2, 0)));
+}
+
+// The long first step overflows in the stiff row, and is rejected while the other row accepts it.
+TEST_F(Layers, AnOverflowInARejectedStepStaysOutOfTheGradient) {
+  const Sequential model({1}, OdeBlock{Linear(p_, "0", {1, 1}), Nonlinearity(Activation::softplus),
+                                       Linear(p_, "2", {1, 1})});
+  for (const auto& [name, value] :
+       {std::pair{"0.weight", 1}, {"0.bias", 0}, {"2.weight", -60}, {"2.bias", 0}})
+    p_.set(p_.find(name), value);
+  const Eigen::Vector2d x(-30, 1e304);
+  const auto slopes = [&](const Matrix<double>& rows) {
+    Matrix<double> bar = Matrix<double>::Zero(rows.rows(), 1);
+    bar(0, 0) = 1;
+    return forward_pass(cpu_, model, p_, rows, {.first_step = 1}).backward(bar).flat();
+  };
+  EXPECT_TRUE(slopes(x).isApprox(slopes(x.head(1)), 1e-12));
+}
+
+TEST_F(Layers, UsersWriteTheirOwnLayersAndLosses) { expect_own_layer_and_loss(cpu_); }
+
+TEST_F(Layers, LossesMatchTheirClosedForms) {
+  const Sequential same({2}, Reshape({2}));
+  Matrix<double> y = Eigen::RowVector2d(1, std::log(3.0));
+  const auto expect_loss = [&](double value, const auto& loss, const Matrix<double>& targets) {
+    const auto evaluate = [&] { return loss_gradient(cpu_, same, p_, y, loss, targets); };
+    EXPECT_NEAR(evaluate().loss, value, 1e-14);
+    expect_differences(y, evaluate);
+  };
+  const Eigen::RowVector2d targets(4, y(0, 1));
+  expect_loss(4.5, MeanSquaredError{}, targets);
+  expect_loss(9.0 / 8 + std::log(8 * M_PI), GaussianLikelihood{2}, targets);
+  expect_loss(4.5 - std::log(3.0), GaussianKl{}, Matrix<double>(1, 0));
+  expect_loss(std::log(1 + M_E / 3), CrossEntropy{}, Matrix<double>::Ones(1, 1));
+  EXPECT_EQ(loss_gradient(cpu_, same, p_, Eigen::RowVector2d(2000, 0), CrossEntropy{},
+                          Matrix<double>::Ones(1, 1))
+                .loss,
+            2000);
+}
+
+TEST_F(Layers, GradientsAdd) {
+  const Sequential model({1}, Linear(p_, "", {1, 1}));
+  p_.set(p_.find("weight"), 3);
+  const Matrix<double> x = Matrix<double>::Constant(1, 1, 5);
+  ModelGradient sum = forward_pass(cpu_, model, p_, x).backward(Matrix<double>::Ones(1, 1));
+  sum.add(loss_gradient(cpu_, model, p_, x, GradientPenalty{}), 10);
+  EXPECT_EQ(sum.flat(), Eigen::Vector2d(5 + 10 * 4, 1));
+  Parameters<double> other;
+  const auto foreign =
+      loss_gradient(cpu_, Sequential({1}, Linear(other, "", {1, 1})), other, x, GradientPenalty{});
+  EXPECT_TRUE(throws<UsageError>("same blocks", [&] { sum.add(foreign); }));
+}
+
+TEST_F(Layers, MisuseIsNamed) {
+  const Linear layer(p_, "a", {2, 2});
+  const Sequential model({2}, layer);
+  Matrix<double> x = normal_rows(3, 2);
+  const auto refused = [](const char* part, const std::function<void()>& call) {
+    EXPECT_TRUE(throws<UsageError>(part, call));
+  };
+  refused("layer 1: Linear: it takes 2", [&] { Sequential({3}, tanh_, layer); });
+  refused("the rows have 1 columns", [&] { infer(cpu_, model, p_, x.leftCols(1)); });
+  refused("3 rows, but 2 of targets",
+          [&] { loss_gradient(cpu_, model, p_, x, MeanSquaredError{}, x.topRows(2)); });
+  refused("needs 2 columns", [&] { loss_gradient(cpu_, model, p_, x, MeanSquaredError{}); });
+  refused("class of row 1 is 2",
+          [&] { loss_gradient(cpu_, model, p_, x, CrossEntropy{}, Eigen::Vector3d(0, 2, 1)); });
+  refused("out of range", [&] { loss_gradient(cpu_, model, p_, x, LogCosh{}); });
+  refused("did not issue", [&] { infer(cpu_, model, Parameters<double>(), x); });
+  refused("only the discrete", [&] {
+    loss_gradient(cpu_, Sequential({2}, OdeBlock(layer)), p_, x, GradientPenalty{},
+                  {.adjoint = Adjoint::backsolve});
+  });
+
+  const ForwardPass pass = forward_pass(cpu_, model, p_, x);
+  p_.edit(p_.find("a.bias"))[0] += 1;
+  refused("changed after", [&] { static_cast<void>(pass.backward(x)); });
+  const BatchNorm norm(p_, "b", {2});
+  refused("parameter 'b.weight'", [&] { loss_gradient(cpu_, model, p_, x, GradientPenalty{}); });
+  refused("no other layer can share", [&] { infer(cpu_, Sequential({2}, norm, norm), p_, x); });
+  refused("no variance", [&] {
+    loss_gradient(cpu_, Sequential({2}, layer, norm), p_, x.topRows(1), GradientPenalty{});
+  });
+  refused("belongs in an OdeBlock",
+          [&] { infer(cpu_, Sequential({2}, Linear(p_, "c", {2, 2, true})), p_, x); });
+
+  x(2, 1) = std::numeric_limits<double>::quiet_NaN();
+  EXPECT_TRUE(throws<SolveError>(
+      "row 2", [&] { return forward_pass(cpu_, Sequential({2}, norm), p_, x, {.tile_rows = 1}); }));
+}
+
+}  // namespace
+}  // namespace costate::test
