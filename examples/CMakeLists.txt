@@ -8,3 +8,12 @@ foreach(name bouncing_ball lotka_volterra odeint pendulum spiral)
   target_compile_options(${name} PRIVATE -Og -include instances/solves.hpp)
   add_test(NAME example.${name} COMMAND ${name})
 endforeach()
+
+# These train for longer than a test should, so the tests take fewer steps.
+foreach(name latent_ode wgan_gp)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE costate_solves)
+  target_compile_options(${name} PRIVATE -include instances/solves.hpp)
+endforeach()
+add_test(NAME example.latent_ode COMMAND latent_ode 400)
+add_test(NAME example.wgan_gp COMMAND wgan_gp 1000)

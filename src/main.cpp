@@ -169,7 +169,8 @@ void add_sample_flags(CLI::App& command, SampleArguments& to) {
 
 void add_check_flags(CLI::App& command, CheckArguments& to) {
   add_score_flags(command, to);
-  command.add_option("--rows", to.rows, "Rows to take finite differences on")->check(count());
+  command.add_option("--rows", to.rows, "Rows to take finite differences on; 128, or 2 images")
+      ->check(count());
   command.add_option("--tolerance", to.tolerance, "Largest relative error that passes")
       ->check(positive());
   command.add_option("--save-gradient", to.save_gradient, "Write the gradient as safetensors");

@@ -87,7 +87,7 @@ struct SampleArguments {
 };
 
 struct CheckArguments : ScoreArguments {
-  int rows = 128;
+  std::optional<int> rows;
   double tolerance = 1e-3;
   std::optional<std::string> save_gradient;
 };

@@ -51,7 +51,8 @@ int check(const CheckArguments& arguments, const Launch& launch) {
   const bool repeatable =
       !shared || same_bits(gradient, workers.first(1).loss_gradient(model.flow, all.data, options));
 
-  const Inputs some = all.resized(std::min<Index>(arguments.rows, all.data.rows()));
+  const Inputs some = all.resized(std::min<Index>(
+      arguments.rows.value_or(model.flow.is_for_images() ? 2 : 128), all.data.rows()));
   const GradientCheck differences =
       workers.check_gradient(model.flow, some.data, some.with_noise(chosen, arguments.seed));
   const bool accurate = differences.passed(arguments.tolerance);

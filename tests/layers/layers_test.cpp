@@ -70,7 +70,8 @@ TEST_F(Layers, OdeBlocksAreTwiceDifferentiable) {
   const OdeBlock block{Conv2d(p_, "0", {1, 2, 4, 2, 1, false, /*timed=*/true}), tanh_,
                        Linear(p_, "2", {2, 2, /*timed=*/true}),
                        Conv2d(p_, "3", {2, 1, 4, 2, 1, true, /*timed=*/true})};
-  expect_both_orders(Sequential({1, 4, 4}, block.until(0.7), tanh_), {.method = rk4, .steps = 2});
+  expect_both_orders(Sequential({1, 4, 4}, block.until(0.7), BatchNorm(p_, "norm", {1}), tanh_),
+                     {.method = rk4, .steps = 2});
 }
 
 // With u and v converged, they are stationary points of sigma, so differences see the same

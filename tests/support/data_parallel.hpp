@@ -99,7 +99,9 @@ Numbers penalty_steps(const Devices& devices) {
 template <class Devices>
 Numbers batch_norm_critic(const Devices& devices) {
   Steps steps(devices);
-  const auto critic = conv_critic(steps.parameters);
+  Parameters<float>& p = steps.parameters;
+  const Sequential critic{{1, 4, 4},      Conv2d(p, "0", {1, 2, 4, 2, 1}), BatchNorm(p, "1", {2}),
+                          LeakyRelu(0.2), Conv2d(p, "3", {2, 1, 2}),       Sigmoid()};
   for (const Index rows : {5, 3}) steps.penalise(critic, rows);
   return steps.numbers();
 }

@@ -50,15 +50,18 @@ class PatchPacker {
 
   /// Copies the pack at `place` from every channel. It need not be aligned.
   void copy_tap(Tile<T> to, int tap, int place, typename P::Mask inside) const {
-    // The compiler must assume that a store to a pack changes any member.
-    const Patches<T> patches = patches_;
-    const int length = length_;
-    const Tile<T> rows{&to(tap, 0), to.stride * patches.taps()};
-    for (int c = 0; c < patches.depth(); ++c) {
-      P values;
-      memcpy(&values, patches.plane(c, length) + place, sizeof values);
-      rows[Site<P>{c, 0}] = where(inside, values, 0);
-    }
+    const std::ptrdiff_t pitch = std::ptrdiff_t{to.stride} * patches_.taps();
+    T* row = &to(tap, 0);
+    // The compiler must assume that a store to a pack changes any member, so the loop reads none.
+    const auto copy = [&, length = length_](const T* from, int channels) {
+      for (; channels > 0; --channels, from += length, row += pitch) {
+        P values;
+        memcpy(&values, from, sizeof values);
+        *reinterpret_cast<P*>(row) = where(inside, values, 0);
+      }
+    };
+    if (patches_.leading != nullptr) copy(patches_.leading + place, 1);
+    copy(patches_.planes + place, patches_.channels);
   }
 
   /// The lanes are rows, and all read the same pixel.
