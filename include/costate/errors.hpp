@@ -50,10 +50,13 @@ class DeviceError : public Error {
 class SolveError : public Error {
  public:
   SolveError(const char* operation, std::ptrdiff_t row, const RowReport& report)
-      : SolveError(Error(detail::message(operation, ": row ", row, " failed at t = ", report.time,
-                                         ": ", describe(report.status).cause, ". ",
-                                         describe(report.status).remedy)),
-                   row, report) {}
+      : SolveError(
+            Error(detail::message(
+                operation, ": row ", row, " failed",
+                report.status < Status::non_finite_input ? ""
+                                                         : detail::message(" at t = ", report.time),
+                ": ", describe(report.status).cause, ". ", describe(report.status).remedy)),
+            row, report) {}
   SolveError(const Error& worded, std::ptrdiff_t row, const RowReport& report)
       : Error(worded), row_(row), report_(report) {}
 

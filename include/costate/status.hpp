@@ -4,15 +4,16 @@
 
 namespace costate {
 
-// Every way a row can end: its name, what happened, and what to do about it. From
-// `foreign_parameter` on they are mistakes in the call.
+// Every way a row can end: its name, what happened, and what to do about it. Those before
+// `non_finite_input` have no time, and from `foreign_parameter` on they are mistakes in the call.
 #define COSTATE_STATUS_LIST(X)                                                                    \
   X(ok, "the row was solved", "")                                                                 \
-  X(non_finite_input, "the initial state, its context or its signal is not finite",               \
-    "Clean the input.")                                                                           \
+  X(non_finite_row, "the model's input is not finite", "Clean it.")                               \
+  X(non_finite_output, "the model's output is not finite", "Check the scale of that row.")        \
   X(pixel_range, "a pixel is outside the range of the flow",                                      \
     "Give whole numbers below its levels, or values from 0 to 1 if its levels are 0.")            \
-  X(non_finite_output, "the model's output is not finite", "Check the scale of that row.")        \
+  X(non_finite_input, "the initial state, its context or its signal is not finite",               \
+    "Clean the input.")                                                                           \
   X(non_finite_dynamics, "the dynamics returned NaN or infinity, or left part of dy unwritten",   \
     "Check the dynamics at that time.")                                                           \
   X(blow_up, "the solution blew up: it overflowed, or the step fell to the resolution of time",   \

@@ -4,6 +4,7 @@
 #include <costate/models/layer_kinds.hpp>
 #include <costate/random.hpp>
 
+#include "commands/images.hpp"
 #include "data/table.hpp"
 
 namespace costate::program {
@@ -105,11 +106,7 @@ Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::strin
   // Training draws a toy's rows from the seed itself; these must be others.
   const ToyDraw fresh{10'000, ~arguments.seed};
   Table table = read_table(arguments.data, choice, fresh);
-  if (!flow.image.shape.empty() && !table.image_shape.empty() &&
-      table.image_shape != flow.image.shape) {
-    fail_file(arguments.data, "its images are ", detail::shape_text(table.image_shape),
-              ", but the model's are ", detail::shape_text(flow.image.shape), ".");
-  }
+  require_images(arguments.data, table, flow.image);
   Inputs inputs{std::move(table.values), {}};
   if (inputs.data.cols() != features + flow.conditions) {
     fail_file(arguments.data, "it gives ", inputs.data.cols(), " columns, but the model has ",

@@ -43,8 +43,11 @@ class Training {
     for (const int signal : {SIGINT, SIGTERM})
       static_cast<void>(std::signal(signal, stop_after_this_step));
     std::cerr << "Training " << model_.flow.parameters().size() << " parameters on "
-              << split_.training.rows() << " x " << split_.training.cols() << " values, with "
-              << split_.validation.rows() << " rows held out, on " << workers_.description();
+              << split_.training.rows() << " x "
+              << (images_ ? detail::shape_text(model_.flow.config().image.shape)
+                          : std::to_string(split_.training.cols()))
+              << " values, with " << split_.validation.rows() << " rows held out, on "
+              << workers_.description();
     if (workers_.on_gpus())
       std::cerr << ", with the " << workers_.kernels(model_.flow) << " kernels";
     std::cerr << '\n';

@@ -22,7 +22,7 @@ Table read_training_data(const TrainArguments& arguments) {
     fail_file(arguments.data + ":1",
               "a column has no name, as a saved index has. Name the ones to use with --columns.");
   }
-  if (!arguments.image.shape.empty()) table.image_shape = arguments.image.shape;
+  if (table.image_shape.empty()) table.image_shape = arguments.image.shape;
   // The noise that is added to a pixel gives even a constant one a density.
   for (Index i = 0; table.image_shape.empty() && i < table.values.cols(); ++i) {
     if (table.values.col(i).minCoeff() < table.values.col(i).maxCoeff()) continue;
@@ -52,6 +52,7 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
                 "it was trained on other columns than these. Give the same DATA, --columns and "
                 "--condition.");
     }
+    require_images(arguments.data, table, model.flow.config().image);
     const std::int64_t done = model.optimizer ? model.optimizer->steps : 0;
     if (done >= arguments.iters) {
       fail_file(arguments.out, "it has had ", done, " steps already. Give a larger --iters.");
@@ -70,6 +71,7 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
                 .train_end_time = arguments.train_end_time,
                 .seed = arguments.seed,
                 .image = image});
+  require_images(arguments.data, table, image);
   if (!flow.is_for_images()) flow.set_standardization(Standardization::of(table.values));
   return {std::move(flow), table.columns};
 }

@@ -164,6 +164,16 @@ TEST(Event, StopsOnlyItsOwnRow) {
                                  [&] { return path.backward(path.final_y(), column({1.0})); }));
 }
 
+TEST(Event, ThatStopsARowLeavesLaterJumpsNoGradient) {
+  const Toy toy{.stops = Trigger::floor};
+  const auto system = toy.system().jump_at({2.0}).driven_by(
+      {{0, 2}, std::vector(2, column({1.0})), Interpolation::hold});
+  const auto path =
+      solve(toy.devices, system, toy.parameters, {Eigen::RowVector2d(5, 0), column({0.0})}, {0, 3},
+            {.allow_unread = true});
+  EXPECT_EQ(path.backward(path.final_y()).jumps.value(), 0);
+}
+
 // x = -5 (t - 1) (t - 3), and the start of x = 5 t (2 - t) is no crossing.
 TEST(Event, IsFilteredByItsDirection) {
   const auto time = [](Crossing crossing, double x, double v) {

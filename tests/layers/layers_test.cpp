@@ -135,7 +135,64 @@ TEST_F(Layers, AnOverflowInARejectedStepStaysOutOfTheGradient) {
   EXPECT_TRUE(slopes(x).isApprox(slopes(x.head(1)), 1e-12));
 }
 
+TEST_F(Layers, AnOdeBlockAtRestHasTheRightSlope) {
+  const Sequential model({1}, OdeBlock(Linear(p_, "", {1, 1})));
+  p_.set(p_.find("weight"), -8);
+  p_.set(p_.find("bias"), 0);
+  const ForwardPass pass = forward_pass(cpu_, model, p_, Matrix<double>::Zero(1, 1));
+  const ModelGradient gradient = pass.backward(Matrix<double>::Ones(1, 1));
+  EXPECT_NEAR(gradient.input.value(), std::exp(-8), 1e-5);
+  EXPECT_NEAR(gradient[p_.find("bias")].value(), -std::expm1(-8) / 8, 1e-5);
+}
+
+/// It is singular at 0, and keeps a value where cotangents go, which only the scratch allows.
+struct Logarithm {
+  bool in_scratch;
+
+  static Shape output_shape(const Shape& input) { return input; }
+  static LayerNeeds needs(const LayerSetting& /*setting*/) { return {.scratch = 1}; }
+  static void forward(const auto& pass) {
+    pass.for_each(1, [](auto at, auto y, auto x) { y.set(at, log(x[at])); }, pass.y, pass.x);
+  }
+  void pull_back(const auto& pass) const {
+    const auto op = [](auto at, auto x_bar, auto y_bar, auto x, auto kept) {
+      kept.set(at, x[at]);
+      x_bar.set(at, y_bar[at] / kept[at]);
+    };
+    pass.for_each(1, op, pass.x_bar, pass.y_bar, pass.x, in_scratch ? pass.scratch : pass.x_bar);
+  }
+};
+
+TEST_F(Layers, AUsersLayerMayBeSingularAndUseItsScratch) {
+  const OdeBlock block(Linear(p_, "0", {1, 1}));
+  const Conv2d last(p_, "2", {1, 1, 1});
+  const Eigen::Vector3d x(5, 6, 7);
+  const auto check = [&](bool in_scratch) {
+    return check_gradient(
+        cpu_, Sequential({1, 1, 1}, Logarithm{true}, block.until(0.1), Logarithm{in_scratch}, last),
+        p_, x, MeanSquaredError{}, x);
+  };
+  EXPECT_TRUE(check(true).passed(1e-5));
+  EXPECT_THROW(check(false), SolveError);
+}
+
 TEST_F(Layers, UsersWriteTheirOwnLayersAndLosses) { expect_own_layer_and_loss(cpu_); }
+
+struct ForgetfulRipple : Ripple {
+  void pull_back(const auto& pass) const {
+    pass.for_each(a.size, Backward{}, pass.x_bar, pass.scratch, pass.y_bar, pass.x, pass.values(a));
+  }
+};
+
+TEST_F(Layers, TheCheckerFindsAWrongPullBack) {
+  const Ripple layer{p_.add("a", 0.5)};
+  const Matrix<double> x = normal_rows(3, 1);
+  EXPECT_TRUE(check_gradient(cpu_, Sequential({1}, layer), p_, x, GradientPenalty{}).passed(1e-7));
+  const GradientCheck wrong =
+      check_gradient(cpu_, Sequential({1}, ForgetfulRipple{layer}), p_, x, MeanSquaredError{}, -x);
+  EXPECT_NEAR(wrong.entries.at(0).error, 1, 1e-6);
+  EXPECT_LT(wrong.entries.at(1).error, 1e-7);
+}
 
 TEST_F(Layers, LossesMatchTheirClosedForms) {
   const Sequential same({2}, Reshape({2}));
@@ -190,6 +247,10 @@ TEST_F(Layers, MisuseIsNamed) {
                   {.adjoint = Adjoint::backsolve});
   });
 
+  refused("a ReLU in an OdeBlock", [&] {
+    loss_gradient(cpu_, Sequential({2}, OdeBlock(layer, LeakyRelu())), p_, x, GradientPenalty{});
+  });
+
   const ForwardPass pass = forward_pass(cpu_, model, p_, x);
   p_.edit(p_.find("a.bias"))[0] += 1;
   refused("changed after", [&] { static_cast<void>(pass.backward(x)); });
@@ -203,8 +264,9 @@ TEST_F(Layers, MisuseIsNamed) {
           [&] { infer(cpu_, Sequential({2}, Linear(p_, "c", {2, 2, true})), p_, x); });
 
   x(2, 1) = std::numeric_limits<double>::quiet_NaN();
-  EXPECT_TRUE(throws<SolveError>(
-      "row 2", [&] { return forward_pass(cpu_, Sequential({2}, norm), p_, x, {.tile_rows = 1}); }));
+  EXPECT_TRUE(throws<SolveError>("row 2 failed: the model's input", [&] {
+    return forward_pass(cpu_, Sequential({2}, norm), p_, x, {.tile_rows = 1});
+  }));
 }
 
 }  // namespace

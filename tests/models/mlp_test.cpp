@@ -120,7 +120,7 @@ TEST(Mlp, RefusesWhatDoesNotFit) {
   EXPECT_TRUE(throws<UsageError>("y0 has 3 columns", [&] { return run(parameters, 3); }));
   EXPECT_TRUE(throws<UsageError>("did not issue", [&] { return run(Parameters<double>(), 2); }));
   EXPECT_TRUE(
-      throws<UsageError>("width 0", [&] { return Mlp(parameters, "g", {.sizes = {2, 0, 2}}); }));
+      throws<UsageError>("width is 0", [&] { return Mlp(parameters, "g", {.sizes = {2, 0, 2}}); }));
   parameters.add("stray", 1);
   EXPECT_TRUE(
       throws<UsageError>("never read parameter 'stray'", [&] { return run(parameters, 2); }));

@@ -47,12 +47,16 @@ TEST_F(Images, ImportFromFfjord) {
           .tensors.at("log_prob")
           .values;
   EXPECT_TRUE(numbers(succeed("score m " + folder + "x.npy --rtol 1e-4")).isApprox(truth, 1e-3));
-  EXPECT_TRUE(contains(run("score m images").err, "a pixel is outside"));
+  EXPECT_TRUE(contains(run("score m images").err, "takes reals from 0 to 1"));
+  EXPECT_TRUE(contains(run("train images --out m --resume").err, "takes reals from 0 to 1"));
 }
 
 TEST_F(Images, RefuseFlagsThatDoNotFit) {
   EXPECT_TRUE(contains(run(train + "--out m --multiscale").err, "--image-shape"));
-  EXPECT_TRUE(contains(run("train images --out m --levels 16").err, "These run from 20 to 229"));
+  EXPECT_TRUE(contains(run("train images --out m --levels 16").err,
+                       "from 20 to 229, but the model takes whole numbers from 0 to 15"));
+  EXPECT_TRUE(
+      contains(run("train images --out m --image-shape 1,4,16").err, "its images are [1, 8, 8]"));
   EXPECT_TRUE(contains(run("train images --out m --rademacher False").err, "always signs"));
 }
 

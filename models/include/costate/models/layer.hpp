@@ -45,8 +45,16 @@ struct Jet {
   }
   template <class V>
   COSTATE_HD COSTATE_INLINE void set(detail::Site<V> at, const detail::Dual<V, 1>& number) const {
-    if (parts[0].data != nullptr) parts[0][at] = number.value;
-    if (parts[1].data != nullptr) parts[1][at] = number.slope[0];
+    // To drop a part that is not 0 would give a wrong number, and not an error.
+    const V lost = detail::not_a_number<T>();
+    if (parts[0].data == nullptr) {
+      parts[1][at] = where(number.value == V(0), number.slope[0], lost);
+    } else if (parts[1].data == nullptr) {
+      parts[0][at] = where(number.slope[0] == V(0), number.value, lost);
+    } else {
+      parts[0][at] = number.value;
+      parts[1][at] = number.slope[0];
+    }
   }
 
   /// The features from `feature` on.
@@ -85,7 +93,8 @@ struct LayerNeeds {
   int tape = 0;     ///< Features of a Jet that last from `forward` to `pull_back`.
   int scratch = 0;  ///< Features of a Jet that last for one call of either.
   // For the library's own use.
-  int plain_tape = 0;  // Features without a tangent, which follow the Jet's.
+  bool lean_scratch = false;  // It holds only values in `forward`, and cotangents in `pull_back`.
+  int plain_tape = 0;         // Features without a tangent, which follow the Jet's.
   int plain_scratch = 0;
   int derived = 0;  // Values that `prepare` works out on the host.
 };
@@ -163,16 +172,18 @@ struct LayerPass : detail::PassContext<T> {
   const LayerSetting& setting;
   Jet<T> x;
   Jet<T> y;
-  /// In `pull_back`, which must set all of `x_bar` and may overwrite `y_bar`.
+  /// In `pull_back`, which must set all of `x_bar`. These can hold only cotangents.
   Jet<T> x_bar;
   Jet<T> y_bar;
   Jet<T> tape;
-  /// It holds values in `forward`, and cotangents in `pull_back`.
+
   Jet<T> scratch;
 
   /// Runs `op(at, arguments...)` at every place in the first `features` features.
   template <class Op, class... Arguments>
   void for_each(int features, Op op, const Arguments&... arguments) const {
+    static_assert(std::is_empty_v<Op>,
+                  "A GPU is not given an operation's members. Pass them as arguments");
     team.template for_each<T>(features, op, arguments...);
   }
 

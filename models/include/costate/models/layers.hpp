@@ -2,6 +2,7 @@
 
 // Sequential models, with all the layers and losses that the library has.
 
+#include <costate/models/check_model_gradient.hpp>
 #include <costate/models/layers/batch_norm.hpp>
 #include <costate/models/layers/conv2d.hpp>
 #include <costate/models/layers/linear.hpp>

@@ -32,8 +32,12 @@ class Sequential {
   /// The result refers to this model.
   template <class T, class SomeTeam>
   [[nodiscard]] detail::AnyModel<T, SomeTeam> as_any() const {
-    return {input_, size_of(output_), layers_.handles_by_layer(),
-            (detail::solves_ode<Layers> || ...), [this](const LayerSetting& first, int parts) {
+    return {input_,
+            size_of(output_),
+            layers_.handles_by_layer(),
+            (detail::solves_ode<Layers> || ...),
+            layers_.has_kink(/*in_ode=*/true),
+            [this](const LayerSetting& first, int parts) {
               return layers_.template stack<T, SomeTeam>(first, parts);
             }};
   }

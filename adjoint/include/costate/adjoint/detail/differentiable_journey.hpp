@@ -160,7 +160,8 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
           (leg.event == Leg::none ? found.times(last, row) + bars.start(0, row) : 0);
       if (leg.jump != Leg::none) {
         // The share of a signal's jump cannot be told from that of the declared one.
-        bars.breaks.jumps(leg.jump, row) += leg.signal_jumps ? not_a_number<double>() : stop_bar;
+        bars.breaks.jumps(leg.jump, row) +=
+            leg.signal_jumps && leg.event == Leg::none ? not_a_number<double>() : stop_bar;
       } else if (leg.stop == route.outputs.end(row)) {
         bars.whole.times(route.outputs.last[row], row) += stop_bar;
       }

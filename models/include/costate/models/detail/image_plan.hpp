@@ -36,7 +36,8 @@ inline void check_image(const FlowConfig& flow) {
           ".");
   require(is_finite(image.alpha) && image.alpha >= 0 && image.alpha < 0.5, "Flow: alpha is ",
           image.alpha, "; it must be from 0 to below 0.5.");
-  require(image.levels >= 0, "Flow: levels is ", image.levels, "; it cannot be negative.");
+  require(image.levels == 0 || image.levels >= 2, "Flow: levels is ", image.levels,
+          "; it must be 0, or at least 2.");
   require(image.strides.empty() || image.strides.size() == flow.hidden.size() + 1,
           "Flow: there are ", image.strides.size(), " strides for ", flow.hidden.size() + 1,
           " layers.");

@@ -56,6 +56,16 @@ class LayerList {
     return all;
   }
 
+  /// Whether the slope of a layer jumps, or with `in_ode`, that of one inside an OdeBlock.
+  [[nodiscard]] bool has_kink(bool in_ode) const {
+    bool found = false;
+    for_each([&]<class Layer>(const Layer& layer) {
+      if constexpr (requires { layer.has_kink(); })
+        found = found || (in_ode == solves_ode<Layer> && layer.has_kink());
+    });
+    return found;
+  }
+
   template <class T, class SomeTeam>
   [[nodiscard]] Stack<T, SomeTeam> stack(const LayerSetting& first, int parts) const {
     Stack<T, SomeTeam> result(first, parts);

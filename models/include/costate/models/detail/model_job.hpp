@@ -46,6 +46,7 @@ struct AnyModel {
   int outputs;
   std::vector<std::vector<Param>> handles_by_layer;
   bool solves_ode;
+  bool ode_has_kink;
   std::function<Stack<T, SomeTeam>(const LayerSetting&, int parts)> make_stack;
 };
 
@@ -111,7 +112,7 @@ class ModelJobBase : private OwnSnapshot<T> {
              model_workload<T>(lock_step)),
         given_(given) {
     if (given.parameters != nullptr) {
-      given.parameters->require_unchanged(given.operation);
+      if (given.parameters->source) given.parameters->require_unchanged(given.operation);
       this->values = *given.parameters;
     } else {
       this->values.take(*given.registry, given.operation);
@@ -181,6 +182,12 @@ class ModelJobBase : private OwnSnapshot<T> {
     require(!options.keep_good_rows && options.rtols.empty() && options.atols.empty(),
             call.operation,
             ": a model takes neither keep_good_rows, nor a tolerance for each column.");
+    require(!given_.objective.penalises_gradient || !given_.model.ode_has_kink ||
+                options.steps > 0 || options.allow_discontinuous,
+            call.operation,
+            ": a ReLU in an OdeBlock makes the slope of the dynamics jump, and the penalty's "
+            "gradient would miss how "
+            "that moves. Use a smooth activation or fixed steps, or set allow_discontinuous.");
   }
 
   void check_blocks() const {

@@ -41,7 +41,9 @@ struct CheckRows {
   template <class T>
   COSTATE_HD void operator()(int row, Tile<T> tile, int size, Outcome* outcomes,
                              Status fault) const {
-    if (!row_is_finite(tile, size, row)) outcomes[row].fail(fault, 0);
+    if (row_is_finite(tile, size, row)) return;
+    outcomes[row].fail(fault, 0);
+    clear_row(tile, size, row);  // Or its batch-mates might fail too, and be reported in its place.
   }
 };
 
@@ -91,10 +93,8 @@ struct ModelTask : TaskBase<T> {
     void load(SomeTeam team, RowRange range) const {
       const Tile<T> input = stack().input(frame_).parts[0];
       load_rows(team, input, task_.inputs, range, task_.x);
-      check(team, input, task_.inputs, Status::non_finite_input);
+      check(team, input, task_.inputs, Status::non_finite_row);
       team.for_each_row(MarkLive{}, frame_.live, this->rows.outcomes());
-      // A row that has failed must not make its batch-mates fail before it is reported.
-      team.template for_each<T>(task_.inputs, ZeroUnless{}, input, frame_.live);
     }
 
     void check(SomeTeam team, Tile<T> tile, int size, Status fault) const {

@@ -2,6 +2,10 @@
 
 // A solve whose dynamics are a stack, as a stage of another. With tangents the state is y and then
 // y', and both are under error control.
+//
+// The discrete adjoint is only as good as the steps, and near rest those grow until they are
+// unstable. So an adaptive solve that will be pulled back always carries a tangent: if it is given
+// none, a fixed one of signs, which is not pulled back.
 
 #include <costate/adjoint/detail/any_field.hpp>
 #include <costate/adjoint/detail/differentiable_solve.hpp>
@@ -31,7 +35,8 @@ class StackField {
   }
 
   void evaluate(SomeTeam team, const Setting<T>& setting, const Point<T>& point, Tile<T> dy) const {
-    const Frame<T> frame = frame_of(setting, point);
+    Frame<T> frame = frame_of(setting, point);
+    frame.has_tangents = parts_ == 2;
     team.for_each_row(RoundTime{}, point.tape, point.t);
     copy(team, stack_->input(frame).parts[0], point.y, parts_ * size_);
     stack_->forward(team, frame);
@@ -48,6 +53,7 @@ class StackField {
     team.template for_each<T>(size_, SetJet{}, stack_->output_bar(frame),
                               frame.cotangents_in(pullback.cotangent, size_));
     stack_->pull_back(team, frame);
+    fill(team, pullback.y, parts_ * size_, 0);
     team.template for_each<T>(size_, SetJet{}, frame.cotangents_in(pullback.y, size_),
                               stack_->input_bar(frame));
     if (pullback.t.data != nullptr) fill(team, pullback.t, 1, 0);
@@ -77,6 +83,18 @@ struct SetInterval {
   }
 };
 
+struct FillSigns {
+  COSTATE_HD void operator()(auto at, auto tile) const { tile[at] = hashed_sign(at.feature); }
+};
+
+/// Padding is not solved. As a copy of a real row, it suits whatever layers follow.
+struct CopyFirstRow {
+  template <class T>
+  COSTATE_HD void operator()(int row, Tile<T> tile, int features, Tile<T> live) const {
+    for (int i = 0; row > 0 && live(0, row) == 0 && i < features; ++i) tile(i, row) = tile(i, 0);
+  }
+};
+
 template <class T, class SomeTeam>
 class OdeStage final : public Stage<T, SomeTeam> {
  public:
@@ -95,8 +113,9 @@ class OdeStage final : public Stage<T, SomeTeam> {
 
   void* lay_out_own(Arena& arena, const TaskBase<T>& task, const TileRows& rows,
                     int parts) const override {
-    if (!this->setting.differentiable) return solvers<PlainSolve>(arena, task, rows, parts);
-    return solvers<DifferentiableSolve>(arena, task, rows, parts);
+    if (!this->setting.differentiable) return solver<PlainSolve>(arena, task, rows, 1);
+    return solver<DifferentiableSolve>(arena, task, rows,
+                                       task.solver.controller.adaptive() ? 2 : parts);
   }
 
   void forward(const Pass& pass) const override {
@@ -108,7 +127,7 @@ class OdeStage final : public Stage<T, SomeTeam> {
     DifferentiableSolve<T, Any>& own = solver_of<DifferentiableSolve>(pass);
     const Cotangents<T>& bars = own.cotangents();
     const int state = own.outputs().size;
-    fill(pass.team, bars.outputs, state, 0);
+    fill(pass.team, bars.outputs, 2 * state, 0);
     pass.for_each(size_, SetJet{}, pass.cotangents_in(bars.outputs.from(state), size_), pass.y_bar);
     own.backward(pass.team, pass.gradient);
     pass.for_each(size_, SetJet{}, pass.x_bar, pass.cotangents_in(bars.y0, size_));
@@ -131,30 +150,30 @@ class OdeStage final : public Stage<T, SomeTeam> {
           solve(arena, any, task.solver, task.adjoint, shared, 2) {}
   };
 
-  /// One without tangents, and perhaps one with them.
   template <template <class, class> class Solve>
-  Solver<Solve>* solvers(Arena& arena, const TaskBase<T>& task, const TileRows& rows,
-                         int parts) const {
-    auto* const all = arena.objects<Solver<Solve>>(static_cast<std::size_t>(parts));
+  Solver<Solve>* solver(Arena& arena, const TaskBase<T>& task, const TileRows& rows,
+                        int parts) const {
     const Setting<T> shared{task.parameters, {}, rows.outcomes(), {}, {}};
-    for (int i = 0; i < parts; ++i)
-      arena.construct(all, i, StackField<T, SomeTeam>(dynamics_, size_, i + 1), task, shared);
-    return all;
+    return lay_out<Solver<Solve>>(arena, StackField<T, SomeTeam>(dynamics_, size_, parts), task,
+                                  shared);
   }
 
   template <template <class, class> class Solve>
   static Solve<T, Any>& solver_of(const Pass& pass) {
-    Solver<Solve>& solver = static_cast<Solver<Solve>*>(pass.own)[pass.has_tangents ? 1 : 0];
-    solver.field.context = pass;
-    return solver.solve;
+    Solver<Solve>& own = *static_cast<Solver<Solve>*>(pass.own);
+    own.field.context = pass;
+    return own.solve;
   }
 
   void solve(const Pass& pass, auto& own) const {
     const Outputs<T>& outputs = own.outputs();
     pass.team.for_each_row(SetInterval{}, outputs.times, outputs.last, end_time_);
     pass.for_each(size_, SetJet{}, pass.values_in(outputs.state(0), size_), pass.x);
-    fill(pass.team, outputs.state(1), outputs.size, 0);  // For padding.
+    if (!pass.has_tangents)
+      pass.for_each(outputs.size - size_, FillSigns{}, outputs.state(0).from(size_));
+    fill(pass.team, outputs.state(1), outputs.size, 0);  // For rows that fail.
     own.forward(pass.team);
+    pass.team.for_each_row(CopyFirstRow{}, outputs.state(1), outputs.size, pass.live);
     pass.for_each(size_, SetJet{}, pass.y, pass.values_in(outputs.state(1), size_));
   }
 

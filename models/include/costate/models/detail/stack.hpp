@@ -87,8 +87,8 @@ class Stack {
   void append(const Layer& layer) {
     next_.output = layer.output_shape(next_.input);
     Entry entry{nullptr, output_at_, tape_size_, 0, derived_size_};
-    if constexpr (requires { layer.template stage<T, SomeTeam>(next_, parts_); }) {
-      entry.stage = layer.template stage<T, SomeTeam>(next_, parts_);
+    if constexpr (requires { layer.template stage<T, SomeTeam>(next_); }) {
+      entry.stage = layer.template stage<T, SomeTeam>(next_);
     } else {
       entry.stage = std::make_shared<StageOf<T, SomeTeam, Layer>>(layer, next_);
     }
@@ -159,8 +159,7 @@ class Stack {
     output_at_ = entry.output_at =
         checked(tape_size_ + Index{parts_} * needs.tape + needs.plain_tape);
     tape_size_ = checked(output_at_ + Index{parts_} * features);
-    own_scratch_ =
-        std::max(own_scratch_, checked(Index{parts_} * needs.scratch + needs.plain_scratch));
+    own_scratch_ = std::max(own_scratch_, checked(Index{2} * needs.scratch + needs.plain_scratch));
     widest_ = std::max(widest_, features);
     derived_size_ += needs.derived;
     next_.input = next_.output;
@@ -183,6 +182,8 @@ class Stack {
     const LayerNeeds& needs = at.stage->needs;
     const Tile<T> tape = frame.tape.from(at.tape_at);
     const Tile<T> scratch = frame.scratch.from(own_scratch_at());
+    const Jet<T> lean = backward ? frame.cotangents_in(scratch, needs.scratch)
+                                 : frame.values_in(scratch, needs.scratch);
     PassContext<T> context = frame;
     if (needs.derived > 0) context.derived += at.derived_at;
     return {context,
@@ -192,11 +193,10 @@ class Stack {
             backward ? bar(frame, l) : Jet<T>{},
             backward ? bar(frame, l + 1) : Jet<T>{},
             frame.values_in(tape, needs.tape),
-            backward ? frame.cotangents_in(scratch, needs.scratch)
-                     : frame.values_in(scratch, needs.scratch),
+            needs.lean_scratch ? lean : Jet<T>{{scratch, scratch.from(needs.scratch)}},
             team,
             tape.from(parts_ * needs.tape),
-            scratch.from(parts_ * needs.scratch),
+            scratch.from(2 * needs.scratch),
             frame.own != nullptr ? frame.own[l] : nullptr};
   }
 

@@ -60,6 +60,7 @@ class BatchNorm {
   static LayerNeeds needs(const LayerSetting& setting) {
     const int features = size_of(setting.input);
     return {.scratch = features,
+            .lean_scratch = true,
             .plain_tape = (8 * setting.input[0] + features) / setting.packing.lanes + 1};
   }
 

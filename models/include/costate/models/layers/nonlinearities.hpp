@@ -107,6 +107,8 @@ class Nonlinearity : public detail::Pointwise<Nonlinearity> {
  public:
   explicit Nonlinearity(Activation activation) : activation_(activation) {}
 
+  [[nodiscard]] bool has_kink() const { return activation_ == Activation::relu; }
+
  private:
   friend Pointwise;
   [[nodiscard]] auto with_function(const auto&... call) const {
@@ -133,6 +135,8 @@ class LeakyRelu : public detail::Pointwise<LeakyRelu> {
   explicit LeakyRelu(double slope = 0.01) : function_{slope} {
     detail::require(detail::is_finite(slope), "LeakyRelu: the slope is ", slope, ".");
   }
+
+  static bool has_kink() { return true; }
 
  private:
   friend Pointwise;

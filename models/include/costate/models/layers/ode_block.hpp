@@ -39,17 +39,20 @@ class OdeBlock {
 
   static constexpr bool solves_ode = true;
 
+  [[nodiscard]] bool has_kink() const { return layers_.has_kink(/*in_ode=*/false); }
+
   [[nodiscard]] std::vector<std::vector<Param>> handles_by_layer() const {
     return layers_.handles_by_layer();
   }
 
   template <class T, class SomeTeam>
-  [[nodiscard]] std::shared_ptr<detail::Stage<T, SomeTeam>> stage(const LayerSetting& setting,
-                                                                  int parts) const {
+  [[nodiscard]] std::shared_ptr<detail::Stage<T, SomeTeam>> stage(
+      const LayerSetting& setting) const {
     LayerSetting inner = setting;
     inner.has_time = true;
     return std::make_shared<detail::OdeStage<T, SomeTeam>>(
-        setting, layers_.template stack<T, SomeTeam>(inner, parts), end_time_);
+        setting, layers_.template stack<T, SomeTeam>(inner, setting.differentiable ? 2 : 1),
+        end_time_);
   }
 
  private:

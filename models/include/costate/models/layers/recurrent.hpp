@@ -69,7 +69,8 @@ class Recurrent {
     if (!setting.differentiable) return {.tape = record_features()};
     const Index records = Index{directions()} * (setting.input[0] + 1);
     return {.tape = static_cast<int>(std::min<Index>(records * record_features(), 1 << 28)),
-            .scratch = record_features() + std::max(config_.inputs, config_.hidden)};
+            .scratch = record_features() + std::max(config_.inputs, config_.hidden),
+            .lean_scratch = true};
   }
 
   template <class T, class SomeTeam>

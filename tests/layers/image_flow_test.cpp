@@ -71,7 +71,7 @@ TEST(ImageFlow, KeepsItsGoodRows) {
   const Flow<double> flow(small_images({.shape = {1, 3, 3}, .levels = 0}));
   Matrix<double> x = unit_pixels(2, 9);
   x(1, 4) = 1.5;
-  EXPECT_TRUE(throws<SolveError>("row 1 failed at t = 0: a pixel is outside",
+  EXPECT_TRUE(throws<SolveError>("row 1 failed: a pixel is outside",
                                  [&] { return log_density(Cpu(1), flow, x); }));
   const FlowGradient both =
       loss_gradient(Cpu(1), flow, x, {.solver = {.tile_rows = 2, .keep_good_rows = true}});
