@@ -111,8 +111,8 @@ def main() -> None:
     parser.add_argument("images", type=Path)
     parser.add_argument("--program", default="build/bin/costate")
     parser.add_argument("--rows", type=int, default=16)
-    parser.add_argument("--repeat", type=int, default=3)
-    parser.add_argument("--tolerances", type=float, nargs="+", default=[1e-2, 1e-3, 1e-4])
+    parser.add_argument("--repeat", type=int, default=1)
+    parser.add_argument("--tolerances", type=float, nargs="+", default=[1e-1, 1e-2, 1e-3, 1e-4])
     arguments = parser.parse_args()
 
     torch.manual_seed(0)
@@ -127,7 +127,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
 
         def costate(flags: str) -> str:
-            command = [Path(arguments.program).resolve(), *flags.split()]
+            command = [str(Path(arguments.program).resolve()), *flags.split()]
             return subprocess.run(
                 command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True
             ).stdout

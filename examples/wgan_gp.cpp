@@ -51,8 +51,8 @@ Points train(int steps) {
   const auto generator = network(g, 2, 1);
   const auto critic = network(d, 1, 2);
   Optimizer<float> g_optimizer(
-      {.learning_rate = 1e-3, .momentum = 0.5, .variance_decay = 0.9, .total_steps = steps});
-  Optimizer<float> d_optimizer({.learning_rate = 1e-3, .momentum = 0.5, .variance_decay = 0.9});
+      {.learning_rate = 2e-3, .momentum = 0.5, .variance_decay = 0.9, .total_steps = steps});
+  Optimizer<float> d_optimizer({.learning_rate = 2e-3, .momentum = 0.5, .variance_decay = 0.9});
   const auto score = [](auto y, auto /*target*/) { return y[0]; };
 
   for (std::uint64_t step = 0; std::cmp_less(step, 5 * steps); ++step) {

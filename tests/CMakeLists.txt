@@ -9,6 +9,8 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
 set(CMAKE_UNITY_BUILD ON)
 
 add_library(test_support STATIC support/data_parallel.cpp support/problems.cpp)
+# The linker takes the first copy of a template, so only what needs these should get their slow ones.
+set_target_properties(test_support PROPERTIES UNITY_BUILD OFF)
 target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC costate_support costate_solves GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC
@@ -47,9 +49,9 @@ costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cp
 costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
 target_link_libraries(threads_test PRIVATE rapidcheck)
 costate_add_test(networks models/hybrid_test.cpp models/mlp_test.cpp)
-costate_add_test(layers
-  layers/data_parallel_test.cpp layers/image_flow_test.cpp layers/layers_test.cpp)
-costate_add_test(models models/flow_test.cpp models/model_file_test.cpp models/training_test.cpp)
+costate_add_test(layers layers/data_parallel_test.cpp layers/layers_test.cpp)
+costate_add_test(models models/flow_test.cpp models/image_flow_test.cpp
+  models/model_file_test.cpp models/training_test.cpp)
 costate_add_test(program
   program/commands_test.cpp program/images_test.cpp program/readers_test.cpp
   program/validation_test.cpp)

@@ -26,7 +26,11 @@ void print_header() {
   std::cout << '\n';
 }
 
-void print_row(const Result& result) {
+void print_row(const Result& result, bool json) {
+  if (json) {
+    std::cout << result.dump() << '\n';
+    return;
+  }
   for (const char* name : column_names) {
     const Result& value = result.at(name);
     std::cout << std::setw(column_width(name));
@@ -124,15 +128,30 @@ void add_to_plot(ScalingSeries& series, const Result& result) {
        result.at("allreduce_share"), result.at("gradient_error")});
 }
 
+void require_outputs(const BenchArguments& arguments, const Workers& workers) {
+  for (const auto& output : {arguments.plot, arguments.save_gradient}) {
+    if (output)
+      require_writable(workers.processes(), *output,
+                       {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
+  }
+}
+
+template <class T>
+Vector<double> find_reference(const BenchArguments& arguments, const Workers& workers,
+                              const Flow<T>& flow, const Inputs& inputs,
+                              const FlowOptions& options) {
+  const FlowGradient<double> tight =
+      reference_gradient(workers, flow, inputs.data, inputs.with_noise(options, arguments.seed));
+  if (arguments.save_gradient && workers.processes().rank() == 0)
+    save_gradient(*arguments.save_gradient, tight);
+  return tight.flat();
+}
+
 template <class T>
 int bench(const BenchArguments& arguments, const Launch& launch) {
   const Workers all = make_workers(arguments.solver, launch);
 
-  for (const auto& output : {arguments.plot, arguments.save_gradient}) {
-    if (output)
-      require_writable(all.processes(), *output,
-                       {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
-  }
+  require_outputs(arguments, all);
   const FlowModel<T> model = load_model<T>(arguments.model);
   const std::vector<FlowOptions> all_cases =
       cases(arguments.solver, arguments.rtols, model.flow.config());
@@ -152,20 +171,13 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
     const Workers workers = sweeps ? all.first(count) : all;
     if (weak || reference.size() == 0) {
       inputs = given.resized(weak ? rows * count : rows);
-      const FlowGradient<double> tight = reference_gradient(
-          all, model.flow, inputs.data, inputs.with_noise(all_cases[0], arguments.seed));
-      if (arguments.save_gradient && launch.leads()) save_gradient(*arguments.save_gradient, tight);
-      reference = tight.flat();
+      reference = find_reference(arguments, all, model.flow, inputs, all_cases[0]);
     }
     for (std::size_t i = 0; i < all_cases.size(); ++i) {
       const Result result =
           measure(workers, model.flow, inputs.data, inputs.with_noise(all_cases[i], arguments.seed),
                   reference, arguments.repeat);
-      if (arguments.json) {
-        std::cout << result.dump() << '\n';
-      } else {
-        print_row(result);
-      }
+      print_row(result, arguments.json);
       std::cout.flush();
       add_to_plot(series[i], result);
     }

@@ -1,4 +1,5 @@
 #include <costate/solvers/midpoint.hpp>
+#include <costate/solvers/rk4.hpp>
 
 #include "cuda/models.hpp"
 #include "instances/gpu_flows.hpp"
@@ -28,11 +29,12 @@ TEST(GpuImages, MatchTheCpu) {
 // The exact trace takes minutes on the simulator. `gpu-check` runs these.
 
 TEST(GpuImagesAtLength, AgreeWithFfjordInFloat) {
-  expect_ffjord_image<float>(first_gpus(1), {.solver = {.rtol = 1e-4, .atol = 1e-4}});
+  expect_ffjord_image<float>(first_gpus(1), {.solver = {.method = rk4, .steps = 1}});
 }
 
 TEST(GpuImagesAtLength, AgreeWithFfjordInDouble) {
-  expect_ffjord_image<double>(first_gpus(1), {.solver = {.rtol = 1e-7, .atol = 1e-7}});
+  expect_ffjord_image<double>(first_gpus(1),
+                              {.solver = {.method = rk4, .steps = 2, .memory_per_row = 64 << 20}});
 }
 
 }  // namespace

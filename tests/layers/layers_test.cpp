@@ -8,7 +8,7 @@
 namespace costate::test {
 namespace {
 
-class Layers : public testing::Test {
+class Stacked : public testing::Test {
  protected:
   /// Checks the gradients of a fit and of a penalty against central differences of their values.
   void expect_both_orders(const auto& model, const Options& options = {.tile_rows = 2}) {
@@ -48,7 +48,7 @@ class Layers : public testing::Test {
   Nonlinearity tanh_{Activation::tanh};
 };
 
-TEST_F(Layers, ConvolutionsAreTwiceDifferentiable) {
+TEST_F(Stacked, ConvolutionsAreTwiceDifferentiable) {
   expect_both_orders(Sequential{{2, 5, 4},
                                 Conv2d(p_, "0", {2, 3, 3, 2, 1}),
                                 BatchNorm(p_, "1", {3}),
@@ -59,14 +59,14 @@ TEST_F(Layers, ConvolutionsAreTwiceDifferentiable) {
                                 Linear(p_, "6", {48, 2})});
 }
 
-TEST_F(Layers, RecurrentLayersAreTwiceDifferentiable) {
+TEST_F(Stacked, RecurrentLayersAreTwiceDifferentiable) {
   expect_both_orders(Sequential{{3, 2},
                                 Lstm(p_, "0", {2, 3, /*bidirectional=*/true}),
                                 Linear(p_, "1", {6, 2}),
                                 Gru(p_, "2", {2, 3, /*bidirectional=*/true, /*last_only=*/true})});
 }
 
-TEST_F(Layers, OdeBlocksAreTwiceDifferentiable) {
+TEST_F(Stacked, OdeBlocksAreTwiceDifferentiable) {
   const OdeBlock block{Conv2d(p_, "0", {1, 2, 4, 2, 1, false, /*timed=*/true}), tanh_,
                        Linear(p_, "2", {2, 2, /*timed=*/true}),
                        Conv2d(p_, "3", {2, 1, 4, 2, 1, true, /*timed=*/true})};
@@ -76,7 +76,7 @@ TEST_F(Layers, OdeBlocksAreTwiceDifferentiable) {
 
 // With u and v converged, they are stationary points of sigma, so differences see the same
 // gradient.
-TEST_F(Layers, SpectralNormGivesATransposedConvolutionNormOne) {
+TEST_F(Stacked, SpectralNormGivesATransposedConvolutionNormOne) {
   const Sequential model({3, 1, 1},
                          SpectralNorm(p_, Conv2d(p_, "", {3, 2, 2, 1, 0, /*transposed=*/true})));
   Optimizer<double> state_only({.learning_rate = 0});
@@ -94,7 +94,7 @@ TEST_F(Layers, SpectralNormGivesATransposedConvolutionNormOne) {
   EXPECT_NEAR((a + c) / 2 + std::hypot((a - c) / 2, first.cwiseProduct(second).sum()), 1, 1e-12);
 }
 
-TEST_F(Layers, ATransposedConvolutionIsTheAdjointOfThePlainOne) {
+TEST_F(Stacked, ATransposedConvolutionIsTheAdjointOfThePlainOne) {
   const Sequential down({2, 6, 4}, Conv2d(p_, "down", {2, 3, 4, 2, 1}));
   const Sequential up({3, 3, 2}, Conv2d(p_, "up", {3, 2, 4, 2, 1, /*transposed=*/true}));
   p_.set(p_.find("up.weight"), p_[p_.find("down.weight")]);
@@ -105,14 +105,14 @@ TEST_F(Layers, ATransposedConvolutionIsTheAdjointOfThePlainOne) {
               infer(cpu_, up, p_, y).cwiseProduct(x).sum(), 1e-13);
 }
 
-TEST_F(Layers, ATimedLayerSeesTheTimeOfItsBlock) {
+TEST_F(Stacked, ATimedLayerSeesTheTimeOfItsBlock) {
   const Sequential model({1}, OdeBlock(Linear(p_, "", {1, 1, /*timed=*/true})).until(2));
   p_.set(p_.find("weight"), Eigen::Vector2d(3, 0));
   p_.set(p_.find("bias"), 1);
   EXPECT_NEAR(infer(cpu_, model, p_, Matrix<double>::Ones(1, 1))(0, 0), 1 + 6 + 2, 1e-12);
 }
 
-TEST_F(Layers, InferenceUsesTheRunningStatistics) {
+TEST_F(Stacked, InferenceUsesTheRunningStatistics) {
   const Sequential model({1}, BatchNorm(p_, "", {1, /*epsilon=*/1}));
   p_.set(p_.find("running_mean"), 1);
   p_.set(p_.find("running_var"), 3);
@@ -120,7 +120,7 @@ TEST_F(Layers, InferenceUsesTheRunningStatistics) {
 }
 
 // The long first step overflows in the stiff row, and is rejected while the other row accepts it.
-TEST_F(Layers, AnOverflowInARejectedStepStaysOutOfTheGradient) {
+TEST_F(Stacked, AnOverflowInARejectedStepStaysOutOfTheGradient) {
   const Sequential model({1}, OdeBlock{Linear(p_, "0", {1, 1}), Nonlinearity(Activation::softplus),
                                        Linear(p_, "2", {1, 1})});
   for (const auto& [name, value] :
@@ -135,7 +135,7 @@ TEST_F(Layers, AnOverflowInARejectedStepStaysOutOfTheGradient) {
   EXPECT_TRUE(slopes(x).isApprox(slopes(x.head(1)), 1e-12));
 }
 
-TEST_F(Layers, AnOdeBlockAtRestHasTheRightSlope) {
+TEST_F(Stacked, AnOdeBlockAtRestHasTheRightSlope) {
   const Sequential model({1}, OdeBlock(Linear(p_, "", {1, 1})));
   p_.set(p_.find("weight"), -8);
   p_.set(p_.find("bias"), 0);
@@ -163,7 +163,7 @@ struct Logarithm {
   }
 };
 
-TEST_F(Layers, AUsersLayerMayBeSingularAndUseItsScratch) {
+TEST_F(Stacked, AUsersLayerMayBeSingularAndUseItsScratch) {
   const OdeBlock block(Linear(p_, "0", {1, 1}));
   const Conv2d last(p_, "2", {1, 1, 1});
   const Eigen::Vector3d x(5, 6, 7);
@@ -176,7 +176,7 @@ TEST_F(Layers, AUsersLayerMayBeSingularAndUseItsScratch) {
   EXPECT_THROW(check(false), SolveError);
 }
 
-TEST_F(Layers, UsersWriteTheirOwnLayersAndLosses) { expect_own_layer_and_loss(cpu_); }
+TEST_F(Stacked, UsersWriteTheirOwnLayersAndLosses) { expect_own_layer_and_loss(cpu_); }
 
 struct ForgetfulRipple : Ripple {
   void pull_back(const auto& pass) const {
@@ -184,7 +184,7 @@ struct ForgetfulRipple : Ripple {
   }
 };
 
-TEST_F(Layers, TheCheckerFindsAWrongPullBack) {
+TEST_F(Stacked, TheCheckerFindsAWrongPullBack) {
   const Ripple layer{p_.add("a", 0.5)};
   const Matrix<double> x = normal_rows(3, 1);
   EXPECT_TRUE(check_gradient(cpu_, Sequential({1}, layer), p_, x, GradientPenalty{}).passed(1e-7));
@@ -194,7 +194,7 @@ TEST_F(Layers, TheCheckerFindsAWrongPullBack) {
   EXPECT_LT(wrong.entries.at(1).error, 1e-7);
 }
 
-TEST_F(Layers, LossesMatchTheirClosedForms) {
+TEST_F(Stacked, LossesMatchTheirClosedForms) {
   const Sequential same({2}, Reshape({2}));
   Matrix<double> y = Eigen::RowVector2d(1, std::log(3.0));
   const auto expect_loss = [&](double value, const auto& loss, const Matrix<double>& targets) {
@@ -213,7 +213,7 @@ TEST_F(Layers, LossesMatchTheirClosedForms) {
             2000);
 }
 
-TEST_F(Layers, GradientsAdd) {
+TEST_F(Stacked, GradientsAdd) {
   const Sequential model({1}, Linear(p_, "", {1, 1}));
   p_.set(p_.find("weight"), 3);
   const Matrix<double> x = Matrix<double>::Constant(1, 1, 5);
@@ -226,7 +226,7 @@ TEST_F(Layers, GradientsAdd) {
   EXPECT_TRUE(throws<UsageError>("same blocks", [&] { sum.add(foreign); }));
 }
 
-TEST_F(Layers, MisuseIsNamed) {
+TEST_F(Stacked, MisuseIsNamed) {
   const Linear layer(p_, "a", {2, 2});
   const Sequential model({2}, layer);
   Matrix<double> x = normal_rows(3, 2);

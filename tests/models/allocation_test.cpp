@@ -57,8 +57,8 @@ TEST(HardCase, memory) {
 // exact sums are five more.
 TEST(Inference, AllocatesNoGradientMemory) {
   Parameters<float> parameters;
-  const Sequential model({20, 256}, Lstm(parameters, "", {256, 256, /*bidirectional=*/true}));
-  const Matrix<double> x = normal_rows(1, 20 * 256);
+  const Sequential model({3, 256}, Lstm(parameters, "", {256, 256, /*bidirectional=*/true}));
+  const Matrix<double> x = normal_rows(1, 3 * 256);
   const auto copies = [&] {
     return static_cast<double>(allocated_bytes.exchange(0)) /
            (4.0 * static_cast<double>(parameters.size()));

@@ -23,15 +23,14 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
   const Options tight = detail::for_differences<double>(options);
 
   GradientCheck check;
-  const auto check_values = [&](const std::string& name, const T* claimed, double* first,
-                                Index count) {
-    Eigen::Map<Vector<double>> moved(first, count);
+  const auto check_values = [&](const std::string& name, const T* claimed,
+                                Eigen::Ref<Vector<double>> moved) {
     const Vector<double> before = moved;
     // A step that is short, because a penalty jumps wherever a ReLU switches.
     detail::Differences differences = detail::differences_for<double>(gradient.loss);
     differences = {differences.step / 100, differences.noise / 100};
     detail::check_input(
-        check, name, Eigen::Map<const Vector<T>>(claimed, count).template cast<double>(), 1,
+        check, name, Eigen::Map<const Vector<T>>(claimed, moved.size()).template cast<double>(), 1,
         differences, [&](const Vector<double>& shift) {
           moved = before + shift;
           return detail::differentiate_model<double>(operation, devices, model, &values, nullptr,
@@ -42,10 +41,10 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
   };
   for (const ParameterBlock& block : parameters.blocks()) {
     if (block.role == Role::trained)
-      check_values(block.name, gradient[block.handle].data(), &values.values[block.handle.offset],
-                   block.handle.size);
+      check_values(block.name, gradient[block.handle].data(),
+                   values.values.segment(block.handle.offset, block.handle.size));
   }
-  check_values("x", gradient.input.data(), rows.data(), rows.size());
+  check_values("x", gradient.input.data(), Eigen::Map<Vector<double>>(rows.data(), rows.size()));
   return check;
 }
 
