@@ -126,7 +126,7 @@ class BatchNorm {
       const Number& value = values[at.feature / pixels];
       return detail::with_tangent(V(value.value), V(value.slope[0]));
     }
-    COSTATE_HD auto normalised(Jet<T> x, auto at) const {
+    [[nodiscard]] COSTATE_HD auto normalised(Jet<T> x, auto at) const {
       return (x[at] - of(mean, at)) * of(scale, at);
     }
   };
