@@ -26,7 +26,7 @@ TEST(GpuImages, MatchTheCpu) {
       sample(first_gpus(1), flow, 2, 1, fixed).isApprox(sample(Cpu(1), flow, 2, 1, fixed), 1e-10));
 }
 
-// The exact trace takes minutes on the simulator. `gpu-check` runs these.
+// These take over half an hour each on the simulator, so only `gpu-check` runs them.
 
 TEST(GpuImagesAtLength, AgreeWithFfjordInFloat) {
   expect_ffjord_image<float>(first_gpus(1), {.solver = {.method = rk4, .steps = 1}});
