@@ -119,22 +119,6 @@ TEST_F(Stacked, InferenceUsesTheRunningStatistics) {
   EXPECT_EQ(infer(cpu_, model, p_, Eigen::Vector2d(5, 1)), Matrix<double>(Eigen::Vector2d(2, 0)));
 }
 
-// The long first step overflows in the stiff row, and is rejected while the other row accepts it.
-TEST_F(Stacked, AnOverflowInARejectedStepStaysOutOfTheGradient) {
-  const Sequential model({1}, OdeBlock{Linear(p_, "0", {1, 1}), Nonlinearity(Activation::softplus),
-                                       Linear(p_, "2", {1, 1})});
-  for (const auto& [name, value] :
-       {std::pair{"0.weight", 1}, {"0.bias", 0}, {"2.weight", -60}, {"2.bias", 0}})
-    p_.set(p_.find(name), value);
-  const Eigen::Vector2d x(-30, 1e304);
-  const auto slopes = [&](const Matrix<double>& rows) {
-    Matrix<double> bar = Matrix<double>::Zero(rows.rows(), 1);
-    bar(0, 0) = 1;
-    return forward_pass(cpu_, model, p_, rows, {.first_step = 1}).backward(bar).flat();
-  };
-  EXPECT_TRUE(slopes(x).isApprox(slopes(x.head(1)), 1e-12));
-}
-
 TEST_F(Stacked, AnOdeBlockAtRestHasTheRightSlope) {
   const Sequential model({1}, OdeBlock(Linear(p_, "", {1, 1})));
   p_.set(p_.find("weight"), -8);
@@ -174,6 +158,19 @@ TEST_F(Stacked, AUsersLayerMayBeSingularAndUseItsScratch) {
   };
   EXPECT_TRUE(check(true).passed(1e-5));
   EXPECT_THROW(check(false), SolveError);
+}
+
+// The long first step takes the second row below 0, and is rejected while the first row accepts it.
+TEST_F(Stacked, NanInARejectedStepStaysOutOfTheGradient) {
+  const Sequential model({1}, OdeBlock{Logarithm{true}, Linear(p_, "", {1, 1}), tanh_});
+  p_.set(p_.find("weight"), -0.1);
+  p_.set(p_.find("bias"), -0.5);
+  const auto slopes = [&](const Matrix<double>& rows) {
+    const Matrix<double> first_only = Matrix<double>::Identity(rows.rows(), 1);
+    return forward_pass(cpu_, model, p_, rows, {.first_step = 1}).backward(first_only).flat();
+  };
+  const Eigen::Vector2d x(100, 0.3);
+  EXPECT_TRUE(slopes(x).isApprox(slopes(x.head(1)), 1e-12));
 }
 
 TEST_F(Stacked, UsersWriteTheirOwnLayersAndLosses) { expect_own_layer_and_loss(cpu_); }
