@@ -1,18 +1,16 @@
 // A layer's three matrix products on one tile, beside Eigen's. The arguments are the layer's
 // width and the tile's channels.
 
-#include <benchmark/benchmark.h>
-
 #include <costate/detail/cpu_team.hpp>
 #include <costate/matrix.hpp>
 #include <costate/sharding/detail/cpu_engine.hpp>
 
+#include "workloads.hpp"
+
+namespace costate::detail {
 namespace {
 
-using namespace costate;
-using namespace costate::detail;
-
-constexpr int lanes = 16;
+constexpr int lanes = 32;
 
 class Products : public benchmark::Fixture {
  public:
@@ -39,8 +37,9 @@ class Products : public benchmark::Fixture {
       work();
       benchmark::ClobberMemory();
     }
-    state.counters["flops"] = {2.0 * width_ * width_ * in_.columns(),
-                               benchmark::Counter::kIsIterationInvariantRate};
+    const double multiply_adds = 1.0 * width_ * width_ * in_.columns();
+    state.counters["flops"] = {2 * multiply_adds, benchmark::Counter::kIsIterationInvariantRate};
+    state.counters["peak_flops"] = 2 * bench::measure_peak(1, 0.05);
   }
 
   [[nodiscard]] Eigen::Map<Matrix<float>> as_eigen(Channels<float> tile) const {
@@ -52,7 +51,8 @@ class Products : public benchmark::Fixture {
     return {weights_.data(), width_, width_, width_, 1};
   }
 
-  CpuTeam team_{lanes};
+  ProductState products_;
+  CpuTeam team_{lanes, products_};
   Workspace memory_;
   int width_ = 0;
   Channels<float> in_{};
@@ -65,7 +65,7 @@ class Products : public benchmark::Fixture {
   BENCHMARK_DEFINE_F(Products, name)(benchmark::State & state) { \
     time(state, [&] { work; });                                  \
   }                                                              \
-  BENCHMARK_REGISTER_F(Products, name)->Args({60, 2})->Args({64, 3})
+  BENCHMARK_REGISTER_F(Products, name)->Args({60, 2})->Args({64, 3})->Args({860, 4})
 
 PRODUCT_BENCHMARK(Forward, team_.multiply(out_, weights<const float>(), in_));
 PRODUCT_BENCHMARK(EigenForward, as_eigen(out_).noalias() = weights_ * as_eigen(in_));
@@ -75,5 +75,4 @@ PRODUCT_BENCHMARK(Gradient, team_.add_outer_products(weights<float>(), out_, in_
 PRODUCT_BENCHMARK(EigenGradient, weights_.noalias() += as_eigen(out_) * as_eigen(in_).transpose());
 
 }  // namespace
-
-BENCHMARK_MAIN();
+}  // namespace costate::detail

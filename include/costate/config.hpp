@@ -18,6 +18,9 @@
 #define COSTATE_OUTLINED
 #endif
 
+// Keeps what seldom runs out of the loop that calls it.
+#define COSTATE_RARE __attribute__((noinline))
+
 // Before a loop that is usually short. nvcc would unroll it, at the cost of many registers.
 #ifdef __CUDA_ARCH__
 #define COSTATE_ROLLED _Pragma("unroll 1")

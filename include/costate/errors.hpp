@@ -1,9 +1,10 @@
 #pragma once
 
+#include <costate/config.hpp>
 #include <costate/status.hpp>
 
 #include <cstddef>
-#include <locale>
+#include <initializer_list>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -11,13 +12,42 @@
 namespace costate {
 namespace detail {
 
-template <class... Parts>
-std::string message(const Parts&... parts) {
+/// Refers to anything that a stream can write. Messages are many, and this way they share their
+/// code.
+class Printable {
+ public:
+  // NOLINTBEGIN(*-explicit-*)
+  Printable(const char* text) : value_(text), write_(write_text) {}
+  template <class Value>
+  Printable(const Value& value) : value_(&value), write_(write_value<Value>) {}
+  // NOLINTEND(*-explicit-*)
+
+  void write(std::ostream& out) const { write_(out, value_); }
+
+ private:
+  static void write_text(std::ostream& out, const void* text) {
+    out << static_cast<const char*>(text);
+  }
+  template <class Value>
+  static void write_value(std::ostream& out, const void* value) {
+    out << *static_cast<const Value*>(value);
+  }
+
+  const void* value_;
+  void (*write_)(std::ostream&, const void*);
+};
+
+COSTATE_RARE inline std::string joined(std::initializer_list<Printable> parts) {
   std::ostringstream text;
   text.imbue(std::locale::classic());
   text.precision(12);
-  (text << ... << parts);
+  for (const Printable& part : parts) part.write(text);
   return text.str();
+}
+
+template <class... Parts>
+std::string message(const Parts&... parts) {
+  return joined({parts...});
 }
 
 }  // namespace detail
@@ -71,10 +101,14 @@ class SolveError : public Error {
 
 namespace detail {
 
+[[noreturn]] COSTATE_RARE inline void refuse(std::initializer_list<Printable> parts) {
+  throw UsageError(joined(parts));
+}
+
 /// Throws a UsageError made of `parts` unless `condition` holds.
 template <class... Parts>
 void require(bool condition, const Parts&... parts) {
-  if (!condition) throw UsageError(message(parts...));
+  if (!condition) refuse({parts...});
 }
 
 }  // namespace detail

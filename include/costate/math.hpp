@@ -64,6 +64,42 @@ COSTATE_HD T not_a_number() {
   return x;
 }
 
+/// A positive, normal number as 2^exponent times a significand from 1 up to 2.
+template <class V>
+struct Binary {
+  V exponent;
+  V significand;
+};
+
+COSTATE_HD inline Binary<double> to_binary(double x) {
+  using Layout = Bits<double>;
+  std::int64_t word;
+  memcpy(&word, &x, sizeof word);
+  const auto field = static_cast<int>(word >> Layout::mantissa);
+  word = (word & ~Layout::exponent_mask) | std::int64_t{Layout::bias} << Layout::mantissa;
+  memcpy(&x, &word, sizeof x);
+  return {static_cast<double>(field - Layout::bias), x};
+}
+
+COSTATE_HD inline double power_of_two(int exponent) {
+  const std::int64_t word = std::int64_t{exponent + Bits<double>::bias} << Bits<double>::mantissa;
+  double power;
+  memcpy(&power, &word, sizeof power);
+  return power;
+}
+
+template <class V>
+struct Power {
+  V exponent;
+  V value;
+};
+
+/// The power of two whose exponent field is the whole part of `biased`.
+COSTATE_HD inline Power<double> power_below(double biased) {
+  const int exponent = static_cast<int>(biased) - Bits<double>::bias;
+  return {static_cast<double>(exponent), power_of_two(exponent)};
+}
+
 /// A sign that looks random in `index`, from two rounds of multiplicative hashing.
 COSTATE_HD inline int hashed_sign(int index) {
   const std::uint32_t mixed = (static_cast<std::uint32_t>(index) + 1) * 0x9E3779B1U;
@@ -100,6 +136,24 @@ COSTATE_HD COSTATE_INLINE V larger(const V& a, const V& b) {
 template <class V>
 COSTATE_HD COSTATE_INLINE V smaller(const V& a, const V& b) {
   return where(b < a, b, a);
+}
+
+// These two are within 1e-3, for doubles or packs of them. Each is a cubic between powers of two
+// and exact at them, so it is continuous.
+
+template <class V>
+COSTATE_HD COSTATE_INLINE V rough_log2(const V& x) {
+  const Binary<V> parts = to_binary(x);
+  const V u = parts.significand - 1;
+  return parts.exponent + u + u * (1 - u) * (0.4229 - 0.1592 * u);
+}
+
+/// |x| must be below 1000.
+template <class V>
+COSTATE_HD COSTATE_INLINE V rough_exp2(const V& x) {
+  const Power<V> power = power_below(x + Bits<double>::bias);
+  const V u = x - power.exponent;
+  return power.value * (1 + u - u * (1 - u) * (0.3046 + 0.0782 * u));
 }
 
 /// log(1 + x) for x in [0, 1]; packs have a faster form on that range.

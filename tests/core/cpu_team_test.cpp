@@ -11,7 +11,7 @@ using test::normal_rows;
 class Products : public testing::TestWithParam<std::tuple<int, int, int>> {
  protected:
   static constexpr int lanes = 16;
-  static constexpr int most = 64 * 9 * lanes;
+  static constexpr int most = 200 * 9 * lanes;
 
   using Rows = Eigen::Map<Matrix<double>>;
 
@@ -23,7 +23,8 @@ class Products : public testing::TestWithParam<std::tuple<int, int, int>> {
   alignas(64) std::array<double, lanes> weight_memory_{};
   Rows left_{left_memory_.data(), outputs_, Index{channels_} * lanes};
   Rows right_{right_memory_.data(), inputs_, Index{channels_} * lanes};
-  CpuTeam team_{lanes};
+  ProductState products_;
+  CpuTeam team_{lanes, products_};
 
   Channels<double> channels(Rows& rows) const { return {rows.data(), channels_, lanes}; }
 };
@@ -36,6 +37,7 @@ TEST_P(Products, MultiplyAgreesWithEigen) {
   EXPECT_TRUE(left_.isApprox(weights.lazyProduct(right_), 1e-13));
   team_.multiply(channels(right_), view.transposed(), channels(left_));
   EXPECT_TRUE(right_.isApprox(weights.transpose().lazyProduct(left_), 1e-13));
+  EXPECT_EQ(products_.multiply_adds, 2 * weights.size() * left_.cols());
 }
 
 TEST_P(Products, SumsAgreeWithEigenAndSkipMaskedRows) {
@@ -68,7 +70,8 @@ TEST_P(Products, SumsAgreeWithEigenAndSkipMaskedRows) {
 
 INSTANTIATE_TEST_SUITE_P(Sizes, Products,
                          testing::Combine(testing::Values(1, 11, 23), testing::Values(1, 7, 61),
-                                          testing::Values(1, 9)));
+                                          testing::Values(1, 2, 9)));
+INSTANTIATE_TEST_SUITE_P(Large, Products, testing::Values(std::tuple(199, 170, 5)));
 
 }  // namespace
 }  // namespace costate::detail

@@ -34,6 +34,18 @@ TYPED_TEST(PackMath, IsWithinFourUnitsOfTheCLibrary) {
     EXPECT_LT(this->worst_ulps(-range, range, [](P x) { return tanh(x); }, tanhl), 4);
   }
   EXPECT_LT(this->worst_ulps(0, 1, [](P x) { return log1p_unit(x); }, log1pl), 4);
+  for (const double high : {1e-30, 3.0, 1e30})
+    EXPECT_LT(this->worst_ulps(0, high, [](P x) { return log(x); }, logl), 4);
+}
+
+TEST(RoughPowers, AreWithinAThousandthAndTheSameInAPack) {
+  for (int i = -2000; i <= 2000; ++i) {
+    const double x = i / 16.0 + (i % 16) / 300.0;
+    EXPECT_NEAR(rough_exp2(x) / std::exp2(x), 1, 1e-3);
+    EXPECT_NEAR(rough_log2(std::exp2(x)), x, 1e-3);
+    EXPECT_DOUBLE_EQ(rough_exp2(Pack<double>(x)).lanes[1], rough_exp2(x));
+    EXPECT_NEAR(rough_log2(Pack<double>(std::exp2(x))).lanes[1], rough_log2(std::exp2(x)), 1e-13);
+  }
 }
 
 TYPED_TEST(PackMath, SaturatesAndKeepsNaN) {
@@ -43,6 +55,9 @@ TYPED_TEST(PackMath, SaturatesAndKeepsNaN) {
   EXPECT_EQ(exp(P(1e30)).lanes[0], infinity);
   EXPECT_EQ(expm1(P(1e30)).lanes[0], infinity);
   EXPECT_EQ(tanh(P(-infinity)).lanes[0], -1);
+  EXPECT_EQ(log(P(0)).lanes[0], -infinity);
+  EXPECT_EQ(log(P(infinity)).lanes[0], infinity);
+  EXPECT_TRUE(std::isnan(log(P(-1)).lanes[0]));
   EXPECT_EQ(sigmoid(P(-1e4)).lanes[0], 0);
   EXPECT_EQ(sigmoid(P(1e4)).lanes[0], 1);
   EXPECT_TRUE(std::isnan(exp(P(not_a_number<TypeParam>())).lanes[0]));

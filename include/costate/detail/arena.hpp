@@ -35,6 +35,17 @@ COSTATE_HD void copy_large(T& to, const T& from) {
 #endif
 }
 
+/// The same object, as if it might have moved. Around a loop, nvcc would work out the addresses of
+/// all its members beforehand, and hold them in the registers that products need.
+template <class T>
+COSTATE_HD T& afresh(T& object) {
+  T* address = &object;
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+l"(address));
+#endif
+  return *address;
+}
+
 /// Deals out a workspace that was sized beforehand. Without memory it only counts, so the code
 /// that lays a workspace out is also the code that measures it.
 class Arena {

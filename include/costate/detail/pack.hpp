@@ -5,6 +5,8 @@
 
 #include <costate/math.hpp>
 
+#include <cstdint>
+
 // The width names an inline namespace: files built with different flags may then share a program.
 #if defined(__AVX512F__)
 #define COSTATE_VECTOR_ABI vector512
@@ -30,11 +32,25 @@ struct VectorOf {
   typedef Element Type __attribute__((vector_size(sizeof(Element) * Count)));
 };
 
+template <class Word, int Count>
+COSTATE_INLINE bool any_word(typename VectorOf<Word, Count>::Type words) {
+  if constexpr (Count == 2) {
+    return (words[0] | words[1]) != 0;
+  } else {
+    typename VectorOf<Word, Count / 2>::Type halves[2];
+    memcpy(halves, &words, sizeof words);
+    return any_word<Word, Count / 2>(halves[0] | halves[1]);
+  }
+}
+
 template <Real T>
 struct __attribute__((may_alias)) Pack {
+  using Scalar = T;
   static constexpr int width = vector_bytes / sizeof(T);
   using Vector = typename VectorOf<T, width>::Type;
   using Words = typename VectorOf<typename Bits<T>::Word, width>::Type;
+
+  using Integers = typename VectorOf<std::int32_t, width>::Type;
 
   struct Mask {
     using Value = Pack;
@@ -42,6 +58,7 @@ struct __attribute__((may_alias)) Pack {
     friend Mask operator&&(Mask a, Mask b) { return {a.lanes & b.lanes}; }
     friend Mask operator||(Mask a, Mask b) { return {a.lanes | b.lanes}; }
     friend Mask operator!(Mask a) { return {~a.lanes}; }
+    [[nodiscard]] bool any() const { return any_word<typename Bits<T>::Word, width>(lanes); }
   };
 
   Vector lanes;
@@ -57,6 +74,19 @@ struct __attribute__((may_alias)) Pack {
   }
   static Pack from_words(Words words) { return of(reinterpret_cast<Vector>(words)); }
   [[nodiscard]] Words words() const { return reinterpret_cast<Words>(lanes); }
+
+  /// From and to values of either precision.
+  template <Real U>
+  static Pack read(const U* from) {
+    typename VectorOf<U, width>::Type values;
+    memcpy(&values, from, sizeof values);
+    return of(__builtin_convertvector(values, Vector));
+  }
+  template <Real U>
+  void write(U* to) const {
+    const auto values = __builtin_convertvector(lanes, typename VectorOf<U, width>::Type);
+    memcpy(to, &values, sizeof values);
+  }
 
   static Pack blend(Mask mask, Pack a, Pack b) { return of(mask.lanes ? a.lanes : b.lanes); }
 
@@ -84,6 +114,22 @@ struct __attribute__((may_alias)) Pack {
   friend Pack abs(Pack a) { return fabs(a); }
   friend Pack fmax(Pack a, Pack b) { return of(b.lanes > a.lanes ? b.lanes : a.lanes); }
   friend Pack fmin(Pack a, Pack b) { return of(b.lanes < a.lanes ? b.lanes : a.lanes); }
+  friend Pack copysign(Pack size, Pack sign) {
+    return from_words(fabs(size).words() | (sign.words() & ~Bits<T>::magnitude_mask));
+  }
+  friend Binary<Pack> to_binary(Pack a) {
+    constexpr auto one = typename Bits<T>::Word{Bits<T>::bias} << Bits<T>::mantissa;
+    using Unsigned = typename VectorOf<std::make_unsigned_t<typename Bits<T>::Word>, width>::Type;
+    const auto field = reinterpret_cast<Unsigned>(a.lanes) >> Bits<T>::mantissa;
+    return {of(__builtin_convertvector(__builtin_convertvector(field, Integers), Vector)) -
+                Bits<T>::bias,
+            from_words((a.words() & ~Bits<T>::exponent_mask) | one)};
+  }
+  friend Power<Pack> power_below(Pack biased) {
+    const auto field = __builtin_convertvector(biased.lanes, Integers);
+    return {of(__builtin_convertvector(field, Vector)) - Bits<T>::bias,
+            from_words(__builtin_convertvector(field, Words) << Bits<T>::mantissa)};
+  }
   friend Mask is_finite(Pack a) {
     return {(a.words() & Bits<T>::exponent_mask) != Bits<T>::exponent_mask};
   }

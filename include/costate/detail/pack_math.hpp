@@ -3,9 +3,7 @@
 // Elementary functions of packs. Those that networks spend their time in are vectorised from
 // Taylor series on a reduced range; the others call the C library for each lane.
 
-#include <costate/detail/pack.hpp>
-
-#include <cstdint>
+#include <costate/detail/twin.hpp>
 
 namespace costate::detail {
 
@@ -17,9 +15,9 @@ inline namespace COSTATE_VECTOR_ABI {
 
 /// 1/K! + r/(K+1)! + ... + r^(Last-K)/Last!. Taking the terms in pairs halves the chain of
 /// dependent operations, which is what bounds the speed.
-template <int K, int Last, class T>
-COSTATE_INLINE Pack<T> exponential_series(Pack<T> r, double inverse_factorial) {
-  const Pack<T> pair = multiply_add(r, inverse_factorial / (K + 1), inverse_factorial);
+template <int K, int Last, Packed P>
+COSTATE_INLINE P exponential_series(P r, double inverse_factorial) {
+  const P pair = multiply_add(r, inverse_factorial / (K + 1), inverse_factorial);
   if constexpr (K + 1 == Last) {
     return pair;
   } else {
@@ -28,63 +26,77 @@ COSTATE_INLINE Pack<T> exponential_series(Pack<T> r, double inverse_factorial) {
   }
 }
 
+inline constexpr double log_two = 0.693147180559945309417;
+// The high part has few bits, so its product with an exponent is exact (Cody and Waite, 1980).
+inline constexpr double log_two_high = 0.693145751953125;
+inline constexpr double log_two_low = 1.42860682030941723212e-6;
+
 /// exp(x) = power (1 + rest), where power is a power of two and |rest| < 0.42.
-template <class T>
+template <class P>
 struct SplitExponential {
-  Pack<T> power;
-  Pack<T> rest;
+  P power;
+  P rest;
 };
 
-template <class T>
-COSTATE_INLINE SplitExponential<T> split_exponential(Pack<T> x) {
-  using P = Pack<T>;
-  using Integers = typename VectorOf<std::int32_t, P::width>::Type;
-  constexpr double log2 = 0.693147180559945309417;
-  // The high part has few bits, so its product with the exponent is exact (Cody and Waite, 1980).
-  constexpr double log2_high = 0.693145751953125;
-  constexpr double log2_low = 1.42860682030941723212e-6;
-  constexpr int bias = Bits<T>::bias;
-
+template <bool MayOverflow = true, Packed P>
+COSTATE_INLINE SplitExponential<P> split_exponential(P x) {
+  constexpr int bias = Bits<typename P::Scalar>::bias;
   // At these limits the exponent field is all zeros or all ones: the power is 0 or infinity.
-  x = fmin(fmax(x, P(-bias * log2)), P((bias + 1) * log2));
-  const auto field = __builtin_convertvector(multiply_add(x, 1 / log2, bias + 0.5).lanes, Integers);
-  const P exponent = P::of(__builtin_convertvector(field, typename P::Vector)) - bias;
-  const P r = multiply_add(exponent, -log2_low, multiply_add(exponent, -log2_high, x));
-  constexpr int degree = sizeof(T) == 4 ? 7 : 13;
-  return {P::from_words(__builtin_convertvector(field, typename P::Words) << Bits<T>::mantissa),
-          multiply_add(r * r, exponential_series<2, degree>(r, 0.5), r)};
+  x = fmax(x, P(-bias * log_two));
+  if constexpr (MayOverflow) x = fmin(x, P((bias + 1) * log_two));
+  const Power<P> power = power_below(multiply_add(x, 1 / log_two, bias + 0.5));
+  const P r =
+      multiply_add(power.exponent, -log_two_low, multiply_add(power.exponent, -log_two_high, x));
+  constexpr int degree = sizeof(typename P::Scalar) == 4 ? 7 : 13;
+  return {power.value, multiply_add(r * r, exponential_series<2, degree>(r, 0.5), r)};
 }
 
-template <class T>
-COSTATE_INLINE Pack<T> exp(Pack<T> x) {
+template <Packed P>
+COSTATE_INLINE P exp(P x) {
   const auto [power, rest] = split_exponential(x);
   return power * (rest + 1);
 }
 
-template <class T>
-COSTATE_INLINE Pack<T> expm1(Pack<T> x) {
+template <Packed P>
+COSTATE_INLINE P expm1(P x) {
   const auto [power, rest] = split_exponential(x);
   return where(is_finite(power), multiply_add(power, rest, power - 1), power * (rest + 1));
 }
 
-template <class T>
-COSTATE_INLINE Pack<T> tanh(Pack<T> x) {
+template <Packed P>
+COSTATE_INLINE P tanh(P x) {
   // With m = exp(-2|x|) - 1 nothing overflows, and nothing cancels near zero.
-  const auto [power, rest] = split_exponential(fabs(x) * -2);
-  const Pack<T> m = multiply_add(power, rest, power - 1);
-  const auto sign = x.words() & ~Bits<T>::magnitude_mask;
-  return Pack<T>::from_words(fabs(m / (m + 2)).words() | sign);
+  const auto [power, rest] = split_exponential<false>(fabs(x) * -2);
+  const P m = multiply_add(power, rest, power - 1);
+  return copysign(m / (m + 2), x);
+}
+
+/// Good from x = -1/2 on.
+template <Packed P>
+COSTATE_INLINE P log1p_unit(P x) {
+  // log(1 + x) = 2 atanh(s), where s = x / (2 + x) is at most 1/3.
+  constexpr int terms = sizeof(typename P::Scalar) == 4 ? 7 : 16;
+  const P s = x / (x + 2);
+  P series = 2.0 / (2 * terms - 1);
+#pragma GCC unroll 16
+  for (int k = terms - 2; k >= 0; --k) series = multiply_add(series, s * s, 2.0 / (2 * k + 1));
+  return s * series;
 }
 
 template <class T>
-COSTATE_INLINE Pack<T> log1p_unit(Pack<T> x) {
-  // log(1 + x) = 2 atanh(s), where s = x / (2 + x) is at most 1/3.
-  constexpr int terms = sizeof(T) == 4 ? 7 : 16;
-  const Pack<T> s = x / (x + 2);
-  Pack<T> series = 0;
-#pragma GCC unroll 16
-  for (int k = terms - 1; k >= 0; --k) series = multiply_add(series, s * s, 2.0 / (2 * k + 1));
-  return s * series;
+Pack<T> log(Pack<T> x) {
+  const auto ordinary = is_finite(x) && x >= smallest_normal<T>;
+  auto [exponent, significand] = to_binary(where(ordinary, x, 1));
+  // Around 1 the exponent must be 0, or the two terms would cancel.
+  const auto high = significand > 1.5;
+  exponent += where(high, 1, 0);
+  const Pack<T> rest = log1p_unit(where(high, significand / 2, significand) - 1);
+  Pack<T> result = multiply_add(exponent, log_two_high, multiply_add(exponent, log_two_low, rest));
+  if (!(!ordinary).any()) return result;
+  for (int i = 0; i < Pack<T>::width; ++i) {
+    if (ordinary.lanes[i] == 0) result.lanes[i] = ::log(x.lanes[i]);
+  }
+  return result;
 }
 
 #define COSTATE_EACH_LANE(function)                                               \
@@ -95,7 +107,6 @@ COSTATE_INLINE Pack<T> log1p_unit(Pack<T> x) {
   }
 COSTATE_EACH_LANE(sqrt)
 COSTATE_EACH_LANE(cbrt)
-COSTATE_EACH_LANE(log)
 COSTATE_EACH_LANE(log1p)
 COSTATE_EACH_LANE(sin)
 COSTATE_EACH_LANE(cos)

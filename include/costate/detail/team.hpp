@@ -60,9 +60,8 @@ struct IsSet {
 };
 
 struct RoundTime {
-  template <class T>
-  COSTATE_HD void operator()(int row, Tile<T> rounded, Tile<double> t) const {
-    rounded(0, row) = static_cast<T>(t(0, row));
+  COSTATE_HD void operator()(auto at, auto rounded, Tile<double> t) const {
+    rounded.write(at, t[at]);
   }
 };
 
@@ -77,7 +76,8 @@ template <class Candidate>
 concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<float> sums) {
   // Rows of the tile, padding included.
   { team.lanes() } -> std::same_as<int>;
-  // op(site, arguments...) at every site of `count` features.
+  // op(site, arguments...) at every site of `count` features. An op that is long, or waits for its
+  // own results, may ask the CPU for 2 or 4 `packs` a site.
   team.template for_each<float>(count, Copy{}, tile, tile);
   // op(row, arguments...) for every row, and op(i, arguments...) for every i below `count`.
   team.for_each_row(IsSet{}, tile);
@@ -90,6 +90,8 @@ concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<
   { team.continues(count, Clear{}, tile.data) } -> std::same_as<bool>;
   // op(arguments...) once, in the driver. This is the only way to change the driver's objects.
   team.once(Clear{}, count, tile.data);
+  // Says that a part of a tile, which is probably not in the cache, will be wanted next.
+  team.expect(tile, count);
   // Marks a place from which the same calls are likely to follow again.
   team.cut();
   // tile(0, row) = the sum of op(site, arguments...) over `count` features.
@@ -108,6 +110,35 @@ concept NetworkTeam =
       // `left` must be zero in the rows whose weight is; `right` may hold anything there.
       team.add_outer_products(sums, channels, channels, tile);
     };
+
+template <class Op>
+struct AtRow {
+  COSTATE_HD void operator()(int row, const auto&... arguments) const {
+    Op{}(Site<double>{0, row}, arguments...);
+  }
+};
+
+/// op(site, arguments...) on the rows' times: a pack of them at once if the team has packs.
+template <Team SomeTeam, class Op>
+COSTATE_HD void for_each_time(SomeTeam team, [[maybe_unused]] Op op, const auto&... arguments) {
+  if constexpr (SomeTeam::has_packs) {
+    team.for_each_time(op, arguments...);
+  } else {
+    team.for_each_row(AtRow<Op>{}, arguments...);
+  }
+}
+
+/// Inside such an op: rare(row, arguments...) for each row of the site that is in `mask`.
+template <class V, class Mask, class Rare>
+COSTATE_HD void for_rows_in(Mask mask, Site<V> at, Rare rare, const auto&... arguments) {
+  if constexpr (Arithmetic<V>) {
+    if (mask) rare(at.row, arguments...);
+  } else if (mask.any()) {
+    for (int i = 0; i < V::width; ++i) {
+      if (mask.lanes[i] != 0) rare(at.row + i, arguments...);
+    }
+  }
+}
 
 template <class T>
 COSTATE_HD void fill(Team auto team, Tile<T> to, int features, std::type_identity_t<T> value) {

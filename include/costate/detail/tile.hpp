@@ -3,7 +3,7 @@
 // A tile is a few rows of the batch, stored feature by feature so that neighbouring rows sit in
 // neighbouring vector lanes, or belong to neighbouring GPU threads.
 
-#include <costate/config.hpp>
+#include <costate/math.hpp>
 
 #include <cstddef>
 
@@ -27,6 +27,8 @@ template <class T>
 struct Tile {
   T* data = nullptr;
   int stride = 0;
+  // Left undefined, these bytes would hold a GPU register from one copy of a tile to the next.
+  int padding = 0;
 
   COSTATE_HD T& operator()(int feature, int row) const {
     return data[static_cast<std::ptrdiff_t>(feature) * stride + row];
@@ -34,6 +36,24 @@ struct Tile {
   template <class V>
   COSTATE_HD V& operator[](Site<V> at) const {
     return *reinterpret_cast<V*>(&(*this)(at.feature, at.row));
+  }
+
+  /// The same for a site of another precision.
+  template <class V>
+  [[nodiscard]] COSTATE_HD V read(Site<V> at) const {
+    if constexpr (Arithmetic<V>) {
+      return (*this)(at.feature, at.row);
+    } else {
+      return V::read(&(*this)(at.feature, at.row));
+    }
+  }
+  template <class V>
+  COSTATE_HD void write(Site<V> at, std::type_identity_t<V> value) const {
+    if constexpr (Arithmetic<V>) {
+      (*this)(at.feature, at.row) = static_cast<T>(value);
+    } else {
+      value.write(&(*this)(at.feature, at.row));
+    }
   }
 
   /// The features from `feature` on.

@@ -71,7 +71,7 @@ class Mlp {
   [[nodiscard]] detail::Workload workload() const {
     // Weights that outgrow the cache are fetched once a product, so more rows should share them.
     const int values = handles_.back().offset + handles_.back().size - handles_.front().offset;
-    return {values > 100'000 ? 48 : 16, matrices_};
+    return {values > 100'000 ? 32 : 16, matrices_};
   }
   [[nodiscard]] const detail::NetworkShape& shape() const { return shape_; }
 

@@ -43,7 +43,8 @@ class OdeintSystem {
       for (std::size_t i = 0; i < context_.size(); ++i)
         row.setting.context(static_cast<int>(i), lane) = context_[i];
     }
-    field.evaluate(detail::CpuTeam(lanes), row.setting, row.point, row.slope);
+    detail::ProductState products;
+    field.evaluate(detail::CpuTeam(lanes, products), row.setting, row.point, row.slope);
     const detail::Outcome& outcome = row.setting.outcomes[0];
     detail::Failure{!outcome.live, 0, outcome}.throw_if_occurred("OdeintSystem");
     for (int i = 0; i < size; ++i)

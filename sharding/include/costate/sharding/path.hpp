@@ -4,6 +4,7 @@
 #include <costate/sharding/detail/gradient_job.hpp>
 #include <costate/sharding/detail/solve_job.hpp>
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -17,7 +18,7 @@ class States {
   States(Matrix<T> states, const Times& times, Index columns)
       : states_(std::move(states)), final_(states_.rows(), columns) {
     for (Index row = 0; row < final_.rows(); ++row)
-      final_.row(row) = states_.row(row).segment(times.last_of(row) * columns, columns);
+      std::copy_n(&states_(row, times.last_of(row) * columns), columns, &final_(row, 0));
   }
 
   // A named object gives views of what it holds. A temporary gives copies, which outlive it.
@@ -89,7 +90,7 @@ class Path : public States<T> {
     const Index size = checked(given, problem_.time_count() - 1).cols();
     Matrix<T> seeds = Matrix<T>::Zero(problem_.rows(), this->all().cols());
     for (Index row = 0; row < seeds.rows(); ++row)
-      seeds.row(row).segment(problem_.times.last_of(row) * size, size) = given.row(row);
+      std::copy_n(&given(row, 0), size, &seeds(row, problem_.times.last_of(row) * size));
     return pull_back(seeds, dloss_devent_times);
   }
 

@@ -45,8 +45,9 @@ class ContinuousAdjoint {
                                    T* gradient) const {
     begin(team, forward, bars);
     for (int round = trail.rounds() - 1; round >= 0; --round) {
-      team.for_each_row(EnterStep{}, *this, forward, trail.recall(team, forward, round));
-      cross(team, forward, bars, gradient, /*watch_drift=*/false);
+      team.for_each_row(EnterStep{}, *this, forward,
+                        afresh(trail).recall(team, afresh(forward), round));
+      afresh(*this).cross(team, afresh(forward), afresh(bars), gradient, /*watch_drift=*/false);
     }
     team.for_each_row(Finish{}, *this, bars, forward.setting().outcomes);
   }
@@ -88,7 +89,7 @@ class ContinuousAdjoint {
       self.rows_[row] = {unit, outputs.start(row), outputs.last[row], false};
       self.spans_(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
 
-      Clock& clock = self.progress_.clocks[row] = Clock();
+      const Clock clock = self.progress_.clocks.reset(row);
       clock.t = clock.origin = outputs.end(row);
       clock.step = -forward.progress().clocks[row].step;
     }
@@ -119,7 +120,7 @@ class ContinuousAdjoint {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
                                const Cotangents<T>& bars, bool watch_drift) const {
       RowState& state = self.rows_[row];
-      Clock& clock = self.progress_.clocks[row];
+      const Clock clock = self.progress_.clocks[row];
       if (!state.crossing) return;
       const Outputs<T>& outputs = forward.outputs();
 
@@ -132,9 +133,11 @@ class ContinuousAdjoint {
       }
 
       Outcome& outcome = forward.setting().outcomes[row];
-      if (clock.status != Status::ok) outcome.fail(cause(clock.status, watch_drift), clock.t);
-      state.crossing = clock.moving = outcome.live && clock.t != state.segment_end;
-      if (!clock.moving) return;
+      if (clock.notes.status != Status::ok)
+        outcome.fail(cause(clock.notes.status, watch_drift), clock.t);
+      state.crossing = outcome.live && clock.t != state.segment_end;
+      clock.set_moving(state.crossing);
+      if (!clock.moving()) return;
       const double next = outputs.times(state.output, row);
       clock.stop =
           fabs(next - clock.t) < fabs(state.segment_end - clock.t) ? next : state.segment_end;
@@ -150,8 +153,9 @@ class ContinuousAdjoint {
   struct Finish {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Cotangents<T>& bars,
                                Outcome* outcomes) const {
-      outcomes[row].report.backward_steps += self.progress_.clocks[row].accepted;
-      outcomes[row].report.backward_rejected += self.progress_.clocks[row].rejected;
+      outcomes[row].report.backward_steps += static_cast<int>(self.progress_.clocks[row].accepted);
+      outcomes[row].report.backward_rejected +=
+          static_cast<int>(self.progress_.clocks[row].rejected);
       const auto unit = static_cast<T>(self.rows_[row].unit);
       for (int i = 0; i < self.sizes_.state; ++i) {
         bars.y0(i, row) = unit * self.progress_.y(self.adjoint_at() + i, row);
@@ -260,8 +264,8 @@ class ContinuousAdjoint {
     for (int round = 0; team.continues(round, IsMoving{}, progress_.clocks); ++round) {
       // Jumps and restored states change the slope, and the quadrature needs point 0's tape.
       stepper_.attempt(team, Augmented{*this, forward}, progress_, step_, /*slope_is_known=*/false);
-      accumulate(team, forward, gradient);
-      team.for_each_row(Arrive{}, *this, forward, bars, watch_drift);
+      afresh(*this).accumulate(team, afresh(forward), gradient);
+      team.for_each_row(Arrive{}, afresh(*this), afresh(forward), afresh(bars), watch_drift);
     }
   }
 

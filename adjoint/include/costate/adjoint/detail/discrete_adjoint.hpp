@@ -41,7 +41,8 @@ class DiscreteAdjoint {
                       const Cotangents<T>& bars, T* gradient) const {
     fill(team, carried_, size_, 0);
     for (int round = trail.rounds() - 1; round >= 0; --round) {
-      reverse(team, forward, trail.recall(team, forward, round), bars, gradient);
+      const Step<T>& step = afresh(trail).recall(team, afresh(forward), round);
+      afresh(*this).reverse(team, afresh(forward), step, afresh(bars), gradient);
     }
 
     team.cut();
@@ -184,8 +185,8 @@ class DiscreteAdjoint {
       if (point == 0) break;
       if (point == last)
         team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);
-      pull_back(team, forward, step, point, rows_at(point - last), state_bar(point), bars,
-                gradient);
+      afresh(*this).pull_back(team, afresh(forward), afresh(step), point, rows_at(point - last),
+                              state_bar(point), bars, gradient);
     }
 
     team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, points_, stepped_);
@@ -199,6 +200,7 @@ class DiscreteAdjoint {
                             Tile<T> mask, Tile<T> state_bar, const Cotangents<T>& bars,
                             T* gradient) const {
     if (!team.maybe_any_row(IsSet{}, mask)) return;
+    if (index > 1) team.expect(step.tape(index - 1), step.tape_size);
     Point<T> point = forward.point_of(step, index);
     point.active = mask;
     const Tile<T> time_bar = on_grid(forward) ? time_bars_.only(index) : Tile<T>{};

@@ -160,7 +160,7 @@ class Journey {
 
   struct Arrive {
     COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs,
-                               const Clock* clocks, int index) const {
+                               const Clocks& clocks, int index) const {
       route.landing.point.active(0, row) = 0;
       if (!route.takes(row, index)) return;
       RowReport& total = route.whole.outcomes[row].report;
@@ -171,7 +171,7 @@ class Journey {
       if (!route.survives(row)) return;
       copy_row(route.outputs.state(route.departures(index, row).first_output), outputs.state(1),
                (outputs.last[row] - 1) * outputs.size, row);
-      route.on_leg.legs[row].sides = clocks[row].sides;
+      route.on_leg.legs[row].sides = clocks[row].notes.sides;
       route.place_landing(row, outputs);
     }
   };

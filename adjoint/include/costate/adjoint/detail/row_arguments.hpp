@@ -70,7 +70,8 @@ using Number = std::conditional_t<Tangent, Dual<N, 1>, N>;
 
 COSTATE_HD inline bool check_index(std::ptrdiff_t index, int size, Status* fault) {
   const bool valid = index >= 0 && index < size;
-  if (!valid) *fault = Status::index_out_of_range;
+  if (!valid) [[unlikely]]
+    *fault = Status::index_out_of_range;
   return valid;
 }
 
@@ -106,19 +107,21 @@ struct RowValues {
   }
 };
 
-/// `dy`. Its array has one spare element, which takes the writes that are out of range.
+/// `dy`.
 template <class N>
 struct RowResults {
   N* values;
+  int stride;
   int count;
+  N* spare;  // Takes the writes that are out of range.
   Status* fault;
   int* extent;  // One more than the highest index so far.
 
   [[nodiscard]] COSTATE_HD int size() const { return count; }
   COSTATE_HD N& operator[](std::ptrdiff_t index) const {
-    if (!check_index(index, count, fault)) return values[count];
+    if (!check_index(index, count, fault)) return *spare;
     *extent = larger(*extent, static_cast<int>(index) + 1);
-    return values[index];
+    return values[index * stride];
   }
 };
 

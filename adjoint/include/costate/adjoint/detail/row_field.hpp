@@ -33,14 +33,19 @@ class RowField {
     return {.state = shape_.state,
             .context = shape_.context,
             .pullback = shape_.reach.size,
-            .scratch = 1 + results_size(),
+            .scratch = results_size(),
             .probes = shape_.reach.size,
             .user_code = true};
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
                                             const Point<T>& point, Tile<T> dy) const {
-    visit_rows(team, Evaluate{}, setting, point, dy);
+    if constexpr (BranchFree<F> && !Tangent && decltype(team)::has_packs) {
+      fill(team, dy, shape_.outputs, not_a_number<T>());
+      visit_rows(team, EvaluateInPlace{}, setting, point, dy);
+    } else {
+      visit_rows(team, Evaluate{}, setting, point, dy);
+    }
   }
 
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
@@ -84,6 +89,15 @@ class RowField {
       for (int i = 0; i < self.shape_.outputs; ++i) {
         dy[at.with_feature(i)] = static_cast<ValueAt<At>>(feature_of(results, i));
       }
+    }
+  };
+
+  /// Where the functor computes in the tile's own type, it can write to the tile.
+  struct EvaluateInPlace {
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, const RowField& self, const Setting<T>& setting,
+                               const Point<T>& point, Tile<T> dy) const {
+      self.call_into<V>(&dy[at], dy.stride / V::width, &setting.scratch[at], at, setting, point, 0);
     }
   };
 
@@ -140,7 +154,6 @@ class RowField {
   template <Team SomeTeam, class Op, class Result>
   COSTATE_HD void visit_rows(SomeTeam team, Op op, const Setting<T>& setting, const Point<T>& point,
                              const Result& result) const {
-    if constexpr (BranchFree<F>) team.for_each_row(RoundTime{}, setting.scratch, point.t);
     if constexpr (BranchFree<F> && SomeTeam::has_packs) {
       team.template for_each<T>(1, op, *this, setting, point, result);
     } else {
@@ -154,16 +167,23 @@ class RowField {
                                                           const Point<T>& point, int first) const {
     using Result = Number<N, Tangent>;
     const int count = shape_.outputs / parts;
-    auto* const results =
-        reinterpret_cast<Result*>(setting.scratch.from(1).data + at.row * results_size());
+    auto* const results = reinterpret_cast<Result*>(setting.scratch.data + at.row * results_size());
     // An element that the functor forgets to write then fails the row.
     for (int i = 0; i <= count; ++i) results[i] = Result(not_a_number<T>());
+    call_into<N>(results, 1, results + count, at, setting, point, first);
+    return results;
+  }
 
+  template <class N, class At, class Result>
+  COSTATE_HD COSTATE_INLINE void call_into(Result* results, int stride, Result* spare, At at,
+                                           const Setting<T>& setting, const Point<T>& point,
+                                           int first) const {
+    const int count = shape_.outputs / parts;
     Status fault = Status::ok;
     int written = 0;
     Result t;
     if constexpr (BranchFree<F>) {
-      t = Numbers<N>::variable(setting.scratch[at], shape_.state - first);
+      t = Numbers<N>::variable(point.t.read(at), shape_.state - first);
     } else {
       t = Numbers<N>::variable(point.t(0, at.row), shape_.state - first);
     }
@@ -173,7 +193,7 @@ class RowField {
     const RowParameters<N, T, At, Tangent> p{
         setting.parameters_for_user(), shape_.reach, setting.reads, at,
         parameter_direction() - first, &fault};
-    RowResults<Result> dy{results, count, &fault, &written};
+    RowResults<Result> dy{results, stride, count, spare, &fault, &written};
     call_in_context(functor_, t, y, context, p, dy);
 
     if (fault == Status::ok && written < count) fault = Status::wrong_shape;
@@ -184,7 +204,6 @@ class RowField {
       setting.outcomes[row].wanted = count;
       setting.outcomes[row].written = written;
     }
-    return results;
   }
 
   /// Where the cotangent along `direction` goes; null if nobody wants it.

@@ -136,12 +136,12 @@ class Launcher {
   }
 
   template <class Op, class State>
-  [[nodiscard]] bool continues(int round, State* states) const {
+  [[nodiscard]] bool continues(int round, const State& states) const {
     if (seat_ != nullptr) return any_row<Op>(states);
     ask<Op>(loop_question, round == 0, states);
     cut();
     PollSchedule& polls = stream_->polls;
-    if (round == 0) polls.begin(states);
+    if (round == 0) polls.begin(states.identity());
     if (!polls.is_due(round)) return true;
     const int needed = stream_->wait_for_yes_count(loop_question);
     if (needed > round) {
@@ -299,6 +299,7 @@ class StreamTeam {
   [[nodiscard]] COSTATE_HD bool maybe_any_row(const Arguments&... /*arguments*/) const {
     return true;
   }
+  COSTATE_HD static void expect(auto /*tile*/, int /*features*/) {}
   template <class Op, class... Arguments>
   COSTATE_HD void once(Op op, Arguments&... arguments) const {
     op(arguments...);

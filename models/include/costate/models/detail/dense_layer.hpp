@@ -132,6 +132,8 @@ class DenseLayer {
   };
 
   struct Gate {
+    static constexpr int packs = 2;
+
     COSTATE_HD void operator()(auto at, const DenseLayer& self) const {
       self.gate_[at] = sigmoid(self.values_[self.shape_.gate_weight + at.feature] * self.t_[at] +
                                self.values_[self.shape_.gate_bias + at.feature]);
@@ -139,6 +141,8 @@ class DenseLayer {
   };
 
   struct Activate {
+    static constexpr int packs = 2;
+
     template <class V, class Phi>
     COSTATE_HD void operator()(Site<V> at, Phi /*phi*/, const DenseLayer& self) const {
       const Argument<V> in = self.argument(at);
@@ -152,6 +156,8 @@ class DenseLayer {
   };
 
   struct Deactivate {
+    static constexpr int packs = 2;
+
     template <class V, class Phi>
     COSTATE_HD void operator()(Site<V> at, Phi /*phi*/, const DenseLayer& self, Channels<T> bar,
                                const Kept& kept, Tile<T> active) const {

@@ -33,7 +33,8 @@ class FlowTile : public FlowRows<T> {
         norm(b).forward(team, z_, centred(b));
         team.for_each_index(1, AddLogDet{}, constant_, norm(b));
       }
-      if (b < task_.blocks.size) this->cross(team, blocks_[b], b, range, /*inverse=*/false);
+      if (b < task_.blocks.size)
+        afresh(*this).cross(team, afresh(blocks_[b]), b, range, /*inverse=*/false);
     }
     team.for_each_row(AddConstant{}, this->totals(), constant_);
     this->add_base_density(team);
@@ -53,7 +54,7 @@ class FlowTile : public FlowRows<T> {
     this->clear_gradient(team);
     team.for_each_row(MarkLive{}, live_, this->rows.outcomes());
     for (int b = task_.blocks.size; b >= 0; --b) {
-      if (b < task_.blocks.size) this->pull_back(team, blocks_[b], b);
+      if (b < task_.blocks.size) afresh(*this).pull_back(team, afresh(blocks_[b]), b);
       if (task_.norms.size > 0)
         norm(b).pull_back(team, z_, centred(b), live_, scratch_, this->gradient);
     }

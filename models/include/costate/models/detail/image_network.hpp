@@ -95,7 +95,7 @@ class ImageNetwork {
   COSTATE_CALLS_HOST template <class = void>
   COSTATE_HD void forward(SomeTeam team, const T* values, Tile<double> t, Tile<T> tape,
                           Tile<T> scratch) const {
-    team.for_each_row(RoundTime{}, tape, t);
+    for_each_time(team, RoundTime{}, tape, t);
     const Frame<T> frame = frame_of(values, tape, scratch);
     run(team, frame, tape);
     unfold(team, output(tape), own_.stack->output(frame), 0);

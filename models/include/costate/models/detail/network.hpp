@@ -53,7 +53,7 @@ class Network {
 
   COSTATE_HD void forward(Team auto team, Values values, Tile<double> t, Tile<T> tape,
                           Tile<T> /*scratch*/) const {
-    team.for_each_row(RoundTime{}, tape, t);
+    for_each_time(team, RoundTime{}, tape, t);
     for (int l = 0; l < shape_.depth; ++l) layer(l, values, tape).forward(team);
   }
 

@@ -37,7 +37,7 @@ class StackField {
   void evaluate(SomeTeam team, const Setting<T>& setting, const Point<T>& point, Tile<T> dy) const {
     Frame<T> frame = frame_of(setting, point);
     frame.has_tangents = parts_ == 2;
-    team.for_each_row(RoundTime{}, point.tape, point.t);
+    for_each_time(team, RoundTime{}, point.tape, point.t);
     copy(team, stack_->input(frame).parts[0], point.y, parts_ * size_);
     stack_->forward(team, frame);
     copy(team, dy, stack_->output(frame).parts[0], parts_ * size_);

@@ -137,12 +137,12 @@ Channels<T> write_patches(Team auto team, const Patches<T>& patches, T* room) {
 
 /// planes = weights patches.
 template <class T, Team SomeTeam>
-void multiply_patches([[maybe_unused]] SomeTeam team, T* planes, MatrixView<const T> weights,
+void multiply_patches(SomeTeam team, T* planes, MatrixView<const T> weights,
                       const Patches<T>& patches, T* room) {
   if constexpr (SomeTeam::has_packs) {
     for_each_panel(patches, block_packs, room, [&](Tile<T> panel, int first) {
-      multiply_into(weights, panel, panel.stride,
-                    StoreInTile<T>{{planes + first, patches.columns()}});
+      multiply(Tile<T>{planes + first, patches.columns()}, weights, panel, panel.stride,
+               team.lookahead());
     });
   } else {
     team.multiply(Channels<T>{planes, 1, patches.columns()}, weights,
@@ -152,15 +152,16 @@ void multiply_patches([[maybe_unused]] SomeTeam team, T* planes, MatrixView<cons
 
 /// sums += planes patches^T.
 template <class T, Team SomeTeam>
-void add_patch_products([[maybe_unused]] SomeTeam team, MatrixView<T> sums, T* planes,
-                        const Patches<T>& patches, T* room) {
+void add_patch_products(SomeTeam team, MatrixView<T> sums, T* planes, const Patches<T>& patches,
+                        T* room) {
   if constexpr (SomeTeam::has_packs) {
     constexpr int width = Pack<T>::width;
     alignas(Pack<T>) T ones[width];
     std::fill_n(ones, width, T(1));
     for_each_panel(patches, patch_packs, room, [&](Tile<T> panel, int first) {
       add_outer_products(sums, Channels<T>{planes + first, 1, patches.columns()},
-                         Channels<T>{panel.data, panel.stride / width, width}, Tile<T>{ones, 0});
+                         Channels<T>{panel.data, panel.stride / width, width}, Tile<T>{ones, 0},
+                         team.lookahead());
     });
   } else {
     team.add_outer_products(sums, Channels<T>{planes, 1, patches.columns()},

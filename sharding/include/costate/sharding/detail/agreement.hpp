@@ -82,24 +82,29 @@ class ErrorRecord {
   std::array<char, 2048> text_{};
 };
 
-/// Runs `action`, which must not use `processes`. If it throws on any process, all of them throw
-/// the error of the lowest such rank.
+/// If any process has an `error`, all of them throw that of the lowest such rank.
+inline void share_error(ProcessGroup& group, const std::exception_ptr& error) {
+  const auto place = group.place();
+  std::array<std::int32_t, 1> precedence{error ? place.size - place.rank : 0};
+  group.all_reduce_max(precedence);
+  if (precedence[0] == 0) return;
+  ErrorRecord record = error ? ErrorRecord(error, place.rank) : ErrorRecord();
+  broadcast(group, place.size - precedence[0], record);
+  record.raise();
+}
+
+/// Runs `action`, which must not use `processes`. If it throws on any process, it does on all.
 template <class Action>
 void together(const Processes& processes, const Action& action) {
   ProcessGroup* const group = group_of(processes);
-  if (group == nullptr) return action();
   std::exception_ptr error;
   try {
     action();
   } catch (...) {
+    if (group == nullptr) throw;
     error = std::current_exception();
   }
-  std::array<std::int32_t, 1> precedence{error ? processes.size() - processes.rank() : 0};
-  group->all_reduce_max(precedence);
-  if (precedence[0] == 0) return;
-  ErrorRecord record = error ? ErrorRecord(error, processes.rank()) : ErrorRecord();
-  broadcast(*group, processes.size() - precedence[0], record);
-  record.raise();
+  if (group != nullptr) share_error(*group, error);
 }
 
 /// Tells apart inputs that differ by accident (FNV-1a, a word at a time).

@@ -26,7 +26,7 @@ struct BinnedSum {
 
   std::int32_t* leading;  // The number of the highest bin.
   std::int64_t* totals;   // From the highest bin down.
-  int bins;
+  int bins;               // 2 or 3.
 
   /// What total `bin` would be if `target`, which is no lower than the leading bin, were leading.
   [[nodiscard]] COSTATE_HD std::int64_t total_under(std::int32_t target, int bin) const {
@@ -41,15 +41,13 @@ struct BinnedSum {
     *leading = target;
   }
 
-  COSTATE_HD void add(double term) const {
-    raise(larger(*leading, bin_of(term)));
+  COSTATE_HD COSTATE_INLINE void add(double term) const {
+    const std::int32_t bin = bin_of(term);
+    if (bin > *leading) raise(bin);
     if (*leading == not_finite) return;
-    double rest = term * power_of_two(-exponent());
-    for (int i = 0; i < bins; ++i) {
-      const auto whole = static_cast<std::int64_t>(rest);
-      totals[i] += whole;
-      rest = (rest - static_cast<double>(whole)) * power_of_two(digits);
-    }
+    const double second = add_whole_part(0, term * power_of_two(-exponent()));
+    const double third = add_whole_part(1, second);
+    if (bins > 2) add_whole_part(2, third);
   }
 
   [[nodiscard]] COSTATE_HD double value() const {
@@ -67,11 +65,12 @@ struct BinnedSum {
 
   [[nodiscard]] COSTATE_HD int exponent() const { return lowest_exponent + *leading * digits; }
 
-  COSTATE_HD static double power_of_two(int exponent) {
-    const std::int64_t word = std::int64_t{exponent + Bits<double>::bias} << Bits<double>::mantissa;
-    double power;
-    memcpy(&power, &word, sizeof power);
-    return power;
+  /// Returns the rest, in the units of the next bin.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the last bin drops it
+  COSTATE_HD double add_whole_part(int bin, double value) const {
+    const auto whole = static_cast<std::int64_t>(value);
+    totals[bin] += whole;
+    return (value - static_cast<double>(whole)) * power_of_two(digits);
   }
 
   /// The bin of a term's leading digit.
@@ -81,7 +80,8 @@ struct BinnedSum {
     const std::int64_t field = opaque(word) & Bits<double>::exponent_mask;
     if (field == Bits<double>::exponent_mask) return not_finite;
     const int exponent = static_cast<int>(field >> Bits<double>::mantissa) - Bits<double>::bias;
-    return larger(exponent - lowest_exponent, 0) / digits;
+    return static_cast<std::int32_t>(static_cast<unsigned>(larger(exponent - lowest_exponent, 0)) /
+                                     digits);
   }
 };
 

@@ -62,10 +62,14 @@ class CpuEngine {
   [[nodiscard]] const Processes& processes() const { return processes_; }
   /// The time that the last job spent joining its sums, once its tiles here were done.
   [[nodiscard]] double all_reduce_seconds() const { return all_reduce_seconds_; }
+  /// Those of the last job's dense layers on this process, idle lanes included.
+  [[nodiscard]] std::int64_t multiply_adds() const { return multiply_adds_; }
   static int tile_rows(const Workload& workload, Index rows) {
     // Every tile attends every meeting, so there are at most 64.
     const Index least = workload.nature.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
-    return std::max(workload.cpu_tile_rows, static_cast<int>(least));
+    // Twice the rows share a tile's fixed costs, once there are enough to keep threads busy.
+    const bool plenty = !workload.nature.streamed && rows >= Index{16} * workload.cpu_tile_rows;
+    return std::max(workload.cpu_tile_rows * (plenty ? 2 : 1), static_cast<int>(least));
   }
 
   /// Returns the sums over the tiles of all processes, which last until the next call.
@@ -106,6 +110,7 @@ class CpuEngine {
     }
     totals_.resize(shape.count);
     next_tile_ = 0;
+    multiply_adds_ = 0;
   }
 
   /// If tiles throw, rethrows what the first of them did: tiles are dealt in order, so every tile
@@ -187,6 +192,7 @@ class CpuEngine {
   std::vector<Worker> workers_;
   std::vector<double> totals_;
   std::atomic<Index> next_tile_{0};
+  std::atomic<std::int64_t> multiply_adds_{0};
   Exclusive exclusive_;
   double all_reduce_seconds_ = 0;
 };
@@ -213,8 +219,10 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
   const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums, Seat* seat) {
     Arena arena(workspace, lanes);
     Failure failure{};
-    run_tile(SomeTeam(lanes, seat), *lay_out<typename decltype(task)::Work>(arena, task), rows,
-             {sums, &failure});
+    ProductState products;
+    run_tile(SomeTeam(lanes, products, seat), *lay_out<typename decltype(task)::Work>(arena, task),
+             rows, {sums, &failure});
+    multiply_adds_ += products.multiply_adds;
     failure.throw_if_occurred(job.call.operation);
   };
   // A reference allocates nothing.

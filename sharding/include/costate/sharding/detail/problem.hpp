@@ -88,7 +88,9 @@ class ProblemJob {
     call.column_tolerances = column_tolerances<T>(
         problem.options, static_cast<std::size_t>(problem.state_size() / P::parts), P::parts,
         operation);
-    if (problem.times.shared()) call.particulars.add_all(problem.times.values().row(0));
+    if (problem.times.shared())
+      call.particulars.add_all(
+          std::span(problem.times.values().data(), static_cast<std::size_t>(problem.time_count())));
     const Dropout dropout = parts_of(problem.dynamics).dropout;
     call.particulars.add_each(problem.times.shared(), dropout.rate, dropout.random.uniform(0));
     if constexpr (nature.legged) {

@@ -14,6 +14,9 @@
 
 namespace costate::detail {
 
+/// Below this, step control would take TF32's rounding for error, and ask for ever shorter steps.
+inline constexpr double finest_tf32_rtol = 1e-4;
+
 inline Controller controller_for(const Options& options, const char* operation) {
   const auto require_size = [&](double value, const char* name, const char* zero) {
     require(is_finite(value) && value >= 0, operation, ": ", name, " is ", value,
@@ -97,29 +100,28 @@ inline Adjoint discrete_only(const Options& options, const char* what, const cha
 /// Checks one list of `times`, which `name` describes.
 inline void check_list(const Times& times, Index row, const char* name, int fixed_steps,
                        const char* operation) {
-  const auto refuse = [&](const auto&... parts) {
-    const std::string owner = times.shared() ? "" : message("in row ", row, ", ");
-    throw UsageError(message(operation, ": ", owner, parts...));
+  const auto reject = [&](std::initializer_list<Printable> parts) {
+    refuse({operation, ": ", times.shared() ? "" : message("in row ", row, ", "), joined(parts)});
   };
   const int last = times.last_of(row);
-  if (last < 0) refuse(name, " is empty.");
+  if (last < 0) reject({name, " is empty."});
   for (int j = 0; j <= last; ++j) {
-    if (!is_finite(times.at(row, j))) refuse(name, "[", j, "] is not finite.");
+    if (!is_finite(times.at(row, j))) reject({name, "[", j, "] is not finite."});
   }
   const double start = times.at(row, 0);
   const double end = times.at(row, last);
-  if (!is_finite(end - start)) refuse("the ", name, " span more than a double can hold.");
+  if (!is_finite(end - start)) reject({"the ", name, " span more than a double can hold."});
   for (int j = 1; j <= last; ++j) {
     const double before = times.at(row, j - 1);
     const double t = times.at(row, j);
     if (end >= start ? t >= before : t <= before) continue;
-    refuse(name, " must be monotonic, up or down, but ", name, "[", j - 1, "] is ", before, " and ",
-           name, "[", j, "] is ", t, ".");
+    reject({name, " must be monotonic, up or down, but ", name, "[", j - 1, "] is ", before,
+            " and ", name, "[", j, "] is ", t, "."});
   }
   const double resolution = Controller::resolution(fabs(start) + fabs(end));
   if (fixed_steps > 0 && start != end && fabs(end - start) / fixed_steps <= 4 * resolution) {
-    refuse(fixed_steps, " steps from ", start, " to ", end,
-           " are too short for a double to tell apart. Take fewer, or shift the times toward 0.");
+    reject({fixed_steps, " steps from ", start, " to ", end,
+            " are too short for a double to tell apart. Take fewer, or shift the times toward 0."});
   }
 }
 

@@ -94,7 +94,8 @@ class SolveJob : public ProblemJob<P> {
     for (Index row = 0; row < problem.rows(); ++row) {
       const Index unused =
           (problem.time_count() - 1 - problem.times.last_of(row)) * problem.state_size();
-      solution_.states.row(row).tail(unused).setConstant(not_a_number<T>());
+      std::fill_n(solution_.states.data() + (row + 1) * solution_.states.cols() - unused, unused,
+                  not_a_number<T>());
       events = std::max(events, solution_.reports[static_cast<std::size_t>(row)].events);
     }
     if constexpr (P::nature.legged) {

@@ -1,46 +1,11 @@
 #pragma once
 
-// Step-size control for one row. Each row has its own clock, so its solution is the same whatever
-// it is batched with. Times are double in either precision: float cannot count seconds since 1970.
-// The rules follow Hairer, Norsett and Wanner, "Solving ODEs I", II.4.
+// Step-size control, after Hairer, Norsett and Wanner, "Solving ODEs I", II.4. What every attempt
+// needs has no branches, so that it runs across vector lanes. Failures are decided row by row.
 
-#include <costate/math.hpp>
-#include <costate/status.hpp>
-
-#include <cstdint>
+#include <costate/solvers/detail/clock.hpp>
 
 namespace costate::detail {
-
-/// On which side of zero the condition of each event is.
-struct Sides {
-  static constexpr int capacity = 8;
-  /// 1 or -1 is a side, and 0 is not known yet. Twice a side has just had its event, and is still
-  /// at zero. Three times a side has crossed with another event, and its own is due.
-  std::int8_t of[capacity] = {};
-};
-
-struct Clock {
-  double t = 0;
-  double stop = 0;    // No step passes this time.
-  double origin = 0;  // Where the grid of fixed steps starts.
-  double step = 0;    // The next step to try; negative when time runs backward.
-  int accepted = 0;
-  int rejected = 0;
-  int grid_index = 0;
-  int stiff_steps = 0;
-  int dense_steps = 0;        // Attempts that evaluated the stages of dense output.
-  float previous_factor = 0;  // The growth that the last accepted error asked for.
-  Sides sides;
-  bool moving = false;
-  bool after_rejection = false;
-  bool blameless = false;  // In lock-step: another row's error decided the last attempt.
-  Status status = Status::ok;
-
-  COSTATE_HD void fail(Status cause) {
-    status = cause;
-    moving = false;
-  }
-};
 
 struct Controller {
   int fixed_steps = 0;  // 0 for adaptive steps.
@@ -56,48 +21,69 @@ struct Controller {
 
   [[nodiscard]] COSTATE_HD bool adaptive() const { return fixed_steps == 0; }
 
-  [[nodiscard]] COSTATE_HD bool nearly_out_of_steps(const Clock& clock) const {
-    return adaptive() && max_steps - clock.accepted - clock.rejected <= stiffness_window;
+  template <class V>
+  [[nodiscard]] COSTATE_HD auto nearly_out_of_steps(const Hands<V>& clock) const {
+    return clock.accepted + clock.rejected >
+           (adaptive() ? max_steps - stiffness_window : largest_finite<double>);
   }
 
   /// The smallest step that still moves time by a resolved amount.
-  COSTATE_HD static double resolution(double t) {
-    return 4 * epsilon<double> * fabs(t) + smallest_normal<double>;
+  template <class V>
+  COSTATE_HD static V resolution(V t) {
+    return 4 * epsilon<double> * fabs(t) + double{smallest_normal<double>};
   }
 
   /// Where the next attempt ends.
-  [[nodiscard]] COSTATE_HD double plan(const Clock& clock) const {
-    const double remaining = fabs(clock.stop - clock.t);
+  template <class V>
+  [[nodiscard]] COSTATE_HD V plan(const Hands<V>& clock) const {
+    const V remaining = fabs(clock.stop - clock.t);
     if (!adaptive()) {
-      const double next = next_grid_time(clock);
-      return remaining <= fabs(next - clock.t) + grid_slack(clock) ? clock.stop : next;
+      const V next = next_grid_time(clock);
+      return where(remaining <= fabs(next - clock.t) + grid_slack(clock), clock.stop, next);
     }
-    const double wanted =
-        longest_step > 0 ? smaller(fabs(clock.step), longest_step) : fabs(clock.step);
-    const double size = larger(wanted, larger(shortest_step, resolution(clock.t)));
-    if (remaining <= 1.01 * size) return clock.stop;
+    const V wanted =
+        longest_step > 0 ? smaller(fabs(clock.step), V(longest_step)) : fabs(clock.step);
+    const V size = larger(wanted, larger(V(shortest_step), resolution(clock.t)));
     // Two equal steps cost the same as a full one and a sliver, and are more accurate.
-    return clock.t + copysign(smaller(size, remaining / 2), clock.stop - clock.t);
+    return where(remaining <= 1.01 * size, clock.stop,
+                 clock.t + copysign(smaller(size, remaining / 2), clock.stop - clock.t));
   }
 
-  /// Accepts or rejects the attempt that ends at `end`, and moves the clock accordingly.
-  /// `error` is the error estimate in units of the tolerance.
-  COSTATE_HD bool judge(Clock& clock, double end, double error) const {
-    const bool accept = adaptive() ? adapt(clock, end, error) : follow_grid(clock, end, error);
-    if (accept) {
-      ++clock.accepted;
-      clock.t = end;
-      clock.moving = end != clock.stop;
+  /// Moves the clocks of the `active` rows that accept the attempt which ends at `end`, and returns
+  /// those rows. `squares` is the square of the error estimate, in units of the tolerance.
+  template <class V, class Mask>
+  [[nodiscard]] COSTATE_HD Mask judge(const Hands<V>& clock, Mask active, V end, V squares) const {
+    // A trial that left the domain of the dynamics is only a step too long.
+    const V error = where(is_finite(squares), squares, double{largest_finite<double>});
+    const Mask accept = active && error <= 1;
+    const V taken = where(accept, 1, 0);
+    if (adaptive()) {
+      adapt(clock, active, accept, end, error);
     } else {
-      ++clock.rejected;
+      clock.grid_index +=
+          where(fabs(next_grid_time(clock) - end) <= 2 * grid_slack(clock), taken, 0);
     }
-    check_budget(clock);
-    if (clock.blameless && clock.status != Status::ok) clock.status = Status::batch_mate;
+    clock.accepted += taken;
+    clock.rejected += where(active, 1 - taken, 0);
+    clock.running -= where(end == clock.stop, taken, 0);
+    clock.t = where(accept, end, clock.t);
     return accept;
   }
 
+  /// Follows `judge` for a row that rejected its attempt, or is nearly out of steps.
+  COSTATE_HD void examine(const Clock& clock, bool accepted, double end, double squares) const {
+    if (!accepted && (!adaptive() || fabs(clock.step) < resolution(clock.t))) {
+      clock.fail(is_finite(squares) ? Status::blow_up : Status::non_finite_dynamics);
+    } else if (!accepted && fabs(end - clock.t) <= 1.02 * shortest_step) {
+      clock.fail(Status::step_floor);
+    }
+    check_budget(clock);
+    if (clock.notes.blameless && clock.notes.status != Status::ok)
+      clock.notes.status = Status::batch_mate;
+  }
+
   /// Rejects an attempt that was accurate, in favour of one of `size`.
-  COSTATE_HD void retry(Clock& clock, double size) const {
+  COSTATE_HD void retry(const Clock& clock, double size) const {
     ++clock.rejected;
     clock.step = copysign(size, clock.step);
     check_budget(clock);
@@ -115,65 +101,52 @@ struct Controller {
   [[nodiscard]] COSTATE_HD double first_step(double probe, double slope, double curvature) const {
     if (!is_finite(slope) || !is_finite(curvature)) return probe;
     const double rate = larger(larger(slope, curvature), 1e-15);
-    return smaller(100 * probe, pow(rate, -1.0 / error_power));
+    return smaller(100 * probe, rough_exp2(-rough_log2(smaller(rate, 1e300)) / error_power));
   }
 
  private:
-  COSTATE_HD void check_budget(Clock& clock) const {
-    if (adaptive() && clock.moving && clock.accepted + clock.rejected >= max_steps)
-      clock.fail(2 * clock.stiff_steps > stiffness_window ? Status::stiff : Status::step_limit);
+  COSTATE_HD void check_budget(const Clock& clock) const {
+    if (adaptive() && clock.moving() && clock.accepted + clock.rejected >= max_steps)
+      clock.fail(2 * clock.notes.stiff_steps > stiffness_window ? Status::stiff
+                                                                : Status::step_limit);
   }
 
-  COSTATE_HD static double next_grid_time(const Clock& clock) {
+  template <class V>
+  COSTATE_HD static V next_grid_time(const Hands<V>& clock) {
     return clock.origin + (clock.grid_index + 1) * clock.step;
   }
   // A stop within rounding of a grid time is that grid time.
-  COSTATE_HD static double grid_slack(const Clock& clock) {
+  template <class V>
+  COSTATE_HD static V grid_slack(const Hands<V>& clock) {
     return resolution(fabs(clock.origin) + fabs(clock.stop));
   }
 
-  COSTATE_HD static bool follow_grid(Clock& clock, double end, double error) {
-    if (!is_finite(error)) {
-      clock.fail(Status::non_finite_dynamics);
-      return false;
-    }
-    if (fabs(next_grid_time(clock) - end) <= 2 * grid_slack(clock)) ++clock.grid_index;
-    return true;
-  }
+  // Factors are worked out as their logarithms to base 2.
+  static constexpr double most_shrink = -2.3219;  // A fifth.
+  static constexpr double most_growth = 3.3219;   // Tenfold.
+  // 0.65 and not the usual 0.9, because a tile waits for the row that was rejected. On trained
+  // flows this reaches a given gradient error in a fifth fewer rounds.
+  static constexpr double safety = -0.6215;
 
-  COSTATE_HD bool adapt(Clock& clock, double end, double error) const {
-    // Lower than the usual 0.9, because a tile waits for the row that was rejected. On trained
-    // flows this reaches a given gradient error in a fifth fewer rounds.
-    constexpr double safety = 0.65;
-    constexpr double most_shrink = 0.2;
-    const double most_growth = clock.after_rejection ? 1 : 10;
-
-    // A trial that left the domain of the dynamics is only a step too long.
-    const bool finite = is_finite(error);
-    const bool accept = finite && error <= 1;
-    double ideal = finite ? safety * pow(larger(error, 1e-30), -1.0 / error_power) : 0.0;
-    if (accept && (proportional != 0 || integral != 1)) ideal = damp(clock, ideal);
-    const double taken = fabs(end - clock.t);
-    double size = taken * larger(most_shrink, smaller(ideal, most_growth));
+  template <class V, class Mask>
+  COSTATE_HD void adapt(const Hands<V>& clock, Mask active, Mask accept, V end, V squares) const {
+    V ideal = double{safety} - rough_log2(larger(squares, V(1e-60))) * (0.5 / error_power);
+    if (proportional != 0 || integral != 1) ideal = damp(clock, accept, ideal);
+    const V limit = where(clock.after_rejection != 0, 0, double{most_growth});
+    const V size = fabs(end - clock.t) * rough_exp2(larger(V(most_shrink), smaller(ideal, limit)));
     // A step cut short by the stop says nothing against the size that was planned.
-    if (accept && ideal > 1) size = larger(size, fabs(clock.step));
-
-    clock.step = copysign(size, clock.step);
-    clock.after_rejection = !accept;
-    if (!accept && size < resolution(clock.t)) {
-      clock.fail(finite ? Status::blow_up : Status::non_finite_dynamics);
-    } else if (!accept && taken <= 1.02 * shortest_step) {
-      clock.fail(Status::step_floor);
-    }
-    return accept;
+    const V least = where(accept && ideal > 0, fabs(clock.step), 0);
+    clock.step = where(active, copysign(larger(size, least), clock.step), clock.step);
+    clock.after_rejection = where(active, where(accept, 0, 1), clock.after_rejection);
   }
 
   /// PI control (Gustafsson, "Control theoretic techniques for stepsize selection in explicit
-  /// Runge-Kutta methods", 1991). `factor` is what the error of this step alone would ask for.
-  COSTATE_HD double damp(Clock& clock, double factor) const {
-    const double before = clock.previous_factor > 0 ? clock.previous_factor : factor;
-    clock.previous_factor = static_cast<float>(smaller(factor, 10.0));
-    return exp((integral + proportional) * log(factor) - proportional * log(before));
+  /// Runge-Kutta methods", 1991). `growth` is what the error of this step alone would ask for.
+  template <class V, class Mask>
+  [[nodiscard]] COSTATE_HD V damp(const Hands<V>& clock, Mask accept, V growth) const {
+    const V before = where(clock.last_growth != 0, clock.last_growth, growth);
+    clock.last_growth = where(accept, smaller(growth, V(most_growth)), clock.last_growth);
+    return where(accept, (integral + proportional) * growth - proportional * before, growth);
   }
 };
 

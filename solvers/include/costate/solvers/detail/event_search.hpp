@@ -18,7 +18,7 @@ template <class T>
 struct Attempt {
   Stepper<T> stepper;
   Step<T> step;
-  Clock* clocks;
+  Clocks clocks;
   Outputs<T> outputs;
 };
 
@@ -37,11 +37,11 @@ class EventSearch {
         row_(row),
         start_(attempt.step.start(row)),
         end_(attempt.step.end(row)),
-        sides_(attempt.clocks[row].sides) {}
+        sides_(attempt.clocks[row].notes.sides) {}
 
   COSTATE_HD void run() {
     const Step<T>& step = attempt_.step;
-    const double error = attempt_.stepper.error_of(row_);
+    const double error = attempt_.stepper.squared_error(Site<double>{0, row_});
     if (step.active(0, row_) == 0 || !is_finite(error) || error > 1 || start_ == end_) return;
 
     Root first{false, end_, end_};
@@ -55,7 +55,7 @@ class EventSearch {
       event = event_;
     }
 
-    Clock& clock = attempt_.clocks[row_];
+    const Clock clock = attempt_.clocks[row_];
     const double shorter = first.found ? better_size(first.after) : 0;
     if (faulty_ || shorter > 0) {
       step.active(0, row_) = 0;
@@ -64,7 +64,7 @@ class EventSearch {
     }
     COSTATE_ROLLED
     for (event_ = 0; event_ < Conditions::count; ++event_) follow_side(first, event);
-    clock.sides = sides_;
+    clock.notes.sides = sides_;
     if (first.found) occur(event, first);
   }
 

@@ -24,9 +24,9 @@ COSTATE_HD double scaled_norm(const Tolerances<T>& tolerances, int size, int row
 
 struct PlaceProbe {
   template <class T>
-  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const Clock* clocks,
+  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const Clocks& clocks,
                              const Step<T>& opening) const {
-    const Clock& clock = clocks[row];
+    const Clock clock = clocks[row];
     const Tile<T> y = opening.state(0);
     const Tile<T> slope = opening.slope(0);
     const double span = clock.stop - clock.t;
@@ -43,10 +43,10 @@ struct PlaceProbe {
 
 struct ChooseFirstStep {
   template <class T>
-  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, Clock* clocks,
+  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const Clocks& clocks,
                              const Step<T>& opening, Outcome* outcomes) const {
-    Clock& clock = clocks[row];
-    if (!clock.moving) return;
+    const Clock clock = clocks[row];
+    if (!clock.moving()) return;
     ++outcomes[row].report.evaluations;
     const double probe = fabs(opening.times(1, row) - clock.t);
     if (probe == 0) return;
@@ -61,10 +61,10 @@ struct ChooseFirstStep {
 
 /// In lock-step, all rows take the shortest.
 struct SharedFirstStep {
-  Clock* clocks;
+  Clocks clocks;
 
   [[nodiscard]] COSTATE_HD double read(int row, int /*index*/) const {
-    return clocks[row].moving && clocks[row].step != 0 ? 1 / fabs(clocks[row].step) : 0;
+    return clocks[row].moving() && clocks[row].step != 0 ? 1 / fabs(clocks[row].step) : 0;
   }
   COSTATE_HD void write(int row, const double* largest) const {
     if (*largest > 0) clocks[row].step = copysign(1 / *largest, clocks[row].step);

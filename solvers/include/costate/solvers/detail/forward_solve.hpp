@@ -36,6 +36,7 @@ class ForwardSolve {
                  ErrorGroups::whole(sizes_.state)),
         progress_(arena, sizes_.state),
         outputs_(arena, sizes_.state, time_count),
+        due_(arena.row_values<double>()),
         shared_tape_(arena.tile<T>(sizes_.tape)),
         watch_(arena, sizes_, setting.parameters,
                sizes_.user_code && settings.watch_jumps && settings.controller.adaptive()) {
@@ -77,6 +78,7 @@ class ForwardSolve {
   template <Team SomeTeam>
     requires Field<Dynamics, T, SomeTeam>
   COSTATE_HD void operator()(SomeTeam team, const Step<T>& step, int point) const {
+    if (point < step.last) team.expect(step.tape(point + 1), step.tape_size);
     field_->evaluate(team, setting_, point_of(step, point), step.slope(point));
   }
 
@@ -131,7 +133,7 @@ class ForwardSolve {
 
   /// Follows an attempt that is made for the first time, and not replayed: writes its outputs.
   COSTATE_HD void harvest(Team auto team, const Step<T>& step) const {
-    team.for_each_row(Interpolate{}, *this, step);
+    for_each_time(team, Harvest{}, *this, step);
     if constexpr (traits.user_code) watch_.inspect(team, *this, step);
   }
 
@@ -147,13 +149,13 @@ class ForwardSolve {
 
   struct StartClock {
     COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {
-      Clock& clock = self.progress_.clocks[row] = Clock();
+      const Clock clock = self.progress_.clocks.reset(row);
       clock.t = clock.origin = self.outputs_.start(row);
       clock.stop = self.outputs_.end(row);
       int fixed_steps = self.stepper_.controller().fixed_steps;
       if (self.setting_.legs != nullptr) {
         fixed_steps = self.setting_.legs[row].steps;
-        clock.sides = self.setting_.legs[row].sides;
+        clock.notes.sides = self.setting_.legs[row].sides;
       }
       const double span = clock.stop - clock.t;
       clock.step = fixed_steps > 0 ? span / fixed_steps : copysign(self.first_step_, span);
@@ -163,16 +165,17 @@ class ForwardSolve {
           !row_is_finite(self.setting_.context, self.sizes_.context, row)) {
         outcome.fail(Status::non_finite_input, clock.t);
       }
-      clock.moving = outcome.live;
+      clock.set_moving(outcome.live);
+      self.due_(0, row) = clock.t;
       opening.times(0, row) = clock.t;
-      opening.active(0, row) = clock.moving ? 1 : 0;
+      opening.active(0, row) = clock.moving() ? 1 : 0;
     }
   };
 
   struct CheckSlope {
     COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {
-      Clock& clock = self.progress_.clocks[row];
-      if (!clock.moving) return;
+      const Clock clock = self.progress_.clocks[row];
+      if (!clock.moving()) return;
       ++self.setting_.outcomes[row].report.evaluations;
       if (!row_is_finite(opening.slope(0), opening.size, row)) {
         clock.fail(Status::non_finite_dynamics);
@@ -188,15 +191,28 @@ class ForwardSolve {
           range.begin < range.end && self.outputs_.times(range.begin, row) != step.end(row);
       const bool dense = step.active(0, row) != 0 && (has_output || self.sizes_.events > 0);
       step.dense(0, row) = dense ? 1 : 0;
-      if (dense) ++self.progress_.clocks[row].dense_steps;
+      if (dense) ++self.progress_.clocks[row].notes.dense_steps;
+    }
+  };
+
+  /// An event may bring the last output forward, but then it stops the row too.
+  struct Harvest {
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, const ForwardSolve& self, const Step<T>& step) const {
+      const V start = step.times[at];
+      const auto reached =
+          fabs(step.times[at.with_feature(step.last)] - start) >= fabs(self.due_[at] - start);
+      for_rows_in(step.accepted.read(at) != 0 && (reached || !self.progress_.clocks[at].moving()),
+                  at, Interpolate{}, self, step);
     }
   };
 
   struct Interpolate {
-    COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& step) const {
-      if (step.accepted(0, row) == 0) return;
+    COSTATE_RARE COSTATE_HD void operator()(int row, const ForwardSolve& self,
+                                            const Step<T>& step) const {
       const Outputs<T>& outputs = self.outputs_;
       const auto range = outputs.within(step, row);
+      self.due_(0, row) = outputs.times(smaller(range.end, outputs.last[row]), row);
       COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
         step.interpolate(*self.stepper_.method().scheme, row, outputs.times(j, row),
@@ -210,17 +226,18 @@ class ForwardSolve {
 
   struct Report {
     COSTATE_HD void operator()(int row, const ForwardSolve& self) const {
-      const Clock& clock = self.progress_.clocks[row];
+      const Clock clock = self.progress_.clocks[row];
       const Method<T>& method = self.stepper_.method();
       Outcome& outcome = self.setting_.outcomes[row];
-      outcome.report.steps += clock.accepted;
-      outcome.report.rejected += clock.rejected;
-      outcome.report.evaluations += method.last * (clock.accepted + clock.rejected) +
-                                    (method.points - method.last - 1) * clock.dense_steps;
-      if (clock.status == Status::ok) return;
-      const bool overflowed = clock.status == Status::non_finite_dynamics && clock.accepted > 0 &&
-                              self.nears_overflow(row);
-      outcome.fail(overflowed ? Status::blow_up : clock.status, clock.t);
+      outcome.report.steps += static_cast<int>(clock.accepted);
+      outcome.report.rejected += static_cast<int>(clock.rejected);
+      outcome.report.evaluations +=
+          method.last * static_cast<int>(clock.accepted + clock.rejected) +
+          (method.points - method.last - 1) * clock.notes.dense_steps;
+      if (clock.notes.status == Status::ok) return;
+      const bool overflowed = clock.notes.status == Status::non_finite_dynamics &&
+                              clock.accepted > 0 && self.nears_overflow(row);
+      outcome.fail(overflowed ? Status::blow_up : clock.notes.status, clock.t);
     }
   };
 
@@ -239,6 +256,7 @@ class ForwardSolve {
   Stepper<T> stepper_;
   Progress<T> progress_;
   Outputs<T> outputs_;
+  Tile<double> due_;  // The time of the next output to be written.
   Tile<T> shared_tape_;
   JumpWatch<T> watch_;
 };

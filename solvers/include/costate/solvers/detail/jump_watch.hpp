@@ -201,7 +201,7 @@ class JumpWatch {
 
   /// Slopes 1 and 3 are now the nudged ones.
   struct Judge {
-    COSTATE_HD void operator()(int row, const Probe& probe, Clock* clocks) const {
+    COSTATE_HD void operator()(int row, const Probe& probe, const Clocks& clocks) const {
       if (probe.suspects()(0, row) == 0) return;
       bool crossed = false;
       for (int i = 0; i < probe.step.size && !crossed; ++i) {

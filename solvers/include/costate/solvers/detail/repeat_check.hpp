@@ -14,8 +14,8 @@ namespace costate::detail {
 enum class Repeats : std::uint8_t { at_start, after_failure };
 
 struct HasStalled {
-  COSTATE_HD bool operator()(int row, const Clock* clocks) const {
-    const Status status = clocks[row].status;
+  COSTATE_HD bool operator()(int row, const Clocks& clocks) const {
+    const Status status = clocks[row].notes.status;
     return status == Status::blow_up || status == Status::stiff || status == Status::step_limit ||
            status == Status::step_floor;
   }
@@ -25,10 +25,11 @@ struct PlaceRepeat {
   template <class T>
   COSTATE_HD void operator()(int row, const Progress<T>& progress, const Step<T>& step,
                              Repeats when) const {
-    const Clock& clock = progress.clocks[row];
+    const Clock clock = progress.clocks[row];
     // In lock-step, a row's slope depends on all the others.
-    const bool stalled = HasStalled{}(row, progress.clocks) || clock.status == Status::batch_mate;
-    const bool repeats = when == Repeats::at_start ? clock.moving : stalled;
+    const bool stalled =
+        HasStalled{}(row, progress.clocks) || clock.notes.status == Status::batch_mate;
+    const bool repeats = when == Repeats::at_start ? clock.moving() : stalled;
     step.active(0, row) = repeats ? 1 : 0;
     step.times(1, row) = clock.t;
     copy_row(step.state(1), progress.y, step.size, row);

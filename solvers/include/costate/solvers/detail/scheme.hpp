@@ -15,9 +15,11 @@ namespace costate::detail {
 /// A weighted sum of the points of a step.
 template <class T>
 struct Combination {
+  using Place =
+      std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;  // Leaves no padding.
   struct Term {
     T weight;
-    std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t> point;  // Leaves no padding.
+    Place point;
   };
   Term terms[Tableau::max_points] = {};
   std::int64_t count = 0;
@@ -30,12 +32,12 @@ struct Combination {
   template <class V>
   COSTATE_HD V operator()(Site<V> at, Tile<T> stacked, int size) const {
     V sum(0);
-    const auto end = static_cast<int>(count);
+    const T* const first = &stacked(at.feature, at.row);
+    const auto spacing = static_cast<Place>(size) * stacked.stride;
     COSTATE_ROLLED
-    for (int i = 0; i < end; ++i) {
-      const int first = static_cast<int>(terms[i].point) * size;
-      sum += terms[i].weight * stacked[at.with_feature(first + at.feature)];
-    }
+    for (const Term* term = terms; term != terms + count; ++term)
+      sum +=
+          term->weight * *reinterpret_cast<const V*>(first + std::ptrdiff_t{term->point} * spacing);
     return sum;
   }
 };

@@ -14,6 +14,8 @@ namespace costate::detail {
 
 /// A team of one, on a tile of one row.
 struct SerialTeam {
+  static constexpr bool has_packs = false;
+
   static int lanes() { return 1; }
 
   template <class T, class Op>
@@ -29,6 +31,7 @@ struct SerialTeam {
   static bool continues(int /*round*/, const auto&... arguments) { return any_row(arguments...); }
   static void once(auto op, auto&... arguments) { op(arguments...); }
   static void cut() {}
+  static void expect(auto /*tile*/, int /*features*/) {}
 
   template <class T>
   static void sum_features(Tile<T> sums, int features, auto op, const auto&... arguments) {
@@ -69,7 +72,7 @@ class SerialStepper {
     const Calls<System> calls{*this, system, false};
     known_ = false;
     read(step.states, in);
-    parts.stepper.span(0, step, t, t + dt);
+    parts.stepper.span(Site<double>{0, 0}, step, t, t + dt);
     step.h(0, 0) = static_cast<T>(dt);
     step.active(0, 0) = 1;
     for (int point = 0; point <= step.last; ++point) {
@@ -88,19 +91,20 @@ class SerialStepper {
   template <class System>
   bool attempt(System& system, State& x, double& t, double& dt, bool dense) {
     const Parts parts = lay_out(x);
-    Clock& clock = *parts.progress.clocks;
+    const Clock clock = parts.progress.clocks[0];
     const bool continued = known_ && clock.t == t && holds(parts.progress.y, x);
-    if (!continued) clock = Clock();
+    if (!continued) static_cast<void>(parts.progress.clocks.reset(0));
     read(parts.progress.y, x);
     clock.t = t;
     clock.stop = t + dt;
     clock.step = dt;
     clock.accepted = clock.rejected = 0;
-    clock.moving = true;
+    clock.set_moving(true);
     known_ = false;  // In case the system throws.
     parts.stepper.attempt(SerialTeam(), Calls<System>{*this, system, dense}, parts.progress,
                           parts.step, continued);
-    if (clock.status != Status::ok) throw SolveError("Odeint stepper", 0, {clock.status, t});
+    if (clock.notes.status != Status::ok)
+      throw SolveError("Odeint stepper", 0, {clock.notes.status, t});
     const bool accepted = clock.accepted > 0;
     if (!accepted) copy(SerialTeam(), parts.progress.slope, parts.step.slopes, parts.step.size);
     known_ = true;

@@ -13,15 +13,12 @@ namespace costate::detail {
 template <class T>
 struct Progress {
   int size;
-  Clock* clocks;
+  Clocks clocks;
   Tile<T> y;
   Tile<T> slope;
 
   COSTATE_HD Progress(Arena& arena, int state_size)
-      : size(state_size),
-        clocks(arena.per_row<Clock>()),
-        y(arena.tile<T>(size)),
-        slope(arena.tile<T>(size)) {}
+      : size(state_size), clocks(arena), y(arena.tile<T>(size)), slope(arena.tile<T>(size)) {}
 
   COSTATE_HD void copy_from(Team auto team, const Progress& other) const {
     team.for_each_row(CopyClock{}, clocks, other.clocks);
@@ -32,7 +29,9 @@ struct Progress {
   // The operations of a team, which nvcc needs to be public.
 
   struct CopyClock {
-    COSTATE_HD void operator()(int row, Clock* to, const Clock* from) const { to[row] = from[row]; }
+    COSTATE_HD void operator()(int row, const Clocks& to, const Clocks& from) const {
+      to.copy_row(row, from);
+    }
   };
 };
 

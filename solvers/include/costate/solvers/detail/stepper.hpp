@@ -16,7 +16,7 @@
 namespace costate::detail {
 
 struct IsMoving {
-  COSTATE_HD bool operator()(int row, const Clock* clocks) const { return clocks[row].moving; }
+  COSTATE_HD bool operator()(int row, const Clocks& clocks) const { return clocks[row].moving(); }
 };
 
 template <class T>
@@ -41,9 +41,9 @@ class Stepper {
   COSTATE_OUTLINED COSTATE_HD void attempt(Team auto team, const auto& system,
                                            const Progress<T>& progress, const Step<T>& step,
                                            bool slope_is_known) const {
-    team.for_each_row(Plan{}, *this, progress.clocks, step);
-    if (slope_is_known) copy(team, step.slope(0), progress.slope, step.size);
-    copy(team, step.state(0), progress.y, step.size);
+    for_each_time(team, Plan{}, *this, progress.clocks, step);
+    team.template for_each<T>(step.size, Depart{}, step.states, step.slopes, progress.y,
+                              progress.slope);
     COSTATE_ROLLED
     for (int point = slope_is_known ? 1 : 0; point < step.points; ++point) {
       if (point == step.last + 1 && !system.wants_dense(team, step)) break;
@@ -53,11 +53,9 @@ class Stepper {
 
     measure_error(team, step);
     system.review(team, step);
-    team.for_each_row(Judge{}, *this, progress.clocks, step);
-    team.template for_each<T>(step.size, CopyWhere{}, progress.y, step.state(step.last),
-                              step.accepted);
-    team.template for_each<T>(step.size, CopyWhere{}, progress.slope, step.slope(step.last),
-                              step.accepted);
+    for_each_time(team, Judge{}, *this, progress.clocks, step);
+    team.template for_each<T>(step.size, Land{}, progress.y, progress.slope, step.state(step.last),
+                              step.slope(step.last), step.accepted);
   }
 
   /// Writes the state of a point from the slopes before it.
@@ -67,47 +65,71 @@ class Stepper {
   }
 
   /// In lock-step, makes every row's error that of the worst.
-  COSTATE_HD void share_errors(Team auto team, Clock* clocks) const {
+  COSTATE_HD void share_errors(Team auto team, const Clocks& clocks) const {
     share_largest(team, groups_.count, SharedErrors{*this, clocks});
   }
 
   // The rest reads the tile, so it belongs inside a team's operation.
 
-  /// Sets the times of one row's step.
-  COSTATE_HD void span(int row, const Step<T>& step, double start, double end) const {
+  /// Sets the times of the step at a site.
+  template <class V>
+  COSTATE_HD void span(Site<V> at, const Step<T>& step, V start, V end) const {
     COSTATE_ROLLED
     for (int point = 0; point < step.points; ++point) {
       // t + h can round past the end, and the dynamics may not be defined there.
       const double node = method_.scheme->node[point];
-      step.times(point, row) = node == 1 ? end : start + node * (end - start);
+      step.times[at.with_feature(point)] = node == 1 ? end : start + node * (end - start);
     }
-    step.h(0, row) = static_cast<T>(end - start);
+    step.h.write(at, end - start);
   }
 
-  /// The error of the attempt, in units of the tolerance.
-  [[nodiscard]] COSTATE_HD double error_of(int row) const {
-    double worst = 0;
+  /// The square of the attempt's error, in units of the tolerance.
+  template <class V>
+  [[nodiscard]] COSTATE_HD V squared_error(Site<V> at) const {
+    V worst = 0;
     COSTATE_ROLLED
     for (int group = 0; group < groups_.count; ++group) {
-      const double sum = squares_of(group, row);
-      if (!is_finite(sum)) return sum;
-      worst = larger(worst, sum / groups_.size(group));
+      const V mean = squares_of(at.with_feature(group)) * (1.0 / groups_.size(group));
+      worst = where(is_finite(worst) && (!is_finite(mean) || mean > worst), mean, worst);
     }
-    return sqrt(worst);
+    return worst;
   }
 
   // The operations of a team, which nvcc needs to be public.
 
   struct Plan {
-    COSTATE_HD void operator()(int row, const Stepper& self, const Clock* clocks,
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, const Stepper& self, const Clocks& clocks,
                                const Step<T>& step) const {
-      const Clock& clock = clocks[row];
-      self.span(row, step, clock.t, clock.moving ? self.controller_.plan(clock) : clock.t);
-      step.active(0, row) = clock.moving ? 1 : 0;
+      const Hands<V> clock = clocks[at];
+      self.span(at, step, clock.t, where(clock.moving(), self.controller_.plan(clock), clock.t));
+      step.active.write(at, clock.running);
+    }
+  };
+
+  struct Depart {
+    static constexpr int packs = 4;
+
+    COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> slope, Tile<T> y, Tile<T> dy) const {
+      state[at] = y[at];
+      slope[at] = dy[at];
+    }
+  };
+
+  struct Land {
+    static constexpr int packs = 4;
+
+    COSTATE_HD void operator()(auto at, Tile<T> y, Tile<T> dy, Tile<T> state, Tile<T> slope,
+                               Tile<T> accepted) const {
+      const auto moves = accepted[at] != 0;
+      y[at] = where(moves, state[at], y[at]);
+      dy[at] = where(moves, slope[at], dy[at]);
     }
   };
 
   struct StageState {
+    static constexpr int packs = 4;
+
     COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> y, Tile<T> h, Tile<T> active,
                                Tile<T> slopes, int size, const Combination<T>* coupling) const {
       state[at] = y[at] + where(active[at] != 0, h[at] * (*coupling)(at, slopes, size), 0);
@@ -115,6 +137,8 @@ class Stepper {
   };
 
   struct SquaredError {
+    static constexpr int packs = 4;
+
     COSTATE_HD auto operator()(auto site, const Stepper& self, const Step<T>& step, int first,
                                int estimate) const {
       const auto at = site.with_feature(first + site.feature);
@@ -142,32 +166,43 @@ class Stepper {
 
   /// A review may have withdrawn a row from `step.active`.
   struct Judge {
-    COSTATE_HD void operator()(int row, const Stepper& self, Clock* clocks,
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, const Stepper& self, const Clocks& clocks,
                                const Step<T>& step) const {
-      Clock& clock = clocks[row];
-      bool accepted = false;
-      if (step.active(0, row) != 0) {
-        if (self.controller_.nearly_out_of_steps(clock) && self.held_by_stability(row, step)) {
-          ++clock.stiff_steps;
-        }
-        accepted = self.controller_.judge(clock, step.end(row), self.error_of(row));
-      }
-      step.accepted(0, row) = accepted ? 1 : 0;
+      const Hands<V> clock = clocks[at];
+      const auto active = step.active.read(at) != 0;
+      const auto accepted = self.controller_.judge(
+          clock, active, step.times[at.with_feature(step.last)], self.squared_error(at));
+      step.accepted.write(at, where(accepted, 1, 0));
+      for_rows_in(active && (!accepted || self.controller_.nearly_out_of_steps(clock)), at,
+                  Examine{}, self, clocks, step);
+    }
+  };
+
+  struct Examine {
+    COSTATE_RARE COSTATE_HD void operator()(int row, const Stepper& self, const Clocks& clocks,
+                                            const Step<T>& step) const {
+      const Clock clock = clocks[row];
+      if (self.controller_.nearly_out_of_steps(clock) && self.held_by_stability(row, step))
+        ++clock.notes.stiff_steps;
+      self.controller_.examine(clock, step.accepted(0, row) != 0, step.end(row),
+                               self.squared_error(Site<double>{0, row}));
     }
   };
 
   struct SharedErrors {
     Stepper stepper;
-    Clock* clocks;
+    Clocks clocks;
 
     [[nodiscard]] COSTATE_HD double read(int row, int group) const {
-      return clocks[row].moving ? stepper.squares_of(group, row) : 0;
+      return clocks[row].moving() ? stepper.squares_of(Site<double>{group, row}) : 0;
     }
     COSTATE_HD void write(int row, const double* largest) const {
       const int groups = stepper.groups_.count;
-      clocks[row].blameless = true;
+      clocks[row].notes.blameless = true;
       for (int group = 0; group < groups; ++group) {
-        if (rank_of(read(row, group)) == rank_of(largest[group])) clocks[row].blameless = false;
+        if (rank_of(read(row, group)) == rank_of(largest[group]))
+          clocks[row].notes.blameless = false;
         stepper.squares_(group, row) = static_cast<T>(largest[group]);
         if (stepper.method_.estimates == 2) stepper.squares_(groups + group, row) = 0;
       }
@@ -186,11 +221,13 @@ class Stepper {
   }
 
   /// A second, coarser estimate shows how much the first overstates the error.
-  [[nodiscard]] COSTATE_HD double squares_of(int group, int row) const {
-    const double fine = squares_(group, row);
-    if (method_.estimates == 1 || fine == 0) return fine;
-    const double coarse = squares_(groups_.count + group, row);
-    return is_finite(coarse) ? fine * (fine / (fine + 0.01 * coarse)) : coarse;
+  template <class V>
+  [[nodiscard]] COSTATE_HD V squares_of(Site<V> group) const {
+    const V fine = squares_.read(group);
+    if (method_.estimates == 1) return fine;
+    const V coarse = squares_.from(groups_.count).read(group);
+    const V scaled = where(is_finite(coarse), fine * (fine / (fine + 0.01 * coarse)), coarse);
+    return where(is_finite(fine) && fine == 0, 0, scaled);
   }
 
   // Two points at nearly the same time give the dominant eigenvalue as a difference quotient. A
