@@ -10,7 +10,7 @@ if(NOT TARGET costate::cuda OR NOT CUDAToolkit_NVCC_EXECUTABLE)
 endif()
 set(COSTATE_HAS_CUDA ON)
 
-# Machine code for the GPUs that are here, and PTX, which any other GPU and the simulator can run.
+# Machine code for the GPUs that are here, and PTX, which the simulator and any GPU from sm_80 on can run.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
                   OUTPUT_VARIABLE capabilities RESULT_VARIABLE failed ERROR_QUIET)
@@ -21,7 +21,7 @@ if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "([0-9]+)\\.([0-9])" "\\1\\2-real")
   list(FILTER CMAKE_CUDA_ARCHITECTURES EXCLUDE REGEX "^([1-6].|7[0-4])-")
   list(REMOVE_DUPLICATES CMAKE_CUDA_ARCHITECTURES)
-  list(APPEND CMAKE_CUDA_ARCHITECTURES 75-virtual)
+  list(APPEND CMAKE_CUDA_ARCHITECTURES 80-virtual)
 endif()
 set(CMAKE_CUDA_COMPILER "${CUDAToolkit_NVCC_EXECUTABLE}")
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)

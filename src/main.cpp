@@ -33,6 +33,7 @@ void add_solver_flags(CLI::App& command, SolverArguments& to) {
                    "cpu, cpu:N, cuda or cuda:0,1; all GPUs, or else all cores, if left out");
   group.add_option("--kernels", to.kernels, "How GPUs run the network")
       ->check(CLI::IsMember({"automatic", "fused", "layered"}));
+  group.add_flag("--tf32", to.tf32, "Multiply on GPUs' tensor cores, to three digits");
   group.add_option("--timeout", to.timeout, "Seconds to wait for other GPUs and processes")
       ->check(positive());
   group.add_option("--solver", to.solver,

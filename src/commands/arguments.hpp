@@ -15,6 +15,7 @@ class Launch;
 struct SolverArguments {
   std::string devices;
   std::string kernels = "automatic";
+  bool tf32 = false;
   double timeout = 600;
   std::optional<std::string> solver;
   std::optional<std::string> adjoint;

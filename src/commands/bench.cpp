@@ -54,6 +54,7 @@ double median(std::vector<double> values) {
 /// Every solver with every adjoint, unless the flags name one.
 std::vector<FlowOptions> cases(const SolverArguments& arguments, const std::vector<double>& rtols,
                                const FlowConfig& flow) {
+  detail::require(!arguments.rtol || rtols.empty(), "Give --rtol or --rtols, not both.");
   std::vector<std::string> solvers;
   std::ranges::transform(methods, std::back_inserter(solvers), &Tableau::name);
   std::vector<std::string> adjoints(adjoint_names.begin() + 1, adjoint_names.end());
@@ -69,7 +70,7 @@ std::vector<FlowOptions> cases(const SolverArguments& arguments, const std::vect
       narrowed.adjoint = adjoint;
       for (const double rtol : rtols.empty() ? std::vector{1e-4} : rtols) {
         result.push_back(make_options(narrowed, rtol, flow));
-        if (arguments.rtol || result.back().solver.steps > 0) break;
+        if (result.back().solver.steps > 0) break;
       }
     }
   }
@@ -174,9 +175,10 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
       reference = find_reference(arguments, all, model.flow, inputs, all_cases[0]);
     }
     for (std::size_t i = 0; i < all_cases.size(); ++i) {
-      const Result result =
+      Result result =
           measure(workers, model.flow, inputs.data, inputs.with_noise(all_cases[i], arguments.seed),
                   reference, arguments.repeat);
+      result["tf32"] = arguments.solver.tf32;
       print_row(result, arguments.json);
       std::cout.flush();
       add_to_plot(series[i], result);

@@ -70,7 +70,11 @@ int check(const CheckArguments& arguments, const Launch& launch) {
   } else {
     std::cout << "SKIP  workers against 1: it takes two workers and two tiles of rows\n";
   }
-  if (!accurate) std::cerr << "Try a smaller --rtol, another --adjoint, or --precision double.\n";
+  if (!accurate) {
+    std::cerr << (arguments.solver.tf32
+                      ? "Try it without --tf32.\n"
+                      : "Try a smaller --rtol, another --adjoint, or --precision double.\n");
+  }
   return accurate && repeatable ? 0 : 1;
 }
 

@@ -34,7 +34,9 @@ void check_writable(const std::string& path, const std::vector<std::string>& inp
 }  // namespace
 
 Workers make_workers(const SolverArguments& arguments, const Launch& launch) {
-  return Workers({arguments.devices, arguments.kernels, arguments.timeout},
+  require(!arguments.tf32 || arguments.precision != "double",
+          "--tf32 is a way to multiply floats, but --precision is double.");
+  return Workers({arguments.devices, arguments.kernels, arguments.timeout, arguments.tf32},
                  launch.connect(arguments.timeout));
 }
 
@@ -70,6 +72,7 @@ Activation activation_of(const std::optional<std::string>& name, const ImageConf
 }
 
 double fine_tolerance(const SolverArguments& arguments) {
+  if (arguments.tf32) return detail::finest_tf32_rtol;
   return arguments.precision == "double" ? 1e-10 : 1e-6;
 }
 

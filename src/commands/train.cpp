@@ -121,14 +121,16 @@ class Training {
   [[nodiscard]] double fitted_loss() const {
     const auto rows =
         split_.training.topRows(std::min<Index>(split_.training.rows(), quick_rows()));
-    return -workers_.log_density(model_.flow, rows, evaluation_options(model_.flow.config()))
+    return -workers_
+                .log_density(model_.flow, rows,
+                             evaluation_options(arguments_, model_.flow.config()))
                 .mean();
   }
 
   void validate() {
     if (split_.validation.rows() == 0) return;
-    Vector<double> scores = workers_.log_density(model_.flow, split_.validation,
-                                                 evaluation_options(model_.flow.config()));
+    Vector<double> scores = workers_.log_density(
+        model_.flow, split_.validation, evaluation_options(arguments_, model_.flow.config()));
     curves_.validation.push_back({static_cast<double>(steps()), -scores.mean()});
     best_.offer(std::move(scores), [&] { return checkpoint(); });
   }

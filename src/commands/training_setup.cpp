@@ -89,9 +89,10 @@ FlowOptions training_options(const TrainArguments& arguments, const FlowConfig& 
   return options;
 }
 
-FlowOptions evaluation_options(const FlowConfig& flow) {
+FlowOptions evaluation_options(const TrainArguments& arguments, const FlowConfig& flow) {
+  const double tolerance = arguments.solver.tf32 ? detail::finest_tf32_rtol : 1e-5;
   return {
-      .solver = {.rtol = 1e-5, .atol = 1e-5, .max_steps = 10'000},
+      .solver = {.rtol = tolerance, .atol = tolerance, .max_steps = 10'000},
       .trace = flow.features > 64 || !flow.image.shape.empty() ? Trace::hutchinson : Trace::exact};
 }
 

@@ -18,7 +18,7 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
 FlowOptions training_options(const TrainArguments& arguments, const FlowConfig& flow);
 
 /// Always adaptive and accurate, so that a flow which only exploits its solver's error is seen.
-FlowOptions evaluation_options(const FlowConfig& flow);
+FlowOptions evaluation_options(const TrainArguments& arguments, const FlowConfig& flow);
 
 OptimizerConfig optimizer_config(const TrainArguments& arguments, const FlowConfig& flow);
 

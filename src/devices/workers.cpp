@@ -80,7 +80,7 @@ AnyDevices open_gpus(const DeviceName& name, const DeviceRequest& request,
                      const Processes& processes) {
   const auto kernels = detail::parse_name<cuda::Kernels>(
       request.kernels, std::array{"automatic", "fused", "layered"}, "a kind of kernels");
-  return cuda::Gpus({name.numbers, processes, kernels, request.timeout});
+  return cuda::Gpus({name.numbers, processes, kernels, request.timeout, request.tf32});
 }
 
 std::string name_of_first(const cuda::Gpus& devices, int count) {
@@ -133,6 +133,7 @@ AnyDevices open_devices(const DeviceRequest& request, const Processes& processes
   }
   const DeviceName parsed = parse_devices(name);
   if (parsed.gpus) return open_gpus(parsed, request, processes);
+  require(!request.tf32, "--tf32 needs GPUs, but the devices are CPU threads.");
   return Cpu(parsed.numbers.empty() ? Cpu::available_cores() : parsed.numbers[0], processes);
 }
 
@@ -165,6 +166,11 @@ const Processes& Workers::processes() const {
 
 double Workers::all_reduce_seconds() const {
   return visit([](auto& devices) { return engine_of(devices).all_reduce_seconds(); });
+}
+
+std::int64_t Workers::multiply_adds() const {
+  const Cpu* const cpu = std::get_if<Cpu>(&chosen_->devices);
+  return cpu != nullptr ? engine_of(*cpu).multiply_adds() : 0;
 }
 
 std::string Workers::description() const {

@@ -15,6 +15,7 @@ struct DeviceRequest {
   std::string devices = {};
   std::string kernels = "automatic";
   double timeout = 600;
+  bool tf32 = false;
 };
 
 /// CPU threads or GPUs, in one process or in several, chosen when the program runs. Unlike the
@@ -32,6 +33,8 @@ class Workers {
   /// The first `count` of this process's own, with no other process.
   [[nodiscard]] Workers first(int count) const;
   [[nodiscard]] double all_reduce_seconds() const;
+  /// Those of the last call's dense layers. GPUs do not count them.
+  [[nodiscard]] std::int64_t multiply_adds() const;
   /// Whether `condition` holds on any process.
   [[nodiscard]] bool anywhere(bool condition) const;
 

@@ -1,4 +1,5 @@
 #include <costate/cuda/rows.hpp>
+#include <costate/solvers/midpoint.hpp>
 #include <costate/solvers/rk4.hpp>
 
 #include "cuda/models.hpp"
@@ -61,6 +62,25 @@ TEST_P(OneGpu, MatchesTheCpuAtAwkwardWidths) {
     expect_close(loss_gradient(gpu_, flow, data, options),
                  loss_gradient(Cpu(1), flow, data, options), 1e-4);
   }
+}
+
+TEST_P(OneGpu, KeepsThreeDigitsInTf32) {
+  const cuda::Gpus rough({.devices = {0}, .kernels = GetParam(), .tf32 = true});
+  // Across the edges of squares, of their depth, and of a panel, with a last part of 32 columns.
+  const Flow<float> flow({.features = 2, .hidden = {9, 67, 20}});
+  const Matrix<double> data = normal_rows(32, 2);
+  const FlowOptions options{.solver = {.method = midpoint, .steps = 1}};
+  const FlowGradient<float> expected = loss_gradient(Cpu(1), flow, data, options);
+  const FlowGradient<float> gradient = loss_gradient(rough, flow, data, options);
+  // Each factor is within 2^-11, and a gradient passes through several products.
+  expect_close(gradient, expected, 4.0 / 2048);
+  EXPECT_GT((gradient.flat() - expected.flat()).norm(), 1e-5 * expected.flat().norm());
+  EXPECT_TRUE(throws<UsageError>("finer than TF32 resolves",
+                                 [&] { return loss_gradient(rough, flow, data).loss; }));
+
+  const Flow<double> exact({.features = 1, .hidden = {9, 9}});
+  expect_close(loss_gradient(rough, exact, data.leftCols(1), options),
+               loss_gradient(Cpu(1), exact, data.leftCols(1), options), 1e-12);
 }
 
 TEST_P(OneGpu, RecomputesStepsWithoutChangingABit) {

@@ -85,6 +85,12 @@ TEST_P(FusedRanks, NoticeWhenTheirModelsPart) {
       throws<UsageError>("rank 1: Trainer::step: parameter", [&] { return trainer.step(); }));
 }
 
+TEST_P(FusedRanks, MustAgreeOnTf32) {
+  EXPECT_TRUE(throws<UsageError>("differ in their choice of TF32", [&] {
+    return cuda::Gpus({.processes = world_, .tf32 = world_.rank() == 1});
+  }));
+}
+
 TEST_P(FusedRanks, GiveUpOnOneThatIsAbsentFromAnAllReduce) {
   const detail::Gpu gpu(world_.rank());
   const detail::OnDevice on(gpu.device);

@@ -2,6 +2,9 @@
 
 #include <cublas_v2.h>
 
+#include <bit>
+#include <cmath>
+
 #include "api/runtime.hpp"
 
 using namespace gpusim;
@@ -12,7 +15,19 @@ struct Blas {
   static constexpr const char* kind = "cuBLAS handle";
   int device;
   cudaStream_t stream = nullptr;
+  bool tf32 = false;
 };
+
+/// Rounds to the ten bits of TF32's fraction. Double has no such mode.
+void round_to_tf32(std::vector<std::vector<float>>& columns) {
+  for (std::vector<float>& column : columns) {
+    for (float& value : column) {
+      if (std::isfinite(value))
+        value = std::bit_cast<float>((std::bit_cast<std::uint32_t>(value) + 0x1000U) & ~0x1FFFU);
+    }
+  }
+}
+void round_to_tf32(std::vector<std::vector<double>>& /*columns*/) {}
 
 /// A column-major matrix as it is stored, and whether it is used transposed.
 template <class T>
@@ -55,11 +70,16 @@ Stored<T> operand(const T* data, cublasOperation_t operation, int rows, int colu
 /// terms in interleaved runs, whose number changes with every extent.
 template <class T>
 void multiply(T alpha, const Stored<T>& a, const Stored<T>& b, T beta, const Stored<T>& c,
-              int batch, int device) {
+              int batch, const Blas& blas) {
+  const int device = blas.device;
   const auto terms = static_cast<std::size_t>(a.transposed ? a.rows : a.columns);
   const std::size_t depth = alpha == 0 ? 0 : terms;
-  const auto left = depth > 0 ? a.load(batch, device) : std::vector<std::vector<T>>();
-  const auto right = depth > 0 ? b.load(batch, device) : std::vector<std::vector<T>>();
+  auto left = depth > 0 ? a.load(batch, device) : std::vector<std::vector<T>>();
+  auto right = depth > 0 ? b.load(batch, device) : std::vector<std::vector<T>>();
+  if (blas.tf32) {
+    round_to_tf32(left);
+    round_to_tf32(right);
+  }
   const auto old = beta != 0 ? c.load(batch, device) : std::vector<std::vector<T>>();
   const auto runs = static_cast<std::size_t>(1 + (3 * c.rows + c.columns) % 7);
   for (std::size_t j = 0; j < static_cast<std::size_t>(c.columns); ++j) {
@@ -90,9 +110,9 @@ cublasStatus_t gemm(cublasHandle_t handle, T alpha, Stored<T> a, Stored<T> b, T 
           current_device());
   ++the<Counts>().on(blas.device).cublas_calls;
   Streams::submit(own_stream(blas.stream, blas.device, "a cuBLAS handle"),
-                  Work{"a cuBLAS product", [=, device = blas.device] {
+                  Work{"a cuBLAS product", [=] {
                          for (int batch = 0; batch < batches; ++batch)
-                           multiply(alpha, a, b, beta, c, batch, device);
+                           multiply(alpha, a, b, beta, c, batch, blas);
                        }});
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -132,9 +152,10 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, std::s
   return check_handle(handle);
 }
 
-// Every mode allows full precision, which is what the products use.
-cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t /*mode*/) {
-  return check_handle(handle);
+cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  const ApiCall call;
+  Handles<Blas>::get(handle)->tf32 = mode == CUBLAS_TF32_TENSOR_OP_MATH;
+  return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasSetPointerMode(cublasHandle_t handle, cublasPointerMode_t mode) {

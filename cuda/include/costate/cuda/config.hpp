@@ -26,6 +26,8 @@ struct GpuConfig {
   Kernels kernels = Kernels::automatic;
   /// Seconds that an all-reduce may wait for the other GPUs.
   double timeout = detail::default_timeout;
+  /// Multiplies float matrices on tensor cores, whose factors keep three decimal digits.
+  bool tf32 = false;
 };
 
 struct Availability {

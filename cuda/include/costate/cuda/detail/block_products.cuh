@@ -21,6 +21,19 @@ __device__ T* shared_at(int byte) {
   return reinterpret_cast<T*>(shared_memory() + byte);
 }
 
+/// What the block's team knows. A team with members would take registers at every level of calls.
+struct BlockFacts {
+  int lanes;
+  int table_at;
+  int squares_at;      // 0 unless tensor cores are used.
+  const void* values;  // A matrix is known by its place in these.
+};
+
+inline __device__ BlockFacts& block_facts() {
+  __shared__ BlockFacts facts;
+  return facts;
+}
+
 struct WarpPlace {
   static constexpr int warps = block_threads / warp_size;
   static constexpr int groups = warp_size / quads_across;
@@ -102,7 +115,7 @@ class ProductTile {
 };
 
 /// Copies `width` columns of `in` to the start of shared memory, and zeros up to row `depth`.
-template <class T>
+template <int Stride = staged_columns, class T>
 __device__ void stage_columns(const T* in, int stride, int rows, int depth, int width) {
   constexpr int quads = staged_columns / 4;
   constexpr int step = block_threads / quads;
@@ -111,15 +124,15 @@ __device__ void stage_columns(const T* in, int stride, int rows, int depth, int 
   if (column >= width) return;
   int row = thread_index() / quads;
   const T* from = in + row * stride + column;
-  T* to = shared_at<T>(0) + row * staged_columns + column;
+  T* to = shared_at<T>(0) + row * Stride + column;
 #pragma unroll 1
   for (; row + (batch - 1) * step < rows; row += batch * step) {
     Quad<T> values[batch];
     for (int i = 0; i < batch; ++i, from += step * stride) values[i] = quad_at(from);
-    for (int i = 0; i < batch; ++i, to += step * staged_columns) quad_at(to) = values[i];
+    for (int i = 0; i < batch; ++i, to += step * Stride) quad_at(to) = values[i];
   }
 #pragma unroll 1
-  for (; row < depth; row += step, from += step * stride, to += step * staged_columns)
+  for (; row < depth; row += step, from += step * stride, to += step * Stride)
     quad_at(to) = row < rows ? quad_at(from) : Quad<T>(0);
 }
 
@@ -243,12 +256,13 @@ class OuterTile {
   T sums_[Rows][4] = {};
 };
 
-template <class T, int Rows>
+/// `Result` is what a warp holds of the sums, such as an OuterTile.
+template <class T, class Result>
 __device__ __noinline__ void add_panel_products(MatrixView<T> sums, Factor<T> a, Factor<T> b,
                                                 const T* weights, int lanes, int columns) {
   T* const staged_a = shared_at<T>(0);
   T* const staged_b = staged_a + panel_rows * panel_stride;
-  OuterTile<T, Rows> tile(a.features, b.features);
+  Result tile(a.features, b.features);
   const int offset = 4 * WarpPlace{}.across;
 #pragma unroll 1
   for (int column = offset, row = offset; column < columns; column += warp_size) {
@@ -263,8 +277,8 @@ __device__ __noinline__ void add_panel_products(MatrixView<T> sums, Factor<T> a,
   if (tile.is_needed()) tile.add_to(sums);
 }
 
-/// With `Rows` 1, `a` must be narrow.
-template <class T, int Rows>
+/// For an OuterTile of one row, `a` must be narrow.
+template <class T, class Result>
 __device__ __noinline__ void add_outer_products_in_block(MatrixView<T> sums, Factor<T> a,
                                                          Factor<T> b, const T* weights, int lanes,
                                                          int columns) {
@@ -274,8 +288,8 @@ __device__ __noinline__ void add_outer_products_in_block(MatrixView<T> sums, Fac
     for (int j = 0; j < b.features; j += panel_rows) {
       MatrixView<T> part = sums;
       part.data = &sums(i, j);
-      add_panel_products<T, Rows>(part, a.from(i, columns), b.from(j, columns), weights, lanes,
-                                  columns);
+      add_panel_products<T, Result>(part, a.from(i, columns), b.from(j, columns), weights, lanes,
+                                    columns);
     }
   }
   __syncthreads();

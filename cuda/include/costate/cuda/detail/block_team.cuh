@@ -3,21 +3,9 @@
 // The teams of the fused path: the threads of one block. Every thread runs the driver, whose
 // objects they share, and every operation ends at a barrier.
 
-#include <costate/cuda/detail/block_products.cuh>
+#include <costate/cuda/detail/tensor_products.cuh>
 
 namespace costate::detail {
-
-/// What the block's team knows. A team with members would take registers at every level of calls.
-struct BlockFacts {
-  int lanes;
-  int table_at;
-  const void* values;  // A matrix is known by its place in these.
-};
-
-inline __device__ BlockFacts& block_facts() {
-  __shared__ BlockFacts facts;
-  return facts;
-}
 
 /// threadIdx.x, with the fact hidden that it never changes. Otherwise all that is derived from it
 /// is worked out ahead of the driver's loops, and held in registers across every call in them.
@@ -68,6 +56,7 @@ class RowTeam {
     return any_row(arguments...);
   }
   __device__ static void cut() {}
+  __device__ static void expect(auto /*tile*/, int /*features*/) {}
 
   template <class Op, class... Arguments>
   __device__ __noinline__ void once(Op op, Arguments&... arguments) const {
@@ -134,9 +123,9 @@ class BlockTeam : public RowTeam {
     const bool transposed =
         weights.column_stride != 1 || weights.rows != shared_at<PackedMatrix>(at)->source.rows;
     if (transposed) {
-      multiply_packed<true>(out, weights.rows, in, at);
+      multiply_packed<true>(out, weights, in, at);
     } else {
-      multiply_packed<false>(out, weights.rows, in, at);
+      multiply_packed<false>(out, weights, in, at);
     }
   }
 
@@ -147,18 +136,26 @@ class BlockTeam : public RowTeam {
     const Factor<U> b{right.data, sums.columns, /*weighted=*/true};
     const bool swapped = a.features > narrow_features && b.features <= narrow_features;
     if (swapped || a.features <= narrow_features) {
-      add_outer_products_in_block<U, 1>(swapped ? sums.transposed() : sums, swapped ? b : a,
-                                        swapped ? a : b, weights.data, left.lanes, left.columns());
+      add_outer_products_in_block<U, OuterTile<U, 1>>(swapped ? sums.transposed() : sums,
+                                                      swapped ? b : a, swapped ? a : b,
+                                                      weights.data, left.lanes, left.columns());
+    } else if (uses_tensor_cores<U>()) {
+      add_outer_products_in_block<U, TensorOuterTile<U>>(sums, a, b, weights.data, left.lanes,
+                                                         left.columns());
     } else {
-      add_outer_products_in_block<U, 8>(sums, a, b, weights.data, left.lanes, left.columns());
+      add_outer_products_in_block<U, OuterTile<U, 8>>(sums, a, b, weights.data, left.lanes,
+                                                      left.columns());
     }
   }
 
  private:
   template <bool Transposed>
-  __device__ static void multiply_packed(Channels<T> out, int features, Channels<T> in, int at) {
-    if (features <= narrow_features) {
+  __device__ static void multiply_packed(Channels<T> out, MatrixView<const T> weights,
+                                         Channels<T> in, int at) {
+    if (weights.rows <= narrow_features) {
       multiply_in_block<T, 1, Transposed>(out.data, in.data, in.columns(), at);
+    } else if (uses_tensor_cores<T>() && weights.columns > narrow_features) {
+      multiply_on_tensor_cores<Transposed>(out.data, in.data, in.columns(), at);
     } else {
       multiply_in_block<T, 8, Transposed>(out.data, in.data, in.columns(), at);
     }

@@ -56,7 +56,8 @@ __device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
   __shared__ RowRange range;
   if (thread_index() == 0) {
     const auto block = static_cast<int>(blockIdx.x);
-    block_facts() = {given.lanes, given.shared.table_at, given.task.parameters.values};
+    block_facts() = {given.lanes, given.shared.table_at, given.shared.squares_at,
+                     given.task.parameters.values};
     Arena arena(given.workspace_of(block), given.lanes,
                 {shared_at<std::byte>(given.shared.nearby_at), given.nearby_bytes, true});
     work = lay_out<Work>(arena, given.task);
@@ -65,7 +66,7 @@ __device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
   }
   __syncthreads();
   while (range.count > 0) {
-    run_tile(team, *work, range, tally);
+    run_tile(team, afresh(*work), range, tally);
     if (thread_index() == 0) {
       const Index tile = gridDim.x + atomicAdd(given.tallies.tiles_claimed, 1);
       range = tile < given.tiling.tiles() ? given.tiling[tile] : RowRange{0, 0};

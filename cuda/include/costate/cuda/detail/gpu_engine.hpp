@@ -38,6 +38,7 @@ class GpuEngine {
   explicit GpuEngine(const cuda::GpuConfig& config)
       : processes_(config.processes),
         kernels_(config.kernels),
+        tf32_(config.tf32),
         timeout_(Deadline::checked(config.timeout, "Gpus")),
         gpus_(open(config)),
         limits_(common_limits()),
@@ -47,7 +48,7 @@ class GpuEngine {
   [[nodiscard]] std::span<Gpu> gpus() { return gpus_; }
   [[nodiscard]] const Processes& processes() const { return processes_; }
   [[nodiscard]] KernelPlan plan(const Workload& workload) const {
-    return {workload, limits_, kernels_};
+    return {workload, limits_, kernels_, tf32_};
   }
   [[nodiscard]] int tile_rows(const Workload& workload, Index rows) const {
     return plan(workload).tile_rows(rows);
@@ -102,8 +103,18 @@ class GpuEngine {
     together(config.processes, [&] {
       const std::vector<int> chosen = choose_gpus(config);
       gpus = std::vector<Gpu>(chosen.begin(), chosen.end());
+      for (const Gpu& gpu : gpus) {
+        require(!config.tf32 || gpu.properties.major >= 8,
+                "Gpus: TF32 needs sm_80 or later, but GPU ", gpu.device, " is sm_",
+                gpu.properties.major, gpu.properties.minor, ".");
+      }
     });
-    if (ProcessGroup* const group = group_of(config.processes)) require_distinct(*group, gpus[0]);
+    if (ProcessGroup* const group = group_of(config.processes)) {
+      require_distinct(*group, gpus[0]);
+      Fingerprint precision;
+      precision.add_each(config.tf32);
+      precision.require_shared(*group, "Gpus", "choice of TF32");
+    }
     return gpus;
   }
 
@@ -243,6 +254,7 @@ class GpuEngine {
 
   Processes processes_;
   cuda::Kernels kernels_;
+  bool tf32_;
   double timeout_;
   std::vector<Gpu> gpus_;
   SharedLimits limits_;

@@ -24,6 +24,12 @@ inline constexpr int staged_columns = 64;
 inline constexpr int panel_rows = 64;
 inline constexpr int panel_stride = warp_size + 4;
 
+/// Tensor cores multiply squares of this side, `tensor_depth` terms at a time. They read four rows
+/// of the input at once, and the stride puts those in different banks.
+inline constexpr int tensor_side = 16;
+inline constexpr int tensor_depth = 8;
+inline constexpr int tensor_stride = staged_columns + 8;
+
 /// A product with at most this many features on one side takes thread tiles of one row.
 inline constexpr int narrow_features = 8;
 
@@ -38,6 +44,7 @@ struct PackedMatrix {
 /// A block's shared memory: room to stage operands, a table of the matrices, the matrices, and
 /// then as much of its workspace as fits.
 struct SharedLayout {
+  int squares_at = 0;  // A square for each warp, if tensor cores are used.
   int table_at = 0;
   int matrix_count = 0;
   int nearby_at = 0;
@@ -54,10 +61,11 @@ struct SharedLimits {
 
 class KernelPlan {
  public:
-  KernelPlan(const Workload& workload, SharedLimits limits, cuda::Kernels wanted)
+  KernelPlan(const Workload& workload, SharedLimits limits, cuda::Kernels wanted, bool tf32)
       : network_(workload.nature.network),
         lock_step_(workload.nature.lock_step),
-        own_tile_rows_(workload.gpu_tile_rows) {
+        own_tile_rows_(workload.gpu_tile_rows),
+        tf32_(tf32 && workload.scalar_bytes == sizeof(float)) {
     for (const MatrixPlace& matrix : workload.matrices)
       widest_ = std::max({widest_, matrix.rows, matrix.columns});
     if (workload.nature.streamed) {
@@ -82,6 +90,7 @@ class KernelPlan {
   }
 
   [[nodiscard]] bool layered() const { return layered_; }
+  [[nodiscard]] bool tf32() const { return tf32_; }
   [[nodiscard]] const SharedLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<PackedMatrix>& matrices() const { return matrices_; }
   /// The most features that a product takes in.
@@ -112,6 +121,11 @@ class KernelPlan {
     };
     std::size_t used =
         std::max(bytes(round_up(widest_, 4), staged_columns), bytes(2 * panel_rows, panel_stride));
+    if (tf32_) {
+      used = std::max(used, bytes(round_up(widest_, tensor_depth), tensor_stride));
+      layout_.squares_at = static_cast<int>(used);
+      used += bytes(block_threads / warp_size * tensor_side, tensor_side);
+    }
     layout_.table_at = static_cast<int>(used);
     layout_.matrix_count = static_cast<int>(workload.matrices.size());
     used += round_up(workload.matrices.size() * sizeof(PackedMatrix), Arena::alignment);
@@ -137,6 +151,7 @@ class KernelPlan {
   bool network_;
   bool lock_step_;
   int own_tile_rows_;
+  bool tf32_;
   bool layered_ = false;
   int widest_ = 0;
   SharedLayout layout_;

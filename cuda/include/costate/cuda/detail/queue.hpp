@@ -43,7 +43,7 @@ struct Gemm {
 
 class Queue {
  public:
-  Queue(int device, int compute_capability)
+  Queue(int device, int compute_capability, bool tf32)
       : device_(device), stream_(make_stream(device)), workspace_(device) {
     const OnDevice on(device);
     cublasHandle_t handle = nullptr;
@@ -54,6 +54,7 @@ class Queue {
     workspace_.reserve(bytes, purpose::fixed);
     check(cublasSetStream(handle, stream()), "take a stream");
     check(cublasSetWorkspace(handle, workspace_.get(), bytes), "take a workspace");
+    if (tf32) check(cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH), "use tensor cores");
   }
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }

@@ -19,12 +19,27 @@ int resident_blocks(const Gpu& gpu, int lanes, const SharedLayout& shared) {
   check(cudaFuncSetAttribute(Kernel::function(), cudaFuncAttributeMaxDynamicSharedMemorySize,
                              shared.bytes()),
         "load the fused kernel");
+  if (shared.squares_at > 0) {
+    cudaFuncAttributes attributes{};
+    check(cudaFuncGetAttributes(&attributes, Kernel::function()), "load the fused kernel");
+    require(attributes.ptxVersion >= 80,
+            "TF32 needs kernels that are compiled for sm_80 or later, "
+            "but these are for sm_",
+            attributes.ptxVersion, ".");
+  }
   int each = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, Kernel::function(),
                                                       Kernel::threads(lanes),
                                                       static_cast<std::size_t>(shared.bytes())),
         "size the fused kernel");
   return std::max(each, 1) * gpu.properties.multiProcessorCount;
+}
+
+template <class T>
+void check_tf32_tolerance(const Call<T>& call) {
+  require(!call.controller.adaptive() || call.tolerance.rtol >= static_cast<T>(finest_tf32_rtol),
+          call.operation, ": rtol is ", strictest(call.options.rtol, call.options.rtols),
+          ", finer than TF32 resolves. Raise it to ", finest_tf32_rtol, ", or switch TF32 off.");
 }
 
 /// Keeps the teams' workspaces within a quarter of the GPU's memory: first by recomputing more
@@ -93,7 +108,7 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
 
   for (std::size_t team = 0; plan.layered() && std::cmp_less(team, teams); ++team) {
     if (gpu.tile_streams.size() == team)
-      gpu.tile_streams.emplace_back(gpu.device, gpu.properties.major);
+      gpu.tile_streams.emplace_back(gpu.device, gpu.properties.major, tf32_);
     if (least > 0)
       gpu.tile_streams[team].mailbox.reserve(sizeof(double) * Seat::most_sums, purpose::fixed);
     gpu.tile_streams[team].staging.reserve(
@@ -209,6 +224,7 @@ void GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
   const bool reduces = job.call.sums.total() > 0 && collectives_.ranks() > 1;
   std::vector<Assignment<Task>> assignments;
   const auto prepare = [&] {
+    if (Job::nature.network && chosen.tf32()) check_tf32_tolerance(job.call);
     for (std::size_t i = 0; i < gpus_.size(); ++i)
       assignments.push_back(assign(job, tiling, chosen, i));
     sequel.prepare();

@@ -61,8 +61,8 @@ struct TileStream {
   std::vector<std::byte> objects;
   PollSchedule polls;
 
-  TileStream(int device, int compute_capability)
-      : queue(device, compute_capability),
+  TileStream(int device, int compute_capability, bool tf32)
+      : queue(device, compute_capability, tf32),
         caught_up(make_event(device, cudaEventDisableTiming | cudaEventBlockingSync)),
         yes_count(device),
         yes_count_on_host(device),
