@@ -9,11 +9,15 @@ target_link_libraries(costate_solves PUBLIC costate::costate costate_build_setti
 target_compile_options(costate_solves PRIVATE -O1)
 
 # What the program shares with the tests and benchmarks.
-add_library(costate_support STATIC
-  instances/flows_double.cpp instances/flows_float.cpp instances/model_files.cpp
+add_library(costate_files STATIC instances/model_files.cpp
   data/array.cpp data/csv.cpp data/gzip.cpp data/idx.cpp data/npy.cpp data/split.cpp
   data/table.cpp data/toys.cpp)
-target_link_libraries(costate_support PUBLIC costate_solves nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_include_directories(costate_files PUBLIC .)
+target_link_libraries(costate_files
+  PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB)
+
+add_library(costate_flows STATIC instances/flows_double.cpp instances/flows_float.cpp)
+target_link_libraries(costate_flows PUBLIC costate_solves costate_files)
 
 add_library(costate_plot STATIC
   plot/axes.cpp plot/canvas.cpp plot/image_grid.cpp plot/stb.cpp plot/text.cpp)
@@ -23,10 +27,10 @@ target_link_libraries(costate_plot PUBLIC costate::costate costate_build_setting
 
 # The devices that are chosen at run time. Only what uses them waits for the kernels to compile.
 add_library(costate_devices STATIC devices/launch.cpp devices/workers.cpp)
-target_link_libraries(costate_devices PUBLIC costate_support)
+target_link_libraries(costate_devices PUBLIC costate_flows)
 if(COSTATE_HAS_CUDA)
   add_library(costate_gpu_flows OBJECT instances/gpu_flows_double.cu instances/gpu_flows_float.cu)
-  target_link_libraries(costate_gpu_flows PUBLIC costate_support costate_cuda_settings)
+  target_link_libraries(costate_gpu_flows PUBLIC costate_flows costate_cuda_settings)
   target_link_libraries(costate_devices PRIVATE costate_gpu_flows)
   target_compile_definitions(costate_devices PRIVATE COSTATE_WITH_CUDA)
 endif()
@@ -52,10 +56,10 @@ install(TARGETS costate_program)
 # These spend their time in the library, and compile much faster this way.
 target_compile_options(costate_program PRIVATE -O1)
 target_compile_options(costate_plot PRIVATE -O1)
-set_source_files_properties(devices/workers.cpp instances/model_files.cpp PROPERTIES COMPILE_OPTIONS -O1)
+target_compile_options(costate_devices PRIVATE -O1)
+target_compile_options(costate_files PRIVATE -O1)
 
 # Most of a file's time goes to the headers, so files share a pass over them.
-set_target_properties(costate_program costate_plot costate_support
+set_target_properties(costate_program costate_plot costate_files
   PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-set_source_files_properties(instances/flows_double.cpp instances/flows_float.cpp plot/stb.cpp
-  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(plot/stb.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

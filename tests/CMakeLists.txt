@@ -5,20 +5,28 @@ include(GoogleTest)
 
 # Tests spend far longer compiling than running, so they are not optimised.
 # The solver and the flows that they link keep their own flags.
-add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+add_compile_options(-O0)
 set(CMAKE_UNITY_BUILD ON)
 
-add_library(test_support STATIC support/data_parallel.cpp support/problems.cpp)
-# The linker takes the first copy of a template, so only what needs these should get their slow ones.
-set_target_properties(test_support PROPERTIES UNITY_BUILD OFF)
+add_library(test_support STATIC support/problems.cpp)
 target_include_directories(test_support PUBLIC .)
-target_link_libraries(test_support PUBLIC costate_support costate_solves GTest::gtest_main)
+target_link_libraries(test_support PUBLIC costate_files costate_solves GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC
   COSTATE_REFERENCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/reference")
+target_precompile_headers(test_support PRIVATE <costate/costate.hpp> <gtest/gtest.h> <filesystem>)
+
+function(costate_uses_test_support target)
+  target_link_libraries(${target} PRIVATE test_support ${ARGN})
+  target_precompile_headers(${target} REUSE_FROM test_support)
+endfunction()
+
+# The linker takes the first copy of a template, so only what needs these should get their slow ones.
+add_library(test_data_parallel STATIC support/data_parallel.cpp)
+costate_uses_test_support(test_data_parallel costate_flows)
 
 function(costate_add_test name)
   add_executable(${name}_test ${ARGN})
-  target_link_libraries(${name}_test PRIVATE test_support)
+  costate_uses_test_support(${name}_test)
   gtest_discover_tests(${name}_test NO_PRETTY_VALUES DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name})
 endfunction()
 
@@ -47,20 +55,23 @@ costate_add_test(adjoint adjoint/dynamics_test.cpp adjoint/strategies_test.cpp)
 costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cpp
   hard_cases/hard_cases_test.cpp hard_cases/properties_test.cpp hard_cases/switches_test.cpp)
 costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
-target_link_libraries(threads_test PRIVATE rapidcheck)
+target_link_libraries(threads_test PRIVATE costate_flows rapidcheck)
 costate_add_test(networks models/hybrid_test.cpp models/mlp_test.cpp)
-costate_add_test(layers layers/data_parallel_test.cpp layers/layers_test.cpp)
+costate_add_test(layers layers/layers_test.cpp)
+costate_add_test(data_parallel layers/data_parallel_test.cpp)
+target_link_libraries(data_parallel_test PRIVATE test_data_parallel costate_flows)
 costate_add_test(models models/flow_test.cpp models/image_flow_test.cpp
   models/model_file_test.cpp models/training_test.cpp)
+target_link_libraries(models_test PRIVATE costate_flows)
+costate_add_test(readers program/readers_test.cpp)
 costate_add_test(program
-  program/commands_test.cpp program/images_test.cpp program/readers_test.cpp
-  program/validation_test.cpp)
+  program/commands_test.cpp program/images_test.cpp program/validation_test.cpp)
 costate_runs_program(program_test)
 
 if(COSTATE_HAS_MPI)
   target_sources(program_test PRIVATE program/launch_test.cpp)
   add_executable(mpi_test layers/mpi_layers_test.cpp sharding/mpi_test.cpp)
-  target_link_libraries(mpi_test PRIVATE test_mpi_main)
+  costate_uses_test_support(mpi_test test_mpi_main test_data_parallel costate_flows)
   add_test(NAME mpi.three_ranks COMMAND ${mpirun} -n 3 $<TARGET_FILE:mpi_test>)
 endif()
 
@@ -71,8 +82,10 @@ endif()
 
 costate_add_test(fast_math solvers/fast_math_test.cpp)
 target_compile_options(fast_math_test PRIVATE -O2 -ffast-math)
+set_target_properties(fast_math_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   costate_add_test(allocation models/allocation_test.cpp)
+  target_link_libraries(allocation_test PRIVATE costate_flows)
 endif()
 
 # Each layer's headers must compile with only that layer's target to draw on.

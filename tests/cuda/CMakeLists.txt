@@ -16,7 +16,8 @@ target_link_libraries(cuda_dynamics_test PRIVATE cuda_dynamics costate_gpu_flows
 costate_add_gpu_test(cuda.dynamics 1-3 cuda_dynamics_test)
 
 add_executable(cuda_layers_test layers_test.cu)
-target_link_libraries(cuda_layers_test PRIVATE test_support costate_gpu_flows costate_cuda_settings)
+target_link_libraries(cuda_layers_test
+  PRIVATE test_data_parallel test_support costate_gpu_flows costate_cuda_settings)
 costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParallel*)
 costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*DataParallel*)
 
@@ -37,14 +38,14 @@ if(COSTATE_HAS_MPI)
   set_tests_properties(cuda.ranks cuda.ranks_without_mpi PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
+set(check "${CMAKE_CURRENT_SOURCE_DIR}/check-spills" "${CUDAToolkit_BIN_DIR}/ptxas")
 foreach(architecture sm_80 sm_90)
-  set(check "${CMAKE_CURRENT_SOURCE_DIR}/check-spills" "${CUDAToolkit_BIN_DIR}/ptxas" ${architecture})
   add_test(NAME spills.flows.${architecture}
-    COMMAND ${check} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,_float>)
-  # The fused kernels for events and for a hybrid's Hessian take minutes to assemble.
-  add_test(NAME spills.dynamics.${architecture}
-    COMMAND ${check} $<TARGET_OBJECTS:cuda_dynamics> "fused_.*(EventField|ComposedField)")
+    COMMAND ${check} ${architecture} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,_float>)
 endforeach()
+# The fused kernels for events and for a hybrid's Hessian take minutes to assemble.
+add_test(NAME spills.dynamics.sm_90
+  COMMAND ${check} sm_90 $<TARGET_OBJECTS:cuda_dynamics> "fused_.*(EventField|ComposedField)")
 
 set(work "${CMAKE_CURRENT_BINARY_DIR}/documented")
 add_test(NAME nvcc.documented_line_builds
@@ -71,10 +72,15 @@ set_tests_properties(cuda.runner_counts_gpus PROPERTIES
   ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/one_gpu;CUDA_VISIBLE_DEVICES=unset:"
   PASS_REGULAR_EXPRESSION "On real GPUs.\nran\nOn the simulator.\n--devices 2 --pedantic program")
 
+# The longest start first, so that no core waits at the end.
+set_tests_properties(cuda.ffjord.fused cuda.ffjord.layered cuda.sharding.fused cuda.sharding.layered
+  cuda.data_parallel spills.flows.sm_80 spills.flows.sm_90 spills.dynamics.sm_90
+  nvcc.documented_line_builds PROPERTIES COST 100)
+
 # What gpu-check runs.
 add_custom_target(gpu_check DEPENDS costate_program cuda_flows_test cuda_dynamics_test
   cuda_layers_test gpusim)
-foreach(target bench_flows cuda_ranks_test gpusim_cases)
+foreach(target bench_workloads cuda_ranks_test gpusim_cases)
   if(TARGET ${target})
     add_dependencies(gpu_check ${target})
   endif()

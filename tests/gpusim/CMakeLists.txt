@@ -18,6 +18,13 @@ target_compile_options(gpusim_machine PRIVATE -fno-semantic-interposition)
 target_link_libraries(gpusim_machine
   PUBLIC costate_build_settings Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
 
+set_target_properties(gpusim_machine PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(group machine ptx)
+  get_target_property(sources gpusim_machine SOURCES)
+  list(FILTER sources INCLUDE REGEX "^${group}/")
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+
 add_executable(gpusim launcher.cpp)
 target_compile_features(gpusim PRIVATE cxx_std_20)
 target_link_libraries(gpusim PRIVATE costate_build_settings CLI11::CLI11)

@@ -50,8 +50,13 @@ void RaceDetector::fence(bool whole_device) {
 }
 
 std::uint32_t RaceDetector::operation_at(std::uint32_t time) const {
-  return static_cast<std::uint32_t>(
-      std::ranges::upper_bound(operations_, time, {}, &Operation::start) - operations_.begin() - 1);
+  // Neighbouring accesses meet the same few operations, and a long run has millions.
+  Lookup& recent = lookups_[time % lookups_.size()];
+  if (recent.time != time) {
+    const auto after = std::ranges::upper_bound(operations_, time, {}, &Operation::start);
+    recent = {time, static_cast<std::uint32_t>(after - operations_.begin() - 1)};
+  }
+  return recent.operation;
 }
 
 bool RaceDetector::follows(std::uint32_t operation) const {

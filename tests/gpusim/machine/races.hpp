@@ -113,6 +113,11 @@ class RaceDetector {
       device_fences_;  // From each block's start to its last fence.
   VectorClock clock_;
   std::vector<Operation> operations_;
+  struct Lookup {
+    std::uint32_t time;
+    std::uint32_t operation;
+  };
+  mutable std::array<Lookup, 1024> lookups_{};
   std::vector<std::vector<std::uint32_t>> reader_sets_{{}};
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::uint32_t> merged_sets_;
 };
