@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test gpu-check clean
+.PHONY: all configure demo test benchmarks bench compare gpu-check clean
 
 all: configure
 	cmake --build --preset default
@@ -20,6 +20,20 @@ test:
 	cmake --build --preset test
 	@tests/cuda/run-on-gpus build/bin/gpusim
 	ctest --preset test
+
+benchmarks:
+	@cmake/install-dependencies program tests
+	cmake --preset bench
+	cmake --build --preset bench
+
+# WORKLOADS names a folder that is searched first.
+bench: benchmarks
+	build/bin/bench_workloads $(WORKLOADS) bench/workloads $(wildcard build/workloads)
+	build/bin/bench_memory
+
+compare: benchmarks
+	@bench/install-peers build/peers
+	build/peers/bin/python bench/compare.py $(if $(WORKLOADS),--folder $(WORKLOADS)) $(ONLY)
 
 gpu-check:
 	tests/cuda/gpu-check

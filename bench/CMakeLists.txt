@@ -1,18 +1,38 @@
 find_package(benchmark REQUIRED)
-
-foreach(name flows products scaling)
-  add_executable(bench_${name} ${name}.cpp)
-  target_link_libraries(bench_${name}
-    PRIVATE costate_devices costate_processor_check benchmark::benchmark)
-endforeach()
-
 find_package(Boost 1.74 REQUIRED CONFIG)
-foreach(name memory work_precision)
-  add_executable(bench_${name} ${name}.cpp)
-  target_link_libraries(bench_${name} PRIVATE costate_solves costate_plot Boost::headers)
-  endforeach()
+find_package(CLI11 2.1 REQUIRED)
+
+# What is timed takes minutes to optimise, so only `benchmarks` builds it.
+add_custom_target(benchmarks DEPENDS costate_program)
+function(costate_add_benchmark name)
+  add_executable(bench_${name} EXCLUDE_FROM_ALL ${ARGN})
+  target_link_libraries(bench_${name} PRIVATE costate_devices costate_processor_check
+    benchmark::benchmark Boost::headers CLI11::CLI11)
+  set_target_properties(bench_${name} PROPERTIES UNITY_BUILD ON)
+  add_dependencies(benchmarks bench_${name})
+endfunction()
+
+set(workloads flows.cpp lorenz.cpp lorenz_odeint.cpp peak.cpp products.cpp spiral.cpp workloads.cpp)
+costate_add_benchmark(workloads ${workloads})
+set_source_files_properties(lorenz_odeint.cpp PROPERTIES COMPILE_OPTIONS -O3)
+costate_add_benchmark(scaling scaling.cpp)
+costate_add_benchmark(memory memory.cpp)
+
 # It counts and does not time.
+add_executable(bench_work_precision work_precision.cpp)
+target_link_libraries(bench_work_precision PRIVATE costate_solves costate_plot Boost::headers)
 target_compile_options(bench_work_precision PRIVATE -Og)
+
 if(COSTATE_BUILD_TESTS)
   add_test(NAME bench.work_precision COMMAND bench_work_precision)
+
+  # The same sources, quickly compiled, to test the answers that they time.
+  add_executable(bench_unoptimised ${workloads})
+  target_link_libraries(bench_unoptimised PRIVATE costate_devices benchmark::benchmark Boost::headers CLI11::CLI11)
+  target_compile_options(bench_unoptimised PRIVATE -O0 -include instances/solves.hpp)
+  set_target_properties(bench_unoptimised PROPERTIES UNITY_BUILD ON)
+  add_test(NAME bench.workloads COMMAND bench_unoptimised --devices cpu --benchmark_min_time=0.001
+    "--benchmark_filter=^(spiral|cnf2d)/discrete" "${CMAKE_CURRENT_SOURCE_DIR}/workloads")
+  set_tests_properties(bench.workloads PROPERTIES FAIL_REGULAR_EXPRESSION "ERROR|not accurate"
+    PASS_REGULAR_EXPRESSION "spiral/discrete.*cnf2d/discrete")
 endif()

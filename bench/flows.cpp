@@ -1,100 +1,106 @@
 // One loss and gradient of a trained flow, in float with Dopri5.
-//
-//   bench_flows [Google Benchmark's flags] WORKLOADS [DEVICES]
-//
-// WORKLOADS holds a folder for each flow; docs/performance.md gives their contents. A case whose
-// gradient is further than 1e-3 from the expected one is reported as an error and not timed.
-// DEVICES is as for `costate --devices`, but all cores if left out.
 
-#include <benchmark/benchmark.h>
+#include <costate/sharding/detail/shared_sums.hpp>
 
-#include <filesystem>
-#include <iostream>
+#include <chrono>
 
-#include "data/table.hpp"
-#include "devices/workers.hpp"
 #include "instances/model_files.hpp"
+#include "workloads.hpp"
 
+namespace costate::bench {
 namespace {
 
-using namespace costate;
-namespace fs = std::filesystem;
+struct FlowCase {
+  program::Workers workers;
+  std::filesystem::path folder;
+  Activation activation;
+  Options solver;
+  int copies = 1;  // Of the batch.
+};
 
-Matrix<double> read_rows(const fs::path& path) { return program::read_table(path, {}, {}).values; }
-
-double gradient_error(const FlowGradient<float>& gradient, const TensorFile& expected) {
-  double difference = 0;
-  double size = 0;
-  for (const ParameterBlock& block : gradient.blocks()) {
-    if (block.role != Role::trained) continue;
-    const Vector<double>& truth = expected.tensors.at("grad." + block.name).values;
-    difference += (gradient[block.handle].cast<double>() - truth).squaredNorm();
-    size += truth.squaredNorm();
-  }
-  return std::sqrt(difference / size);
+template <class Work>
+double seconds_for(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-void time_gradient(benchmark::State& state, const program::Workers& workers, const fs::path& folder,
-                   Activation activation, const Options& solver) try {
-  const Flow<float> flow =
-      import_ffjord<float>(folder / "model.safetensors", LayerType::concatsquash, activation);
-  const Matrix<double> data = read_rows(folder / "x.npy");
-  FlowOptions options{.solver = solver};
+/// The time that a thread spends clearing its order-independent sums and adding its tiles to them.
+double seconds_in_sums(const Vector<float>& terms, Index tiles) {
+  const detail::SumShape shape{static_cast<std::size_t>(terms.size()), detail::bins_for<float>};
+  detail::SharedSums sums;
+  sums.reset(shape);
+  return seconds_for([&] {
+    sums.reset(shape);
+    for (Index tile = 0; tile < tiles; ++tile) {
+      for (int i = 0; i < terms.size(); ++i) detail::AddTerm{}(i, sums.view(), 0, terms.data());
+      benchmark::DoNotOptimize(sums.view().totals);
+      benchmark::ClobberMemory();
+    }
+  });
+}
+
+void time_flow(benchmark::State& state, const FlowCase& given) {
+  const program::Workers& workers = given.workers;
+  const Flow<float> flow = import_ffjord<float>(given.folder / "model.safetensors",
+                                                LayerType::concatsquash, given.activation);
+  const Matrix<double> data = read_rows(given.folder / "x.npy").replicate(given.copies, 1);
+  FlowOptions options{.solver = given.solver};
   Matrix<double> noise;
-  if (fs::exists(folder / "noise.npy")) {
-    noise = read_rows(folder / "noise.npy");
+  if (std::filesystem::exists(given.folder / "noise.npy")) {
+    noise = read_rows(given.folder / "noise.npy").replicate(given.copies, 1);
     options.trace = Trace::hutchinson;
     options.noise = &noise;
   }
 
   const FlowGradient<float> gradient = workers.loss_gradient(flow, data, options);
-  const double error = gradient_error(gradient, read_safetensors(folder / "expected.safetensors"));
-  if (error > 1e-3) {
-    state.SkipWithError(detail::message("the gradient is off by ", error).c_str());
-    return;
-  }
-  for ([[maybe_unused]] const auto iteration : state) {
-    benchmark::DoNotOptimize(workers.loss_gradient(flow, data, options).loss);
-  }
-  state.counters["gradient_error"] = error;
-  state.counters["evaluations"] = gradient.evaluations;
-} catch (const SolveError& error) {
-  state.SkipWithError(describe(error.status()).cause);
-}
-
-void register_cases(const program::Workers& workers, const fs::path& workloads) {
-  for (const auto& [name, activation] :
-       {std::pair{"cnf2d", Activation::tanh}, std::pair{"cnf6d", Activation::tanh},
-        std::pair{"cnf43d", Activation::softplus}}) {
-    if (!fs::exists(workloads / name)) continue;
-    for (const auto& [label, adjoint] : {std::pair{"discrete", Adjoint::discrete},
-                                         std::pair{"checkpointed", Adjoint::checkpointed},
-                                         std::pair{"backsolve", Adjoint::backsolve}}) {
-      for (const double tolerance : {3e-4, 1e-4, 3e-5, 1e-5}) {
-        const Options solver{.rtol = tolerance, .atol = tolerance, .adjoint = adjoint};
-        benchmark::RegisterBenchmark(detail::message(name, "/", label, "/", tolerance).c_str(),
-                                     time_gradient, std::cref(workers), workloads / name,
-                                     activation, solver)
-            ->Unit(benchmark::kMillisecond)
-            ->UseRealTime();
-      }
+  double joining = 0;
+  const double seconds = seconds_for([&] {
+    for ([[maybe_unused]] const auto iteration : state) {
+      workers.loss_gradient(flow, data, options);
+      joining += workers.all_reduce_seconds();
     }
-  }
+  });
+  report_error(state, gradient, given.folder);
+  state.counters["evaluations"] = gradient.evaluations;
+  if (workers.on_gpus()) return;
+
+  const double each = seconds / static_cast<double>(state.iterations());
+  const auto multiply_adds = static_cast<double>(workers.multiply_adds());
+  const Index tiles = workers.tiles(flow, options.solver, data.rows());
+  state.counters["multiply_adds"] = multiply_adds;
+  state.counters["peak_share"] = multiply_adds / each / measure_peak(workers.count(), 0.2);
+  state.counters["sum_share"] =
+      joining / seconds +
+      seconds_in_sums(gradient.flat(), (tiles - 1) / workers.count() + 1) / each;
 }
 
 }  // namespace
 
-int main(int argc, char** argv) try {
-  benchmark::Initialize(&argc, argv);
-  if (argc < 2 || argc > 3 || !fs::is_directory(argv[1])) {
-    std::cerr << "Usage: bench_flows [Google Benchmark's flags] WORKLOADS [DEVICES]\n";
-    return 2;
+void add_flow_cases(const Setup& setup) {
+  struct Workload {
+    std::string name;
+    Activation activation;
+    double tolerance;
+  };
+  for (const Workload& workload :
+       {Workload{"cnf2d", Activation::tanh, 1e-4}, Workload{"cnf6d", Activation::tanh, 1e-4},
+        Workload{"cnf43d", Activation::softplus, 1e-3}}) {
+    const auto folder = setup.find(workload.name);
+    if (!folder) continue;
+    const double tolerance = setup.tolerance.value_or(workload.tolerance);
+    const auto add = [&](const std::string& variant, Adjoint adjoint, int workers, int copies) {
+      const Options solver{.rtol = tolerance, .atol = tolerance, .adjoint = adjoint};
+      add_case(workload.name + "/" + variant, [=, &setup, activation = workload.activation](
+                                                  benchmark::State& state) {
+        time_flow(state, {setup.workers.first(workers), *folder, activation, solver, copies});
+      });
+    };
+    for (const Strategy& strategy : strategies)
+      add(strategy.name, strategy.adjoint, setup.workers.count(), 1);
+    add("one_worker", Adjoint::discrete, 1, 1);
+    add("tenfold", Adjoint::discrete, setup.workers.count(), 10);
   }
-  const program::Workers workers({argc > 2 ? argv[2] : "cpu"});
-  benchmark::AddCustomContext("devices", workers.description());
-  register_cases(workers, argv[1]);
-  return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 1;
-} catch (const std::exception& error) {
-  std::cerr << "bench_flows: " << error.what() << '\n';
-  return 1;
 }
+
+}  // namespace costate::bench

@@ -1,0 +1,218 @@
+"""Times costate beside Diffrax, torchdiffeq and Boost.Odeint, and prints a table of ratios.
+
+`make compare` runs it, and docs/performance.md gives the method.
+"""
+
+import argparse
+import json
+import math
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import in_diffrax
+import in_torchdiffeq
+from problem import Problem, Step
+from wide_flow import write_wide_flow
+
+ROOT = Path(__file__).resolve().parent.parent
+WORKLOADS = ("spiral", "cnf2d", "cnf6d", "cnf43d", "lorenz")
+TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
+MOST_ERROR = 1e-3
+SHORTEST_TIMING = 0.5
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    error: float
+
+
+Timer = Callable[[], Timing]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One library's way to solve a workload, and what its first run gave."""
+
+    label: str
+    timer: Timer
+    first: Timing
+
+
+def enter(label: str, tolerance: float, timer: Timer) -> Entry:
+    entry = Entry(f"{label} at {tolerance:g}", timer, timer())
+    note = f"{entry.label}: {1e3 * entry.first.seconds:.4g} ms, error {entry.first.error:.1e}"
+    print(" ", note, file=sys.stderr, flush=True)
+    return entry
+
+
+def time_case(case: str, arguments: list[str], tolerance: float) -> Timing:
+    """Runs a case of bench_workloads. One that fails to solve has an infinite error."""
+    command = [
+        str(ROOT / "build/bin/bench_workloads"),
+        f"--benchmark_filter=^{case}/",
+        f"--benchmark_min_time={SHORTEST_TIMING}",
+        "--benchmark_format=json",
+        f"--tolerance={tolerance}",
+        *arguments,
+    ]
+    finished = subprocess.run(command, capture_output=True, text=True)
+    if finished.returncode != 0:
+        sys.exit(f"compare: {case} could not run. {finished.stderr}")
+    (result,) = json.loads(finished.stdout)["benchmarks"]
+    return Timing(result["real_time"] / 1e3, result.get("error", math.inf))
+
+
+def time_step(problem: Problem, step: Step) -> Timing:
+    start = time.perf_counter()
+    gradient, runs = step(), 1
+    while time.perf_counter() - start < SHORTEST_TIMING:
+        gradient, runs = step(), runs + 1
+    return Timing((time.perf_counter() - start) / runs, problem.error_of(gradient))
+
+
+def loosest_accurate(label: str, timer_for: Callable[[float], Timer], bar: float) -> Entry | None:
+    """Walks from 1e-4 to the edge of accuracy. It gives up on what is twice as slow as `bar`."""
+    place = TOLERANCES.index(1e-4)
+    entry = enter(label, TOLERANCES[place], timer_for(TOLERANCES[place]))
+    if entry.first.error <= MOST_ERROR:
+        for tolerance in reversed(TOLERANCES[:place]):
+            looser = enter(label, tolerance, timer_for(tolerance))
+            if not looser.first.error <= MOST_ERROR:
+                break
+            entry = looser
+        return entry
+    for tolerance in TOLERANCES[place + 1 :]:
+        if entry.first.seconds > 2 * bar:
+            break
+        entry = enter(label, tolerance, timer_for(tolerance))
+        if entry.first.error <= MOST_ERROR:
+            return entry
+    return None
+
+
+def fastest(library: str, strategies: Iterable[str], timer: Callable[[str, float], Timer]) -> Entry:
+    best = None
+    for strategy in strategies:
+        bar = best.first.seconds if best else math.inf
+        entry = loosest_accurate(f"{library} {strategy}", partial(timer, strategy), bar)
+        if entry and entry.first.seconds < bar:
+            best = entry
+    if best is None:
+        sys.exit(f"compare: {library} reached no error of {MOST_ERROR:g}.")
+    return best
+
+
+def gradient_entries(folder: Path, on_gpu: bool) -> list[Entry]:
+    problem = Problem.read(folder)
+    arguments = ["--devices", "cuda:0" if on_gpu else "cpu", str(folder.parent)]
+
+    def own(strategy: str, tolerance: float) -> Timer:
+        return partial(time_case, f"{problem.name}/{strategy}", arguments, tolerance)
+
+    def peer(prepare: Callable[..., Step], strategy: str, tolerance: float) -> Timer:
+        step = prepare(problem, strategy, tolerance, on_gpu)
+        try:
+            step()  # Warms up, as costate's cases do.
+        except RuntimeError as error:
+            print(f"  {strategy} failed: {str(error)[-200:]}", file=sys.stderr)
+            return lambda: Timing(math.inf, math.inf)
+        return partial(time_step, problem, step)
+
+    return [
+        fastest("costate", ["discrete"], own),
+        fastest("Diffrax", in_diffrax.STRATEGIES, partial(peer, in_diffrax.prepare)),
+        fastest("torchdiffeq", in_torchdiffeq.STRATEGIES, partial(peer, in_torchdiffeq.prepare)),
+    ]
+
+
+def lorenz_entries() -> list[list[Entry]]:
+    """At one tolerance, and then with costate's as loose as leaves it no less accurate."""
+    arguments = ["--devices", "cpu", str(ROOT / "bench/workloads")]
+
+    def side(label: str, case: str, tolerance: float) -> Entry:
+        return enter(label, tolerance, partial(time_case, case, arguments, tolerance))
+
+    odeint = side("Odeint", "lorenz/odeint", 1e-8)
+    own = {t: side("costate", "lorenz/costate", t) for t in (1e-7, 5e-8, 3e-8, 2e-8, 1e-8, 3e-9)}
+    as_accurate = [entry for entry in own.values() if entry.first.error <= odeint.first.error]
+    if not as_accurate:
+        sys.exit("compare: costate did not reach Odeint's error on lorenz.")
+    return [[own[1e-8], odeint], [as_accurate[0], odeint]]
+
+
+def table_row(name: str, entries: list[Entry], rounds: int) -> str:
+    # Taking turns gives all of them the same share of whatever else the machine is doing.
+    turns = [[entry.timer().seconds for entry in entries] for _ in range(rounds)]
+    medians = [statistics.median(column) for column in zip(*turns, strict=True)]
+    best = min(range(1, len(entries)), key=lambda i: medians[i])
+    ratios = [turn[best] / turn[0] for turn in turns]
+    cells = [
+        f"{entry.label}: {1e3 * seconds:.4g} ms, {entry.first.error:.1e}"
+        for entry, seconds in zip(entries, medians, strict=True)
+    ]
+    ratio = f"**{medians[best] / medians[0]:.1f}×** ({min(ratios):.1f} to {max(ratios):.1f})"
+    return f"| {name} | {ratio} | {cells[0]} | {'; '.join(cells[1:])} |"
+
+
+def find_folder(name: str, first: Path | None) -> Path:
+    made = ROOT / "build/workloads"
+    for folder in (first, ROOT / "bench/workloads", made):
+        if folder and (folder / name).is_dir():
+            return folder / name
+    print(f"Training {name} and finding its gradient, once.", file=sys.stderr, flush=True)
+    write_wide_flow(made / name)
+    return made / name
+
+
+def all_have_a_gpu() -> bool:
+    listed = subprocess.run([ROOT / "build/bin/costate", "devices"], capture_output=True, text=True)
+    have = {
+        "costate": "cuda:0" in listed.stdout,
+        "Diffrax": in_diffrax.has_gpu(),
+        "torchdiffeq": in_torchdiffeq.has_gpu(),
+    }
+    if any(have.values()) and not all(have.values()):
+        lacking = " and ".join(library for library, has in have.items() if not has)
+        print(f"Using the CPU, because {lacking} found no GPU.", file=sys.stderr)
+    return all(have.values())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(WORKLOADS)}")
+    parser.add_argument("--folder", type=Path, help="where to look for workloads first")
+    parser.add_argument("--rounds", type=int, default=5, help="timings of each library's best")
+    arguments = parser.parse_args()
+    for name in set(arguments.workloads) - set(WORKLOADS):
+        parser.error(f"there is no workload {name!r}")
+    if arguments.folder and not arguments.folder.is_dir():
+        parser.error(f"{arguments.folder} is not a folder")
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    gpu = all_have_a_gpu()
+    rows = []
+    for name in arguments.workloads or WORKLOADS:
+        print(name, file=sys.stderr, flush=True)
+        if name == "lorenz":
+            labels = ("`lorenz`", "`lorenz`, equal error")
+            pairs = zip(labels, lorenz_entries(), strict=True)
+            rows += [table_row(label, entries, arguments.rounds) for label, entries in pairs]
+        else:
+            on_gpu = gpu and name != "spiral"
+            entries = gradient_entries(find_folder(name, arguments.folder), on_gpu)
+            label = f"`{name}`" + (", one GPU" if on_gpu else "")
+            rows.append(table_row(label, entries, arguments.rounds))
+    print("| Workload | Against the best peer | costate: time, error | Peers |\n|---|---|---|---|")
+    print(*rows, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""The workloads in JAX, compiled whole."""
+
+import os
+from collections.abc import Callable
+
+import diffrax
+import jax
+import jax.numpy as jnp
+from jax import Array
+from problem import Arrays, Problem, Step, layers_of
+
+# By default JAX takes most of a GPU's memory, which the other libraries need too.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# It would also multiply in TF32, which neither of the others does.
+jax.config.update("jax_default_matmul_precision", "highest")
+
+STRATEGIES = ("checkpoint", "backsolve")
+Solve = Callable[..., diffrax.Solution]
+
+
+def has_gpu() -> bool:
+    return bool(jax.default_backend() == "gpu")
+
+
+def flow_loss(weights: Arrays, inputs: Arrays, softplus: bool, solve: Solve) -> Array:
+    """The mean negative log density, without its constant."""
+    x = inputs["x"]
+    activate = jax.nn.softplus if softplus else jnp.tanh
+    if "noise" in inputs:
+        vectors = [inputs["noise"]]
+    else:
+        vectors = [jnp.zeros_like(x).at[:, column].set(1) for column in range(x.shape[1])]
+
+    def dynamics(t: Array, state: tuple[Array, Array], weights: Arrays) -> tuple[Array, Array]:
+        def network(h: Array) -> Array:
+            for index, layer in enumerate(layers_of(weights)):
+                matrix, bias, gate_weight, gate_bias, shift = layer
+                gate = jax.nn.sigmoid(gate_weight[:, 0] * t + gate_bias)
+                h = ((activate(h) if index else h) @ matrix.T + bias) * gate + shift[:, 0] * t
+            return h
+
+        slope, along = jax.linearize(network, state[0])
+        return slope, sum(jnp.sum(along(vector) * vector, axis=1) for vector in vectors)
+
+    start = (x, jnp.zeros(len(x)))
+    path, log_det = solve(dynamics, start, weights, diffrax.SaveAt(t1=True)).ys
+    return jnp.mean(jnp.sum(path[0] ** 2, axis=1) / 2 - log_det[0])
+
+
+def spiral_loss(weights: Arrays, inputs: Arrays, solve: Solve) -> Array:
+    def dynamics(_: Array, y: Array, weights: Arrays) -> Array:
+        hidden = jnp.tanh(y @ weights["0.weight"].T + weights["0.bias"])
+        return hidden @ weights["2.weight"].T + weights["2.bias"]
+
+    path = solve(dynamics, inputs["y0"], weights, diffrax.SaveAt(ts=inputs["times"])).ys
+    return jnp.mean((path - inputs["target"]) ** 2)
+
+
+def prepare(problem: Problem, strategy: str, tolerance: float, on_gpu: bool) -> Step:
+    def solve(
+        dynamics: Callable[..., object], y0: object, weights: Arrays, save: diffrax.SaveAt
+    ) -> diffrax.Solution:
+        # With a checkpoint for every step that these solves take, nothing is computed again.
+        adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints=64)
+        if strategy == "backsolve":
+            backward = diffrax.PIDController(
+                tolerance, tolerance, norm=diffrax.adjoint_rms_seminorm
+            )
+            adjoint = diffrax.BacksolveAdjoint(stepsize_controller=backward)
+        return diffrax.diffeqsolve(
+            diffrax.ODETerm(dynamics),
+            diffrax.Dopri5(),
+            t0=0.0,
+            t1=1.0,
+            dt0=None,
+            y0=y0,
+            args=weights,
+            saveat=save,
+            stepsize_controller=diffrax.PIDController(tolerance, tolerance),
+            adjoint=adjoint,
+            max_steps=256,
+        )
+
+    def loss(weights: Arrays, inputs: Arrays) -> Array:
+        if problem.name == "spiral":
+            return spiral_loss(weights, inputs, solve)
+        return flow_loss(weights, inputs | constants, problem.uses_softplus, solve)
+
+    # The backward solve's dynamics cannot refer to a traced value.
+    constants = {name: values for name, values in problem.inputs.items() if name == "noise"}
+    device = jax.devices("gpu" if on_gpu else "cpu")[0]
+    arguments = jax.device_put((problem.weights, problem.inputs), device)
+    compiled = jax.jit(jax.value_and_grad(loss)).lower(*arguments).compile()
+
+    def step() -> Arrays:
+        gradient: Arrays = jax.block_until_ready(compiled(*arguments))[1]
+        return gradient
+
+    return step
