@@ -52,7 +52,7 @@ class TensorSquare {
   /// or a quad.
   template <class Piece, class Visitor>
   __device__ void visit(Visitor visitor) const {
-    constexpr int width = sizeof(Piece) / sizeof(float);
+    constexpr int width = std::is_same_v<Piece, float> ? 1 : 4;
     float* const square =
         shared_at<float>(block_facts().squares_at) + WarpPlace{}.warp * tensor_side * tensor_side;
     nvcuda::wmma::store_matrix_sync(square, sums_, tensor_side, nvcuda::wmma::mem_row_major);
@@ -69,14 +69,51 @@ class TensorSquare {
       sums_;
 };
 
-/// A warp takes 16 features of all staged columns at a time. Terms beyond the matrix meet zeros in
-/// the input, and features beyond it are dropped.
+/// One warp's 16 features of W x, or of its transpose times x, in up to `width` staged columns.
+/// Terms beyond the matrix meet zeros in x, and features beyond it are dropped.
+template <bool Transposed>
+class TensorProductTile {
+ public:
+  __device__ TensorProductTile(int feature, int width) : feature_(feature), width_(width) {}
+
+  __device__ void accumulate(const float* matrix, int stride, const float* x, int depth) {
+    namespace wmma = nvcuda::wmma;
+    using Order = std::conditional_t<Transposed, wmma::col_major, wmma::row_major>;
+#pragma unroll 1
+    for (int k = 0; k < depth; k += tensor_depth, x += tensor_depth * tensor_stride) {
+      const int place = Transposed ? k * stride + feature_ : feature_ * stride + k;
+      const TensorFactor<wmma::matrix_a, Order> weights(matrix + place, stride);
+#pragma unroll
+      for (int j = 0; j < across; ++j) {
+        if (j * tensor_side >= width_) break;
+        squares_[j].add(weights, TensorFactor<wmma::matrix_b, wmma::row_major>(x + j * tensor_side,
+                                                                               tensor_stride));
+      }
+    }
+  }
+
+  __device__ void store(float* out, int stride, int features) const {
+#pragma unroll
+    for (int j = 0; j < across; ++j) {
+      if (j * tensor_side >= width_) break;
+      float* const corner = out + feature_ * stride + j * tensor_side;
+      squares_[j].template visit<Quad<float>>([&](int row, int column, Quad<float> values) {
+        if (feature_ + row < features) quad_at(corner + row * stride + column) = values;
+      });
+    }
+  }
+
+ private:
+  static constexpr int across = staged_columns / tensor_side;
+
+  int feature_;
+  int width_;
+  TensorSquare squares_[across];
+};
+
 template <bool Transposed>
 __device__ __noinline__ void multiply_on_tensor_cores(float* out, const float* in, int columns,
                                                       int matrix_at) {
-  namespace wmma = nvcuda::wmma;
-  using Order = std::conditional_t<Transposed, wmma::col_major, wmma::row_major>;
-  constexpr int across = staged_columns / tensor_side;
   const PackedMatrix matrix = *shared_at<PackedMatrix>(matrix_at);
   const int features = Transposed ? matrix.source.columns : matrix.source.rows;
   const int inputs = Transposed ? matrix.source.rows : matrix.source.columns;
@@ -86,28 +123,9 @@ __device__ __noinline__ void multiply_on_tensor_cores(float* out, const float* i
     __syncthreads();
     for (int feature = WarpPlace{}.warp * tensor_side; feature < features;
          feature += WarpPlace::warps * tensor_side) {
-      TensorSquare squares[across];
-#pragma unroll 1
-      for (int k = 0; k < depth; k += tensor_depth) {
-        const int place = Transposed ? k * matrix.stride + feature : feature * matrix.stride + k;
-        const TensorFactor<wmma::matrix_a, Order> weights(shared_at<float>(matrix.at) + place,
-                                                          matrix.stride);
-#pragma unroll
-        for (int j = 0; j < across; ++j) {
-          if (first + j * tensor_side >= columns) break;
-          squares[j].add(weights, TensorFactor<wmma::matrix_b, wmma::row_major>(
-                                      shared_at<float>(0) + k * tensor_stride + j * tensor_side,
-                                      tensor_stride));
-        }
-      }
-#pragma unroll
-      for (int j = 0; j < across; ++j) {
-        if (first + j * tensor_side >= columns) break;
-        float* const corner = out + feature * columns + first + j * tensor_side;
-        squares[j].template visit<Quad<float>>([&](int row, int column, Quad<float> values) {
-          if (feature + row < features) quad_at(corner + row * columns + column) = values;
-        });
-      }
+      TensorProductTile<Transposed> product(feature, columns - first);
+      product.accumulate(shared_at<float>(matrix.at), matrix.stride, shared_at<float>(0), depth);
+      product.store(out + first, columns, features);
     }
     __syncthreads();
   }
