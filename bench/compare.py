@@ -78,7 +78,7 @@ def time_step(problem: Problem, step: Step) -> Timing:
 
 
 def loosest_accurate(label: str, timer_for: Callable[[float], Timer], bar: float) -> Entry | None:
-    """Walks from 1e-4 to the edge of accuracy. It gives up on what is twice as slow as `bar`."""
+    """Walks from 1e-4 to the edge of accuracy. It gives up on what is well slower than `bar`."""
     place = TOLERANCES.index(1e-4)
     entry = enter(label, TOLERANCES[place], timer_for(TOLERANCES[place]))
     if entry.first.error <= MOST_ERROR:
@@ -89,7 +89,7 @@ def loosest_accurate(label: str, timer_for: Callable[[float], Timer], bar: float
             entry = looser
         return entry
     for tolerance in TOLERANCES[place + 1 :]:
-        if entry.first.seconds > 2 * bar:
+        if entry.first.seconds > 1.25 * bar:
             break
         entry = enter(label, tolerance, timer_for(tolerance))
         if entry.first.error <= MOST_ERROR:
@@ -158,7 +158,9 @@ def table_row(name: str, entries: list[Entry], rounds: int) -> str:
         for entry, seconds in zip(entries, medians, strict=True)
     ]
     ratio = f"**{medians[best] / medians[0]:.1f}×** ({min(ratios):.1f} to {max(ratios):.1f})"
-    return f"| {name} | {ratio} | {cells[0]} | {'; '.join(cells[1:])} |"
+    row = f"| {name} | {ratio} | {cells[0]} | {'; '.join(cells[1:])} |"
+    print(row, file=sys.stderr, flush=True)
+    return row
 
 
 def find_folder(name: str, first: Path | None) -> Path:

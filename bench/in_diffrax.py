@@ -6,6 +6,7 @@ from collections.abc import Callable
 import diffrax
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from problem import Arrays, Problem, Step, layers_of
 
@@ -29,7 +30,7 @@ def flow_loss(weights: Arrays, inputs: Arrays, softplus: bool, solve: Solve) -> 
     if "noise" in inputs:
         vectors = [inputs["noise"]]
     else:
-        vectors = [jnp.zeros_like(x).at[:, column].set(1) for column in range(x.shape[1])]
+        vectors = [np.broadcast_to(unit, x.shape) for unit in np.eye(x.shape[1], dtype=x.dtype)]
 
     def dynamics(t: Array, state: tuple[Array, Array], weights: Arrays) -> tuple[Array, Array]:
         def network(h: Array) -> Array:
@@ -40,7 +41,7 @@ def flow_loss(weights: Arrays, inputs: Arrays, softplus: bool, solve: Solve) -> 
             return h
 
         slope, along = jax.linearize(network, state[0])
-        return slope, sum(jnp.sum(along(vector) * vector, axis=1) for vector in vectors)
+        return slope, sum(jnp.sum(along(jnp.asarray(v)) * v, axis=1) for v in vectors)
 
     start = (x, jnp.zeros(len(x)))
     path, log_det = solve(dynamics, start, weights, diffrax.SaveAt(t1=True)).ys
