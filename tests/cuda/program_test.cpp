@@ -132,14 +132,14 @@ TEST_F(Simulated, AFailedCollectiveOrRankEndsTheRun) {
 TEST_F(Simulated, TrainsAndScoresInTf32WithTheSameBytesOnTwoGpus) {
   const std::string command =
       "train few.csv --dims 9,9 --validation 0 --tile-rows 2 --batch-size 4 --iters 1 --out m ";
-  const auto train = [&](const char* devices, const char* flag) {
+  const auto model = [&](const char* devices, const char* flag) {
     EXPECT_EQ(simulate(devices, command + flag).status, 0);
     return file("m");
   };
-  const std::string in_float = train("--devices 1", "");
-  const std::string rough = train("--devices 1", "--tf32");
+  const std::string in_float = model("--devices 1", "");
+  const std::string rough = model("--devices 1", "--tf32");
   EXPECT_TRUE(rough != in_float);
-  EXPECT_TRUE(rough == train("--devices 2", "--tf32"));
+  EXPECT_TRUE(rough == model("--devices 2", "--tf32"));
   EXPECT_TRUE(numbers(simulate("--devices 1", "score m few.csv --tf32").out)
                   .isApprox(numbers(succeed("score m few.csv --devices cpu")), 1e-3));
   EXPECT_TRUE(contains(simulate("", "score m few.csv --tf32 --devices cpu").err, "needs GPUs"));
