@@ -4,11 +4,13 @@
 // of them that has been seen before, to the last byte of every argument, is launched as a graph.
 // A graph can therefore never be stale, and the code that queues the launches knows nothing of it.
 
+#include <costate/cuda/detail/plan.hpp>
 #include <costate/cuda/detail/runtime.hpp>
 #include <costate/math.hpp>
 
 #include <cublas_v2.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <cstring>
@@ -44,7 +46,7 @@ struct Gemm {
 class Queue {
  public:
   Queue(int device, int compute_capability, bool tf32)
-      : device_(device), stream_(make_stream(device)), workspace_(device) {
+      : device_(device), tf32_(tf32), stream_(make_stream(device)), workspace_(device) {
     const OnDevice on(device);
     cublasHandle_t handle = nullptr;
     check(cublasCreate(&handle), "start");
@@ -54,7 +56,6 @@ class Queue {
     workspace_.reserve(bytes, purpose::fixed);
     check(cublasSetStream(handle, stream()), "take a stream");
     check(cublasSetWorkspace(handle, workspace_.get(), bytes), "take a workspace");
-    if (tf32) check(cublasSetMathMode(handle, CUBLAS_TF32_TENSOR_OP_MATH), "use tensor cores");
   }
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
@@ -169,6 +170,12 @@ class Queue {
   }
 
   void issue(const Gemm& gemm) {
+    if (tf32_) {
+      // A narrow product has too few terms for its rounding to average out, and little to gain.
+      const bool wide = std::min({gemm.m, gemm.n, gemm.k}) > narrow_features;
+      check(cublasSetMathMode(blas_.get(), wide ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+            "choose its precision");
+    }
     const auto call = [&]<class T>(auto routine, T one) {
       const T beta = gemm.adds ? 1 : 0;
       return routine(blas_.get(), gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
@@ -181,6 +188,7 @@ class Queue {
   }
 
   int device_;
+  bool tf32_;
   Stream stream_;
   Buffer workspace_;
   Owned<cublasHandle_t, cublasDestroy> blas_;
