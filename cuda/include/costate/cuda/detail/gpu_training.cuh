@@ -7,8 +7,6 @@
 #include <costate/cuda/detail/run.cuh>
 #include <costate/cuda/gpus.hpp>
 
-#include <cub/block/block_reduce.cuh>
-
 #include <memory>
 #include <vector>
 
@@ -45,15 +43,19 @@ struct StepReport {
 
 template <class T>
 __global__ __launch_bounds__(stream_threads) void measure_gradient(UpdateView<T> view) {
-  using Reduce = cub::BlockReduce<double, stream_threads>;
-  __shared__ typename Reduce::TempStorage storage;
+  __shared__ double by_warp[stream_threads / warp_size];
   double sum = 0;
   for (auto i = index_in_grid(); i < view.size; i += gridDim.x * stream_threads) {
     const double slope = view.slope(static_cast<int>(i));
     if (view.trainable[i] != 0) sum += slope * slope;
   }
-  sum = Reduce(storage).Sum(sum);
-  if (thread_index() == 0) view.squares[blockIdx.x] = sum;
+  // CUB has this sum, but nvcc would parse its headers for every user's file.
+  sum = warp_sum(sum);
+  if (thread_index() % warp_size == 0) by_warp[thread_index() / warp_size] = sum;
+  __syncthreads();
+  if (thread_index() > 0) return;
+  for (int warp = 1; warp < stream_threads / warp_size; ++warp) sum += by_warp[warp];
+  view.squares[blockIdx.x] = sum;
 }
 
 /// Changes nothing if a row has failed or the gradient is not finite.

@@ -65,6 +65,13 @@ __global__ __launch_bounds__(stream_threads,
                        op);
 }
 
+template <class T>
+__device__ T warp_sum(T term) {
+  for (int distance = warp_size / 2; distance > 0; distance /= 2)
+    term += __shfl_xor_sync(~0U, term, distance);
+  return term;
+}
+
 /// A warp a feature.
 template <class T>
 __global__ __launch_bounds__(stream_threads) void sum_over_rows(MatrixView<T> sums, Tile<T> tile,
@@ -72,9 +79,7 @@ __global__ __launch_bounds__(stream_threads) void sum_over_rows(MatrixView<T> su
   const auto feature = static_cast<int>(index_in_grid() / warp_size);
   if (feature >= sums.rows) return;
   const int lane = thread_index() % warp_size;
-  T sum = weighted_row_sum(tile, feature, weights, lanes, lane, warp_size);
-  for (int distance = warp_size / 2; distance > 0; distance /= 2)
-    sum += __shfl_xor_sync(~0U, sum, distance);
+  const T sum = warp_sum(weighted_row_sum(tile, feature, weights, lanes, lane, warp_size));
   if (lane == 0) sums(feature, 0) += sum;
 }
 
