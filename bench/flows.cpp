@@ -33,7 +33,7 @@ double seconds_in_sums(const Vector<float>& terms, Index tiles) {
   return seconds_for([&] {
     sums.reset(shape);
     for (Index tile = 0; tile < tiles; ++tile) {
-      for (int i = 0; i < terms.size(); ++i) detail::AddTerm{}(i, sums.view(), 0, terms.data());
+      sums.view().add(terms.data(), shape.count);
       benchmark::DoNotOptimize(sums.view().totals);
       benchmark::ClobberMemory();
     }

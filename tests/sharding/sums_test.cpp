@@ -57,6 +57,27 @@ TEST(SharedSums, KeepFortyBitsOfTheLargestTerm) {
   }));
 }
 
+TEST(SharedSums, AddManyTermsAsTheyAddOne) {
+  EXPECT_TRUE(rc::check([] {
+    constexpr std::size_t count = 19;
+    std::vector<double> terms = any_terms();
+    terms.push_back(*rc::gen::element(0.0, HUGE_VAL, 1e300));
+    std::array<SharedSums, 2> sums;
+    for (SharedSums& own : sums) own.reset({count, 3});
+    // Each sum meets every term, in an order of its own.
+    for (std::size_t round = 0; round < 2 * terms.size(); ++round) {
+      std::array<double, count> row{};
+      for (std::size_t i = 0; i < count; ++i) {
+        row.at(i) = terms[(round + i / 8) % terms.size()];
+        sums[0][i].add(row.at(i));
+      }
+      sums[1].view().add(row.data(), count);
+    }
+    RC_ASSERT(std::equal(sums[0].view().totals, sums[0][count].totals, sums[1].view().totals));
+    RC_ASSERT(std::equal(sums[0].view().leading, sums[0][count].leading, sums[1].view().leading));
+  }));
+}
+
 TEST(SharedSums, SurviveCancellationAndShowNaN) {
   EXPECT_EQ(sum_on(2, {0x1p30, 0.25, -0x1p30}, 0), 0.25);
   EXPECT_EQ(sum_on(2, {0x1p26, 1.1, -0x1p26}, 0, 3), 1.1);

@@ -50,7 +50,12 @@ struct __attribute__((may_alias)) Pack {
   using Vector = typename VectorOf<T, width>::Type;
   using Words = typename VectorOf<typename Bits<T>::Word, width>::Type;
 
+  // The integers that the processor converts to and from in one instruction.
+#if defined(__AVX512DQ__) || defined(__aarch64__)
+  using Integers = Words;
+#else
   using Integers = typename VectorOf<std::int32_t, width>::Type;
+#endif
 
   struct Mask {
     using Value = Pack;

@@ -8,7 +8,7 @@
 // term puts in a bin depends on that term alone, and integers add exactly, so order cannot matter.
 // With two bins a term loses less than 2^-40 of the largest, and with three less than 2^-80.
 
-#include <costate/math.hpp>
+#include <costate/detail/pack.hpp>
 
 #include <cstddef>
 #include <cstdint>
@@ -59,6 +59,8 @@ struct BinnedSum {
   }
 
  private:
+  friend struct BinnedSums;
+
   static constexpr std::int32_t not_finite = 1000;
   /// Bin 0 counts units of 2^-1000; smaller digits reach only the bins below it.
   static constexpr int lowest_exponent = -1000;
@@ -93,6 +95,40 @@ struct BinnedSums {
 
   COSTATE_HD BinnedSum operator[](std::size_t index) const {
     return {leading + index, totals + index * static_cast<std::size_t>(bins), bins};
+  }
+
+  /// Adds term i to sum i, on the CPU.
+  template <class T>
+  void add(const T* terms, std::size_t count) const {
+    constexpr std::size_t width = Pack<double>::width;
+    for (std::size_t first = 0; first < count; first += width) {
+      if (first + width <= count && add_within_bins(first, Pack<double>::read(terms + first)))
+        continue;
+      for (std::size_t i = first; i < smaller(first + width, count); ++i) (*this)[i].add(terms[i]);
+    }
+  }
+
+ private:
+  /// The usual case, in which no term raises its sum's leading bin. Otherwise it adds nothing.
+  template <class P>
+  [[nodiscard]] bool add_within_bins(std::size_t first, P terms) const {
+    using Words = typename P::Words;
+    typename VectorOf<std::int32_t, P::width>::Type narrow;
+    memcpy(&narrow, leading + first, sizeof narrow);
+    const Words field = Bits<double>::bias - BinnedSum::lowest_exponent -
+                        __builtin_convertvector(narrow, Words) * BinnedSum::digits;
+    const P bin_size = power_of_two(BinnedSum::digits);
+    P rest = terms * P::from_words((field & 0x7FF) << Bits<double>::mantissa);
+    if (typename P::Mask{field < 0 || fabs(rest).words() >= bin_size.words()}.any()) return false;
+
+    const int count = bins;
+    std::int64_t* const sums = (*this)[first].totals;
+    for (int bin = 0; bin < count; ++bin) {
+      const Words whole = __builtin_convertvector(rest.lanes, Words);
+      for (int i = 0; i < P::width; ++i) sums[i * count + bin] += whole[i];
+      rest = (rest - P::of(__builtin_convertvector(whole, typename P::Vector))) * bin_size;
+    }
+    return true;
   }
 };
 

@@ -62,11 +62,25 @@ struct AddTerm {
   }
 };
 
+struct AddTerms {
+  template <class T>
+  COSTATE_HD void operator()([[maybe_unused]] BinnedSums sums, [[maybe_unused]] const T* terms,
+                             [[maybe_unused]] int count) const {
+#ifndef __CUDA_ARCH__
+    sums.add(terms, static_cast<std::size_t>(count));
+#endif
+  }
+};
+
 template <class Work>
 COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range, const Tally& tally) {
   work.rows.start(team, range);
   if (work.run(team, range)) {
-    team.for_each_index(work.counts.gradient, AddTerm{}, tally.sums, 0, work.gradient);
+    if constexpr (decltype(team)::has_packs) {
+      team.once(AddTerms{}, tally.sums, work.gradient, work.counts.gradient);
+    } else {
+      team.for_each_index(work.counts.gradient, AddTerm{}, tally.sums, 0, work.gradient);
+    }
     team.for_each_index(work.counts.statistics, AddTerm{}, tally.sums, work.counts.gradient,
                         work.statistics);
   }
