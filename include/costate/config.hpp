@@ -28,6 +28,13 @@
 #define COSTATE_ROLLED
 #endif
 
+// Before a loop of a few rounds, known when compiling. At -O2, GCC would keep its values in memory.
+#ifdef __NVCC__
+#define COSTATE_UNROLLED
+#else
+#define COSTATE_UNROLLED _Pragma("GCC unroll 4")
+#endif
+
 // Before a host-device template that calls host code, and that only the host instantiates.
 #ifdef __NVCC__
 #define COSTATE_CALLS_HOST _Pragma("nv_exec_check_disable")

@@ -69,7 +69,7 @@ TEST_P(Products, SumsAgreeWithEigenAndSkipMaskedRows) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Sizes, Products,
-                         testing::Combine(testing::Values(1, 11, 23), testing::Values(1, 7, 61),
+                         testing::Combine(testing::Values(1, 11, 23), testing::Values(1, 7, 10, 61),
                                           testing::Values(1, 2, 9)));
 INSTANTIATE_TEST_SUITE_P(Large, Products, testing::Values(std::tuple(199, 170, 5)));
 

@@ -39,22 +39,18 @@ COSTATE_INLINE void transpose(Pack<T>* square) {
   if constexpr (Span > 1) transpose<T, Span / 2>(square);
 }
 
-/// Lane i of the result is the sum of the lanes of `square[i]`.
-template <class T, int Span = Pack<T>::width / 2>
+/// Lane i of the result is the sum of the lanes of `square[i]`, for a power of two of them.
+template <int Count, class T, int Span = Pack<T>::width / 2>
 COSTATE_INLINE Pack<T> add_lanes(Pack<T>* square) {
+  constexpr int pairs = std::min(Span, Count);
 #pragma GCC unroll 8
-  for (int i = 0; i < Span; ++i) {
-    exchange<Span>(square[i], square[i + Span], std::make_integer_sequence<int, Pack<T>::width>{});
-    square[i] += square[i + Span];
+  for (int i = 0; i < pairs; ++i) {
+    Pack<T> other = square[Span < Count ? i + Span : i];
+    exchange<Span>(square[i], other, std::make_integer_sequence<int, Pack<T>::width>{});
+    square[i] += other;
   }
-  if constexpr (Span > 1) return add_lanes<T, Span / 2>(square);
+  if constexpr (Span > 1) return add_lanes<Count, T, Span / 2>(square);
   return square[0];
-}
-
-/// Adds the first `count` lanes of `terms` to values that are `stride` apart.
-template <class T>
-__attribute__((noinline)) void add_to_values(T* values, int stride, int count, Pack<T> terms) {
-  for (int i = 0; i < count; ++i, values += stride) *values += terms.lanes[i];
 }
 
 /// Rows of at least a pack's width, at any alignment.
@@ -78,37 +74,53 @@ struct AddToMatrix {
   }
 };
 
-/// sums(i, 0) += the sum over channels and rows of weight(row) factors(row) wide(i). Without
+/// The terms of a sum over channels and rows: weight(row) factors(row) wide(feature). Without
 /// `factors`, they are 1.
 template <class T>
-void add_dot_products(MatrixView<T> sums, Channels<T> wide, const T* factors, Tile<T> weights,
-                      std::ptrdiff_t stride) {
+struct DotProducts {
   using P = Pack<T>;
-  for (int feature = 0; feature < sums.rows; feature += P::width) {
-    const int count = std::min(P::width, sums.rows - feature);
-    P square[P::width];
+
+  Channels<T> wide;
+  std::ptrdiff_t stride;
+  const T* factors;
+  Tile<T> weights;
+
+  /// Adds the sum of feature i to sums(i, 0).
+  void add_to(MatrixView<T> sums) const {
+    constexpr int few = 2;
+    int feature = 0;
+    // A few features are not worth a whole square, unless they can overlap the one before.
+    for (; sums.rows >= P::width && sums.rows - feature > few; feature += P::width) {
+      const int first = std::min(feature, sums.rows - P::width);
+      add_some<P::width>(sums, first, feature - first);
+    }
+    for (; feature + few <= sums.rows; feature += few) add_some<few>(sums, feature, 0);
+    if (feature < sums.rows) add_some<1>(sums, feature, 0);
+  }
+
+ private:
+  /// Adds the sums of `Count` features from `first` on, but for `done` of them.
+  template <int Count>
+  COSTATE_INLINE void add_some(MatrixView<T> sums, int first, int done) const {
+    P square[Count];
 #pragma GCC unroll 16
     for (P& sum : square) sum = 0;
     for (int k = 0, row = 0; k < wide.columns(); k += P::width) {
       const P weight = weights[Site<P>{0, row}];
       const P factor = factors == nullptr ? weight : weight * P::read(factors + k);
-      const T* values = wide.data + feature * stride + k;
+      const T* values = wide.data + first * stride + k;
 #pragma GCC unroll 16
-      for (int i = 0; i < P::width; ++i) {
+      for (int i = 0; i < Count; ++i, values += stride)
         square[i] = where(weight != 0, multiply_add(factor, P::read(values), square[i]), square[i]);
-        values += i + 1 < count ? stride : 0;
-      }
       row = row + P::width < wide.lanes ? row + P::width : 0;
     }
-    T* const target = &sums(feature, 0);
-    const P totals = add_lanes(square);
-    if (count == P::width && sums.row_stride == 1) {
-      (P::read(target) + totals).write(target);
-    } else {
-      add_to_values(target, sums.row_stride, count, totals);
-    }
+    const P totals = add_lanes<Count>(square);
+    T* const target = &sums(first, 0);
+    if (Count == P::width && done == 0 && sums.row_stride == 1)
+      return (P::read(target) + totals).write(target);
+    for (int i = done; i < Count; ++i) target[i * sums.row_stride] += totals.lanes[i];
   }
-}
+};
 
 /// Writes the transpose of a pack's width of weighted features, over `terms` columns from `first`.
 /// The first `repeated` features become zeros.
@@ -143,9 +155,9 @@ void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
     if (swapped) sums = sums.transposed();
     const Channels<T> wide{swapped ? right.data : left.data, right.count, right.lanes};
     for (int j = 0; j < sums.columns; ++j) {
-      add_dot_products(MatrixView<T>{&sums(0, j), sums.rows, 1, sums.row_stride, 1}, wide,
-                       swapped ? left.data + j * left_stride : right.data + j * right_stride,
-                       weights, swapped ? right_stride : left_stride);
+      DotProducts<T>{wide, swapped ? right_stride : left_stride,
+                     swapped ? left.data + j * left_stride : right.data + j * right_stride, weights}
+          .add_to({&sums(0, j), sums.rows, 1, sums.row_stride, 1});
     }
     return;
   }

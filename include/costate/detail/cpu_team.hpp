@@ -35,12 +35,12 @@ class CpuTeam {
   }
 
   /// With a seat, the team is in lock-step with others.
-  CpuTeam(int lanes, ProductState& products, Seat* seat = nullptr)
+  COSTATE_HD CpuTeam(int lanes, ProductState& products, Seat* seat = nullptr)
       : lanes_(lanes), products_(&products), seat_(seat) {}
 
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
   /// The same team over another number of lanes, such as the pixels of its images.
-  [[nodiscard]] CpuTeam over(int lanes) const { return {lanes, *products_, seat_}; }
+  [[nodiscard]] COSTATE_HD CpuTeam over(int lanes) const { return {lanes, *products_, seat_}; }
   [[nodiscard]] Lookahead& lookahead() const { return products_->lookahead; }
 
   template <class T, class Op, class... Arguments>
@@ -152,7 +152,7 @@ class CpuTeam {
   template <class T>
   COSTATE_HD void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
 #ifndef __CUDA_ARCH__
-    add_dot_products<T>(sums, {tile.data, 1, lanes_}, nullptr, weights, tile.stride);
+    DotProducts<T>{{tile.data, 1, lanes_}, tile.stride, nullptr, weights}.add_to(sums);
 #endif
   }
 

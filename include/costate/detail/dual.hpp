@@ -29,6 +29,7 @@ struct Dual {
   Dual() = default;
   template <ConstantFor<V> S>
   COSTATE_HD Dual(const S& constant) : value(static_cast<V>(constant)) {  // NOLINT(*-explicit-*)
+    COSTATE_UNROLLED
     for (V& s : slope) s = V(0);
   }
 
@@ -36,6 +37,7 @@ struct Dual {
   COSTATE_HD static Dual variable(const V& value, int direction) {
     Dual x;
     x.value = value;
+    COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) x.slope[i] = V(i == direction ? 1 : 0);
     return x;
   }
@@ -43,6 +45,7 @@ struct Dual {
   template <class Mask>
   COSTATE_HD static Dual blend(const Mask& mask, Dual a, const Dual& b) {
     a.value = where(mask, a.value, b.value);
+    COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) a.slope[i] = where(mask, a.slope[i], b.slope[i]);
     return a;
   }
@@ -52,6 +55,7 @@ struct Dual {
   [[nodiscard]] COSTATE_HD Dual chain(const V& result, const V& derivative) const {
     Dual y;
     y.value = result;
+    COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) {
       y.slope[i] = where(is_zero(slope[i]), V(0), slope[i] * derivative);
     }
@@ -66,10 +70,12 @@ struct Dual {
 
   COSTATE_HD friend Dual operator+(Dual a, const Dual& b) {
     a.value += b.value;
+    COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) a.slope[i] += b.slope[i];
     return a;
   }
   COSTATE_HD friend Dual operator*(Dual a, const Dual& b) {
+    COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) a.slope[i] = a.slope[i] * b.value + a.value * b.slope[i];
     a.value *= b.value;
     return a;
@@ -77,12 +83,14 @@ struct Dual {
   COSTATE_HD friend Dual operator/(Dual a, const Dual& b) {
     a.value /= b.value;
     const V inverse = V(1) / b.value;
+    COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) a.slope[i] = (a.slope[i] - a.value * b.slope[i]) * inverse;
     return a;
   }
   template <ConstantFor<V> S>
   COSTATE_HD friend Dual operator*(Dual a, const S& factor) {
     a.value *= static_cast<V>(factor);
+    COSTATE_UNROLLED
     for (V& s : a.slope) s *= static_cast<V>(factor);
     return a;
   }
