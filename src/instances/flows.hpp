@@ -14,8 +14,8 @@
 #define COSTATE_FLOW_JOBS(linkage, Engine, T, ...)                                        \
   linkage template const double* Engine::run(FlowMapJob<T, __VA_ARGS__>&, const Tiling&); \
   linkage template const double* Engine::run(FlowGradientJob<T, __VA_ARGS__>&, const Tiling&);
-#define COSTATE_FLOWS(linkage, Engine, T)              \
-  COSTATE_FLOW_JOBS(linkage, Engine, T, DenseChain<T>) \
+#define COSTATE_FLOWS(linkage, Engine, T)                                \
+  COSTATE_FLOW_JOBS(linkage, Engine, T, DenseChain<T, Engine::HostTeam>) \
   COSTATE_FLOW_JOBS(linkage, Engine, T, ImageChain<T, Engine::HostTeam>)
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -33,6 +33,25 @@ TEST_P(FlowStrategy, EveryTermPassesFiniteDifferences) {
   }
 }
 
+TEST_P(FlowStrategy, RowsThatFinishEarlyLeaveTheOthersAlone) {
+  Flow<double> flow({.features = 2, .conditions = 1, .hidden = {6}, .train_end_time = true});
+  for (const ParameterBlock& block : flow.parameters().blocks())
+    flow.parameters().edit(block.handle) *= 3;
+  const Matrix<double> data = 2 * normal_rows(27, 3);
+  FlowOptions options{.solver = {.adjoint = GetParam(), .max_drift = 1e6, .tile_rows = 1},
+                      .trace = Trace::hutchinson,
+                      .kinetic_weight = 0.1};
+  const FlowGradient<double> alone = loss_gradient(Cpu(1), flow, data, options);
+  options.solver.tile_rows = 32;
+  const FlowGradient<double> together = loss_gradient(Cpu(1), flow, data, options);
+  EXPECT_TRUE(together.flat().isApprox(alone.flat(), 1e-10));
+  // The test means nothing unless the rows do differ.
+  double most = 0;
+  for (const auto row : data.rowwise())
+    most = std::max(most, loss_gradient(Cpu(1), flow, row, options).evaluations);
+  EXPECT_GT(most, 1.2 * together.evaluations);
+}
+
 INSTANTIATE_TEST_SUITE_P(All, FlowStrategy, testing::ValuesIn(strategies));
 
 TEST(Flow, TangentsOfEveryLayerPassFiniteDifferences) {

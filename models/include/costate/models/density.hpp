@@ -50,7 +50,7 @@ struct FlowMapTask : Chain::Task {
   };
 };
 
-template <class T, class Chain = DenseChain<T>>
+template <class T, class Chain>
 class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T, Chain> {
  public:
   using Task = FlowMapTask<Chain>;

@@ -7,7 +7,7 @@
 
 namespace costate {
 namespace detail {
-template <class T, class Chain = DenseChain<T>>
+template <class T, class Chain>
 class FlowGradientJob;
 }  // namespace detail
 

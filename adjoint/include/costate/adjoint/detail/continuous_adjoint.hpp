@@ -274,12 +274,20 @@ class ContinuousAdjoint {
     const bool any_rejected = team.maybe_any_row(WasRejected{}, step_);
     for (int index = 0; index < step_.last; ++index) {
       if ((stepper_.method().weighted >> index & 1U) == 0) continue;
-      if (any_rejected) {
-        team.template for_each<T>(sizes_.pullback, ZeroUnless{}, kept(index), step_.accepted);
-      }
+      if (any_rejected) discard_rejected(team, forward.field(), index);
       team.for_each_row(Weigh{}, *this, index);
       forward.field().accumulate(team, forward.setting(), point_of(index), kept(index), weights_,
                                  gradient);
+    }
+  }
+
+  /// A field that keeps its rows in an order of its own must find them itself.
+  COSTATE_HD void discard_rejected(Team auto team, [[maybe_unused]] const Dynamics& field,
+                                   int index) const {
+    if constexpr (requires { &Dynamics::discard_unless; }) {
+      field.discard_unless(team, point_of(index), kept(index), step_.accepted);
+    } else {
+      team.template for_each<T>(sizes_.pullback, ZeroUnless{}, kept(index), step_.accepted);
     }
   }
 

@@ -13,11 +13,11 @@
 
 namespace costate::detail {
 
-template <class T>
+template <class T, class SomeTeam>
 struct DenseChain {
   using Task = FlowTask<T>;
   template <template <class, class> class Solve>
-  using Tile = FlowTile<T, Solve>;
+  using Tile = FlowTile<T, Solve, std::is_same_v<SomeTeam, CpuTeam>>;
   static constexpr Nature nature = Mlp::nature;
 
   template <class Memory>
@@ -85,7 +85,7 @@ class ImageChain {
 template <class SomeTeam, class T, class Action>
 auto with_chain(const Flow<T>& flow, const Action& action) {
   if (flow.is_for_images()) return action(std::type_identity<ImageChain<T, SomeTeam>>{});
-  return action(std::type_identity<DenseChain<T>>{});
+  return action(std::type_identity<DenseChain<T, SomeTeam>>{});
 }
 
 }  // namespace costate::detail

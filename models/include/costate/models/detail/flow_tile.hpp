@@ -3,10 +3,11 @@
 // Carries one tile through a flow of dense layers.
 
 #include <costate/models/detail/flow_rows.hpp>
+#include <costate/models/detail/gathered_flow.hpp>
 
 namespace costate::detail {
 
-template <class T, template <class, class> class Solve>
+template <class T, template <class, class> class Solve, bool Gathers>
 class FlowTile : public FlowRows<T> {
  public:
   COSTATE_HD FlowTile(Arena& arena, const FlowTask<T>& task)
@@ -98,7 +99,7 @@ class FlowTile : public FlowRows<T> {
 
   struct AddConstant {
     COSTATE_HD void operator()(int row, Tile<double> totals, const double* constant) const {
-      totals(Field::log_det, row) += *constant;
+      totals(FlowField<T>::log_det, row) += *constant;
     }
   };
 
@@ -109,8 +110,17 @@ class FlowTile : public FlowRows<T> {
   };
 
  private:
-  using Field = FlowField<T>;
+  using Field = std::conditional_t<Gathers, GatheredFlowField<T>, FlowField<T>>;
   using FlowRows<T>::task_, FlowRows<T>::z_;
+
+  COSTATE_HD static Field make_field([[maybe_unused]] Arena& arena, const NetworkShape& shape,
+                                     FlowTerms terms, Tile<T> noise) {
+    if constexpr (Gathers) {
+      return {arena, shape, terms, noise};
+    } else {
+      return {shape, terms, noise};
+    }
+  }
 
   struct Block {
     Tile<T> noise;  // Kept for the backward pass.
@@ -120,7 +130,7 @@ class FlowTile : public FlowRows<T> {
     COSTATE_HD Block(Arena& arena, const NetworkShape& shape, const FlowTask<T>& task,
                      const Setting<T>& setting)
         : noise(arena.tile<T>(shape.outputs())),
-          field(shape, task.terms, noise),
+          field(make_field(arena, shape, task.terms, noise)),
           solve(arena, field, task.solver, task.adjoint, setting, 2) {}
   };
 
