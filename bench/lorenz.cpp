@@ -13,6 +13,7 @@ constexpr Index trajectories = 65'536;
 
 struct LorenzRows {
   static constexpr bool branch_free = true;
+  static constexpr int state_size = 3;
   void operator()(auto /*t*/, auto y, auto rho, auto /*p*/, auto dy) const {
     lorenz_slope(y, rho[0], dy);
   }

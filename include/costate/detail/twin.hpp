@@ -18,6 +18,8 @@ struct __attribute__((may_alias)) Twin {
     typename Half::Mask low;
     typename Half::Mask high;
     friend Mask operator&&(Mask a, Mask b) { return {a.low && b.low, a.high && b.high}; }
+    friend Mask operator||(Mask a, Mask b) { return {a.low || b.low, a.high || b.high}; }
+    [[nodiscard]] bool any() const { return (low || high).any(); }
   };
 
   Half low;
@@ -37,6 +39,16 @@ struct __attribute__((may_alias)) Twin {
   template <Arithmetic S>
   Twin(S value) : low(value), high(value) {}  // NOLINT(*-explicit-*)
 
+  template <Real U>
+  static Twin read(const U* from) {
+    return {Half::read(from), Half::read(from + Half::width)};
+  }
+  template <Real U>
+  void write(U* to) const {
+    low.write(to);
+    high.write(to + Half::width);
+  }
+
   static Twin blend(Mask mask, Twin a, Twin b) {
     return {Half::blend(mask.low, a.low, b.low), Half::blend(mask.high, a.high, b.high)};
   }
@@ -47,9 +59,13 @@ struct __attribute__((may_alias)) Twin {
   friend Twin operator*(Twin a, Twin b) { return {a.low * b.low, a.high * b.high}; }
   friend Twin operator/(Twin a, Twin b) { return {a.low / b.low, a.high / b.high}; }
   Twin& operator+=(Twin b) { return *this = *this + b; }
+  Twin& operator-=(Twin b) { return *this = *this - b; }
 
   friend Mask operator<(Twin a, Twin b) { return {a.low < b.low, a.high < b.high}; }
   friend Mask operator>(Twin a, Twin b) { return b < a; }
+  friend Mask operator<=(Twin a, Twin b) { return {a.low <= b.low, a.high <= b.high}; }
+  friend Mask operator>=(Twin a, Twin b) { return b <= a; }
+  friend Mask operator==(Twin a, Twin b) { return {a.low == b.low, a.high == b.high}; }
   friend Mask operator!=(Twin a, Twin b) { return {a.low != b.low, a.high != b.high}; }
   friend Mask is_finite(Twin a) { return {is_finite(a.low), is_finite(a.high)}; }
 
@@ -61,6 +77,11 @@ struct __attribute__((may_alias)) Twin {
   friend Twin fmin(Twin a, Twin b) { return {fmin(a.low, b.low), fmin(a.high, b.high)}; }
   friend Twin copysign(Twin a, Twin b) {
     return {copysign(a.low, b.low), copysign(a.high, b.high)};
+  }
+  friend Binary<Twin> to_binary(Twin a) {
+    const Binary<Half> first = to_binary(a.low);
+    const Binary<Half> second = to_binary(a.high);
+    return {{first.exponent, second.exponent}, {first.significand, second.significand}};
   }
   friend Power<Twin> power_below(Twin biased) {
     const Power<Half> first = power_below(biased.low);

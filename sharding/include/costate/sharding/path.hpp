@@ -17,8 +17,10 @@ class States {
   /// For the library's own use.
   States(Matrix<T> states, const Times& times, Index columns)
       : states_(std::move(states)), final_(states_.rows(), columns) {
-    for (Index row = 0; row < final_.rows(); ++row)
-      std::copy_n(&states_(row, times.last_of(row) * columns), columns, &final_(row, 0));
+    for (Index row = 0; row < final_.rows(); ++row) {
+      for (Index i = 0; i < columns; ++i)
+        final_(row, i) = states_(row, times.last_of(row) * columns + i);
+    }
   }
 
   // A named object gives views of what it holds. A temporary gives copies, which outlive it.

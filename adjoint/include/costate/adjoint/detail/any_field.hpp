@@ -13,6 +13,7 @@ template <class T, class SomeTeam>
 class AnyField {
  public:
   static constexpr FieldTraits traits{true, true, true};
+  static constexpr bool sprints = true;
 
   /// `field` must outlive this. Dynamics that are only solved need no derivative.
   template <bool Differentiable, class Dynamics>
@@ -25,6 +26,8 @@ class AnyField {
       any.pull_back_ = Calls<Dynamics>::pull_back;
       any.accumulate_ = Calls<Dynamics>::accumulate;
       any.probe_ = Calls<Dynamics>::probe;
+    } else if constexpr (Sprinter<Dynamics, SomeTeam>) {
+      any.sprint_ = Calls<Dynamics>::sprint;
     }
     if constexpr (Dynamics::traits.events) {
       any.seek_ = Calls<Dynamics>::seek;
@@ -40,6 +43,9 @@ class AnyField {
   COSTATE_HD void pull_back(const auto&... all) const { pull_back_(field_, all...); }
   COSTATE_HD void accumulate(const auto&... all) const { accumulate_(field_, all...); }
   COSTATE_HD void probe(const auto&... all) const { probe_(field_, all...); }
+  COSTATE_HD void sprint(const auto&... all) const {
+    if (sprint_ != nullptr) sprint_(field_, all...);
+  }
   COSTATE_HD void seek(const auto&... all) const { seek_(field_, all...); }
   COSTATE_HD void land(const auto&... all) const { land_(field_, all...); }
   COSTATE_HD void pull_back_landing(const auto&... all) const {
@@ -58,6 +64,7 @@ class AnyField {
     static void pull_back(const void* field, const auto&... all) { as(field).pull_back(all...); }
     static void accumulate(const void* field, const auto&... all) { as(field).accumulate(all...); }
     static void probe(const void* field, const auto&... all) { as(field).probe(all...); }
+    static void sprint(const void* field, const auto&... all) { as(field).sprint(all...); }
     static void seek(const void* field, const auto&... all) { as(field).seek(all...); }
     static void land(const void* field, const auto&... all) { as(field).land(all...); }
     static void pull_back_landing(const void* field, const auto&... all) {
@@ -71,6 +78,7 @@ class AnyField {
   Call<Point<T>, Pullback<T>> pull_back_ = nullptr;
   Call<Point<T>, Tile<T>, Tile<T>, T*> accumulate_ = nullptr;
   Call<Point<T>, Tile<T>, Tile<T>> probe_ = nullptr;
+  Call<Track<T>> sprint_ = nullptr;
   Call<Attempt<T>> seek_ = nullptr;
   Call<Landing<T>> land_ = nullptr;
   Call<Landing<T>, LandingBars<T>, T*> pull_back_landing_ = nullptr;

@@ -31,6 +31,7 @@ template <class SomeTeam>
 COSTATE_HD void PlainSolve<T, Dynamics>::forward(SomeTeam team) const {
   forward_.begin(team, step_);
   for (int round = 0; forward_.continues(team, round); ++round) {
+    forward_.sprint(team);
     forward_.attempt(team, step_);
     forward_.harvest(team, step_);
   }

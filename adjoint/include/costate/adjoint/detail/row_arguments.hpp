@@ -83,8 +83,8 @@ struct RowValues {
   Tile<T> tile;
   At at;
   int features;
-  int first_direction;
-  Status* fault;
+  int first_direction = 0;
+  Status* fault = nullptr;
 
   [[nodiscard]] COSTATE_HD int size() const { return features / parts; }
   COSTATE_HD Number<N, Tangent> operator[](std::ptrdiff_t index) const {
@@ -114,8 +114,8 @@ struct RowResults {
   int stride;
   int count;
   N* spare;  // Takes the writes that are out of range.
-  Status* fault;
-  int* extent;  // One more than the highest index so far.
+  Status* fault = nullptr;
+  int* extent = nullptr;  // One more than the highest index so far.
 
   [[nodiscard]] COSTATE_HD int size() const { return count; }
   COSTATE_HD N& operator[](std::ptrdiff_t index) const {
@@ -195,5 +195,8 @@ concept RowFunctor = TakesRow<F, RowResults<double>>;
 
 template <class F>
 concept BranchFree = F::branch_free;
+
+template <class F>
+concept FixedSize = requires { typename std::integral_constant<int, F::state_size>; };
 
 }  // namespace costate::detail

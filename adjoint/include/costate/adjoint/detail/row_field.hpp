@@ -26,6 +26,7 @@ class RowField {
  public:
   static constexpr FieldTraits traits{true, false, false, TakesContext<F, RowResults<double>>,
                                       BranchFree<F>};
+  static constexpr bool sprints = BranchFree<F> && FixedSize<F> && !Tangent;
 
   RowField(const F& functor, const FieldShape& shape) : functor_(functor), shape_(shape) {}
 
@@ -46,6 +47,21 @@ class RowField {
     } else {
       visit_rows(team, Evaluate{}, setting, point, dy);
     }
+  }
+
+  void sprint(Team auto team, const Setting<T>& setting, const Track<T>& track) const {
+    using Small = Sprint<T, F::state_size>;
+    using V = Pack<T>;
+    if (!Small::serves(track.stepper.method())) return;
+    // The first evaluation has found any fault, since the functor does not branch.
+    const auto slope = [self = *this, setting](int row, Site<V> at, Tile<T> t, Tile<T> y,
+                                               Tile<T> dy) {
+      V spare;
+      self.template call_functor<V, Site<V>, V>(
+          t[at], {y, at, F::state_size}, {&dy[at], dy.stride / V::width, F::state_size, &spare},
+          {0, row + at.row}, setting, 0);
+    };
+    Small(track).run(team.lanes(), slope);
   }
 
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
@@ -174,29 +190,43 @@ class RowField {
     return results;
   }
 
+  struct Verdict {
+    Status fault;
+    int written;
+  };
+
+  template <class N, class At, class Result>
+  COSTATE_HD COSTATE_INLINE Verdict call_functor(Result t, RowValues<N, T, At, Tangent> state,
+                                                 RowResults<Result> dy, At at,
+                                                 const Setting<T>& setting, int first) const {
+    Status fault = Status::ok;
+    int written = 0;
+    state.first_direction = -first;
+    state.fault = dy.fault = &fault;
+    dy.extent = &written;
+    const RowValues<N, T, At, Tangent> y = state;
+    const RowValues<N, T, At, Tangent> context{setting.context, at, shape_.context,
+                                               context_direction() - first, &fault};
+    const RowParameters<N, T, At, Tangent> p{
+        setting.parameters_for_user(), shape_.reach, setting.reads, at,
+        parameter_direction() - first, &fault};
+    call_in_context(functor_, t, y, context, p, dy);
+    return {fault == Status::ok && written < dy.count ? Status::wrong_shape : fault, written};
+  }
+
   template <class N, class At, class Result>
   COSTATE_HD COSTATE_INLINE void call_into(Result* results, int stride, Result* spare, At at,
                                            const Setting<T>& setting, const Point<T>& point,
                                            int first) const {
     const int count = shape_.outputs / parts;
-    Status fault = Status::ok;
-    int written = 0;
     Result t;
     if constexpr (BranchFree<F>) {
       t = Numbers<N>::variable(point.t.read(at), shape_.state - first);
     } else {
       t = Numbers<N>::variable(point.t(0, at.row), shape_.state - first);
     }
-    const RowValues<N, T, At, Tangent> y{point.y, at, shape_.state, -first, &fault};
-    const RowValues<N, T, At, Tangent> context{setting.context, at, shape_.context,
-                                               context_direction() - first, &fault};
-    const RowParameters<N, T, At, Tangent> p{
-        setting.parameters_for_user(), shape_.reach, setting.reads, at,
-        parameter_direction() - first, &fault};
-    RowResults<Result> dy{results, stride, count, spare, &fault, &written};
-    call_in_context(functor_, t, y, context, p, dy);
-
-    if (fault == Status::ok && written < count) fault = Status::wrong_shape;
+    const auto [fault, written] = call_functor<N, At, Result>(
+        t, {point.y, at, shape_.state}, {results, stride, count, spare}, at, setting, first);
     // NOLINTNEXTLINE(bugprone-sizeof-expression): a site of one row is as wide as T
     constexpr int width = static_cast<int>(sizeof(ValueAt<At>) / sizeof(T));
     for (int row = at.row; fault != Status::ok && row < at.row + width; ++row) {

@@ -67,9 +67,13 @@ class CpuEngine {
   static int tile_rows(const Workload& workload, Index rows) {
     // Every tile attends every meeting, so there are at most 64.
     const Index least = workload.nature.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
-    // Twice the rows share a tile's fixed costs, once there are enough to keep threads busy.
-    const bool plenty = !workload.nature.streamed && rows >= Index{16} * workload.cpu_tile_rows;
-    return std::max(workload.cpu_tile_rows * (plenty ? 2 : 1), static_cast<int>(least));
+    // More rows share a tile's fixed costs, and leave fewer lanes idle, once there are enough tiles
+    // to keep threads busy: 8 after a first doubling, and 16 after a second.
+    int size = workload.cpu_tile_rows;
+    for (Index tiles = 8; !workload.nature.streamed && size < 64 && rows >= 2 * tiles * size;
+         tiles *= 2)
+      size *= 2;
+    return std::max(size, static_cast<int>(least));
   }
 
   /// Returns the sums over the tiles of all processes, which last until the next call.
@@ -203,7 +207,9 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
   using T = typename Job::Scalar;
   using Task = typename Job::Task;
   const auto entered = exclusive_.enter("Cpu");
-  const int lanes = SomeTeam::template lanes_for<T>(tiling.tile_rows);
+  // A sprint takes two packs of doubles at once.
+  const int lanes = SomeTeam::template lanes_for<std::conditional_t<Job::nature.sprints, float, T>>(
+      tiling.tile_rows);
   std::optional<Task> bound;
   std::span<Worker> workers;
   together(processes_, [&] {

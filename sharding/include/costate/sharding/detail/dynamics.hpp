@@ -59,8 +59,11 @@ constexpr Nature nature_of() {
   if constexpr (Assembled<F>) {
     return F::nature;
   } else {
-    return {false, BatchFunctor<F, float> || BatchFunctor<F, double>,
-            BatchFunctor<F, float> && !BatchFunctor<F, double>};
+    Nature nature;
+    nature.uses_eigen = BatchFunctor<F, float> || BatchFunctor<F, double>;
+    nature.float_only = BatchFunctor<F, float> && !BatchFunctor<F, double>;
+    nature.sprints = BranchFree<F> && FixedSize<F>;
+    return nature;
   }
 }
 
@@ -85,6 +88,11 @@ auto make_field(const F& dynamics, const FieldRequest& request) {
     static_assert(!Tangent, "Hand-written dynamics bring only their first derivative");
     return BatchField<T, F>(dynamics, request.shape, request.layout.size, request.lanes);
   } else {
+    if constexpr (FixedSize<F>) {
+      const int columns = request.shape.state / (Tangent ? 2 : 1);
+      require(columns == F::state_size, "y0 has ", columns,
+              " columns, but the dynamics declare a state_size of ", +F::state_size, ".");
+    }
     return RowField<T, F, Tangent>(dynamics, request.shape);
   }
 }

@@ -40,7 +40,7 @@ inline Controller controller_for(const Options& options, const char* operation) 
           ". Control is stable only for pcoeff >= 0, icoeff > 0 and 2 pcoeff + icoeff < 2.");
   require(options.tile_rows >= 0 && options.tile_rows <= 65536, operation, ": tile_rows is ",
           options.tile_rows, "; it must be from 1 to 65536, or 0 to have it chosen.");
-  return {options.steps,        options.max_steps,     error_power(options.method),
+  return {options.steps,        options.max_steps,     1.0 / error_power(options.method),
           options.longest_step, options.shortest_step, options.pcoeff,
           options.icoeff};
 }

@@ -91,7 +91,8 @@ class SolveJob : public ProblemJob<P> {
   Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {
     const P& problem = this->problem();
     int events = std::min(1, this->schedule().breaks.most_events);
-    for (Index row = 0; row < problem.rows(); ++row) {
+    const bool uneven = P::nature.legged || !problem.times.shared();
+    for (Index row = 0; uneven && row < problem.rows(); ++row) {
       const Index unused =
           (problem.time_count() - 1 - problem.times.last_of(row)) * problem.state_size();
       std::fill_n(solution_.states.data() + (row + 1) * solution_.states.cols() - unused, unused,

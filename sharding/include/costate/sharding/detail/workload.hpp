@@ -13,6 +13,7 @@ struct Nature {
   bool streamed = false;  // On a GPU, the host must drive them.
   bool lock_step = false;
   bool legged = false;
+  bool sprints = false;  // Only of a functor that stands alone.
 
   friend constexpr Nature operator|(Nature a, Nature b) {
     return {a.network || b.network,   a.uses_eigen || b.uses_eigen, a.float_only || b.float_only,

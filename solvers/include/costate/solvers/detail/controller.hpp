@@ -10,7 +10,7 @@ namespace costate::detail {
 struct Controller {
   int fixed_steps = 0;  // 0 for adaptive steps.
   int max_steps = 0;
-  int error_power = 1;
+  double error_root = 1;    // The step goes as the error to this power.
   double longest_step = 0;  // 0 for no limit.
   double shortest_step = 0;
   double proportional = 0;
@@ -21,10 +21,11 @@ struct Controller {
 
   [[nodiscard]] COSTATE_HD bool adaptive() const { return fixed_steps == 0; }
 
+  /// Now, or after `ahead` more attempts.
   template <class V>
-  [[nodiscard]] COSTATE_HD auto nearly_out_of_steps(const Hands<V>& clock) const {
+  [[nodiscard]] COSTATE_HD auto nearly_out_of_steps(const Hands<V>& clock, int ahead = 0) const {
     return clock.accepted + clock.rejected >
-           (adaptive() ? max_steps - stiffness_window : largest_finite<double>);
+           (adaptive() ? max_steps - stiffness_window - ahead : largest_finite<double>);
   }
 
   /// The smallest step that still moves time by a resolved amount.
@@ -101,7 +102,7 @@ struct Controller {
   [[nodiscard]] COSTATE_HD double first_step(double probe, double slope, double curvature) const {
     if (!is_finite(slope) || !is_finite(curvature)) return probe;
     const double rate = larger(larger(slope, curvature), 1e-15);
-    return smaller(100 * probe, rough_exp2(-rough_log2(smaller(rate, 1e300)) / error_power));
+    return smaller(100 * probe, rough_exp2(-rough_log2(smaller(rate, 1e300)) * error_root));
   }
 
  private:
@@ -130,7 +131,7 @@ struct Controller {
 
   template <class V, class Mask>
   COSTATE_HD void adapt(const Hands<V>& clock, Mask active, Mask accept, V end, V squares) const {
-    V ideal = double{safety} - rough_log2(larger(squares, V(1e-60))) * (0.5 / error_power);
+    V ideal = double{safety} - rough_log2(larger(squares, V(1e-60))) * (0.5 * error_root);
     if (proportional != 0 || integral != 1) ideal = damp(clock, accept, ideal);
     const V limit = where(clock.after_rejection != 0, 0, double{most_growth});
     const V size = fabs(end - clock.t) * rough_exp2(larger(V(most_shrink), smaller(ideal, limit)));

@@ -95,6 +95,10 @@ struct Point {
   Tile<T> tape;
 };
 
+/// Whether a field has `sprint(team, setting, track)` for this team.
+template <class Candidate, class SomeTeam>
+concept Sprinter = SomeTeam::has_packs && Candidate::sprints;
+
 template <class Candidate, class T, class SomeTeam>
 concept Field =
     requires(const Candidate field, SomeTeam team, Setting<T> setting, Point<T> point, Tile<T> dy) {

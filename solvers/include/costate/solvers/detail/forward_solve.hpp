@@ -7,6 +7,7 @@
 #include <costate/solvers/detail/first_step.hpp>
 #include <costate/solvers/detail/jump_watch.hpp>
 #include <costate/solvers/detail/repeat_check.hpp>
+#include <costate/solvers/detail/sprint.hpp>
 
 namespace costate::detail {
 
@@ -131,6 +132,12 @@ class ForwardSolve {
     stepper_.attempt(team, *this, progress_, step, /*slope_is_known=*/true);
   }
 
+  /// Lets a field that can do so take the steps before the next output, which leave no trace.
+  COSTATE_HD void sprint([[maybe_unused]] Team auto team) const {
+    if constexpr (Sprinter<Dynamics, decltype(team)>)
+      field_->sprint(team, setting_, Track<T>{stepper_, progress_, due_});
+  }
+
   /// Follows an attempt that is made for the first time, and not replayed: writes its outputs.
   COSTATE_HD void harvest(Team auto team, const Step<T>& step) const {
     for_each_time(team, Harvest{}, *this, step);
@@ -166,7 +173,7 @@ class ForwardSolve {
         outcome.fail(Status::non_finite_input, clock.t);
       }
       clock.set_moving(outcome.live);
-      self.due_(0, row) = clock.t;
+      self.due_(0, row) = self.outputs_.times(smaller(1, self.outputs_.last[row]), row);
       opening.times(0, row) = clock.t;
       opening.active(0, row) = clock.moving() ? 1 : 0;
     }
@@ -199,9 +206,8 @@ class ForwardSolve {
   struct Harvest {
     template <class V>
     COSTATE_HD void operator()(Site<V> at, const ForwardSolve& self, const Step<T>& step) const {
-      const V start = step.times[at];
       const auto reached =
-          fabs(step.times[at.with_feature(step.last)] - start) >= fabs(self.due_[at] - start);
+          reaches(step.times[at], step.times[at.with_feature(step.last)], self.due_[at]);
       for_rows_in(step.accepted.read(at) != 0 && (reached || !self.progress_.clocks[at].moving()),
                   at, Interpolate{}, self, step);
     }

@@ -28,6 +28,12 @@ struct Combination {
     if (factor != 0) terms[count++] = {static_cast<T>(factor), point};
   }
 
+  /// Writes the weights that are not zero, each at its point.
+  void spread(T* weights) const {
+    for (const Term* term = terms; term != terms + count; ++term)
+      weights[term->point] = term->weight;
+  }
+
   /// `stacked` holds `size` features for each point.
   template <class V>
   COSTATE_HD V operator()(Site<V> at, Tile<T> stacked, int size) const {

@@ -61,7 +61,7 @@ class SerialStepper {
             "Odeint stepper: rtol is ", rtol, " and atol is ", atol,
             "; both must be positive, and rtol within the state's precision.");
     controller_.max_steps = INT_MAX;
-    controller_.error_power = error_power(tableau);
+    controller_.error_root = 1.0 / error_power(tableau);
   }
 
   /// One step of exactly `dt`. `error`, unless null, receives its estimate.

@@ -9,6 +9,29 @@
 
 namespace costate::detail {
 
+template <class V>
+COSTATE_HD COSTATE_INLINE V time_at(double node, const V& start, const V& end) {
+  // t + h can round past the end, and the dynamics may not be defined there.
+  return node == 1 ? end : start + node * (end - start);
+}
+
+/// Whether a step gets as far as `t`.
+template <class V>
+COSTATE_HD COSTATE_INLINE auto reaches(const V& start, const V& end, const V& t) {
+  return fabs(end - start) >= fabs(t - start);
+}
+
+template <class V>
+COSTATE_HD COSTATE_INLINE V stage_state(const V& y, const V& h, const V& active, const V& slope) {
+  return where(active != 0, y + h * slope, y);
+}
+
+/// No error is small enough if the step ends at a state or slope that is not finite.
+template <class T, class V>
+COSTATE_HD COSTATE_INLINE V square_if_finite(const V& error, const V& state, const V& slope) {
+  return where(is_finite(state) && is_finite(slope), error * error, not_a_number<T>());
+}
+
 /// All that the next attempt depends on. A copy of it is a checkpoint.
 template <class T>
 struct Progress {

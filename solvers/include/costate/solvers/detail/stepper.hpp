@@ -75,11 +75,8 @@ class Stepper {
   template <class V>
   COSTATE_HD void span(Site<V> at, const Step<T>& step, V start, V end) const {
     COSTATE_ROLLED
-    for (int point = 0; point < step.points; ++point) {
-      // t + h can round past the end, and the dynamics may not be defined there.
-      const double node = method_.scheme->node[point];
-      step.times[at.with_feature(point)] = node == 1 ? end : start + node * (end - start);
-    }
+    for (int point = 0; point < step.points; ++point)
+      step.times[at.with_feature(point)] = time_at(method_.scheme->node[point], start, end);
     step.h.write(at, end - start);
   }
 
@@ -132,7 +129,7 @@ class Stepper {
 
     COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> y, Tile<T> h, Tile<T> active,
                                Tile<T> slopes, int size, const Combination<T>* coupling) const {
-      state[at] = y[at] + where(active[at] != 0, h[at] * (*coupling)(at, slopes, size), 0);
+      state[at] = stage_state(y[at], h[at], active[at], (*coupling)(at, slopes, size));
     }
   };
 
@@ -159,8 +156,7 @@ class Stepper {
         ratio = step.h[at] * self.method_.scheme->estimates[estimate](at, step.slopes, step.size) /
                 allowed;
       }
-      const auto finite = is_finite(end) && is_finite(step.slope(step.last)[at]);
-      return where(finite, ratio * ratio, not_a_number<T>());
+      return square_if_finite<T>(ratio, end, step.slope(step.last)[at]);
     }
   };
 
