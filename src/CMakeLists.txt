@@ -1,5 +1,6 @@
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb REQUIRED)
 
@@ -10,11 +11,12 @@ target_compile_options(costate_solves PRIVATE -O1)
 
 # What the program shares with the tests and benchmarks.
 add_library(costate_files STATIC instances/model_files.cpp
-  data/array.cpp data/csv.cpp data/gzip.cpp data/idx.cpp data/npy.cpp data/split.cpp
+  data/array.cpp data/cells.cpp data/columns.cpp data/csv.cpp data/encoding.cpp data/gzip.cpp
+  data/idx.cpp data/input.cpp data/npy.cpp data/records.cpp data/split.cpp data/survey.cpp
   data/table.cpp data/toys.cpp)
 target_include_directories(costate_files PUBLIC .)
 target_link_libraries(costate_files
-  PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB)
+  PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB Iconv::Iconv)
 
 add_library(costate_flows STATIC instances/flows_double.cpp instances/flows_float.cpp)
 target_link_libraries(costate_flows PUBLIC costate_solves costate_files)
@@ -43,12 +45,12 @@ add_library(costate_processor_check OBJECT processor_check.cpp)
 target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 
 add_executable(costate_program main.cpp
-  commands/bench.cpp commands/check.cpp commands/conditions.cpp commands/images.cpp
+  commands/bench.cpp commands/check.cpp commands/checkpoint.cpp commands/column_checks.cpp
+  commands/conditions.cpp commands/files.cpp commands/flags.cpp commands/images.cpp
   commands/progress.cpp commands/setup.cpp commands/spellings.cpp commands/train.cpp
   commands/training_setup.cpp commands/use_model.cpp
   plot/scaling_plot.cpp plot/training_plot.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
-target_compile_definitions(costate_program PRIVATE COSTATE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(costate_program
   PRIVATE costate_devices costate_plot costate_processor_check CLI11::CLI11)
 install(TARGETS costate_program)

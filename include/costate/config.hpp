@@ -1,5 +1,7 @@
 #pragma once
 
+#include <costate/version.hpp>
+
 /// Marks a function that runs on the CPU and, when nvcc compiles it, on the GPU.
 #ifdef __CUDACC__
 #define COSTATE_HD __host__ __device__

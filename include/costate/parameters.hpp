@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -40,10 +41,12 @@ inline std::uint32_t new_registry_id() {
   return (start * 2654435761U + 2 * count++) | 1U;
 }
 
-/// The names and shapes of a registry. Gradients share it, so it is replaced and never edited.
+/// The names and shapes of a registry. Gradients share it, and from then on it is replaced and
+/// never edited.
 struct Layout {
   std::uint32_t registry = new_registry_id();
   std::vector<ParameterBlock> blocks;
+  std::map<std::string, Param, std::less<>> by_name;
   int size = 0;
 
   [[nodiscard]] const ParameterBlock& at(Param handle, const char* operation) const {
@@ -144,9 +147,10 @@ class Parameters {
   void thaw(Param handle) { change_role(handle, Role::trained); }
 
   [[nodiscard]] Param find(std::string_view name) const {
-    const auto found = std::ranges::find(blocks(), name, &ParameterBlock::name);
-    detail::require(found != blocks().end(), "Parameters::find: no block is named '", name, "'.");
-    return found->handle;
+    const auto found = store_->layout->by_name.find(name);
+    detail::require(found != store_->layout->by_name.end(), "Parameters::find: no block is named '",
+                    name, "'.");
+    return found->second;
   }
 
   [[nodiscard]] const ParameterBlock& block(Param handle) const {
@@ -166,7 +170,7 @@ class Parameters {
 
   // Shared with solved paths, which check at backward() that the values are still the same.
   struct Store {
-    std::shared_ptr<const detail::Layout> layout = std::make_shared<detail::Layout>();
+    std::shared_ptr<detail::Layout> layout = std::make_shared<detail::Layout>();
     std::vector<Storage> storage;
 
     T* data(Param handle) {
@@ -183,29 +187,31 @@ class Parameters {
 
   Param append(ParameterBlock added, Index count, Storage storage) {
     detail::require(!added.name.empty(), "Parameters: a block needs a name.");
-    detail::require(
-        std::ranges::find(blocks(), added.name, &ParameterBlock::name) == blocks().end(),
-        "Parameters: '", added.name,
-        "' is registered already. To tie weights, use its Param in both places.");
+    detail::require(!store_->layout->by_name.contains(added.name), "Parameters: '", added.name,
+                    "' is registered already. To tie weights, use its Param in both places.");
     detail::require(count > 0 && count <= std::numeric_limits<int>::max() - size(), "Parameters: '",
                     added.name, "' has ", count,
                     " values; a block needs at least one, and all together fewer than 2^31.");
-    auto layout = std::make_shared<detail::Layout>(*store_->layout);
-    added.handle = {layout->registry, static_cast<int>(layout->blocks.size()), layout->size,
+    detail::Layout& layout = own_layout();
+    added.handle = {layout.registry, static_cast<int>(layout.blocks.size()), layout.size,
                     static_cast<int>(count)};
-    layout->size += added.handle.size;
-    layout->blocks.push_back(std::move(added));
+    layout.size += added.handle.size;
+    layout.by_name.emplace(added.name, added.handle);
+    layout.blocks.push_back(std::move(added));
     store_->storage.push_back(std::move(storage));
-    store_->layout = std::move(layout);
     return blocks().back().handle;
   }
 
   void change_role(Param handle, Role role) {
     detail::require(block(handle).role != Role::state, "Parameters: '", block(handle).name,
                     "' is state, which is neither frozen nor trained.");
-    auto layout = std::make_shared<detail::Layout>(*store_->layout);
-    layout->blocks[static_cast<std::size_t>(handle.block)].role = role;
-    store_->layout = std::move(layout);
+    own_layout().blocks[static_cast<std::size_t>(handle.block)].role = role;
+  }
+
+  detail::Layout& own_layout() {
+    if (store_->layout.use_count() > 1)
+      store_->layout = std::make_shared<detail::Layout>(*store_->layout);
+    return *store_->layout;
   }
 
   std::shared_ptr<Store> store_ = std::make_shared<Store>();

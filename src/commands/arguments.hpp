@@ -3,6 +3,7 @@
 // What the command line says, before any of it is acted on.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,14 @@ struct SolverArguments {
   std::optional<std::string> trace;
   std::optional<std::string> noise;
 };
+
+struct ReadArguments {
+  bool drop_missing = false;
+  std::string decimal;
+};
+
+/// Each flag's name, and the words that it was given.
+using Flags = std::map<std::string, std::vector<std::string>>;
 
 struct ImageArguments {
   std::vector<int> shape;
@@ -63,7 +72,12 @@ struct TrainArguments {
   double validation = 0.1;
   std::uint64_t seed = 0;
   bool resume = false;
+  double checkpoint_every = 60;
   std::optional<std::string> plot;
+  std::optional<std::string> metrics;
+  /// Those that decide the model, which a checkpoint keeps.
+  Flags deciding_flags;
+  ReadArguments reading;
   SolverArguments solver;
 };
 
@@ -74,6 +88,7 @@ struct ScoreArguments {
   std::vector<std::string> columns;
   std::vector<std::string> conditions;
   std::uint64_t seed = 0;
+  ReadArguments reading;
   SolverArguments solver;
 };
 
@@ -82,6 +97,7 @@ struct SampleArguments {
   std::optional<std::int64_t> count;
   std::vector<std::string> conditions;  // Values, with or without their names.
   std::optional<std::string> given;
+  ReadArguments reading;
   std::optional<std::string> plot;
   std::uint64_t seed = 0;
   SolverArguments solver;
@@ -111,6 +127,9 @@ struct ImportArguments {
   std::optional<std::string> nonlinearity;
   ImageArguments image;
 };
+
+/// The deciding flags of the unfinished run in a model file; none if it holds no such run.
+Flags flags_of_checkpoint(const std::string& path);
 
 // Each command returns the program's exit status.
 int run_train(const TrainArguments& arguments, const Launch& launch);

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "data/table.hpp"
+#include "commands/files.hpp"
 
 namespace costate::program {
 namespace {
@@ -48,7 +48,8 @@ Matrix<double> conditions_to_sample(const SampleArguments& arguments,
   require(count > 0 || (!arguments.given && arguments.conditions.empty()),
           "the model has no conditions.");
   if (arguments.given) {
-    Matrix<double> rows = read_table(*arguments.given, {names, true}, {1, 0}).values;
+    Matrix<double> rows =
+        read_data(*arguments.given, {names, true}, {1, 0}, arguments.reading).values;
     if (rows.cols() == count) return rows;
     detail::fail_file(*arguments.given, "it gives ", rows.cols(), " columns, but the model has ",
                       count, " conditions.");

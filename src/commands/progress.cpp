@@ -18,6 +18,11 @@ Progress::~Progress() {
   if (line_open_) std::cerr << '\n';
 }
 
+void Progress::say(const std::string& text) {
+  std::cerr << (line_open_ ? "\n" : "") + text + '\n';
+  line_open_ = false;
+}
+
 void Progress::update(std::int64_t step, double loss, double evaluations,
                       std::optional<double> validation) {
   loss_sum_ += loss;

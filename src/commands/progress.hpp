@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace costate::program {
 
@@ -19,6 +20,8 @@ class Progress {
 
   /// `step` counts the steps done, this one included.
   void update(std::int64_t step, double loss, double evaluations, std::optional<double> validation);
+  /// Writes a line of its own.
+  void say(const std::string& text);
 
  private:
   using Time = std::chrono::steady_clock;

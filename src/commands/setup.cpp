@@ -13,26 +13,6 @@ using detail::fail_file;
 using detail::parse_name;
 using detail::require;
 
-namespace {
-
-void check_writable(const std::string& path, const std::vector<std::string>& inputs) {
-  namespace fs = std::filesystem;
-  require(!path.empty(), "the name of an output file is empty.");
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) fail_file(path, "cannot write: it is a directory.");
-  const fs::path target = fs::weakly_canonical(fs::absolute(path), ignored);
-  for (const std::string& input : inputs) {
-    if (!input.empty() && fs::weakly_canonical(fs::absolute(input), ignored) == target) {
-      fail_file(path, "this command uses that file for something else, and would overwrite it.");
-    }
-  }
-  const fs::path needed = fs::is_other(path, ignored) ? fs::path(path) : target.parent_path() / ".";
-  if (access(needed.c_str(), W_OK) != 0)
-    fail_file(path, "cannot write: ", detail::last_system_error(), ".");
-}
-
-}  // namespace
-
 Workers make_workers(const SolverArguments& arguments, const Launch& launch) {
   require(!arguments.tf32 || arguments.precision != "double",
           "--tf32 is a way to multiply floats, but --precision is double.");
@@ -108,7 +88,7 @@ Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::strin
           "the model's columns have no names. Say which are its conditions with --condition.");
   // Training draws a toy's rows from the seed itself; these must be others.
   const ToyDraw fresh{10'000, ~arguments.seed};
-  Table table = read_table(arguments.data, choice, fresh);
+  Table table = read_data(arguments.data, choice, fresh, arguments.reading);
   require_images(arguments.data, table, flow.image);
   Inputs inputs{std::move(table.values), {}};
   if (inputs.data.cols() != features + flow.conditions) {
@@ -116,7 +96,7 @@ Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::strin
               features + flow.conditions, ". Choose them with --columns.");
   }
   if (arguments.solver.noise) {
-    inputs.noise = read_table(*arguments.solver.noise, {}, fresh).values;
+    inputs.noise = read_data(*arguments.solver.noise, {}, fresh, {}).values;
     if (inputs.noise.rows() != inputs.data.rows() || inputs.noise.cols() != features) {
       fail_file(*arguments.solver.noise, "the noise is ", inputs.noise.rows(), " x ",
                 inputs.noise.cols(), ", but the data is ", inputs.data.rows(), " x ", features,
@@ -124,13 +104,6 @@ Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::strin
     }
   }
   return inputs;
-}
-
-void require_writable(const Processes& processes, const std::string& path,
-                      const std::vector<std::string>& inputs) {
-  detail::together(processes, [&] {
-    if (processes.rank() == 0) check_writable(path, inputs);
-  });
 }
 
 }  // namespace costate::program

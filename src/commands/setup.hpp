@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "commands/arguments.hpp"
+#include "commands/files.hpp"
 #include "devices/launch.hpp"
 #include "devices/sweep.hpp"
 
@@ -55,10 +56,5 @@ struct Inputs {
 
 Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
                    const FlowConfig& flow);
-
-/// Fails now if `path` could not be written later, or if writing it would destroy an input.
-/// Only the first process writes, so only its view of the files counts.
-void require_writable(const Processes& processes, const std::string& path,
-                      const std::vector<std::string>& inputs);
 
 }  // namespace costate::program

@@ -1,15 +1,15 @@
+#include <chrono>
 #include <csignal>
 #include <iostream>
 
-#include "commands/images.hpp"
+#include "commands/checkpoint.hpp"
+#include "commands/metrics.hpp"
+#include "commands/picture.hpp"
 #include "commands/progress.hpp"
 #include "commands/setup.hpp"
 #include "commands/training_setup.hpp"
 #include "commands/validation.hpp"
 #include "data/split.hpp"
-#include "data/table.hpp"
-#include "instances/model_files.hpp"
-#include "plot/training_plot.hpp"
 
 namespace costate::program {
 namespace {
@@ -23,63 +23,77 @@ void stop_after_this_step(int signal) {
   static_cast<void>(std::signal(signal, SIG_DFL));
 }
 
+void on_interrupt(void (*handler)(int)) {
+  for (const int signal : {SIGINT, SIGTERM}) static_cast<void>(std::signal(signal, handler));
+}
+
+/// Runs `action`, and returns why it failed if the numbers are to blame.
+std::optional<std::string> numerical_failure(const auto& action) {
+  try {
+    action();
+    return std::nullopt;
+  } catch (const UsageError&) {
+    throw;
+  } catch (const DeviceError&) {
+    throw;
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+constexpr int most_skips_in_a_row = 10;
+constexpr int most_bad_checks_in_a_row = 3;
+
 template <class T>
 class Training {
  public:
-  Training(const TrainArguments& arguments, Workers workers, const Table& table)
+  Training(const TrainArguments& arguments, Workers workers, FlowModel<T> model,
+           Matrix<double> data)
       : arguments_(arguments),
         workers_(std::move(workers)),
-        model_(starting_model<T>(arguments, table)),
+        model_(std::move(model)),
         images_(model_.flow.is_for_images()),
-        split_(hold_out(table.values, arguments.validation, 8 * quick_rows(),
-                        Random(~arguments.seed))),
+        optimizer_(optimizer_config(arguments, model_.flow.config())),
         trainer_(workers_.trainer(
             model_.flow,
-            Optimizer<T>(optimizer_config(arguments, model_.flow.config()),
-                         model_.optimizer.value_or(typename Optimizer<T>::State{})),
-            training_options(arguments, model_.flow.config()))) {}
+            Optimizer<T>(optimizer_, model_.optimizer.value_or(typename Optimizer<T>::State{})),
+            training_options(arguments, model_.flow.config()))),
+        batch_size_(arguments.batch_size.value_or(images_ ? 200 : 128)),
+        metrics_(leads() ? arguments.metrics : std::nullopt, arguments.resume) {
+    detail::Fingerprint fingerprint;
+    fingerprint.add_all(data.reshaped<Eigen::RowMajor>());
+    run_ = {arguments.deciding_flags, fingerprint.value()};
+    Split split =
+        hold_out(std::move(data), arguments.validation, 8 * quick_rows(), Random(~arguments.seed));
+    trainer_.set_data(split.training, batch_size_, arguments.seed);
+    training_rows_ = split.training.rows();
+    some_training_ = random_rows(split.training, images_ ? quick_rows() : 20'000, Random(0));
+    held_out_ = std::move(split.validation);
+  }
 
   int run() {
-    for (const int signal : {SIGINT, SIGTERM})
-      static_cast<void>(std::signal(signal, stop_after_this_step));
-    std::cerr << "Training " << model_.flow.parameters().size() << " parameters on "
-              << split_.training.rows() << " x "
-              << (images_ ? detail::shape_text(model_.flow.config().image.shape)
-                          : std::to_string(split_.training.cols()))
-              << " values, with " << split_.validation.rows() << " rows held out, on "
-              << workers_.description();
-    if (workers_.on_gpus())
-      std::cerr << ", with the " << workers_.kernels(model_.flow) << " kernels";
-    std::cerr << '\n';
+    on_interrupt(stop_after_this_step);
+    announce();
+    std::optional<std::string> divergence;
+    {
+      Progress progress(steps(), arguments_.iters, std::min<Index>(batch_size_, training_rows_));
+      begin(progress);
+      while (!divergence && steps() < arguments_.iters && !workers_.anywhere(stop_signal != 0))
+        divergence = advance(progress);
+    }
+    if (divergence) give_up(*divergence);
+    if (steps() == arguments_.iters) return finish();
 
-    if (model_.flow.config().activation == Activation::relu) {
-      std::cerr << "Warning: with relu the trace jumps, and the gradient does not see the jumps "
-                   "move. A smooth --nonlinearity trains better.\n";
-    }
-    try {
-      take_steps();
-    } catch (const UsageError&) {
-      throw;
-    } catch (const DeviceError&) {
-      throw;
-    } catch (const Error& error) {
-      throw Error(detail::message("training failed after step ", steps(),
-                                  ", and nothing was written. A smaller --lr may help.\n  ",
-                                  error.what()));
-    }
-    for (const int signal : {SIGINT, SIGTERM}) static_cast<void>(std::signal(signal, SIG_DFL));
-
-    if (steps() < arguments_.iters) {
-      save(checkpoint());
-      std::cerr << "Stopped after step " << steps() << " and wrote " << arguments_.out
-                << ". Add --resume to go on.\n";
-      return 128 + (stop_signal != 0 ? stop_signal : SIGTERM);
-    }
-    finish();
-    return 0;
+    save_checkpoint();
+    std::cerr << "Stopped after step " << steps() << " and wrote " << arguments_.out
+              << ". Add --resume to go on.\n";
+    return 128 + (stop_signal != 0 ? stop_signal : SIGTERM);
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
+  [[nodiscard]] bool leads() const { return workers_.processes().rank() == 0; }
   /// As many rows as are quick to score.
   [[nodiscard]] Index quick_rows() const { return images_ ? 16 : 256; }
   /// Progress is shown in bits a dimension for images, and otherwise in nats.
@@ -87,112 +101,221 @@ class Training {
     return images_ && loss ? bits_per_dimension(model_.flow, *loss) : loss;
   }
   [[nodiscard]] std::int64_t steps() const { return trainer_.steps(); }
-  [[nodiscard]] FlowModel<T> checkpoint() const {
-    return {model_.flow.copy(), model_.columns, trainer_.optimizer().state(), model_.notes};
+  static std::int64_t steps_of(const FlowModel<T>& model) {
+    return model.optimizer ? model.optimizer->steps : 0;
+  }
+  [[nodiscard]] FlowModel<T> current() const {
+    return {model_.flow.copy(), model_.columns, trainer_.optimizer().state(), model_.notes,
+            model_.attachments};
+  }
+  [[nodiscard]] Matrix<double> watched_rows() const {
+    return some_training_.topRows(std::min(some_training_.rows(), quick_rows()));
+  }
+  [[nodiscard]] Vector<double> score(const Flow<T>& flow, const Matrix<double>& rows) const {
+    return workers_.log_density(flow, rows, evaluation_options(arguments_, flow.config()));
+  }
+
+  void announce() const {
+    std::cerr << "Training " << model_.flow.parameters().size() << " parameters on "
+              << training_rows_ << " x "
+              << (images_ ? detail::shape_text(model_.flow.config().image.shape)
+                          : std::to_string(model_.flow.columns()))
+              << " values, with " << held_out_.rows() << " rows held out, on "
+              << workers_.description();
+    if (workers_.on_gpus())
+      std::cerr << ", with the " << workers_.kernels(model_.flow) << " kernels";
+    std::cerr << '\n';
+    if (model_.flow.config().activation == Activation::relu) {
+      std::cerr << "Warning: with relu the trace jumps, and the gradient does not see the jumps "
+                   "move. A smooth --nonlinearity trains better.\n";
+    }
+  }
+
+  void begin(Progress& progress) {
+    metrics_.write(arguments_.resume ? "resume" : "start", steps());
+    std::optional<UnfinishedRun<T>> earlier = detach_run(arguments_.out, model_);
+    const bool same_data = earlier && earlier->state.data_fingerprint == run_.data_fingerprint;
+    if (earlier)
+      progress.say(detail::message("Going on from step ", steps(), " with that run's flags",
+                                   same_data ? "." : ", but on other data."));
+    if (!same_data) {
+      run_.starting_loss = -score(model_.flow, watched_rows()).mean();
+      // Going on must not replace a model by a worse one.
+      if (arguments_.resume) check(progress);
+      return;
+    }
+    earlier->state.flags = run_.flags;
+    run_ = std::move(earlier->state);
+    trainer_.skip(run_.skipped);
+    if (auto& best = earlier->best)
+      best_.offer(score(best->flow, held_out_.rows() > 0 ? held_out_ : watched_rows()),
+                  [&] { return std::move(*best); });
+  }
+
+  /// Takes or skips a step. Returns why the run cannot go on, if it cannot.
+  std::optional<std::string> advance(Progress& progress) {
+    FlowLoss loss;
+    if (const auto cause = numerical_failure([&] { loss = trainer_.step(); })) {
+      trainer_.skip();
+      ++run_.skipped;
+      metrics_.write("skip", steps() + 1, {{"cause", *cause}});
+      progress.say(detail::message("Skipped a batch at step ", steps() + 1, ". ", *cause));
+      if (++run_.skipped_in_a_row < most_skips_in_a_row) return std::nullopt;
+      return detail::message(most_skips_in_a_row, " batches in a row failed");
+    }
+    run_.skipped_in_a_row = 0;
+    metrics_.write("step", steps(),
+                   {{"loss", loss.loss},
+                    {"nll", loss.nll},
+                    {"evaluations", loss.evaluations},
+                    {"learning_rate", detail::scheduled_rate(optimizer_, steps() - 1)}});
+    if (arguments_.plot) run_.curves.training.push_back({static_cast<double>(steps()), loss.nll});
+
+    const bool last = steps() == arguments_.iters;
+    if (last || steps() % std::max<std::int64_t>(25, arguments_.iters / 30) == 0) check(progress);
+    progress.update(steps(), shown(loss.loss).value_or(0), loss.evaluations, shown(held_out_loss_));
+    if (run_.bad_checks_in_a_row >= (last ? 1 : most_bad_checks_in_a_row))
+      return "the flow has diverged";
+    if (!last) checkpoint_if_due(progress);
+    return std::nullopt;
+  }
+
+  /// Scores the flow accurately, and keeps it if it is the best so far.
+  void check(Progress& progress) {
+    held_out_loss_.reset();
+    Vector<double> scores;
+    std::optional<std::string> fault =
+        numerical_failure([&] { scores = score(model_.flow, watched_rows()); });
+    // Chance does not cost a nat a column.
+    if (!fault && -scores.mean() > run_.starting_loss + model_.flow.features())
+      fault =
+          detail::message("The loss rose from ", run_.starting_loss, " to ", -scores.mean(), ".");
+    run_.bad_checks_in_a_row = fault ? run_.bad_checks_in_a_row + 1 : 0;
+    if (!fault && held_out_.rows() > 0)
+      fault = numerical_failure([&] { scores = score(model_.flow, held_out_); });
+    if (fault) {
+      metrics_.write("bad_check", steps(), {{"cause", *fault}});
+      return progress.say(detail::message("The check after step ", steps(), " failed. ", *fault));
+    }
+    if (held_out_.rows() > 0) {
+      held_out_loss_ = -scores.mean();
+      metrics_.write("validation", steps(), {{"nll", -scores.mean()}});
+      run_.curves.validation.push_back({static_cast<double>(steps()), -scores.mean()});
+    }
+    best_.offer(std::move(scores), [&] { return current(); });
   }
 
   void save(const FlowModel<T>& model) const {
     detail::together(workers_.processes(), [&] {
-      if (workers_.processes().rank() == 0) save_model(arguments_.out, model);
+      if (leads()) save_model(arguments_.out, model);
     });
   }
 
-  void take_steps() {
-    const int batch_size = arguments_.batch_size.value_or(images_ ? 200 : 128);
-    trainer_.set_data(split_.training, batch_size, arguments_.seed);
-    Progress progress(steps(), arguments_.iters,
-                      std::min<Index>(batch_size, split_.training.rows()));
-    const std::int64_t between_validations = std::max<std::int64_t>(25, arguments_.iters / 30);
-    const double loss_before = fitted_loss();
-    if (arguments_.resume) validate();  // Going on must not replace a model by a worse one.
-    while (steps() < arguments_.iters && !workers_.anywhere(stop_signal != 0)) {
-      const FlowLoss loss = trainer_.step();
-      if (arguments_.plot) curves_.training.push_back({static_cast<double>(steps()), loss.nll});
-      if (steps() % between_validations == 0 || steps() == arguments_.iters) validate();
-      progress.update(steps(), shown(loss.loss).value_or(0), loss.evaluations, shown(best_.loss()));
+  void save_checkpoint() {
+    FlowModel<T> model = current();
+    attach_run(model, run_, best_.get());
+    save(model);
+    checkpointed_ = true;
+    metrics_.write("checkpoint", steps());
+  }
+
+  void checkpoint_if_due(Progress& progress) {
+    const std::chrono::duration<double> waited = Clock::now() - checkpointed_at_;
+    const bool due = leads() && waited.count() >= arguments_.checkpoint_every &&
+                     detail::is_replaceable(arguments_.out);
+    if (run_.bad_checks_in_a_row > 0 || !workers_.anywhere(due)) return;
+    try {
+      save_checkpoint();
+    } catch (const FileError& error) {
+      progress.say(
+          detail::message("Warning: ", error.what(), " Training goes on, and will try again."));
+    } catch (const UsageError&) {
+      // Weights that are not finite cannot be saved, and the next step will report them.
+      return;
     }
-    // Chance does not cost a nat a column.
-    const double loss_after = fitted_loss();
-    if (loss_after > loss_before + model_.flow.features()) {
-      throw Error(detail::message("The loss rose from ", loss_before, " to ", loss_after, "."));
+    checkpointed_at_ = Clock::now();
+  }
+
+  [[noreturn]] void give_up(const std::string& cause) {
+    std::string kept = checkpointed_ ? "and " + arguments_.out + " holds its last checkpoint"
+                                     : "and nothing was written";
+    if (const FlowModel<T>* const best = best_.get()) {
+      save(*best);
+      kept = detail::message("and ", arguments_.out, " holds the best model, that of step ",
+                             steps_of(*best));
     }
+    metrics_.write("diverged", steps(), {{"cause", cause}});
+    throw Error(detail::message("training stopped after step ", steps(), " because ", cause, ", ",
+                                kept, ". A smaller --lr may help."));
   }
 
-  [[nodiscard]] double fitted_loss() const {
-    const auto rows =
-        split_.training.topRows(std::min<Index>(split_.training.rows(), quick_rows()));
-    return -workers_
-                .log_density(model_.flow, rows,
-                             evaluation_options(arguments_, model_.flow.config()))
-                .mean();
-  }
-
-  void validate() {
-    if (split_.validation.rows() == 0) return;
-    Vector<double> scores = workers_.log_density(
-        model_.flow, split_.validation, evaluation_options(arguments_, model_.flow.config()));
-    curves_.validation.push_back({static_cast<double>(steps()), -scores.mean()});
-    best_.offer(std::move(scores), [&] { return checkpoint(); });
-  }
-
-  void finish() {
-    std::optional<FlowModel<T>> earlier = best_.take_if_clearly_better();
-    const FlowModel<T> kept = earlier ? std::move(*earlier) : checkpoint();
+  int finish() {
+    std::optional<FlowModel<T>> earlier =
+        held_out_loss_ ? best_.take_if_clearly_better() : std::nullopt;
+    const FlowModel<T> kept = earlier ? std::move(*earlier) : current();
     save(kept);
+    on_interrupt(SIG_DFL);
+    metrics_.write("end", steps(), {{"kept_step", steps_of(kept)}, {"skipped", run_.skipped}});
+    if (run_.skipped > 0) std::cerr << "Skipped " << run_.skipped << " of the batches.\n";
     if (earlier)
       std::cerr << "The held-out rows got less likely later on, so an earlier model is kept.\n";
-    std::cout << "Wrote " << arguments_.out << ": step "
-              << (kept.optimizer ? kept.optimizer->steps : 0);
-    if (const auto loss = best_.loss())
-      std::cout << ", held-out negative log density " << density_text(model_.flow, *loss);
+    std::cout << "Wrote " << arguments_.out << ": step " << steps_of(kept);
+    if (held_out_loss_)
+      std::cout << ", held-out negative log density " << density_text(model_.flow, best_.loss());
     std::cout << '\n';
-    if (!arguments_.plot) return;
-    const std::string png = plot(kept.flow);
-    if (workers_.processes().rank() == 0) detail::write_file(*arguments_.plot, png);
+    if (!arguments_.plot) return 0;
+    const std::string png =
+        picture_of(workers_, kept, some_training_, run_.curves, arguments_.seed);
+    if (leads()) detail::write_file(*arguments_.plot, png);
     std::cout << "Wrote " << *arguments_.plot << '\n';
-  }
-
-  [[nodiscard]] std::string plot(const Flow<T>& flow) const {
-    // A picture is worth having even if a point far from the data fails.
-    const Options loose{.rtol = 1e-4, .atol = 1e-4, .max_steps = 1000, .keep_good_rows = true};
-    if (images_)
-      return plot_samples(workers_.sample(flow, Matrix<double>(64, 0), arguments_.seed, loose),
-                          flow.config().image);
-    const Matrix<double> data = split_.training.leftCols(flow.features());
-    // Samples take the conditions of the data's rows in turn, so the two can be compared.
-    Matrix<double> given(20'000, flow.conditions());
-    for (Index row = 0; row < given.rows(); ++row)
-      given.row(row) = split_.training.row(row % data.rows()).tail(flow.conditions());
-    TrainingResults results{data, model_.columns,
-                            workers_.sample(flow, given, arguments_.seed, loose), nullptr, curves_};
-    if (flow.conditions() == 0) {
-      results.log_density = [&](const Matrix<double>& points) {
-        return workers_.log_density(flow, points, {.solver = loose});
-      };
-    }
-    return plot_training(results);
+    return 0;
   }
 
   const TrainArguments& arguments_;
   Workers workers_;
   FlowModel<T> model_;
   bool images_;
-  Split split_;
+  OptimizerConfig optimizer_;
   Trainer<T> trainer_;
+  int batch_size_;
+  Metrics metrics_;
+  Index training_rows_ = 0;
+  Matrix<double> some_training_;
+  Matrix<double> held_out_;
+  RunState run_;
   BestCheckpoint<FlowModel<T>> best_;
-  LossCurves curves_;
+  std::optional<double> held_out_loss_;  // At the latest check.
+  Clock::time_point checkpointed_at_ = Clock::now();
+  bool checkpointed_ = false;
 };
 
 }  // namespace
 
-int run_train(const TrainArguments& arguments, const Launch& launch) {
+int run_train(const TrainArguments& given, const Launch& launch) {
+  TrainArguments arguments = given;
   const Workers workers = make_workers(arguments.solver, launch);
-  require_writable(workers.processes(), arguments.out, {arguments.data});
-  if (arguments.plot)
-    require_writable(workers.processes(), *arguments.plot, {arguments.data, arguments.out});
-  const Table table = read_training_data(arguments);
-  return in_precision(arguments.solver,
-                      [&]<class T>() { return Training<T>(arguments, workers, table).run(); });
+  std::vector<std::string> taken{arguments.data};
+  for (const auto& output : {std::optional(arguments.out), arguments.plot, arguments.metrics}) {
+    if (!output) continue;
+    require_writable(workers.processes(), *output, taken);
+    taken.push_back(*output);
+  }
+  // A job that is queued again can then always say --resume.
+  if (arguments.resume && !workers.anywhere(std::filesystem::exists(arguments.out))) {
+    std::cerr << "There is no " << arguments.out << " to go on from, so training starts afresh.\n";
+    arguments.resume = false;
+  }
+
+  Table table = read_training_data(arguments);
+  return in_precision(arguments.solver, [&]<class T>() {
+    FlowModel<T> model = starting_model<T>(arguments, table);
+    if (model.optimizer && model.optimizer->steps >= arguments.iters) {
+      std::cerr << arguments.out << " has had " << model.optimizer->steps
+                << " steps already. Give a larger --iters to train it further.\n";
+      return 0;
+    }
+    return Training<T>(arguments, workers, std::move(model), std::move(table.values)).run();
+  });
 }
 
 }  // namespace costate::program

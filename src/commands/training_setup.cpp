@@ -1,38 +1,36 @@
 #include "commands/training_setup.hpp"
 
+#include "commands/column_checks.hpp"
 #include "commands/images.hpp"
 #include "commands/setup.hpp"
+#include "data/columns.hpp"
 
 namespace costate::program {
 
 using detail::fail_file;
 
 Table read_training_data(const TrainArguments& arguments) {
-  Table table = read_table(arguments.data, {arguments.columns, false, arguments.conditions},
-                           {500'000, arguments.seed});
+  Table table = read_data(arguments.data, {arguments.columns, false, arguments.conditions},
+                          {500'000, arguments.seed}, arguments.reading);
   if (table.values.cols() == std::ssize(arguments.conditions))
     fail_file(arguments.data, "every column is a condition, so none is left to model.");
   if (table.values.rows() < 2) fail_file(arguments.data, "training takes at least two rows.");
   try {
     static_cast<void>(nlohmann::json(table.columns).dump());
   } catch (const nlohmann::json::exception&) {
-    fail_file(arguments.data + ":1", "a column's name is not UTF-8. Save the file as UTF-8.");
+    fail_file(arguments.data, "a column's name is not UTF-8. Save the file as UTF-8.");
   }
-  if (std::ranges::count(table.columns, "") > 0) {
-    fail_file(arguments.data + ":1",
-              "a column has no name, as a saved index has. Name the ones to use with --columns.");
-  }
+  if (std::ranges::count(table.columns, "") > 0)
+    fail_file(arguments.data, "a column has no name. Give it one, or leave it out with --columns.");
   if (table.image_shape.empty()) table.image_shape = arguments.image.shape;
   // The noise that is added to a pixel gives even a constant one a density.
-  for (Index i = 0; table.image_shape.empty() && i < table.values.cols(); ++i) {
-    if (table.values.col(i).minCoeff() < table.values.col(i).maxCoeff()) continue;
-    fail_file(arguments.data, "column ",
-              table.columns.empty() ? std::to_string(i + 1)
-                                    : quote(table.columns[static_cast<std::size_t>(i)]),
-              " is ", table.values(0, i),
-              " in every row, so it has no density, and tells nothing as a condition. Leave it out "
-              "with --columns.");
-  }
+  if (!table.image_shape.empty()) return table;
+  std::vector<std::string> names = table.columns;
+  std::ranges::sort(names);
+  if (const auto twin = std::ranges::adjacent_find(names); twin != names.end())
+    fail_file(arguments.data, "two columns are named ", quote(*twin),
+              ", so `score` could not tell them apart. Rename one.");
+  vet_columns(arguments, table);
   return table;
 }
 
@@ -42,21 +40,18 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
   const auto features = static_cast<int>(table.values.cols()) - conditions;
   if (arguments.resume) {
     FlowModel<T> model = load_model<T>(arguments.out);
-    if (sizeof(T) == 4 && !read_safetensors(arguments.out).tensors.begin()->second.single) {
+    const std::string& first = model.flow.parameters().blocks().front().name;
+    if (sizeof(T) == 4 && !read_safetensors(arguments.out).tensors.at(first).single) {
       fail_file(arguments.out, "it is in double. Add --precision double, or digits would be lost.");
     }
     const bool named = !model.columns.empty() && !table.columns.empty();
     if (model.flow.features() != features || model.flow.conditions() != conditions ||
-        (named && model.columns != table.columns)) {
+        (named && !std::ranges::equal(model.columns, table.columns, {}, folded, folded))) {
       fail_file(arguments.out,
                 "it was trained on other columns than these. Give the same DATA, --columns and "
                 "--condition.");
     }
     require_images(arguments.data, table, model.flow.config().image);
-    const std::int64_t done = model.optimizer ? model.optimizer->steps : 0;
-    if (done >= arguments.iters) {
-      fail_file(arguments.out, "it has had ", done, " steps already. Give a larger --iters.");
-    }
     return model;
   }
   const ImageConfig image = image_config(arguments.image, table);

@@ -5,7 +5,7 @@
 #include "commands/conditions.hpp"
 #include "commands/images.hpp"
 #include "commands/setup.hpp"
-#include "data/csv.hpp"
+#include "data/cells.hpp"
 #include "instances/model_files.hpp"
 
 namespace costate::program {
@@ -51,7 +51,7 @@ int run_sample(const SampleArguments& arguments, const Launch& launch) {
     if (model.flow.is_for_images()) rows = to_pixels(rows, image);
     rows.rightCols(given.cols()) = given;
     for (std::size_t i = 0; i < model.columns.size(); ++i) {
-      std::cout << csv_field(model.columns[i]) << (i + 1 < model.columns.size() ? ',' : '\n');
+      std::cout << name_as_field(model.columns[i]) << (i + 1 < model.columns.size() ? ',' : '\n');
     }
     for (Index row = 0; row < rows.rows(); ++row) {
       for (Index i = 0; i < rows.cols(); ++i)

@@ -22,6 +22,9 @@ class BestCheckpoint {
     checkpoint_.emplace(make());
   }
 
+  /// Null before the first offer.
+  [[nodiscard]] const Checkpoint* get() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
+
   /// The best one, if it beats the latest by two standard errors. A smaller lead is as likely to
   /// be chance, and the latest has been trained for longer.
   std::optional<Checkpoint> take_if_clearly_better() {
@@ -38,9 +41,7 @@ class BestCheckpoint {
   }
 
   /// The mean negative log density under the latest checkpoint, or under the one taken.
-  [[nodiscard]] std::optional<double> loss() const {
-    return latest_.size() > 0 ? std::optional(-latest_.mean()) : std::nullopt;
-  }
+  [[nodiscard]] double loss() const { return -latest_.mean(); }
 
  private:
   std::optional<Checkpoint> checkpoint_;

@@ -1,11 +1,11 @@
 #include "data/array.hpp"
 
-#include <costate/models/detail/files.hpp>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
+
+#include "data/limits.hpp"
 
 namespace costate::program {
 namespace {
@@ -15,7 +15,12 @@ double decode_element(const char* bytes, bool big_endian) {
   std::array<char, sizeof(Stored)> own{};
   std::copy_n(bytes, own.size(), own.begin());
   if (big_endian) std::ranges::reverse(own);
-  return static_cast<double>(std::bit_cast<Stored>(own));
+  if constexpr (std::is_same_v<Stored, Eigen::half>) {
+    return static_cast<float>(
+        Eigen::numext::bit_cast<Eigen::half>(std::bit_cast<std::uint16_t>(own)));
+  } else {
+    return static_cast<double>(std::bit_cast<Stored>(own));
+  }
 }
 
 template <class Stored>
@@ -23,11 +28,11 @@ constexpr ElementType stored_as(std::string_view code) {
   return {code, sizeof(Stored), decode_element<Stored>};
 }
 
-constexpr std::array element_types{stored_as<float>("f4"),         stored_as<double>("f8"),
-                                   stored_as<std::int8_t>("i1"),   stored_as<std::int16_t>("i2"),
-                                   stored_as<std::int32_t>("i4"),  stored_as<std::int64_t>("i8"),
-                                   stored_as<std::uint8_t>("u1"),  stored_as<std::uint16_t>("u2"),
-                                   stored_as<std::uint32_t>("u4"), stored_as<std::uint64_t>("u8")};
+constexpr std::array element_types{
+    stored_as<std::uint8_t>("b1"),  stored_as<Eigen::half>("f2"),   stored_as<float>("f4"),
+    stored_as<double>("f8"),        stored_as<std::int8_t>("i1"),   stored_as<std::int16_t>("i2"),
+    stored_as<std::int32_t>("i4"),  stored_as<std::int64_t>("i8"),  stored_as<std::uint8_t>("u1"),
+    stored_as<std::uint16_t>("u2"), stored_as<std::uint32_t>("u4"), stored_as<std::uint64_t>("u8")};
 
 /// Where value `index` of a column-major array lies in row-major order.
 Index row_major_place(Index index, const std::vector<Index>& shape) {
@@ -39,6 +44,36 @@ Index row_major_place(Index index, const std::vector<Index>& shape) {
   return place;
 }
 
+/// The number of values, once the file is known to hold exactly those.
+Index checked_count(Input& input, const ArrayLayout& layout) {
+  const std::vector<Index>& shape = layout.shape;
+  if (shape.empty() || shape.size() > 4) {
+    input.fail(
+        "the array has ", shape.size(),
+        " dimensions. Reshape it to rows x columns, or to images x channels x height x width.");
+  }
+  double columns = 1;  // In double, a damaged shape cannot overflow.
+  std::string extents = std::to_string(shape[0]);
+  for (const Index extent : std::span(shape).subspan(1)) {
+    columns *= static_cast<double>(extent);
+    extents += detail::message(" x ", extent);
+  }
+  const double count = columns * static_cast<double>(shape[0]);
+  if (shape[0] > limits::rows || columns > limits::columns || count > limits::values) {
+    input.fail("an array of ", extents, " is past the limits of ", limits::rows, " rows, ",
+               limits::columns, " columns and ", limits::values, " values.");
+  }
+  const std::size_t needed = static_cast<std::size_t>(count) * layout.type->size;
+  // A stream shows its length only by being read, and memory is not spent on its word.
+  const std::uintmax_t found =
+      input.bytes_left() ? input.bytes_left().value_or(0) : input.peek(needed + 1).size();
+  if (found != needed) {
+    input.fail("an array of ", extents, " needs ", needed, " bytes, but the file has ",
+               found > needed ? "more" : std::to_string(found), ".");
+  }
+  return static_cast<Index>(count);
+}
+
 }  // namespace
 
 const ElementType* element_type(std::string_view code) {
@@ -46,31 +81,22 @@ const ElementType* element_type(std::string_view code) {
   return found == element_types.end() ? nullptr : found;
 }
 
-Table decode_array(const std::string& source, const ArrayLayout& layout, std::string_view bytes) {
+Table decode_array(Input& input, const ArrayLayout& layout) {
   const std::vector<Index>& shape = layout.shape;
-  if (shape.empty() || shape.size() > 4) {
-    detail::fail_file(
-        source, "the array has ", shape.size(),
-        " dimensions. Reshape it to rows x columns, or to images x channels x height x width.");
-  }
-  auto needed =
-      static_cast<double>(layout.type->size);  // In double, a damaged shape cannot overflow.
-  std::string extents;
-  for (const Index extent : shape) {
-    needed *= static_cast<double>(extent);
-    extents += detail::message(extents.empty() ? "" : " x ", extent);
-  }
-  if (needed != static_cast<double>(bytes.size())) {
-    detail::fail_file(source, "an array of ", extents, " needs ", needed,
-                      " bytes, but the file has ", bytes.size(), ".");
-  }
-  if (bytes.empty()) return {};
+  const Index count = checked_count(input, layout);
+  if (count == 0) return {};
 
-  const auto count = static_cast<Index>(bytes.size() / layout.type->size);
   Table table{Matrix<double>(shape[0], count / shape[0]), {}};
-  for (Index i = 0; i < count; ++i) {
-    table.values.data()[layout.fortran_order ? row_major_place(i, shape) : i] = layout.type->decode(
-        &bytes[static_cast<std::size_t>(i) * layout.type->size], layout.big_endian);
+  const std::size_t size = layout.type->size;
+  for (Index i = 0; i < count;) {
+    const std::string_view bytes = input.peek(size);
+    if (bytes.size() < size) input.fail("it was cut short while it was being read.");
+    std::size_t at = 0;
+    for (; at + size <= bytes.size() && i < count; at += size, ++i) {
+      table.values.data()[layout.fortran_order ? row_major_place(i, shape) : i] =
+          layout.type->decode(&bytes[at], layout.big_endian);
+    }
+    input.skip(at);
   }
   if (shape.size() == 3) table.image_shape = {1};
   for (std::size_t i = 1; shape.size() > 2 && i < shape.size(); ++i)

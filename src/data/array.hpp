@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "data/input.hpp"
 #include "data/table.hpp"
 
 namespace costate::program {
@@ -16,7 +17,7 @@ struct ElementType {
   double (*decode)(const char* bytes, bool big_endian);
 };
 
-/// Null for a code that is not that of a float or an integer.
+/// Null for a code that is not that of a float, an integer or a Boolean.
 const ElementType* element_type(std::string_view code);
 
 struct ArrayLayout {
@@ -27,6 +28,6 @@ struct ArrayLayout {
 };
 
 /// One dimension is a column. Three or four are images, with or without channels.
-Table decode_array(const std::string& source, const ArrayLayout& layout, std::string_view bytes);
+Table decode_array(Input& input, const ArrayLayout& layout);
 
 }  // namespace costate::program

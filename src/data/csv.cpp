@@ -1,203 +1,234 @@
 #include "data/csv.hpp"
 
 #include <costate/math.hpp>
-#include <costate/models/detail/files.hpp>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <optional>
+
+#include "data/columns.hpp"
+#include "data/limits.hpp"
+#include "data/survey.hpp"
 
 namespace costate::program {
 namespace {
 
-std::string_view trimmed(std::string_view text) {
-  const std::size_t first = text.find_first_not_of(" \t");
-  if (first == std::string_view::npos) return {};
-  return text.substr(first, text.find_last_not_of(" \t") + 1 - first);
+bool names_a_summary(std::string_view label) {
+  constexpr std::array<std::string_view, 6> labels{"total", "totals", "grandtotal",
+                                                   "sum",   "mean",   "average"};
+  return label.size() < 16 && std::ranges::count(labels, folded(label)) > 0;
 }
 
-std::optional<double> parse_number(std::string_view text) {
-  text = trimmed(text);
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  double value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc{} || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
-struct Field {
-  std::string text;
-  bool quoted = false;
-};
-
-class Records {
+class TextReader {
  public:
-  Records(const std::string& source, std::string_view text, char separator)
-      : source_(source), text_(text), separator_(separator) {}
+  TextReader(Input input, const ColumnChoice& choice, const ReadOptions& options)
+      : input_(std::move(input)),
+        options_(options),
+        layout_(survey(input_, choice, options.decimal)),
+        next_line_(layout_.first_line),
+        mark_(options.decimal) {
+    if (layout_.title_lines > 0)
+      remark("skipped ", layout_.title_lines, " of the lines before line ", next_line_,
+             ", as titles.");
+    choose(choice);
+    if (mark_ == Decimal::unknown) mark_ = usual_mark();
+  }
 
-  /// Reads the next record, skipping blank lines. False at the end.
-  bool next(std::vector<Field>& fields) {
-    while (!text_.empty()) {
-      record_line_ = line_;
-      fields.clear();
-      fields.push_back(field());
-      while (take(separator_)) fields.push_back(field());
-      take('\r');
-      take('\n');
-      ++line_;
-      if (fields.size() > 1 || fields[0].quoted || !fields[0].text.empty()) return true;
+  Table read() && {
+    Matrix<double>& values = table_.values;
+    values.resize(0, std::ssize(chosen_));
+    Index rows = 0;
+    Index dropped = 0;
+    bool ends_in_summary = false;
+    while (next_row()) {
+      if (rows == values.rows()) grow();
+      const bool complete = parse_row(&values(rows, 0));
+      ++(complete ? rows : dropped);
+      ends_in_summary = complete && names_a_summary(record_.cells[0].text);
+    }
+    // It may also be a row of that name, so it is not left out.
+    if (ends_in_summary)
+      remark(
+          "its last row is labelled as a total or a mean, and was read as data. Remove it if it is "
+          "one.");
+    values.conservativeResize(rows, Eigen::NoChange);
+    if (comments_ > 0)
+      remark("skipped ", comments_, " of its lines, as comments that start with #.");
+    if (mark_ == Decimal::comma && options_.decimal != mark_)
+      remark("its numbers have decimal commas.");
+    if (dropped > 0) remark(dropped_remark(dropped, rows));
+    return std::move(table_);
+  }
+
+ private:
+  template <class... Parts>
+  [[noreturn]] void fail(const Parts&... parts) const {
+    detail::fail_file(detail::message(input_.source(), ":", line_), parts...);
+  }
+  template <class... Parts>
+  void remark(const Parts&... parts) {
+    table_.remarks.push_back(detail::message(parts...));
+  }
+
+  void choose(const ColumnChoice& choice) {
+    const std::vector<std::string>& names = layout_.names;
+    std::vector<std::size_t> unfit;
+    for (std::size_t i = 0; i < layout_.columns.size(); ++i) {
+      const CellKind kind = layout_.columns[i].kind;
+      const bool unnamed = !names.empty() && names[i].empty();
+      // pandas and R leave the first column unnamed when it is their index.
+      if (kind == CellKind::text || (unnamed && (i == 0 || kind == CellKind::missing)))
+        unfit.push_back(i);
+    }
+    // With no column left, the first cell's error says more than that would.
+    if (unfit.size() == layout_.columns.size()) unfit.clear();
+    chosen_ = choose_columns(input_.source(), choice, names, layout_.columns.size(), unfit);
+    std::erase_if(unfit, [&](std::size_t i) {
+      return std::ranges::count(std::span(chosen_).last(choice.last.size()), i) > 0;
+    });
+    if (choice.takes_all(names)) report_unfit(unfit);
+
+    for (const std::size_t i : chosen_) {
+      if (names.empty()) break;
+      table_.columns.push_back(names[i]);
+    }
+  }
+
+  void report_unfit(std::vector<std::size_t> unfit) {
+    const auto unnamed = std::ranges::stable_partition(
+        unfit, [&](std::size_t i) { return layout_.columns[i].kind == CellKind::text; });
+    const std::span text(unfit.begin(), unnamed.begin());
+    if (!text.empty())
+      remark("left out the columns of text: ", column_labels(layout_.names, text), ".");
+    if (!unnamed.empty())
+      remark("left out the columns that have no name, as an index or empty: ",
+             column_labels(layout_.names, unnamed), ".");
+  }
+
+  /// That of the chosen columns, or else of the others.
+  [[nodiscard]] Decimal usual_mark() const {
+    int lead = 0;
+    for (const std::size_t i : chosen_) lead += layout_.columns[i].points_over_commas;
+    if (lead == 0) {
+      for (const SurveyedColumn& column : layout_.columns) lead += column.points_over_commas;
+    }
+    if (lead == 0) return Decimal::unknown;
+    return lead > 0 ? Decimal::point : Decimal::comma;
+  }
+
+  /// Doubling is linear, and memory that has not been written costs nothing.
+  void grow() {
+    Matrix<double>& values = table_.values;
+    const Index most = std::min(limits::rows, limits::values / values.cols());
+    if (values.rows() == most)
+      fail("a table of ", values.cols(), " columns may have ", most, " rows, and this has more.");
+    values.conservativeResize(std::min(most, 2 * values.rows() + 1), Eigen::NoChange);
+  }
+
+  bool next_record() {
+    line_ = next_line_;
+    for (std::size_t wanted = 1;;) {
+      const std::string_view text = input_.peek(wanted);
+      if (text.empty()) return false;
+      const bool complete = record_.scan(text, layout_.separator) || text.size() < wanted;
+      if (record_.bytes > limits::line_bytes && record_.flaw == nullptr)
+        fail("this line is longer than ", limits::line_bytes >> 20, " MiB, which is the limit.");
+      if (complete || text.size() > limits::line_bytes) break;
+      wanted = std::min(2 * text.size(), limits::line_bytes + 1);
+    }
+    input_.skip(record_.bytes);
+    next_line_ += record_.lines;
+    return true;
+  }
+
+  bool next_row() {
+    while (next_record()) {
+      if (record_.blank() || repeats_header()) continue;
+      if (record_.flaw != nullptr) fail(record_.flaw);
+      if (record_.starts_with_hash() && !layout_.holds(record_)) {
+        ++comments_;
+        continue;
+      }
+      if (record_.fits(layout_.columns.size())) return true;
+      fail("this line has ", record_.cells.size(), " fields, but the table has ",
+           layout_.columns.size(), ".",
+           layout_.separator == ',' && layout_.columns.size() <= 2 && layout_.names.empty()
+               ? " If its commas are decimal, give --decimal comma."
+               : "");
     }
     return false;
   }
 
-  template <class... Parts>
-  [[noreturn]] void fail(const Parts&... parts) const {
-    detail::fail_file(detail::message(source_, ":", record_line_), parts...);
+  /// As files do that were joined end to end.
+  [[nodiscard]] bool repeats_header() const {
+    const std::vector<std::string>& names = layout_.names;
+    return !names.empty() && record_.fits(names.size()) &&
+           record_.cells[names.size() - 1].text == names.back() &&
+           std::ranges::equal(std::span(record_.cells).first(names.size()), names, {},
+                              &Cell::name) &&
+           !layout_.holds(record_);
   }
 
- private:
-  bool take(char letter) {
-    if (!text_.starts_with(letter)) return false;
-    text_.remove_prefix(1);
-    return true;
-  }
-
-  std::string_view until(std::string_view stops) {
-    const std::string_view part = text_.substr(0, text_.find_first_of(stops));
-    text_.remove_prefix(part.size());
-    return part;
-  }
-
-  Field field() {
-    const std::array stops{separator_, '\r', '\n'};
-    const std::string_view field_end(stops.data(), stops.size());
-    while (take(' ')) {
+  /// False if the row is to be dropped.
+  bool parse_row(double* values) {
+    bool complete = true;
+    for (const std::size_t i : chosen_) {
+      const std::string_view text = record_.cells[i].text;
+      if (mark_ == Decimal::unknown && text.find_first_of(".,") != std::string_view::npos)
+        learn_mark(i);
+      const std::optional<double> value = parse_number(text, mark_);
+      if (value && detail::is_finite(*value)) {
+        *values++ = *value;
+      } else if (options_.drop_missing && kind_of(text) == CellKind::missing) {
+        complete = false;
+      } else {
+        refuse_cell(i);
+      }
     }
-    if (!take('"')) return {std::string(trimmed(until(field_end))), false};
-
-    std::string text;
-    for (;; text += '"') {
-      text += until("\"");
-      if (!take('"')) fail("a quoted field is never closed.");
-      if (!take('"')) break;
-    }
-    line_ += std::ranges::count(text, '\n');
-    if (!trimmed(until(field_end)).empty())
-      fail("text follows the closing quote of ", quote(text), ".");
-    return {text, true};
+    return complete;
   }
 
-  const std::string& source_;
-  std::string_view text_;
-  char separator_;
-  std::ptrdiff_t line_ = 1;
-  std::ptrdiff_t record_line_ = 1;
+  void learn_mark(std::size_t column) {
+    const std::string_view text = record_.cells[column].text;
+    mark_ = mark_in(text);
+    if (mark_ != Decimal::unknown || kind_of(text) != CellKind::number) return;
+    // It is like 1.234 or 1,234. Semicolons are what separates numbers with decimal commas.
+    const bool comma = text.find(',') != std::string_view::npos;
+    if (comma != (layout_.separator == ';')) {
+      fail("column ", column_label(layout_.names, column), " holds ", quote(text),
+           ", and nothing shows whether that has three decimals or a thousands separator. Give "
+           "--decimal point or --decimal comma.");
+    }
+    mark_ = comma ? Decimal::comma : Decimal::point;
+  }
+
+  [[noreturn]] void refuse_cell(std::size_t column) const {
+    const std::string_view text = record_.cells[column].text;
+    const std::string label = "column " + column_label(layout_.names, column);
+    if (trimmed(text).empty()) fail(label, " is empty.", missing_advice);
+    if (kind_of(text) == CellKind::missing)
+      fail(label, " holds ", quote(text), ", a missing value.", missing_advice);
+    if (mark_in(text) != Decimal::unknown)
+      fail(label, " holds ", quote(text), ", but this file's decimal mark is a ",
+           mark_ == Decimal::comma ? "comma." : "point.");
+    fail(label, " holds ", quote(text), ", which is not a finite number.");
+  }
+
+  Input input_;
+  ReadOptions options_;
+  TextLayout layout_;
+  std::int64_t line_ = 0;
+  std::int64_t next_line_;
+  Decimal mark_;
+  std::vector<std::size_t> chosen_;
+  Record record_;
+  Index comments_ = 0;
+  Table table_;
 };
-
-/// A tab or a semicolon in the first record is the separator, even beside commas: those may be
-/// decimal commas, which must be reported and not split at.
-char find_separator(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of("\r\n"), text.size()));
-  char separator = ',';
-  bool quoted = false;
-  for (const char letter : text) {
-    quoted = quoted != (letter == '"');
-    if (quoted) continue;
-    if (letter == '\n' || letter == '\r') break;
-    if (letter == '\t') return letter;
-    if (letter == ';') separator = letter;
-  }
-  return separator;
-}
-
-std::string_view checked_text(const std::string& source, std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
-    detail::fail_file(source, "it is UTF-16. Save it as UTF-8.");
-  }
-  if (text.starts_with("\x1F\x8B") || text.starts_with("PK\x03\x04")) {
-    detail::fail_file(source, "it is compressed. Unpack it, or export it as CSV.");
-  }
-  if (text.find('\0') != std::string_view::npos) {
-    detail::fail_file(source, "it holds NUL bytes, so it is neither UTF-8 text nor a .npy file.");
-  }
-  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
-  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  return text;
-}
-
-/// The names in the first record; empty if that record is data.
-std::vector<std::string> header_of(const std::vector<Field>& first) {
-  // An empty field may be a missing value, which must be reported and not taken for a name.
-  const auto is_name = [](const Field& field) {
-    return !field.text.empty() && !parse_number(field.text);
-  };
-  std::vector<std::string> names;
-  if (std::ranges::none_of(first, is_name)) return names;
-  names.reserve(first.size());
-  for (const Field& field : first) names.push_back(field.text);
-  return names;
-}
 
 }  // namespace
 
-Table parse_csv(const std::string& source, std::string_view text, const ColumnChoice& choice) {
-  text = checked_text(source, text);
-  Records records(source, text, find_separator(text));
-  std::vector<Field> fields;
-  if (!records.next(fields)) return {};
-  const std::size_t width = fields.size();
-  const std::vector<std::string> header = header_of(fields);
-  const std::vector<std::size_t> positions = choose_columns(source, choice, header, width);
-
-  Table table;
-  for (const std::size_t position : positions) {
-    if (header.empty()) break;
-    // Taking such a line for a header would drop a row of data without a word.
-    if (parse_number(header[position])) {
-      records.fail(
-          "this line mixes text with the number ", quote(header[position]),
-          ", so it could be a header or data. Start the file with a line of column names.");
-    }
-    table.columns.push_back(header[position]);
-  }
-
-  std::vector<double> values;
-  for (bool more = header.empty() || records.next(fields); more; more = records.next(fields)) {
-    if (fields.size() != width) {
-      records.fail("this line has ", fields.size(), " fields, but the first has ", width, ".");
-    }
-    for (const std::size_t position : positions) {
-      const std::string& cell = fields[position].text;
-      const std::optional<double> value = parse_number(cell);
-      if (value && detail::is_finite(*value)) {
-        values.push_back(*value);
-        continue;
-      }
-      const std::string column =
-          header.empty() ? std::to_string(position + 1) : quote(header[position]);
-      if (cell.empty()) records.fail("column ", column, " is empty.");
-      records.fail("column ", column, " holds ", quote(cell), ", which is not a finite number.",
-                   choice.wanted.empty() ? " Name the numeric columns with --columns." : "");
-    }
-  }
-  const auto columns = static_cast<Index>(positions.size());
-  table.values = Eigen::Map<Matrix<double>>(values.data(), std::ssize(values) / columns, columns);
-  return table;
-}
-
-std::string csv_field(std::string_view text) {
-  if (text.find_first_of(",;\t\"\r\n") == std::string_view::npos && text == trimmed(text)) {
-    return std::string(text);
-  }
-  std::string field = "\"";
-  for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
-  return field + '"';
-}
-
-std::string shortest(double value) {
-  std::array<char, 32> digits{};
-  return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value).ptr};
+Table parse_csv(Input input, const ColumnChoice& choice, const ReadOptions& options) {
+  return TextReader(std::move(input), choice, options).read();
 }
 
 }  // namespace costate::program

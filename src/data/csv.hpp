@@ -1,20 +1,11 @@
 #pragma once
 
-#include <string>
-#include <string_view>
-
+#include "data/input.hpp"
 #include "data/table.hpp"
 
 namespace costate::program {
 
-/// Parses RFC 4180 text whose separator is a comma, a tab or a semicolon. The first record is a
-/// header unless it is all numbers. Only the chosen columns have to be numeric.
-Table parse_csv(const std::string& source, std::string_view text, const ColumnChoice& choice);
-
-/// `text` as one CSV field, in quotes if it needs them.
-std::string csv_field(std::string_view text);
-
-/// The shortest digits that read back as `value`.
-std::string shortest(double value);
+/// Reads a table of UTF-8 text, a line at a time. Only the chosen columns have to be numeric.
+Table parse_csv(Input input, const ColumnChoice& choice, const ReadOptions& options);
 
 }  // namespace costate::program

@@ -1,48 +1,70 @@
 #include "data/gzip.hpp"
 
-#include <costate/models/detail/files.hpp>
-
 #include <zlib.h>
 
 #include <algorithm>
-#include <array>
 #include <memory>
 #include <new>
 
 namespace costate::program {
+namespace {
 
-bool is_gzip(std::string_view bytes) { return bytes.starts_with("\x1f\x8b"); }
-
-std::string gunzip(const std::string& source, std::string_view bytes) {
-  constexpr std::size_t most = std::size_t{1} << 32;
-  constexpr int gzip_window = MAX_WBITS + 16;
-  z_stream stream{};
-  if (inflateInit2(&stream, gzip_window) != Z_OK) throw std::bad_alloc();
-  const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
-
-  std::string result;
-  std::array<char, 1 << 16> buffer{};
-  for (;;) {
-    const std::size_t offered = std::min(bytes.size(), buffer.size());
-    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
-    stream.avail_in = static_cast<uInt>(offered);
-    stream.next_out = reinterpret_cast<Bytef*>(buffer.data());
-    stream.avail_out = buffer.size();
-    const int status = inflate(&stream, Z_NO_FLUSH);
-    bytes.remove_prefix(offered - stream.avail_in);
-    result.append(buffer.data(), buffer.size() - stream.avail_out);
-
-    if (result.size() > most)
-      detail::fail_file(source, "it unpacks to more than 4 GiB. Unpack it first.");
-    if (status == Z_OK) continue;
-    if (status == Z_BUF_ERROR) detail::fail_file(source, "the gzip file is cut short.");
-    if (status != Z_STREAM_END)
-      detail::fail_file(source, "the gzip file is damaged: ",
-                        stream.msg != nullptr ? stream.msg : zError(status), ".");
-    // Tape archives pad with zeros.
-    if (bytes.find_first_not_of('\0') == std::string_view::npos) return result;
-    inflateReset(&stream);
+// zlib's gzread would pass over a damaged second member without a word.
+class Inflation {
+ public:
+  explicit Inflation(Input packed) : packed_(std::move(packed)) {
+    constexpr int gzip_window = MAX_WBITS + 16;
+    if (inflateInit2(stream_.get(), gzip_window) != Z_OK) throw std::bad_alloc();
   }
+
+  std::size_t read(char* buffer, std::size_t size) {
+    stream_->next_out = reinterpret_cast<Bytef*>(buffer);
+    stream_->avail_out = static_cast<uInt>(size);
+    while (stream_->avail_out == size && (in_member_ || finds_member())) inflate_some();
+    return size - stream_->avail_out;
+  }
+
+ private:
+  struct End {
+    void operator()(z_stream* stream) const {
+      inflateEnd(stream);
+      std::default_delete<z_stream>()(stream);
+    }
+  };
+
+  bool finds_member() {
+    // Tape archives pad with zeros.
+    while (packed_.peek(1).starts_with('\0')) packed_.skip(1);
+    inflateReset(stream_.get());
+    in_member_ = !packed_.peek(1).empty();
+    return in_member_;
+  }
+
+  void inflate_some() {
+    const std::string_view bytes = packed_.peek(1).substr(0, std::size_t{1} << 20);
+    stream_->next_in = reinterpret_cast<Bytef*>(const_cast<char*>(bytes.data()));
+    stream_->avail_in = static_cast<uInt>(bytes.size());
+    const int status = inflate(stream_.get(), Z_NO_FLUSH);
+    packed_.skip(bytes.size() - stream_->avail_in);
+    in_member_ = status != Z_STREAM_END;
+    if (status == Z_BUF_ERROR) packed_.fail("the gzip file is cut short.");
+    if (status != Z_OK && status != Z_STREAM_END)
+      packed_.fail("the gzip file is damaged: ",
+                   stream_->msg != nullptr ? stream_->msg : zError(status), ".");
+  }
+
+  Input packed_;
+  std::unique_ptr<z_stream, End> stream_{new z_stream{}};
+  bool in_member_ = true;
+};
+
+}  // namespace
+
+Input unpacked(Input input) {
+  if (!input.peek(2).starts_with("\x1f\x8b")) return input;
+  std::string source = input.source();
+  return {std::move(source),
+          std::bind_front(&Inflation::read, std::make_shared<Inflation>(std::move(input)))};
 }
 
 }  // namespace costate::program

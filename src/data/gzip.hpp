@@ -1,13 +1,10 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "data/input.hpp"
 
 namespace costate::program {
 
-bool is_gzip(std::string_view bytes);
-
-/// Unpacks all the members of a gzip file, up to 4 GiB.
-std::string gunzip(const std::string& source, std::string_view bytes);
+/// The contents of all members if `input` is a gzip file, and otherwise `input` itself.
+Input unpacked(Input input);
 
 }  // namespace costate::program

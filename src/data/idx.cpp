@@ -3,8 +3,6 @@
 
 #include "data/idx.hpp"
 
-#include <costate/models/detail/files.hpp>
-
 #include <array>
 
 #include "data/array.hpp"
@@ -20,18 +18,21 @@ const ElementType* idx_type(char byte) {
 
 }  // namespace
 
-bool is_idx(std::string_view bytes) {
+bool is_idx(Input& input) {
+  const std::string_view bytes = input.peek(4);
   return bytes.size() >= 4 && bytes[0] == 0 && bytes[1] == 0 && idx_type(bytes[2]) != nullptr;
 }
 
-Table parse_idx(const std::string& source, std::string_view bytes) {
-  if (!is_idx(bytes)) detail::fail_file(source, "this is not an IDX file.");
-  const std::size_t header = 4 + std::size_t{4} * static_cast<unsigned char>(bytes[3]);
-  if (bytes.size() < header) detail::fail_file(source, "the file ends inside its header.");
+Table parse_idx(Input& input) {
+  if (!is_idx(input)) input.fail("this is not an IDX file.");
+  const std::size_t header = 4 + std::size_t{4} * static_cast<unsigned char>(input.peek(4)[3]);
+  const std::string_view bytes = input.peek(header);
+  if (bytes.size() < header) input.fail("the file ends inside its header.");
   ArrayLayout layout{{}, idx_type(bytes[2]), /*big_endian=*/true, /*fortran_order=*/false};
   for (std::size_t at = 4; at < header; at += 4)
     layout.shape.push_back(static_cast<Index>(element_type("u4")->decode(&bytes[at], true)));
-  return decode_array(source, layout, bytes.substr(header));
+  input.skip(header);
+  return decode_array(input, layout);
 }
 
 }  // namespace costate::program

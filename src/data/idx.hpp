@@ -1,15 +1,13 @@
 #pragma once
 
-#include <string>
-#include <string_view>
-
+#include "data/input.hpp"
 #include "data/table.hpp"
 
 namespace costate::program {
 
-bool is_idx(std::string_view bytes);
+bool is_idx(Input& input);
 
 /// Parses the format of MNIST.
-Table parse_idx(const std::string& source, std::string_view bytes);
+Table parse_idx(Input& input);
 
 }  // namespace costate::program

@@ -1,11 +1,10 @@
 #include "data/npy.hpp"
 
-#include <costate/models/detail/files.hpp>
-
 #include <charconv>
 #include <vector>
 
 #include "data/array.hpp"
+#include "data/limits.hpp"
 
 namespace costate::program {
 namespace {
@@ -36,29 +35,34 @@ std::vector<Index> parse_shape(const std::string& source, std::string_view text)
   return shape;
 }
 
-/// Removes the header from `bytes` and returns it.
-std::string_view take_header(const std::string& source, std::string_view& bytes) {
-  if (!is_npy(bytes)) fail_file(source, "this is not a .npy file.");
+std::string take_header(Input& input) {
+  if (!is_npy(input)) input.fail("this is not a .npy file.");
   constexpr std::size_t length_at = magic.size() + 2;
-  if (bytes.size() < length_at + 4) fail_file(source, "the file ends inside its header.");
+  const std::string_view bytes = input.peek(length_at + 4);
+  if (bytes.size() < length_at + 4) input.fail("the file ends inside its header.");
   const int version = static_cast<unsigned char>(bytes[magic.size()]);
-  if (version < 1 || version > 3)
-    fail_file(source, ".npy format version ", version, " is not known.");
+  if (version < 1 || version > 3) input.fail(".npy format version ", version, " is not known.");
   const auto length = static_cast<std::size_t>(
       element_type(version == 1 ? "u2" : "u4")->decode(&bytes[length_at], false));
-  bytes.remove_prefix(length_at + (version == 1 ? 2 : 4));
-  if (length > bytes.size()) fail_file(source, "the file ends inside its header.");
-  const std::string_view header = bytes.substr(0, length);
-  bytes.remove_prefix(length);
+  if (length > limits::npy_header_bytes)
+    input.fail("its header claims ", length, " bytes, and the limit is ", limits::npy_header_bytes,
+               ".");
+  input.skip(length_at + (version == 1 ? 2 : 4));
+  const std::string header(input.peek(length).substr(0, length));
+  if (header.size() < length) input.fail("the file ends inside its header.");
+  input.skip(length);
   return header;
 }
 
 }  // namespace
 
-bool is_npy(std::string_view bytes) { return bytes.starts_with(magic); }
+bool is_npy(Input& input) { return input.peek(magic.size()).starts_with(magic); }
 
-Table parse_npy(const std::string& source, std::string_view bytes) {
-  const std::string_view header = take_header(source, bytes);
+Table parse_npy(Input& input) {
+  const std::string& source = input.source();
+  const std::string header = take_header(input);
+  if (value_of(source, header, "descr").starts_with('['))
+    input.fail("the array has named fields. Save a plain array of numbers, or CSV.");
   std::string_view description = value_of(source, header, "descr").substr(1);
   description = description.substr(0, description.find_first_of("'\""));
   const ElementType* const type =
@@ -73,7 +77,7 @@ Table parse_npy(const std::string& source, std::string_view bytes) {
     fail_file(source, "the .npy fortran_order is damaged.");
 
   const std::vector<Index> shape = parse_shape(source, value_of(source, header, "shape"));
-  return decode_array(source, {shape, type, description.starts_with('>'), by_columns}, bytes);
+  return decode_array(input, {shape, type, description.starts_with('>'), by_columns});
 }
 
 }  // namespace costate::program

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <string>
-#include <string_view>
-
+#include "data/input.hpp"
 #include "data/table.hpp"
 
 namespace costate::program {
 
-bool is_npy(std::string_view bytes);
+bool is_npy(Input& input);
 
 /// Parses a NumPy array of floats or integers, in either byte order and either memory order.
-Table parse_npy(const std::string& source, std::string_view bytes);
+Table parse_npy(Input& input);
 
 }  // namespace costate::program

@@ -10,7 +10,11 @@ struct Split {
   Matrix<double> validation;
 };
 
-/// Holds out a random `fraction` of the rows, up to `most`.
-Split hold_out(const Matrix<double>& data, double fraction, Index most, Random random);
+/// Holds out a random `fraction` of the rows, up to `most`. The rest keep their order and their
+/// memory.
+Split hold_out(Matrix<double> data, double fraction, Index most, Random random);
+
+/// Up to `most` of the rows, in a random order.
+Matrix<double> random_rows(const Matrix<double>& data, Index most, Random random);
 
 }  // namespace costate::program

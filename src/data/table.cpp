@@ -1,13 +1,13 @@
 #include "data/table.hpp"
 
 #include <costate/math.hpp>
-#include <costate/models/detail/files.hpp>
 
 #include <algorithm>
-#include <charconv>
-#include <numeric>
+#include <cmath>
 
+#include "data/columns.hpp"
 #include "data/csv.hpp"
+#include "data/encoding.hpp"
 #include "data/gzip.hpp"
 #include "data/idx.hpp"
 #include "data/npy.hpp"
@@ -16,116 +16,107 @@
 namespace costate::program {
 namespace {
 
-using detail::fail_file;
-
-std::string list_columns(const std::vector<std::string>& header) {
-  constexpr std::size_t most = 20;
-  std::string text;
-  for (std::size_t i = 0; i < std::min(header.size(), most); ++i) {
-    text += (i == 0 ? "" : ", ") + quote(header[i]);
-  }
-  return header.size() > most ? text + ", ..." : text;
-}
-
-std::size_t find_column(const std::string& source, const std::string& name, bool may_be_position,
-                        const std::vector<std::string>& header, std::size_t count) {
-  const auto matches = std::ranges::count(header, name);
-  if (matches > 1)
-    fail_file(source, matches, " columns are named ", quote(name), ". Choose by position.");
-  if (matches == 1)
-    return static_cast<std::size_t>(std::ranges::find(header, name) - header.begin());
-
-  std::size_t position = 0;
-  const auto parsed = std::from_chars(name.data(), name.data() + name.size(), position);
-  if (may_be_position && parsed.ptr == name.data() + name.size() && position >= 1 &&
-      position <= count) {
-    return position - 1;
-  }
-  if (header.empty()) {
-    fail_file(source, "there is no column ", quote(name),
-              ". The columns have no names; choose from 1 to ", count, ".");
-  }
-  fail_file(source, "there is no column ", quote(name), ". The columns are ", list_columns(header),
-            ". Choose among them with --columns.");
-}
-
-Table select(const std::string& source, Table table, const ColumnChoice& choice) {
-  const auto count = static_cast<std::size_t>(table.values.cols());
-  const std::vector<std::size_t> positions = choose_columns(source, choice, {}, count);
-  for (Index row = 0; row < table.values.rows(); ++row) {
-    for (const std::size_t position : positions) {
-      const double value = table.values(row, static_cast<Index>(position));
-      if (!detail::is_finite(value)) {
-        fail_file(source, "row ", row + 1, ", column ", position + 1, " is ", value, ".");
-      }
+/// Does to an array what the reader of text does line by line.
+Table chosen_part(const std::string& source, Table table, const ColumnChoice& choice,
+                  const ReadOptions& options) {
+  Matrix<double>& values = table.values;
+  if (values.size() == 0) return table;
+  const std::vector<std::size_t> chosen =
+      choose_columns(source, choice, {}, static_cast<std::size_t>(values.cols()));
+  table.keep_columns(chosen);
+  Index kept = 0;
+  for (Index row = 0; row < values.rows(); ++row) {
+    bool complete = true;
+    for (Index i = 0; i < values.cols(); ++i) {
+      if (detail::is_finite(values(row, i))) continue;
+      complete = false;
+      const bool missing = std::isnan(values(row, i));
+      if (missing && options.drop_missing) continue;
+      detail::fail_file(source, "row ", row + 1, ", column ",
+                        chosen[static_cast<std::size_t>(i)] + 1, " is ", values(row, i), ".",
+                        missing ? missing_advice : "");
     }
+    if (complete) values.row(kept++) = values.row(row);
   }
-  if (positions.size() == count && std::ranges::is_sorted(positions)) return table;
-  return {table.values(Eigen::all, positions), {}};
+  if (kept < values.rows()) table.remarks.push_back(dropped_remark(values.rows() - kept, kept));
+  values.conservativeResize(kept, Eigen::NoChange);
+  return table;
 }
 
-Table read_source(const std::string& source, const ColumnChoice& choice, ToyDraw toy) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(source, ignored)) {
-    if (is_toy(source)) return select(source, {draw_toy(source, toy), {}}, choice);
-    if (source.find_first_of("./") == std::string::npos) {
-      fail_file(source, "there is no such file, and the toy distributions are ", toy_names(), ".");
-    }
+void refuse_other_formats(Input& input) {
+  using Format = std::pair<std::string_view, const char*>;
+  constexpr std::array formats{Format{"PK\x03\x04", "a zip archive, as .xlsx and .npz files are"},
+                               Format{"\xD0\xCF\x11\xE0", "an .xls workbook"},
+                               Format{"PAR1\x15", "a Parquet file"},
+                               Format{"\x89HDF", "an HDF5 file"},
+                               Format{"\x1F\x8B", "gzipped twice"},
+                               Format{"BZh91AY", "packed with bzip2"},
+                               Format{"\xFD\x37zXZ", "packed with xz"},
+                               Format{"\x28\xB5\x2F\xFD", "packed with zstd"}};
+  for (const auto& [start, format] : formats) {
+    if (input.peek(start.size()).starts_with(start))
+      input.fail("it is ", format, ". Unpack it, or export it as CSV or .npy.");
   }
-  std::string bytes = detail::read_file(source);
-  if (is_gzip(bytes)) bytes = gunzip(source, bytes);
-  if (is_npy(bytes) || source.ends_with(".npy"))
-    return select(source, parse_npy(source, bytes), choice);
-  if (is_idx(bytes)) return select(source, parse_idx(source, bytes), choice);
-  return parse_csv(source, bytes, choice);
+}
+
+Table parse_any(Input input, const ColumnChoice& choice, const ReadOptions& options) {
+  const std::string source = input.source();
+  if (is_npy(input) || source.ends_with(".npy"))
+    return chosen_part(source, parse_npy(input), choice, options);
+  if (is_idx(input)) return chosen_part(source, parse_idx(input), choice, options);
+  refuse_other_formats(input);
+  return parse_csv(in_utf8(std::move(input)), choice, options);
 }
 
 }  // namespace
 
-std::string quote(std::string_view text) {
-  constexpr std::size_t longest = 60;
-  std::string result = "'";
-  for (const char letter : text) {
-    const auto code = static_cast<unsigned char>(letter);
-    const bool starts_character = (code & 0xC0U) != 0x80U;
-    if (result.size() > longest && starts_character) return result + "...'";
-    if (code < 0x20 || code == 0x7F) {
-      constexpr std::string_view digits = "0123456789abcdef";
-      result += {'\\', 'x', digits[code / 16], digits[code % 16]};
-    } else {
-      result += letter;
-    }
+void Table::keep_columns(std::span<const std::size_t> indices) {
+  const Index count = std::ssize(indices);
+  if (count == values.cols() && std::ranges::is_sorted(indices)) return;
+  image_shape.clear();
+  std::vector<std::string> names;
+  for (const std::size_t index : indices.first(columns.empty() ? 0 : indices.size()))
+    names.push_back(columns[index]);
+  columns = std::move(names);
+
+  const Index rows = values.rows();
+  Vector<double> kept(count);
+  for (Index row = 0; row < rows; ++row) {
+    std::ranges::transform(indices, kept.begin(),
+                           [&](std::size_t i) { return values(row, static_cast<Index>(i)); });
+    std::ranges::copy(kept, values.data() + row * count);
   }
-  return result + "'";
+  // Eigen keeps the memory when the size stays, and shortens one column in place.
+  values.resize(values.size(), 1);
+  values.conservativeResize(rows * count, Eigen::NoChange);
+  values.resize(rows, count);
 }
 
-std::vector<std::size_t> choose_columns(const std::string& source, const ColumnChoice& choice,
-                                        const std::vector<std::string>& header, std::size_t count) {
-  const auto find_all = [&](const std::vector<std::string>& names, bool may_be_position) {
-    std::vector<std::size_t> found;
-    for (const std::string& name : names) {
-      const std::size_t position = find_column(source, name, may_be_position, header, count);
-      if (std::ranges::count(found, position) > 0)
-        fail_file(source, "column ", quote(name), " is chosen twice.");
-      found.push_back(position);
-    }
-    return found;
-  };
-  std::vector<std::size_t> positions(count);
-  std::iota(positions.begin(), positions.end(), 0);
-  if (!choice.wanted.empty() && !(choice.from_model && header.empty()))
-    positions = find_all(choice.wanted, !choice.from_model);
-  for (const std::size_t position : find_all(choice.last, /*may_be_position=*/true)) {
-    std::erase(positions, position);
-    positions.push_back(position);
-  }
-  return positions;
+std::string dropped_remark(Index dropped, Index kept) {
+  return detail::message("left out ", dropped, " of ", dropped + kept,
+                         " rows, which have missing values.");
 }
 
-Table read_table(const std::string& source, const ColumnChoice& choice, ToyDraw toy) {
-  Table table = read_source(source, choice, toy);
-  if (table.values.size() == 0) fail_file(source, "it has no rows of data.");
+Table read_table(Input input, const ColumnChoice& choice, const ReadOptions& options) {
+  const std::string source = input.source();
+  Table table = parse_any(unpacked(std::move(input)), choice, options);
+  if (table.values.size() == 0)
+    detail::fail_file(source, "it has no rows of data",
+                      options.drop_missing ? " without a missing value." : ".");
   return table;
+}
+
+Table read_table(const std::string& source, const ColumnChoice& choice, ToyDraw toy,
+                 const ReadOptions& options) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(source, ignored)) {
+    if (is_toy(source)) return chosen_part(source, {draw_toy(source, toy), {}}, choice, options);
+    if (source.find_first_of("./") == std::string::npos) {
+      detail::fail_file(source, "there is no such file, and the toy distributions are ",
+                        toy_names(), ".");
+    }
+  }
+  return read_table(Input::open(source), choice, options);
 }
 
 }  // namespace costate::program

@@ -3,10 +3,15 @@
 #include <costate/matrix.hpp>
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "data/cells.hpp"
+
 namespace costate::program {
+
+class Input;
 
 /// Rows of finite numbers.
 struct Table {
@@ -15,15 +20,30 @@ struct Table {
   std::vector<std::string> columns;
   /// Channels, height and width, if the rows are images.
   std::vector<int> image_shape = {};
+  /// What was assumed or left out in reading, for the user to see.
+  std::vector<std::string> remarks = {};
+
+  /// Keeps these columns, in this order, without a second copy of the values.
+  void keep_columns(std::span<const std::size_t> indices);
 };
 
 struct ColumnChoice {
-  /// Names from the header, or positions counted from 1. Empty for every column.
+  /// Names from the header, or positions counted from 1. Empty for every column of numbers.
   std::vector<std::string> wanted;
   /// The names are a model's and not the user's, so a source without a header is read whole.
   bool from_model = false;
   /// Names or positions of columns to put at the end, whether or not they are wanted otherwise.
   std::vector<std::string> last = {};
+
+  [[nodiscard]] bool takes_all(const std::vector<std::string>& header) const {
+    return wanted.empty() || (from_model && header.empty());
+  }
+};
+
+struct ReadOptions {
+  /// Leaves out the rows in which a chosen value is missing, instead of refusing the file.
+  bool drop_missing = false;
+  Decimal decimal = Decimal::unknown;
 };
 
 /// How a toy distribution is drawn from. Other sources ignore it.
@@ -32,16 +52,15 @@ struct ToyDraw {
   std::uint64_t seed;
 };
 
-/// Reads a CSV, TSV, .npy or IDX file, gzipped or not, or draws from the toy distribution of that
-/// name.
-Table read_table(const std::string& source, const ColumnChoice& choice, ToyDraw toy);
+/// Reads text, .npy or IDX, gzipped or not.
+Table read_table(Input input, const ColumnChoice& choice = {}, const ReadOptions& options = {});
 
-/// The positions that `choice` names among `count` columns, whose names are `header` if they
-/// have any.
-std::vector<std::size_t> choose_columns(const std::string& source, const ColumnChoice& choice,
-                                        const std::vector<std::string>& header, std::size_t count);
+/// Reads a file, or draws from the toy distribution of that name.
+Table read_table(const std::string& source, const ColumnChoice& choice = {}, ToyDraw toy = {},
+                 const ReadOptions& options = {});
 
-/// A user's text between quotes, shortened, with control characters made visible.
-std::string quote(std::string_view text);
+/// The end of the message about a missing value, and the remark about those that were dropped.
+inline constexpr const char* missing_advice = " Give --drop-missing to leave such rows out.";
+std::string dropped_remark(Index dropped, Index kept);
 
 }  // namespace costate::program

@@ -8,7 +8,7 @@
 #include <iostream>
 #include <variant>
 
-#include "data/table.hpp"
+#include "data/cells.hpp"
 #include "instances/flows.hpp"
 #ifdef COSTATE_WITH_CUDA
 #include "instances/gpu_flows.hpp"

@@ -39,7 +39,8 @@ class ModelFile : public testing::Test {
                                        .train_end_time = true}),
                           {"größe, \"cm\"", "=1+1\n"},
                           {},
-                          {{"source", "test"}}};
+                          {{"source", "test"}},
+                          {{"own", {{2}, Eigen::Vector2d(0.1, -1)}}}};
 };
 
 TEST_F(ModelFile, ComesBackWhole) {
@@ -48,6 +49,7 @@ TEST_F(ModelFile, ComesBackWhole) {
       same_bits(log_density(Cpu(1), loaded.flow, data_), log_density(Cpu(1), model_.flow, data_)));
   EXPECT_EQ(loaded.columns, model_.columns);
   EXPECT_EQ(loaded.notes, model_.notes);
+  EXPECT_EQ(loaded.attachments.at("own").values, Eigen::Vector2d(0.1, -1));
   EXPECT_TRUE(loaded.flow.config().train_end_time);
   EXPECT_TRUE(std::ranges::equal(loaded.flow.parameters().blocks(),
                                  model_.flow.parameters().blocks(), {}, &ParameterBlock::role,
@@ -81,6 +83,22 @@ TEST_F(ModelFile, NamesWhatIsWrong) {
       "holds NaN", [](TensorFile& file) { file.tensors["chain.2.bias"].values[0] = NAN; }));
   EXPECT_TRUE(refused_after("has shape [1, 2]",
                             [](TensorFile& file) { file.tensors["chain.2.bias"].shape = {1, 2}; }));
+}
+
+TEST_F(ModelFile, RefusesAHeaderPastTheLimits) {
+  const auto refused = [&](const std::string& part, const std::string& header,
+                           std::uint64_t length = 0) {
+    if (length == 0) length = header.size();
+    write_file(path_, std::string(reinterpret_cast<const char*>(&length), sizeof length) + header);
+    return throws<FileError>(part, [&] { return load_model(path_); });
+  };
+  EXPECT_TRUE(refused("claims 1099511627776 bytes", "{}", std::uint64_t{1} << 40));
+  EXPECT_TRUE(refused("nested 8 deep", "{\"a\":" + std::string(100'000, '[')));
+  EXPECT_TRUE(refused(
+      "cut short",
+      R"({"a":{"dtype":"F32","shape":[1000000,1000000],"data_offsets":[0,4000000000000]}})"));
+  EXPECT_TRUE(
+      refused("needs 8 bytes", R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})"));
 }
 
 TEST_F(ModelFile, AFailedSaveKeepsTheOldFile) {

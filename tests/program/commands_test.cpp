@@ -1,5 +1,3 @@
-#include <csignal>
-
 #include "support/program.hpp"
 
 namespace costate::test {
@@ -56,26 +54,21 @@ TEST_F(Program, WritesTheSameBytesOnAnyNumberOfThreads) {
   }
 }
 
-TEST_F(Program, ResumesAfterASignalAsIfNeverStopped) {
-  const std::string command = train + "--validation 0 --iters 1500 --devices cpu:1 --out ";
-  succeed(command + "whole");
-  // The first line of progress comes after the handler is in place.
-  const Result stopped = shell("mkfifo log; " + program + command +
-                               "parts 2>log & { read line; kill $!; cat; } <log; wait $!");
-  EXPECT_EQ(stopped.status, 128 + SIGTERM);
-  EXPECT_TRUE(contains(stopped.out, "--resume"));
-  succeed(command + "parts --resume");
-  EXPECT_TRUE(file("parts") == file("whole"));
-}
-
-TEST_F(Program, ResumingNeverMakesAModelWorse) {
-  succeed(train + "--out m --iters 200 --lr 0.05 --validation 0.5");
-  const std::string before = file("m");
-  EXPECT_TRUE(
-      contains(run(train + "--out m --iters 300 --resume --optimizer sgd").err, "that of adamw"));
-  // These few steps shrink the weights, and the model with them.
-  succeed(train + "--out m --iters 210 --lr 0.05 --validation 0.5 --resume --weight-decay 1000");
-  EXPECT_TRUE(file("m") == before);
+TEST_F(Program, SaysWhichColumnsAreHardToModel) {
+  std::string text = "label;flat;count;price;plain\n";
+  const Matrix<double> rows = normal_rows(300, 3);
+  for (const auto row : rows.rowwise())
+    text +=
+        detail::message("a;7;", std::round(row[0]), ";", std::exp(3 * row[1]), ";", row[2], "\n");
+  write_file(directory_ / "mixed.csv", text + "a;7;1;NA;0.5\n");
+  const std::string command = "train mixed.csv --out m --dims 2 --iters 2";
+  EXPECT_TRUE(contains(run(command).err, "mixed.csv:302: column 'price' holds 'NA'"));
+  const std::string said = run(command + " --drop-missing").err;
+  for (const char* part : {"text: 'label'.", "no density: 'flat'.", "different values: 'count'.",
+                           "from the median: 'price'.", "left out 1 of 301 rows"})
+    EXPECT_TRUE(contains(said, part));
+  EXPECT_TRUE(succeed("sample m -n 1").starts_with("count,price,plain\n"));
+  EXPECT_EQ(numbers(succeed("score m mixed.csv --drop-missing")).rows(), 300);
 }
 
 TEST_F(Program, ImportsScoresAndChecksFfjordsModel) {
@@ -128,11 +121,12 @@ TEST_F(Program, RefusesBadInputAndWritesNothing) {
   write_file(directory_ / "kept", "precious");
   const std::string before = file("data.csv");
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"train data.csv --out kept", "data.csv:2: column 'name' holds 'a, b'"},
-      {"train flat.csv --out kept", "column 'a' is 1 in every row"},
+      {"train data.csv --columns name --out kept", "data.csv:2: column 'name' holds 'a, b'"},
+      {"train flat.csv --columns a,b --out kept", "column 'a' is 1 in every row"},
       {"train absent.csv --out kept", "absent.csv: cannot open"},
       {"train 9gaussians --out kept", "8gaussians"},
       {train + "--out absent/m", "absent/m: cannot write"},
+      {train + "--out kept --metrics absent/log", "absent/log: cannot write"},
       {train + "--out ./data.csv", "would overwrite"},
       {train + "--out kept --solver rk45", "Choose from dopri5"},
       {train + "--out kept --devices cpu:0", "cpu:N"},

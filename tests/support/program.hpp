@@ -4,7 +4,8 @@
 
 #include <sys/wait.h>
 
-#include "data/csv.hpp"
+#include "data/input.hpp"
+#include "data/table.hpp"
 #include "instances/model_files.hpp"
 #include "support/helpers.hpp"
 
@@ -50,7 +51,7 @@ class Program : public testing::Test {
     return read_file(directory_ / name);
   }
   static Matrix<double> numbers(const std::string& text) {
-    return program::parse_csv("out", text, {}).values;
+    return program::read_table(program::Input("out", text)).values;
   }
 
   void import_case() const {

@@ -20,12 +20,14 @@ struct FlowModel {
   std::optional<typename Optimizer<T>::State> optimizer = {};
   /// Whatever the writer wants to keep with the model.
   std::map<std::string, std::string> notes = {};
+  std::map<std::string, Tensor> attachments = {};
 };
 
 namespace detail {
 
 inline constexpr const char* model_format = "costate.flow";
 inline constexpr int model_version = 1;
+inline constexpr const char* attachment_prefix = "attachments.";
 
 template <class T>
 void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowModel<T>& model) {
@@ -35,7 +37,8 @@ void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowM
       description.at("rule").get<std::string>(),
       std::array{name_of(OptimizerRule::adamw), name_of(OptimizerRule::sgd)}, "an optimizer");
   state.steps = description.at("steps").get<std::int64_t>();
-  require(state.steps > 0, "the optimizer's steps are not positive.");
+  require(state.steps > 0 && state.steps < std::int64_t{1} << 40,
+          "the optimizer's steps are not from 1 to 2^40.");
   state.velocity.resize(parameters.size());
   state.variance.resize(parameters.size());
   for (const ParameterBlock& block : parameters.blocks()) {
@@ -46,6 +49,7 @@ void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowM
     take("optimizer.velocity.", state.velocity);
     take("optimizer.variance.", state.variance);
   }
+  require(state.variance.minCoeff() >= 0, "the optimizer holds a negative variance.");
 }
 
 inline ImageConfig read_image(const nlohmann::json& description) {
@@ -86,8 +90,29 @@ FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
   if (description.contains("optimizer")) {
     read_optimizer(description.at("optimizer"), tensors, model);
   }
+  model.attachments = tensors.take_all(attachment_prefix);
   tensors.require_empty();
   return model;
+}
+
+template <class T>
+FlowModel<T> model_in(const std::filesystem::path& path, TensorFile file) {
+  if (file.metadata["format"] != model_format) {
+    fail_file(path,
+              "this is not a costate model. Convert an FFJORD state dict with `costate import`.");
+  }
+  if (file.metadata["version"] != std::to_string(model_version)) {
+    fail_file(path, "it has format version '", file.metadata["version"],
+              "', but this costate reads version ", model_version, ". Use a newer costate.");
+  }
+  StateDict tensors(path, std::move(file.tensors));
+  try {
+    return read_model<T>(parse_json(path, file.metadata["model"]), tensors);
+  } catch (const nlohmann::json::exception& error) {
+    fail_file(path, "its description is damaged: ", error.what());
+  } catch (const UsageError& error) {
+    fail_file(path, error.what());
+  }
 }
 
 }  // namespace detail
@@ -126,6 +151,8 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
     add("optimizer.variance.",
         model.optimizer->variance.segment(block.handle.offset, block.handle.size));
   }
+  for (const auto& [name, tensor] : model.attachments)
+    file.tensors[detail::attachment_prefix + name] = tensor;
   if (resumable)
     description["optimizer"] = {{"rule", name_of(model.optimizer->rule)},
                                 {"steps", model.optimizer->steps}};
@@ -149,24 +176,7 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
 /// Reads a model of either precision, to be computed with in T.
 template <class T = float>
 FlowModel<T> load_model(const std::filesystem::path& path) {
-  TensorFile file = read_safetensors(path);
-  if (file.metadata["format"] != detail::model_format) {
-    detail::fail_file(
-        path, "this is not a costate model. Convert an FFJORD state dict with `costate import`.");
-  }
-  if (file.metadata["version"] != std::to_string(detail::model_version)) {
-    detail::fail_file(path, "it has format version '", file.metadata["version"],
-                      "', but this costate reads version ", detail::model_version,
-                      ". Use a newer costate.");
-  }
-  detail::StateDict tensors(path, std::move(file.tensors));
-  try {
-    return detail::read_model<T>(nlohmann::json::parse(file.metadata["model"]), tensors);
-  } catch (const nlohmann::json::exception& error) {
-    detail::fail_file(path, "its description is damaged: ", error.what());
-  } catch (const UsageError& error) {
-    detail::fail_file(path, error.what());
-  }
+  return detail::model_in<T>(path, read_safetensors(path));
 }
 
 /// Reads an FFJORD state dict that was saved as safetensors. The end times come in frozen.

@@ -4,13 +4,13 @@
 // and then the tensors' bytes in row-major order.
 
 #include <costate/matrix.hpp>
-#include <costate/models/detail/files.hpp>
+#include <costate/models/detail/json.hpp>
 
-#include <nlohmann/json.hpp>
-
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <map>
 #include <string>
 #include <vector>
@@ -50,72 +50,106 @@ void encode_values(const Vector<double>& values, std::string& bytes) {
   }
 }
 
-inline Tensor parse_tensor(const std::filesystem::path& path, const std::string& name,
-                           const nlohmann::json& entry, std::string_view data) {
-  const auto type = entry.at("dtype").get<std::string>();
-  if (type != "F32" && type != "F64" && type != "I64") {
-    fail_file(path, "tensor '", name, "' has type ", type, ". Save it as F32 or F64.");
+/// A tensor as the header describes it.
+struct TensorEntry {
+  std::string name;
+  std::string type;
+  std::vector<Index> shape;
+  std::size_t begin;
+  std::size_t end;
+
+  TensorEntry(const std::filesystem::path& path, std::string key, const nlohmann::json& entry)
+      : name(std::move(key)),
+        type(entry.at("dtype").get<std::string>()),
+        begin(entry.at("data_offsets").at(0).get<std::size_t>()),
+        end(entry.at("data_offsets").at(1).get<std::size_t>()) {
+    if (type != "F32" && type != "F64" && type != "I64")
+      fail_file(path, "tensor '", name, "' has type ", type, ". Save it as F32 or F64.");
+    double bytes = type == "F32" ? 4 : 8;  // In double, a damaged shape cannot overflow.
+    for (const nlohmann::json& extent : entry.at("shape")) {
+      if (!extent.is_number_unsigned() || extent > std::numeric_limits<int>::max())
+        fail_file(path, "tensor '", name, "' has an extent that is not from 0 to 2^31 - 1.");
+      bytes *= static_cast<double>(shape.emplace_back(extent.get<Index>()));
+    }
+    if (begin > end || bytes != static_cast<double>(end - begin)) {
+      fail_file(path, "the shape of tensor '", name, "' needs ", bytes,
+                " bytes, but it has those from ", begin, " to ", end, ".");
+    }
   }
-  Tensor tensor{entry.at("shape").get<std::vector<Index>>(), {}, type == "F32"};
-  const auto begin = entry.at("data_offsets").at(0).get<std::size_t>();
-  const auto end = entry.at("data_offsets").at(1).get<std::size_t>();
-  if (begin > end || end > data.size()) {
-    fail_file(path, "tensor '", name, "' ends at byte ", end, " of ", data.size(),
-              ". The file is cut short or damaged.");
+
+  [[nodiscard]] Tensor decode(std::string_view bytes) const {
+    if (type == "F32") return {shape, decode_values<float>(bytes), true};
+    return {shape,
+            type == "F64" ? decode_values<double>(bytes) : decode_values<std::int64_t>(bytes)};
   }
-  double bytes = tensor.single ? 4 : 8;  // In double, a damaged shape cannot overflow.
-  for (const Index extent : tensor.shape) {
-    if (extent < 0) fail_file(path, "tensor '", name, "' has a negative extent.");
-    bytes *= static_cast<double>(extent);
+};
+
+inline std::string read_header(const std::filesystem::path& path, InputFile& input) {
+  std::uint64_t length = 0;
+  const std::string start = input.read_up_to(sizeof length + 1);
+  if (start.size() <= sizeof length || start.back() != '{') {
+    fail_file(path, "this is not a safetensors file.",
+              start.starts_with("PK")
+                  ? " Convert a torch.save file with safetensors.torch.save_file."
+                  : "");
   }
-  if (bytes != static_cast<double>(end - begin)) {
-    fail_file(path, "the shape of tensor '", name, "' needs ", bytes, " bytes, but it has ",
-              end - begin, ".");
+  std::memcpy(&length, start.data(), sizeof length);
+  if (length == 0 || length > most_header_bytes)
+    fail_file(path, "its header claims ", length, " bytes, and the limit is ", most_header_bytes,
+              ".");
+  std::string header = '{' + input.read_up_to(length - 1);
+  if (header.size() < length) fail_file(path, "the file ends inside its header.");
+  return header;
+}
+
+/// Sorts the entries, which must then lie end to end. Returns the bytes that they take.
+inline std::size_t arrange(const std::filesystem::path& path, std::vector<TensorEntry>& entries) {
+  std::ranges::sort(entries, {},
+                    [](const TensorEntry& entry) { return std::pair(entry.begin, entry.end); });
+  std::size_t end = 0;
+  for (const TensorEntry& entry : entries) {
+    if (entry.begin != end)
+      fail_file(path, "tensor '", entry.name, "' starts at byte ", entry.begin,
+                ", but the one before it ends at ", end, ". The file is damaged.");
+    end = entry.end;
   }
-  const std::string_view own = data.substr(begin, end - begin);
-  if (type == "I64") {
-    tensor.values = decode_values<std::int64_t>(own);
-  } else {
-    tensor.values = tensor.single ? decode_values<float>(own) : decode_values<double>(own);
-  }
-  return tensor;
+  return end;
 }
 
 }  // namespace detail
 
 inline TensorFile read_safetensors(const std::filesystem::path& path) {
-  const std::string bytes = detail::read_file(path);
-  std::uint64_t length = 0;
-  if (bytes.size() <= sizeof length || bytes[sizeof length] != '{') {
-    detail::fail_file(path, "this is not a safetensors file.",
-                      bytes.starts_with("PK")
-                          ? " Convert a torch.save file with safetensors.torch.save_file."
-                          : "");
-  }
-  std::memcpy(&length, bytes.data(), sizeof length);
-  const std::string_view rest = std::string_view(bytes).substr(sizeof length);
-  if (length > rest.size()) detail::fail_file(path, "the file ends inside its header.");
-
+  detail::InputFile input(path);
+  const std::string text = detail::read_header(path, input);
   TensorFile file;
-  std::size_t used = 0;
+  std::vector<detail::TensorEntry> entries;
   try {
-    const auto header = nlohmann::json::parse(rest.substr(0, length));
+    const nlohmann::json header = detail::parse_json(path, text);
     for (const auto& [name, entry] : header.items()) {
-      if (name == detail::metadata_key) {
-        if (!entry.is_null()) entry.get_to(file.metadata);
-      } else {
-        const Tensor& tensor = file.tensors[name] =
-            detail::parse_tensor(path, name, entry, rest.substr(length));
-        used += static_cast<std::size_t>(tensor.values.size()) * (tensor.single ? 4 : 8);
+      if (name != detail::metadata_key) {
+        entries.emplace_back(path, name, entry);
+      } else if (!entry.is_null()) {
+        entry.get_to(file.metadata);
       }
     }
   } catch (const nlohmann::json::exception& error) {
     detail::fail_file(path, "the safetensors header is damaged: ", error.what());
   }
-  if (used != rest.size() - length) {
-    detail::fail_file(path, "its tensors take ", used, " bytes, but ", rest.size() - length,
-                      " follow the header. The file is damaged.");
+
+  const std::size_t needed = detail::arrange(path, entries);
+  const auto require_length = [&](bool holds) {
+    if (!holds)
+      detail::fail_file(
+          path, "its tensors take ", needed,
+          " bytes, which is not what follows the header. The file is cut short or damaged.");
+  };
+  if (const auto size = input.size()) require_length(*size - 8 - text.size() == needed);
+  for (const detail::TensorEntry& entry : entries) {
+    const std::string bytes = input.read_up_to(entry.end - entry.begin);
+    require_length(bytes.size() == entry.end - entry.begin);
+    file.tensors[entry.name] = entry.decode(bytes);
   }
+  require_length(input.read_up_to(1).empty());
   return file;
 }
 
@@ -148,6 +182,11 @@ inline void write_safetensors(const std::filesystem::path& path, const TensorFil
   }
   text.append((8 - text.size() % 8) % 8, ' ');
   const std::uint64_t length = text.size();
+  // What could not be read again must not replace a file that can.
+  if (length > detail::most_header_bytes)
+    detail::fail_file(path, "cannot write: the header would take ", length,
+                      " bytes, and the limit is ", detail::most_header_bytes, ".");
+  static_cast<void>(detail::parse_json(path, text));
   detail::write_file(
       path, std::string(reinterpret_cast<const char*>(&length), sizeof length) + text + data);
 }

@@ -53,12 +53,19 @@ class Trainer {
     data_ = source;
   }
 
-  /// A step on the data set's next batch, which depends on the seed and `steps()` alone.
+  /// A step on the data set's next batch, which depends only on the seed and on the number of
+  /// batches that have been taken or skipped.
   FlowLoss step() {
     detail::require(!data_.replicas.empty(),
                     "Trainer::step: give a batch, or call set_data first.");
-    data_.first_place = steps() * batch_size_;
+    data_.first_place = batches() * batch_size_;
     return step_on(data_);
+  }
+
+  /// Passes over batches, such as one whose step has thrown. A resumed run skips as many again.
+  void skip(std::int64_t count = 1) {
+    detail::require(count >= 0, "Trainer::skip: count is ", count, "; it cannot be negative.");
+    skipped_ += count;
   }
 
   /// The steps taken, those before a resumed run included.
@@ -67,8 +74,10 @@ class Trainer {
   [[nodiscard]] const Optimizer<T>& optimizer() const { return training_->optimizer(); }
 
  private:
+  [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
+
   FlowLoss step_on(const detail::BatchSource& batch) {
-    const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(steps()));
+    const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(batches()));
     return training_->step(*flow_, batch, options_, noise);
   }
 
@@ -77,6 +86,7 @@ class Trainer {
   FlowOptions options_;
   detail::BatchSource data_;
   Index batch_size_ = 0;
+  std::int64_t skipped_ = 0;
 };
 
 }  // namespace costate

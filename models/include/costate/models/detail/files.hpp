@@ -3,14 +3,19 @@
 #include <costate/errors.hpp>
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
+#include <algorithm>
 #include <cerrno>
+#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <thread>
 
 namespace costate::detail {
 
@@ -26,16 +31,46 @@ struct CloseFile {
 };
 using File = std::unique_ptr<std::FILE, CloseFile>;
 
-inline std::string read_file(const std::filesystem::path& path) {
-  const File file(std::fopen(path.c_str(), "rb"));
-  if (!file) fail_file(path, "cannot open: ", last_system_error(), ".");
-  std::string bytes;
-  char buffer[1 << 16];
-  while (std::feof(file.get()) == 0) {
-    bytes.append(buffer, std::fread(buffer, 1, sizeof buffer, file.get()));
-    if (std::ferror(file.get()) != 0) fail_file(path, "cannot read: ", last_system_error(), ".");
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path)
+      : path_(std::move(path)), file_(std::fopen(path_.c_str(), "rb")) {
+    if (!file_) fail_file(path_, "cannot open: ", last_system_error(), ".");
   }
-  return bytes;
+
+  /// Unknown for a pipe or a device.
+  [[nodiscard]] std::optional<std::uintmax_t> size() const {
+    struct stat status{};
+    if (fstat(fileno(file_.get()), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
+    return static_cast<std::uintmax_t>(status.st_size);
+  }
+
+  /// Returns the number of bytes read, which is less than `count` only at the end.
+  std::size_t read(char* buffer, std::size_t count) {
+    const std::size_t found = std::fread(buffer, 1, count, file_.get());
+    if (std::ferror(file_.get()) != 0) fail_file(path_, "cannot read: ", last_system_error(), ".");
+    return found;
+  }
+
+  /// Memory grows with what is there, so a damaged count costs none.
+  std::string read_up_to(std::size_t count) {
+    std::string bytes;
+    for (std::size_t held = 0; held == bytes.size() && held < count;) {
+      const std::size_t piece = std::min(count - held, std::size_t{1} << 16);
+      bytes.resize(held + piece);
+      bytes.resize(held + read(&bytes[held], piece));
+      held += piece;
+    }
+    return bytes;
+  }
+
+ private:
+  std::filesystem::path path_;
+  File file_;
+};
+
+inline std::string read_file(const std::filesystem::path& path) {
+  return InputFile(path).read_up_to(SIZE_MAX);
 }
 
 inline void write_all(const std::filesystem::path& path, std::FILE* file, std::string_view bytes) {
@@ -45,30 +80,64 @@ inline void write_all(const std::filesystem::path& path, std::FILE* file, std::s
   }
 }
 
-/// Replaces the file in one move, so it holds either its old bytes or all of the new ones.
-inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  namespace fs = std::filesystem;
-  std::error_code ignored;
-  const fs::file_status existing = fs::status(path, ignored);
-  // Renaming over a pipe or a device would destroy it.
-  if (fs::exists(existing) && !fs::is_regular_file(existing)) {
-    write_all(path, File(std::fopen(path.c_str(), "wb")).get(), bytes);
-    return;
+/// A file beside its target, which goes away unless it takes the target's place.
+class Replacement {
+ public:
+  explicit Replacement(const std::filesystem::path& path)
+      : path_(path),
+        target_(
+            std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored_), ignored_)),
+        temporary_(
+            message(target_.string(), ".", getpid(), "-", std::this_thread::get_id(), ".partial")),
+        file_(ignored_ ? nullptr : std::fopen(temporary_.c_str(), "wb")) {}
+  Replacement(const Replacement&) = delete;
+  Replacement& operator=(const Replacement&) = delete;
+  Replacement(Replacement&&) = delete;
+  Replacement& operator=(Replacement&&) = delete;
+  ~Replacement() {
+    if (file_) std::filesystem::remove(temporary_, ignored_);
   }
 
-  const fs::path target = fs::exists(existing) ? fs::canonical(path) : path;
-  const fs::path temporary = message(target.string(), ".", getpid(), ".partial");
-  try {
-    const File file(std::fopen(temporary.c_str(), "wb"));
-    write_all(path, file.get(), bytes);
-    if (fs::exists(existing)) fs::permissions(temporary, existing.permissions(), ignored);
-    if (fsync(fileno(file.get())) != 0 || std::rename(temporary.c_str(), target.c_str()) != 0) {
-      fail_file(path, "cannot write: ", last_system_error(), ".");
-    }
-  } catch (...) {
-    fs::remove(temporary, ignored);
-    throw;
+  /// Returns once the bytes are on the disk.
+  void write(std::string_view bytes) const {
+    write_all(path_, file_.get(), bytes);
+    if (fsync(fileno(file_.get())) != 0)
+      fail_file(path_, "cannot write: ", last_system_error(), ".");
   }
+
+  void commit() {
+    namespace fs = std::filesystem;
+    if (const fs::file_status old = fs::status(target_, ignored_); fs::exists(old))
+      fs::permissions(temporary_, old.permissions(), ignored_);
+    if (std::rename(temporary_.c_str(), target_.c_str()) != 0)
+      fail_file(path_, "cannot write: ", last_system_error(), ".");
+    // The new name outlasts a power cut only once the folder is on the disk too.
+    const File folder(std::fopen(target_.parent_path().c_str(), "r"));
+    if (folder) fsync(fileno(folder.get()));
+  }
+
+ private:
+  std::error_code ignored_;
+  std::filesystem::path path_;
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;
+  File file_;
+};
+
+/// Renaming over a pipe or a device would destroy it.
+inline bool is_replaceable(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(path, ignored);
+  return !std::filesystem::exists(status) || std::filesystem::is_regular_file(status);
+}
+
+/// Replaces the file in one move, so it holds either its old bytes or all of the new ones.
+inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
+  if (!is_replaceable(path))
+    return write_all(path, File(std::fopen(path.c_str(), "wb")).get(), bytes);
+  Replacement replacement(path);
+  replacement.write(bytes);
+  replacement.commit();
 }
 
 }  // namespace costate::detail

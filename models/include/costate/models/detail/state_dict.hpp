@@ -39,6 +39,15 @@ class StateDict {
     return tensor.values;
   }
 
+  /// Those whose names start with `prefix`, without it.
+  std::map<std::string, Tensor> take_all(const std::string& prefix) {
+    std::map<std::string, Tensor> taken;
+    for (auto entry = tensors_.lower_bound(prefix);
+         entry != tensors_.end() && entry->first.starts_with(prefix); entry = tensors_.erase(entry))
+      taken[entry->first.substr(prefix.size())] = std::move(entry->second);
+    return taken;
+  }
+
   template <class T>
   Flow<T> take_flow(LayerType layer_type, Activation activation, int conditions,
                     const ImageConfig& image) {

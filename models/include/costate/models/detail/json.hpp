@@ -1,0 +1,54 @@
+#pragma once
+
+// Parses the JSON in a file's header, within limits.
+
+#include <costate/models/detail/files.hpp>
+
+#include <nlohmann/json.hpp>
+
+namespace costate::detail {
+
+// docs/files.md lists these.
+inline constexpr std::size_t most_header_bytes = std::size_t{32} << 20;
+inline constexpr std::size_t most_json_values = std::size_t{1} << 21;
+inline constexpr int most_json_depth = 8;
+
+/// A parsed value takes many times the memory of its text, so they are counted as they come.
+inline nlohmann::json parse_json(const std::filesystem::path& path, std::string_view text) {
+  struct Limits : nlohmann::json::json_sax_t {
+    int depth = 0;
+    std::size_t values = 0;
+    bool malformed = false;
+
+    bool count() { return ++values <= most_json_values; }
+    bool open() { return count() && ++depth <= most_json_depth; }
+    bool close() { return --depth >= 0; }
+
+    bool null() override { return count(); }
+    bool boolean(bool /*value*/) override { return count(); }
+    bool number_integer(number_integer_t /*value*/) override { return count(); }
+    bool number_unsigned(number_unsigned_t /*value*/) override { return count(); }
+    bool number_float(number_float_t /*value*/, const string_t& /*text*/) override {
+      return count();
+    }
+    bool string(string_t& /*value*/) override { return count(); }
+    bool binary(binary_t& /*value*/) override { return count(); }
+    bool key(string_t& /*value*/) override { return true; }
+    bool start_object(std::size_t /*size*/) override { return open(); }
+    bool start_array(std::size_t /*size*/) override { return open(); }
+    bool end_object() override { return close(); }
+    bool end_array() override { return close(); }
+    bool parse_error(std::size_t /*at*/, const std::string& /*token*/,
+                     const nlohmann::json::exception& /*error*/) override {
+      malformed = true;
+      return false;
+    }
+  } limits;
+  if (!nlohmann::json::sax_parse(text, &limits) && !limits.malformed) {
+    fail_file(path, "its header is past the limits of ", most_json_values, " values, nested ",
+              most_json_depth, " deep.");
+  }
+  return nlohmann::json::parse(text);
+}
+
+}  // namespace costate::detail

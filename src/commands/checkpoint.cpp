@@ -1,0 +1,131 @@
+#include "commands/checkpoint.hpp"
+
+namespace costate::program {
+namespace {
+
+constexpr const char* run_note = "training";
+
+Tensor curve_tensor(const std::vector<CurvePoint>& curve) {
+  Tensor tensor{{std::ssize(curve), 2}, Vector<double>(2 * std::ssize(curve))};
+  Index at = 0;
+  for (const auto& [step, loss] : curve) {
+    tensor.values[at++] = step;
+    tensor.values[at++] = loss;
+  }
+  return tensor;
+}
+
+std::vector<CurvePoint> curve_in(const Tensor& tensor) {
+  std::vector<CurvePoint> curve;
+  for (Index at = 0; at + 1 < tensor.values.size(); at += 2)
+    curve.push_back({tensor.values[at], tensor.values[at + 1]});
+  return curve;
+}
+
+/// A row each for the values, the velocity and the variance.
+template <class T>
+Tensor weights_tensor(const FlowModel<T>& model) {
+  const Parameters<T>& parameters = model.flow.parameters();
+  Matrix<T> rows = Matrix<T>::Zero(3, parameters.size());
+  for (const ParameterBlock& block : parameters.blocks())
+    rows.row(0).segment(block.handle.offset, block.handle.size) = parameters[block.handle];
+  if (model.optimizer && model.optimizer->steps > 0) {
+    rows.row(1) = model.optimizer->velocity;
+    rows.row(2) = model.optimizer->variance;
+  }
+  return {{3, rows.cols()},
+          rows.template reshaped<Eigen::RowMajor>().template cast<double>(),
+          sizeof(T) == 4};
+}
+
+template <class T>
+FlowModel<T> with_weights(const FlowModel<T>& like, const Tensor& weights, std::int64_t steps) {
+  const Index size = like.flow.parameters().size();
+  detail::require(
+      weights.shape == std::vector<Index>{3, size} && weights.values.allFinite() && steps >= 0,
+      "its best model does not fit the flow.");
+  const auto row = [&](Index i) -> Vector<T> {
+    return weights.values.segment(i * size, size).template cast<T>();
+  };
+  FlowModel<T> model{like.flow.copy(), like.columns, {}, like.notes, like.attachments};
+  const Vector<T> values = row(0);
+  for (const ParameterBlock& block : model.flow.parameters().blocks())
+    model.flow.parameters().set(block.handle,
+                                values.segment(block.handle.offset, block.handle.size));
+  if (like.optimizer) model.optimizer = {like.optimizer->rule, steps, row(1), row(2)};
+  return model;
+}
+
+/// Calls `read` with the note, and words what goes wrong.
+auto read_note(const std::string& path, const std::string& note, const auto& read) {
+  try {
+    return read(detail::parse_json(path, note));
+  } catch (const nlohmann::json::exception& error) {
+    detail::fail_file(path, "its checkpoint is damaged: ", error.what());
+  } catch (const UsageError& error) {
+    detail::fail_file(path, "its checkpoint is damaged: ", error.what());
+  }
+}
+
+}  // namespace
+
+template <class T>
+void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* best) {
+  nlohmann::json note{{"flags", state.flags},
+                      {"data_fingerprint", state.data_fingerprint},
+                      {"starting_loss", state.starting_loss},
+                      {"skipped", state.skipped},
+                      {"skipped_in_a_row", state.skipped_in_a_row},
+                      {"bad_checks_in_a_row", state.bad_checks_in_a_row}};
+  if (best != nullptr) {
+    note["best_steps"] = best->optimizer ? best->optimizer->steps : 0;
+    model.attachments["training.best"] = weights_tensor(*best);
+  }
+  model.notes[run_note] = note.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  model.attachments["training.losses"] = curve_tensor(state.curves.training);
+  model.attachments["training.validation"] = curve_tensor(state.curves.validation);
+}
+
+template <class T>
+std::optional<UnfinishedRun<T>> detach_run(const std::string& path, FlowModel<T>& model) {
+  const auto entry = model.notes.extract(run_note);
+  if (entry.empty()) return std::nullopt;
+  const auto take = [&](const char* name) {
+    auto attachment = model.attachments.extract(name);
+    detail::require(!attachment.empty(), "it lacks '", name, "'.");
+    return std::move(attachment.mapped());
+  };
+  return read_note(path, entry.mapped(), [&](const nlohmann::json& note) {
+    UnfinishedRun<T> run;
+    RunState& state = run.state;
+    note.at("flags").get_to(state.flags);
+    note.at("data_fingerprint").get_to(state.data_fingerprint);
+    note.at("starting_loss").get_to(state.starting_loss);
+    note.at("skipped").get_to(state.skipped);
+    note.at("skipped_in_a_row").get_to(state.skipped_in_a_row);
+    note.at("bad_checks_in_a_row").get_to(state.bad_checks_in_a_row);
+    detail::require(state.skipped >= 0 && state.skipped < std::int64_t{1} << 40, "it has skipped ",
+                    state.skipped, " batches.");
+    state.curves = {curve_in(take("training.losses")), curve_in(take("training.validation"))};
+    if (note.contains("best_steps")) {
+      const Tensor weights = take("training.best");
+      run.best = with_weights(model, weights, note.at("best_steps").get<std::int64_t>());
+    }
+    return run;
+  });
+}
+
+template void attach_run(FlowModel<float>&, const RunState&, const FlowModel<float>*);
+template void attach_run(FlowModel<double>&, const RunState&, const FlowModel<double>*);
+template std::optional<UnfinishedRun<float>> detach_run(const std::string&, FlowModel<float>&);
+template std::optional<UnfinishedRun<double>> detach_run(const std::string&, FlowModel<double>&);
+
+Flags flags_of_checkpoint(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path, ignored)) return {};
+  FlowModel<double> model = load_model<double>(path);
+  const auto run = detach_run(path, model);
+  return run ? run->state.flags : Flags{};
+}
+
+}  // namespace costate::program

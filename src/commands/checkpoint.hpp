@@ -1,0 +1,40 @@
+#pragma once
+
+// A checkpoint is a model file that also holds what its run needs in order to go on exactly.
+// docs/files.md defines the format.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "commands/arguments.hpp"
+#include "instances/model_files.hpp"
+#include "plot/training_plot.hpp"
+
+namespace costate::program {
+
+struct RunState {
+  Flags flags;
+  std::int64_t data_fingerprint = 0;
+  double starting_loss = 0;
+  std::int64_t skipped = 0;
+  int skipped_in_a_row = 0;
+  int bad_checks_in_a_row = 0;
+  LossCurves curves = {};
+};
+
+template <class T>
+struct UnfinishedRun {
+  RunState state;
+  std::optional<FlowModel<T>> best;
+};
+
+/// `best` may be null.
+template <class T>
+void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* best);
+
+/// Takes the run out of a model that was read from `path`, if it holds one.
+template <class T>
+std::optional<UnfinishedRun<T>> detach_run(const std::string& path, FlowModel<T>& model);
+
+}  // namespace costate::program

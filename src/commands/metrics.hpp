@@ -1,0 +1,43 @@
+#pragma once
+
+#include <costate/models/detail/json.hpp>
+
+#include <chrono>
+#include <iostream>
+#include <optional>
+#include <string>
+
+namespace costate::program {
+
+/// A run's events as JSON lines. Each is written at once, so the file can be followed.
+class Metrics {
+ public:
+  /// Without a path, it writes nothing.
+  Metrics(const std::optional<std::string>& path, bool append) : path_(path.value_or("")) {
+    if (!path) return;
+    file_.reset(std::fopen(path_.c_str(), append ? "a" : "w"));
+    detail::write_all(path_, file_.get(), "");
+  }
+
+  void write(const char* event, std::int64_t step, const nlohmann::ordered_json& fields = {}) {
+    if (!file_) return;
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    nlohmann::ordered_json line{{"event", event}, {"step", step}, {"seconds", elapsed.count()}};
+    if (fields.is_object()) line.update(fields);
+    try {
+      detail::write_all(path_, file_.get(),
+                        line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
+    } catch (const FileError& error) {
+      // The model is worth more than its log.
+      std::cerr << "Warning: " << error.what() << " Training goes on without metrics.\n";
+      file_.reset();
+    }
+  }
+
+ private:
+  std::string path_;
+  detail::File file_;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace costate::program

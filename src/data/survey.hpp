@@ -1,0 +1,39 @@
+#pragma once
+
+// Learns from the first lines of a text file how its table is laid out.
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "data/cells.hpp"
+#include "data/input.hpp"
+#include "data/records.hpp"
+#include "data/table.hpp"
+
+namespace costate::program {
+
+struct SurveyedColumn {
+  /// That of most of its cells; `missing` only if all are.
+  CellKind kind = CellKind::missing;
+  /// Its numbers that must have a decimal point, less those that must have a comma.
+  int points_over_commas = 0;
+};
+
+struct TextLayout {
+  char separator = ',';
+  std::vector<SurveyedColumn> columns;
+  /// Empty if there is no header.
+  std::vector<std::string> names;
+  /// Lines before the data that are neither blank nor the header.
+  std::int64_t title_lines = 0;
+  std::int64_t first_line = 1;
+
+  /// Whether `record` has the table's width, and no text where it has numbers.
+  [[nodiscard]] bool holds(const Record& record) const;
+};
+
+/// Leaves `input` at the first line of data. The names in `choice` help to find the header.
+TextLayout survey(Input& input, const ColumnChoice& choice, Decimal mark);
+
+}  // namespace costate::program
