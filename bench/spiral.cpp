@@ -19,9 +19,9 @@ void time_spiral(benchmark::State& state, const std::filesystem::path& folder,
   const TensorFile model = read_safetensors(folder / "model.safetensors");
   const Matrix<float> y0 = read_rows(folder / "y0.npy").cast<float>();
   const Matrix<double> listed = read_rows(folder / "times.npy");
-  const Times times(std::vector<double>(listed.data(), listed.data() + listed.size()));
+  const Times times(listed.reshaped<Eigen::RowMajor>());
   const Matrix<double> targets = read_rows(folder / "target.npy");  // A row a time.
-  detail::require(y0.cols() == 2 && targets.rows() == times.size() && targets.cols() == y0.size(),
+  detail::require(y0.cols() == 2 && targets.rows() == listed.size() && targets.cols() == y0.size(),
                   folder,
                   " needs a target for each time and each value of y0, which has two columns.");
 

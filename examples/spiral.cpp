@@ -21,7 +21,8 @@ int main() try {
   }
   const auto squared_error = [&](costate::Index row, int j, auto y) {
     const std::complex point = target(row, j);
-    return (pow(y[0] - point.real(), 2) + pow(y[1] - point.imag(), 2)) / (rows * times.size());
+    return (pow(y[0] - point.real(), 2) + pow(y[1] - point.imag(), 2)) /
+           (rows * static_cast<double>(times.size()));
   };
 
   const costate::Cpu devices;

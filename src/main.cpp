@@ -19,8 +19,9 @@ int run(int argc, char** argv, const Launch& launch) {
   app.require_subcommand(0, 1);
 
   int status = 0;
-  const auto add = [&]<class Arguments>(const char* name, const char* summary,
-                                        int (*command)(const Arguments&, const Launch&)) {
+  const auto add = [&]<class Taken>(const char* name, const char* summary,
+                                    int (*command)(Taken, const Launch&)) {
+    using Arguments = std::remove_cvref_t<Taken>;
     const auto arguments = std::make_shared<Arguments>();
     CLI::App& subcommand = *app.add_subcommand(name, summary);
     add_flags(subcommand, *arguments);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/config.hpp>
+#include <costate/detail/access.hpp>
 #include <costate/status.hpp>
 
 #include <cstddef>
@@ -87,14 +88,16 @@ class SolveError : public Error {
                                                          : detail::message(" at t = ", report.time),
                 ": ", describe(report.status).cause, ". ", describe(report.status).remedy)),
             row, report) {}
-  SolveError(const Error& worded, std::ptrdiff_t row, const RowReport& report)
-      : Error(worded), row_(row), report_(report) {}
 
   [[nodiscard]] std::ptrdiff_t row() const { return row_; }
   [[nodiscard]] Status status() const { return report_.status; }
   [[nodiscard]] double time() const { return report_.time; }
 
  private:
+  friend detail::Access;
+  SolveError(const Error& worded, std::ptrdiff_t row, const RowReport& report)
+      : Error(worded), row_(row), report_(report) {}
+
   std::ptrdiff_t row_;
   RowReport report_;
 };

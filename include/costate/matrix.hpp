@@ -5,7 +5,12 @@
 #define EIGEN_NO_CUDA
 #endif
 
+// Systems put Eigen in a folder of its own, which then needs no -I.
+#if __has_include(<Eigen/Core>) || !__has_include(<eigen3/Eigen/Core>)
 #include <Eigen/Core>
+#else
+#include <eigen3/Eigen/Core>
+#endif
 
 namespace costate {
 

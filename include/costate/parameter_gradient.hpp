@@ -45,9 +45,6 @@ class ParameterGradient {
     next_state_.insert(other.next_state_.begin(), other.next_state_.end());
   }
 
-  /// The values that blocks of state take at the optimiser's step, by their place in `blocks()`.
-  [[nodiscard]] const std::map<int, Vector<T>>& next_state() const { return next_state_; }
-
  protected:
   void set_next_state(std::map<int, Vector<T>> values) { next_state_ = std::move(values); }
 
@@ -69,6 +66,11 @@ class ParameterGradient {
   }
 
  private:
+  friend detail::Access;
+
+  /// The values that blocks of state take at the optimiser's step, by their place in `blocks()`.
+  [[nodiscard]] const std::map<int, Vector<T>>& next_state() const { return next_state_; }
+
   std::shared_ptr<const detail::Layout> layout_ = std::make_shared<detail::Layout>();
   Vector<T> values_;
   std::map<int, Vector<T>> next_state_;

@@ -12,6 +12,7 @@
 #include <limits>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -114,6 +115,9 @@ class Parameters {
                       "'. To tie weights, use one Param in both places.");
     }
     return append({std::move(name), {count}, {}, role}, count, {{}, values});
+  }
+  Param bind(std::string name, std::span<T> values, Role role = Role::trained) {
+    return bind(std::move(name), values.data(), std::ssize(values), role);
   }
 
   /// The values of a block, in row-major order. `.value()` gives a scalar's.

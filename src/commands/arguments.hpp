@@ -132,7 +132,7 @@ struct ImportArguments {
 Flags flags_of_checkpoint(const std::string& path);
 
 // Each command returns the program's exit status.
-int run_train(const TrainArguments& arguments, const Launch& launch);
+int run_train(TrainArguments arguments, const Launch& launch);
 int run_score(const ScoreArguments& arguments, const Launch& launch);
 int run_sample(const SampleArguments& arguments, const Launch& launch);
 int run_check(const CheckArguments& arguments, const Launch& launch);

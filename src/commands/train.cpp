@@ -291,8 +291,7 @@ class Training {
 
 }  // namespace
 
-int run_train(const TrainArguments& given, const Launch& launch) {
-  TrainArguments arguments = given;
+int run_train(TrainArguments arguments, const Launch& launch) {
   const Workers workers = make_workers(arguments.solver, launch);
   std::vector<std::string> taken{arguments.data};
   for (const auto& output : {std::optional(arguments.out), arguments.plot, arguments.metrics}) {

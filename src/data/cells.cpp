@@ -105,7 +105,7 @@ std::string shortest(double value) {
 }
 
 std::string name_as_field(std::string_view name) {
-  const std::string text = std::string(needs_apostrophe(name) ? "'" : "").append(name);
+  std::string text = std::string(needs_apostrophe(name) ? "'" : "").append(name);
   if (text.find_first_of(",;| \t\"\r\n") == std::string::npos && text == trimmed(text)) return text;
   std::string field = "\"";
   for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);

@@ -37,7 +37,7 @@ struct Record {
   }
   /// Nothing, or only separators. pandas writes a lone missing value as two quotes.
   [[nodiscard]] bool blank() const {
-    return flaw == nullptr && filled() == 0 && !(cells.size() == 1 && cells[0].quoted);
+    return flaw == nullptr && filled() == 0 && (cells.size() != 1 || !cells[0].quoted);
   }
   [[nodiscard]] bool starts_with_hash() const {
     return !cells.empty() && !cells[0].quoted && cells[0].text.starts_with('#');

@@ -189,7 +189,7 @@ class Reading {
       if (cells.empty()) continue;
       const auto own = merit(cells);
       const bool has_names = std::get<2>(own) > 0 && (i < first_ || !lines_[i].has_number);
-      if (!has_names && !std::get<0>(own) && !(i == 0 && counts_columns(cells))) continue;
+      if (!has_names && !std::get<0>(own) && (i > 0 || !counts_columns(cells))) continue;
       if (header_ && (own < most || (own == most && gives_units(lines_[i], lines_[*header_]))))
         continue;
       std::tie(header_, best, most) = std::tie(i, cells, own);

@@ -188,20 +188,20 @@ Workers Workers::first(int count) const {
 template <class T>
 Index Workers::tiles(const Flow<T>& flow, const Options& options, Index rows) const {
   return visit([&](auto& devices) {
-    return detail::whole_tiling(devices, flow.workload(), options, rows).tiles();
+    return detail::whole_tiling(devices, detail::Access::workload(flow), options, rows).tiles();
   });
 }
 
 template <class T>
 const char* Workers::kernels(const Flow<T>& flow) const {
-  return visit([&](auto& devices) { return kernels_of(devices, flow.workload()); });
+  return visit([&](auto& devices) { return kernels_of(devices, detail::Access::workload(flow)); });
 }
 
 template <class T>
 Vector<double> Workers::log_density(const Flow<T>& flow, const Matrix<double>& data,
                                     const FlowOptions& options) const {
   return visit([&](auto& devices) {
-    const RowShare share = local_rows(devices, flow, data.rows(), options.solver);
+    const RowShare share = local_rows(devices, flow, data.rows(), options);
     return whole_batch(processes(),
                        on_share(share, data, options,
                                 [&](const Rows& rows, const FlowOptions& own) {
@@ -213,7 +213,8 @@ Vector<double> Workers::log_density(const Flow<T>& flow, const Matrix<double>& d
 
 template <class T>
 Matrix<double> Workers::sample(const Flow<T>& flow, const Matrix<double>& conditions,
-                               std::uint64_t seed, const Options& options) const {
+                               std::uint64_t seed, const Options& solver) const {
+  const FlowOptions options{solver};
   return visit([&](auto& devices) {
     return whole_batch(processes(), sample_given(devices, flow, conditions, seed, options),
                        local_rows(devices, flow, conditions.rows(), options), conditions.rows());
@@ -224,7 +225,7 @@ template <class T>
 FlowGradient<T> Workers::loss_gradient(const Flow<T>& flow, const Matrix<double>& data,
                                        const FlowOptions& options) const {
   return visit([&](auto& devices) {
-    return on_share(local_rows(devices, flow, data.rows(), options.solver), data, options,
+    return on_share(local_rows(devices, flow, data.rows(), options), data, options,
                     [&](const Rows& rows, const FlowOptions& own) {
                       return costate::loss_gradient(devices, flow, rows, own);
                     });
@@ -235,7 +236,7 @@ template <class T>
 GradientCheck Workers::check_gradient(const Flow<T>& flow, const Matrix<double>& data,
                                       const FlowOptions& options) const {
   return visit([&](auto& devices) {
-    return on_share(local_rows(devices, flow, data.rows(), options.solver), data, options,
+    return on_share(local_rows(devices, flow, data.rows(), options), data, options,
                     [&](const Rows& rows, const FlowOptions& own) {
                       return costate::check_gradient(devices, flow, rows, own);
                     });

@@ -50,7 +50,7 @@ class Workers {
   /// `conditions` has a row for each one to draw, even if it has no columns.
   template <class T>
   [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
-                                      std::uint64_t seed, const Options& options) const;
+                                      std::uint64_t seed, const Options& solver) const;
   template <class T>
   // NOLINTNEXTLINE(modernize-use-nodiscard): a benchmark wants only the time
   FlowGradient<T> loss_gradient(const Flow<T>& flow, const Matrix<double>& data,

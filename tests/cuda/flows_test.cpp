@@ -162,7 +162,7 @@ TEST(OneGpuChoice, FusesTheWidestModelThatFits) {
     return Flow<float>({.features = 1, .hidden = {width, width}});
   };
   int width = 32;
-  while (!engine_of(gpu).plan(flow_of(width + 1).workload()).layered()) ++width;
+  while (!engine_of(gpu).plan(detail::Access::workload(flow_of(width + 1))).layered()) ++width;
   const Matrix<double> data = normal_rows(2, 1);
   const FlowOptions options{.solver = {.method = rk4, .steps = 1}};
   const Flow<float> flow = flow_of(width);

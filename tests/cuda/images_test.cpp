@@ -22,8 +22,8 @@ TEST(GpuImages, MatchTheCpu) {
                  loss_gradient(Cpu(1), flow, x, options), 1e-9);
   }
   const Options fixed{.method = midpoint, .steps = 1};
-  EXPECT_TRUE(
-      sample(first_gpus(1), flow, 2, 1, fixed).isApprox(sample(Cpu(1), flow, 2, 1, fixed), 1e-10));
+  EXPECT_TRUE(sample(first_gpus(1), flow, 2, 1, {fixed})
+                  .isApprox(sample(Cpu(1), flow, 2, 1, {fixed}), 1e-10));
 }
 
 // These take over half an hour each on the simulator, so only `gpu-check` runs them.

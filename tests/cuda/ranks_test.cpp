@@ -19,7 +19,7 @@ class Ranks : public testing::TestWithParam<cuda::Kernels> {
 
   void expect_the_bits_of_one_gpu(const cuda::Gpus& shared) const {
     for (const Index rows : {13, 4}) {  // With one tile, the second rank has no rows.
-      const RowShare own = local_rows(shared, flow_, rows, full_options().solver);
+      const RowShare own = local_rows(shared, flow_, rows, full_options());
       EXPECT_TRUE(same_bits(
           loss_gradient(shared, flow_, data_.middleRows(own.first, own.count), full_options())
               .flat(),

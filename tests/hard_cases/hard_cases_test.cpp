@@ -256,7 +256,7 @@ TEST_F(HardCase, TangentsOfEachRowKeepTheirOwnScale) {
 }
 
 TEST_F(HardCase, resampled_noise) {
-  std::mt19937 generator(1);  // NOLINT(cert-msc*)
+  std::mt19937 generator(1);  // NOLINT(cert-msc*, bugprone-random-generator-seed)
   std::bernoulli_distribution kept(0.5);
   const auto noisy = [&](auto /*t*/, auto y, auto /*p*/, auto dy) {
     for (int i = 0; i < y.size(); ++i) dy[i] = -2 * static_cast<int>(kept(generator)) * y[i];

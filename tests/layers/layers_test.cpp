@@ -147,6 +147,25 @@ struct Logarithm {
   }
 };
 
+struct FrugalRipple : Ripple {
+  int scratch;
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): that is its mistake
+  [[nodiscard]] LayerNeeds needs(const LayerSetting& /*setting*/) const {
+    return {.scratch = scratch};
+  }
+};
+
+TEST_F(Stacked, AUsersLayerMustAskForItsScratch) {
+  const Ripple ripple{p_.add("a", Eigen::Vector2d(1, 2))};
+  for (const int scratch : {0, 1}) {
+    const Sequential model({2}, FrugalRipple{ripple, scratch});
+    EXPECT_TRUE(throws<UsageError>("uses pass.scratch, but its needs() asks for", [&] {
+      return loss_gradient(cpu_, model, p_, normal_rows(1, 2), MeanSquaredError{},
+                           normal_rows(1, 2));
+    }));
+  }
+}
+
 TEST_F(Stacked, AUsersLayerMayBeSingularAndUseItsScratch) {
   const OdeBlock block(Linear(p_, "0", {1, 1}));
   const Conv2d last(p_, "2", {1, 1, 1});

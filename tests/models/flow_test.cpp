@@ -140,7 +140,7 @@ TEST(Flow, DecodeInvertsEncode) {
     flow.parameters().edit(block.handle).array() += 0.1;
   const Matrix<double> data = 5 * normal_rows(20, 3).array() + 2;
   flow.set_standardization(Standardization::of(data));
-  EXPECT_TRUE(decode(Cpu(1), flow, encode(Cpu(1), flow, data, tight_flow()).z, tight_flow().solver)
+  EXPECT_TRUE(decode(Cpu(1), flow, encode(Cpu(1), flow, data, tight_flow()).z, tight_flow())
                   .isApprox(data, 1e-8));
 }
 
@@ -200,7 +200,7 @@ TEST(ConditionalFlow, IsADensityForEachCondition) {
   const Matrix<double> data = normal_rows(4, 3);
   Matrix<double> z = data;
   z.leftCols(1) = encode(Cpu(1), flow, data, options).z;
-  EXPECT_TRUE(decode(Cpu(1), flow, z, options.solver).isApprox(data.leftCols(1), 1e-7));
+  EXPECT_TRUE(decode(Cpu(1), flow, z, options).isApprox(data.leftCols(1), 1e-7));
   EXPECT_LT(check_gradient(Cpu(1), flow, data, options).worst_error(), 1e-5);
   EXPECT_TRUE(throws<UsageError>("sample_given", [&] { return sample(Cpu(1), flow, 1); }));
   z(2, 2) = HUGE_VAL;

@@ -31,7 +31,7 @@ TEST(ImageFlow, DecodesWhatItEncodes) {
   const Options tight{.rtol = 1e-8, .atol = 1e-8};
   const Encoded encoded = encode(Cpu(2), flow, x, {.solver = tight, .trace = Trace::hutchinson});
   EXPECT_GT((encoded.z - x).norm(), 1);
-  EXPECT_LT((decode(Cpu(2), flow, encoded.z, tight) - x).norm(), 1e-6);
+  EXPECT_LT((decode(Cpu(2), flow, encoded.z, {tight}) - x).norm(), 1e-6);
 }
 
 // With strides, several rows in a tile, penalties and trained end times.

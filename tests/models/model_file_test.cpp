@@ -1,3 +1,5 @@
+#include <costate/models/parameter_file.hpp>
+
 #include "instances/flows.hpp"
 #include "instances/model_files.hpp"
 #include "support/helpers.hpp"
@@ -109,6 +111,28 @@ TEST_F(ModelFile, AFailedSaveKeepsTheOldFile) {
   EXPECT_TRUE(
       throws<FileError>("cannot write", [&] { write_file(directory_ / "missing" / "file", "x"); }));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory_.path()), {}), 1);
+}
+
+TEST(ParameterFile, LoadsEveryBlockOrNone) {
+  const TemporaryDirectory directory;
+  Parameters<double> parameters;
+  const Param rate = parameters.add("rate", 0.1);
+  const Param matrix = parameters.add("matrix", Matrix<double>{{1, 2, 3}, {4, 5, 1e300}});
+  save_parameters(directory / "p", parameters);
+  parameters.edit(matrix).setZero();
+  load_parameters(directory / "p", parameters);
+  EXPECT_EQ(parameters[matrix][3], 4);
+
+  Parameters<float> narrow;
+  narrow.add("rate", 7);
+  narrow.add("matrix", Matrix<float>::Zero(2, 3));
+  EXPECT_TRUE(
+      throws<FileError>("too large for float", [&] { load_parameters(directory / "p", narrow); }));
+  parameters.set(rate, 7);
+  parameters.add("later", 1);
+  EXPECT_TRUE(throws<FileError>("'later' is missing",
+                                [&] { load_parameters(directory / "p", parameters); }));
+  EXPECT_EQ(parameters[rate].value(), 7);
 }
 
 TEST(Import, RefusesTheWrongLayerType) {

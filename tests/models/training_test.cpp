@@ -46,10 +46,13 @@ TEST_F(Optimizers, SgdKeepsMomentumAndClips) {
 
 TEST_F(Optimizers, ScheduleWarmsUpThenFollowsACosine) {
   Optimizer<double> optimizer({.learning_rate = 2, .warmup_steps = 2, .total_steps = 5});
-  for (const double expected : {1.0, 2.0, 2.0, 1.5, 0.5, 0.0}) {
+  for (const double expected : {1.0, 2.0, 2.0, 1.5, 0.5}) {
     EXPECT_NEAR(optimizer.learning_rate(), expected, 1e-14);
     step(optimizer, {0, 0, 0});
   }
+  EXPECT_EQ(optimizer.learning_rate(), 0);
+  EXPECT_TRUE(
+      throws<UsageError>("after total_steps, which is 5", [&] { step(optimizer, {0, 0, 0}); }));
 }
 
 TEST_F(Optimizers, RefuseAGradientOfOtherParameters) {

@@ -54,6 +54,15 @@ TEST_F(LongRun, RemembersAnEarlierBestModel) {
   EXPECT_TRUE(file("parts") == file("whole"));
 }
 
+TEST_F(LongRun, FinishesACheckpointOfVersion1) {
+  std::filesystem::copy(COSTATE_REFERENCE_DIR "/version1/checkpoint.safetensors", directory_ / "m");
+  const Result result =
+      run("train '" COSTATE_REFERENCE_DIR "/../../data/airports.csv' --out m --resume");
+  EXPECT_TRUE(contains(result.err, "Going on from step 59 with that run's flags."));
+  EXPECT_TRUE(contains(result.err, "600/600"));
+  EXPECT_EQ(result.status, 0);
+}
+
 TEST_F(LongRun, SurvivesKills) {
   succeed(train + flags + "--out whole");
   const std::string command = train + flags + "--out parts --resume ";

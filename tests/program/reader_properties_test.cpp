@@ -41,7 +41,7 @@ std::string saved(const Matrix<double>& values, Dice& dice) {
     text += line("label", [](Index i) { return detail::message("x", i); });
   }
   for (const auto row : values.rowwise()) {
-    text += line(dice.one_of({"plain", "\"a, \"\"b\"\"; c\""}), [&](Index i) {
+    text += line(dice.one_of({"plain", R"("a, ""b""; c")"}), [&](Index i) {
       std::string digits = program::shortest(row[i]);
       if (decimal_comma) std::ranges::replace(digits, '.', ',');
       return digits;

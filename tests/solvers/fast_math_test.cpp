@@ -20,5 +20,29 @@ TEST(FastMath, NaNIsStillSeen) {
   EXPECT_NEAR(path.final_y()(1, 0), 0.05 * 0.05, 1e-8);
 }
 
+struct Lorenz {
+  static constexpr bool branch_free = true;
+  static constexpr int state_size = 3;
+  const float* rho;
+
+  void operator()(auto /*t*/, auto y, auto /*p*/, auto dy) const {
+    dy[0] = 10 * (y[1] - y[0]);
+    dy[1] = y[0] * (*rho - y[2]) - y[1];
+    dy[2] = y[0] * y[1] - 8.0 / 3 * y[2];
+  }
+};
+
+// Here a sprint and the stepper round differently, and chaos magnifies that.
+TEST(FastMath, RoundingIsNotTakenForChangedDynamics) {
+  float rho = 28;
+  Matrix<float> y0 = Matrix<float>::Ones(16, 3);
+  y0.col(0).setLinSpaced(1, 2);
+  const Parameters<float> none;
+  const auto path = solve(Cpu(1), Lorenz{&rho}, none, y0, {0, 25});
+  EXPECT_GT(path.backward(y0).y0.norm(), 1);
+  rho = 27;
+  EXPECT_THROW(static_cast<void>(path.backward(y0)), UsageError);
+}
+
 }  // namespace
 }  // namespace costate

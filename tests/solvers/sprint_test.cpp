@@ -43,7 +43,7 @@ void expect_the_steppers_solve(const InitialValues<T>& initial, const Times& tim
     EXPECT_EQ(std::tuple(found.steps, found.rejected, found.evaluations),
               std::tuple(expected.steps, expected.rejected, expected.evaluations))
         << options.method.name << ", row " << row;
-    for (int j = 0; j < times.size() && expected.status == Status::ok; ++j)
+    for (int j = 0; j < std::ssize(stepped.times(row)) && expected.status == Status::ok; ++j)
       EXPECT_LT((sprinted.y(j).row(row) - stepped.y(j).row(row)).norm(), tolerance);
   }
 }
@@ -75,6 +75,13 @@ TEST(Sprint, FailsTheRowsThatTheStepperFails) {
   expect_the_steppers_solve(initial, {0, 2}, {.keep_good_rows = true}, 1e-10);
   expect_the_steppers_solve(spinners<double>(11), {0, 9}, {.max_steps = 90, .keep_good_rows = true},
                             1e-9);
+}
+
+TEST(Sprint, StaysOutOfLockStep) {
+  const auto path = solve(Cpu(1), LockStep(SizedSpinner{}), Parameters<double>(),
+                          spinners<double>(24), {0, 2}, {.tile_rows = 8});
+  EXPECT_TRUE(path.final_y().col(2).isApproxToConstant(1 + std::sin(2), 1e-5));
+  EXPECT_EQ(path.reports().front().steps, path.reports().back().steps);
 }
 
 TEST(Sprint, HasAGradientAndChecksItsSize) {

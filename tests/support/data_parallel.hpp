@@ -63,7 +63,7 @@ Numbers multiscale_flow(const Devices& devices) {
                     .image = {{1, 8, 8}, true}});
   const FlowOptions options{.solver = {.method = midpoint, .steps = 1, .tile_rows = 1},
                             .trace = Trace::hutchinson};
-  const RowShare own = local_rows(devices, flow, 3, options.solver);
+  const RowShare own = local_rows(devices, flow, 3, options);
   const Matrix<double> x = random_pixels(3, 64).middleRows(own.first, own.count);
   const FlowGradient<float> before = loss_gradient(devices, flow, x, options);
   for (const ParameterBlock& block : before.blocks())

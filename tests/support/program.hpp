@@ -35,7 +35,8 @@ class Program : public testing::Test {
   [[nodiscard]] Result shell(const std::string& script) const {
     const std::string command =
         "cd '" + directory_.path().string() + "' && (" + script + ") >out 2>err";
-    const int status = std::system(command.c_str());  // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+    // NOLINTNEXTLINE(cert-env33-c, bugprone-command-processor, concurrency-mt-unsafe)
+    const int status = std::system(command.c_str());
     return {WEXITSTATUS(status), file("out"), file("err")};
   }
   [[nodiscard]] Result run(const std::string& arguments) const {

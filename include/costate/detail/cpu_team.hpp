@@ -39,6 +39,7 @@ class CpuTeam {
       : lanes_(lanes), products_(&products), seat_(seat) {}
 
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
+  [[nodiscard]] bool in_lock_step() const { return seat_ != nullptr; }
   /// The same team over another number of lanes, such as the pixels of its images.
   [[nodiscard]] COSTATE_HD CpuTeam over(int lanes) const { return {lanes, *products_, seat_}; }
   [[nodiscard]] Lookahead& lookahead() const { return products_->lookahead; }

@@ -54,10 +54,6 @@ class Batch {
   ConstColumns<T> y;
   ConstColumns<T> context;
 
-  Batch(const double* times, const ConstColumns<T>& states, const ConstColumns<T>& contexts,
-        detail::ParameterView<T> parameters)
-      : t(times, states.rows()), y(states), context(contexts), parameters_(parameters) {}
-
   /// The values of a block, in row-major order.
   Eigen::Map<const Vector<T>> operator[](Param handle) const {
     detail::require_issued(parameters_, handle);
@@ -65,6 +61,12 @@ class Batch {
   }
 
  private:
+  friend detail::Access;
+
+  Batch(const double* times, const ConstColumns<T>& states, const ConstColumns<T>& contexts,
+        detail::ParameterView<T> parameters)
+      : t(times, states.rows()), y(states), context(contexts), parameters_(parameters) {}
+
   detail::ParameterView<T> parameters_;
 };
 
@@ -76,6 +78,16 @@ class BatchCotangents {
   Columns<T> y;
   Columns<T> context;
 
+  /// The cotangent of a block, summed over the rows. It starts at zero.
+  Eigen::Map<Vector<T>> operator[](Param handle) {
+    detail::require_issued(parameters_, handle);
+    reads_[handle.block * reads_stride_] = 1;
+    return {gradient_ + handle.offset, handle.size};
+  }
+
+ private:
+  friend detail::Access;
+
   BatchCotangents(T* times, const Columns<T>& states, const Columns<T>& contexts,
                   detail::ParameterView<T> parameters, T* gradient, T* reads, int reads_stride)
       : t(times, states.rows()),
@@ -86,14 +98,6 @@ class BatchCotangents {
         reads_(reads),
         reads_stride_(reads_stride) {}
 
-  /// The cotangent of a block, summed over the rows. It starts at zero.
-  Eigen::Map<Vector<T>> operator[](Param handle) {
-    detail::require_issued(parameters_, handle);
-    reads_[handle.block * reads_stride_] = 1;
-    return {gradient_ + handle.offset, handle.size};
-  }
-
- private:
   detail::ParameterView<T> parameters_;
   T* gradient_;
   T* reads_;

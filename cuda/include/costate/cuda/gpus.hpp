@@ -25,10 +25,9 @@ class Gpus {
   /// The GPUs of this process.
   [[nodiscard]] int workers() const { return static_cast<int>(engine_->gpus().size()); }
 
-  /// For the library's own use.
+ private:
   friend detail::GpuEngine& engine_of(const Gpus& devices) { return *devices.engine_; }
 
- private:
   std::shared_ptr<detail::GpuEngine> engine_;
 };
 

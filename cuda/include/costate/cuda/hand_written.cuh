@@ -37,12 +37,12 @@ struct Batch {
   const double* t;
   Columns<const T> y;
   Columns<const T> context;
-  detail::ParameterView<T> parameters;  ///< For the library's own use.
+  detail::ParameterView<T> detail_parameters;
 
   /// The values of a block on the GPU, in row-major order. Call it on the host.
   const T* operator[](Param handle) const {
-    detail::require_issued(parameters, handle);
-    return parameters[handle];
+    detail::require_issued(detail_parameters, handle);
+    return detail_parameters[handle];
   }
 };
 
@@ -52,17 +52,15 @@ struct BatchCotangents {
   T* t;
   Columns<T> y;
   Columns<T> context;
-
-  // For the library's own use.
-  Columns<T> all;
-  detail::ParameterView<T> parameters;
-  std::vector<int>* written;
+  Columns<T> detail_all;
+  detail::ParameterView<T> detail_parameters;
+  std::vector<int>* detail_written;
 
   /// Each row's own cotangent of a block, which starts at zero. Call it on the host.
   Columns<T> operator[](Param handle) const {
-    detail::require_issued(parameters, handle);
-    written->push_back(handle.block);
-    return {&all(0, handle.offset), handle.size, all.stride};
+    detail::require_issued(detail_parameters, handle);
+    detail_written->push_back(handle.block);
+    return {&detail_all(0, handle.offset), handle.size, detail_all.stride};
   }
 };
 
@@ -173,7 +171,8 @@ class HandWritten {
  public:
   explicit HandWritten(F functor) : functor_(std::move(functor)) {}
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
   static constexpr detail::Nature nature{false, false, false, /*streamed=*/true};
 
@@ -185,7 +184,6 @@ class HandWritten {
     return detail::KernelField<T, F>(functor_, request.shape, request.layout.size);
   }
 
- private:
   F functor_;
 };
 

@@ -91,7 +91,8 @@ namespace cuda {
 /// The ranks of `communicator`, each with its GPU. The communicator stays the caller's, must
 /// outlive the result, and must be idle during every call that uses it.
 inline Processes nccl_processes(ncclComm_t communicator, double timeout = detail::default_timeout) {
-  return Processes(std::make_shared<detail::NcclGroup>(communicator, timeout));
+  return detail::Access::make<Processes>(
+      std::make_shared<detail::NcclGroup>(communicator, timeout));
 }
 
 }  // namespace cuda

@@ -41,9 +41,9 @@ template <detail::Real T>
 Rows rows(const T* values, Index count, Index columns, cudaStream_t stream = nullptr) {
   detail::require(count >= 0 && columns > 0, "cuda::rows: there cannot be ", count, " rows of ",
                   columns, " columns.");
-  return Rows(detail::RowStorage{values, count, columns, columns, sizeof(T) == 4,
-                                 count == 0 ? -1 : detail::gpu_holding(values, stream), stream,
-                                 detail::copy_rows_to_host});
+  return detail::Access::make<Rows>(detail::RowStorage{
+      values, count, columns, columns, sizeof(T) == 4,
+      count == 0 ? -1 : detail::gpu_holding(values, stream), stream, detail::copy_rows_to_host});
 }
 
 /// The rows of a `thrust::device_vector`.

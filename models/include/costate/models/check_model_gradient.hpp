@@ -19,7 +19,7 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
   detail::Snapshot<T> given;
   given.take(parameters, operation);
   detail::Snapshot<double> values = given.template cast<double>();
-  Matrix<double> rows = x.to_host<double>();
+  Matrix<double> rows = detail::to_host<double>(x);
   const Options tight = detail::for_differences<double>(options);
 
   GradientCheck check;

@@ -57,7 +57,7 @@ class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T, Chain> {
 
   FlowMapJob(const char* operation, const Flow<T>& flow, const Rows& input,
              const FlowOptions& options, Direction direction)
-      : FlowJob<T, Chain>(operation, flow, this->values, {input.storage()}, options,
+      : FlowJob<T, Chain>(operation, flow, this->values, {Access::inner(input)}, options,
                           Random(options.noise_seed), /*differentiable=*/false),
         direction_(direction),
         result_{Matrix<double>(input.rows(), flow.features()), Vector<double>(input.rows()),
@@ -90,21 +90,22 @@ Encoded map_rows(const Devices& devices, const char* operation, const Flow<T>& f
 template <class T, detail::DeviceSet Devices>
 Encoded encode(const Devices& devices, const Flow<T>& flow, const Rows& data,
                const FlowOptions& options = {}) {
-  return detail::map_rows(devices, "log_density", flow, data, options, detail::Direction::to_base);
+  return detail::map_rows(devices, "encode", flow, data, options, detail::Direction::to_base);
 }
 
 template <class T, detail::DeviceSet Devices>
 Vector<double> log_density(const Devices& devices, const Flow<T>& flow, const Rows& data,
                            const FlowOptions& options = {}) {
-  return encode(devices, flow, data, options).log_density;
+  return detail::map_rows(devices, "log_density", flow, data, options, detail::Direction::to_base)
+      .log_density;
 }
 
 /// The inverse of `encode`. A row of `z` ends in its conditions, in the units of the data.
 template <class T, detail::DeviceSet Devices>
 Matrix<double> decode(const Devices& devices, const Flow<T>& flow, const Rows& z,
-                      const Options& options = {}) {
+                      const FlowOptions& options = {}) {
   // The log determinant is not wanted, so its cheapest estimate will do.
-  const FlowOptions cheapest{.solver = options, .trace = Trace::hutchinson};
+  const FlowOptions cheapest{.solver = options.solver, .trace = Trace::hutchinson};
   Matrix<double> data =
       detail::map_rows(devices, "decode", flow, z, cheapest, detail::Direction::to_data).z;
   data.array().rowwise() *= flow.standardization().scale.head(flow.features()).transpose().array();
@@ -116,8 +117,9 @@ Matrix<double> decode(const Devices& devices, const Flow<T>& flow, const Rows& z
 /// results are the same bits as on one process.
 template <class T, detail::DeviceSet Devices>
 RowShare local_rows(const Devices& devices, const Flow<T>& flow, Index rows,
-                    const Options& options = {}) {
-  return detail::proposed_tiling(devices, flow.workload(), options, rows).share();
+                    const FlowOptions& options = {}) {
+  return detail::proposed_tiling(devices, detail::Access::workload(flow), options.solver, rows)
+      .share();
 }
 
 namespace detail {
@@ -125,7 +127,8 @@ namespace detail {
 /// `conditions` are those of the rows from `first` on.
 template <class T, DeviceSet Devices>
 Matrix<double> draw(const Devices& devices, const Flow<T>& flow, Index first,
-                    const Matrix<double>& conditions, std::uint64_t seed, const Options& options) {
+                    const Matrix<double>& conditions, std::uint64_t seed,
+                    const FlowOptions& options) {
   const Random random(seed);
   Matrix<double> z(conditions.rows(), flow.features() + conditions.cols());
   for (Index row = 0; row < z.rows(); ++row) {
@@ -150,7 +153,7 @@ double bits_per_dimension(const Flow<T>& flow, double negative_log_density) {
 /// on i, but not on `count`.
 template <class T, detail::DeviceSet Devices>
 Matrix<double> sample(const Devices& devices, const Flow<T>& flow, Index count,
-                      std::uint64_t seed = 0, const Options& options = {}) {
+                      std::uint64_t seed = 0, const FlowOptions& options = {}) {
   detail::require(count >= 0, "sample: count is ", count, "; it cannot be negative.");
   detail::require(flow.conditions() == 0, "sample: the flow has conditions. Use sample_given.");
   const RowShare share = local_rows(devices, flow, count, options);
@@ -160,14 +163,14 @@ Matrix<double> sample(const Devices& devices, const Flow<T>& flow, Index count,
 /// Draws the features for each row of `conditions`. Every process gives all of those, and gets its
 /// `local_rows`.
 template <class T, detail::DeviceSet Devices>
-Matrix<double> sample_given(const Devices& devices, const Flow<T>& flow,
-                            const Matrix<double>& conditions, std::uint64_t seed = 0,
-                            const Options& options = {}) {
+Matrix<double> sample_given(const Devices& devices, const Flow<T>& flow, const Rows& conditions,
+                            std::uint64_t seed = 0, const FlowOptions& options = {}) {
   detail::require(conditions.cols() == flow.conditions(), "sample_given: there are ",
                   conditions.cols(), " columns of conditions, but the flow has ", flow.conditions(),
                   ".");
   const RowShare share = local_rows(devices, flow, conditions.rows(), options);
-  return detail::draw(devices, flow, share.first, conditions.middleRows(share.first, share.count),
+  return detail::draw(devices, flow, share.first,
+                      detail::to_host<double>(conditions).middleRows(share.first, share.count),
                       seed, options);
 }
 

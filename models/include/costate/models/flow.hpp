@@ -109,7 +109,8 @@ class Flow {
     return result;
   }
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
   [[nodiscard]] const std::vector<detail::FlowBlock>& ode_blocks() const { return blocks_; }
   /// Empty, or one more than there are blocks.
@@ -120,10 +121,9 @@ class Flow {
   [[nodiscard]] detail::Workload workload() const {
     // One image fills a CPU's lanes, and a few fill a GPU.
     if (is_for_images()) return {1, {}, 1, sizeof(T), detail::layers_nature, 16};
-    return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(Mlp::nature);
+    return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(detail::nature_of<Mlp>());
   }
 
- private:
   [[nodiscard]] std::string next_name() const {
     return detail::message("chain.", blocks_.size() + norms_.size(), ".");
   }
@@ -156,8 +156,8 @@ class Flow {
     shape.sizes.push_back(features());
     const Param sqrt_end_time = add_end_time(name);
     const Mlp& layers = networks_.emplace_back(parameters_, name + "odefunc.diffeq", shape);
-    blocks_.push_back({layers.shape(), sqrt_end_time});
-    const detail::Workload own = layers.workload();
+    blocks_.push_back({detail::Access::shape(layers), sqrt_end_time});
+    const detail::Workload own = detail::Access::workload(layers);
     cpu_tile_rows_ = own.cpu_tile_rows;
     matrices_.insert(matrices_.end(), own.matrices.begin(), own.matrices.end());
   }

@@ -129,7 +129,7 @@ template <class T, detail::DeviceSet Devices>
 FlowGradient<T> loss_gradient(const Devices& devices, const Flow<T>& flow, const Rows& data,
                               const FlowOptions& options = {}) {
   FlowGradient<T> result;
-  const detail::BatchSource batch{data.storage()};
+  const detail::BatchSource batch{detail::Access::inner(data)};
   detail::with_chain<detail::HostTeamOf<Devices>>(
       flow, [&]<class Chain>(std::type_identity<Chain>) {
         detail::run_job<detail::FlowGradientJob<T, Chain>>(

@@ -22,24 +22,25 @@ class Hybrid {
   Hybrid(Physics physics, Mlp network)
       : physics_(std::move(physics)), network_(std::move(network)) {}
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
-  static constexpr detail::Nature nature = Mlp::nature | detail::nature_of<Physics>();
+  static constexpr detail::Nature nature = detail::nature_of<Mlp>() | detail::nature_of<Physics>();
 
-  [[nodiscard]] detail::Parts parts() const { return network_.parts(); }
+  [[nodiscard]] detail::Parts parts() const { return detail::parts_of(network_); }
 
   template <class T, bool Tangent>
   [[nodiscard]] auto as_field(const detail::FieldRequest& request) const {
     constexpr int parts = Tangent ? 2 : 1;
-    const int outputs = network_.shape().outputs();
+    const int outputs = detail::Access::shape(network_).outputs();
     detail::FieldRequest inside = request;
     inside.shape.outputs = parts * outputs;
-    if (parts * network_.shape().inputs() == request.shape.state) inside.shape.context = 0;
-    return detail::compose<T, Tangent>(network_.as_field<T, Tangent>(inside), outputs, physics_,
-                                       request);
+    if (parts * detail::Access::shape(network_).inputs() == request.shape.state)
+      inside.shape.context = 0;
+    return detail::compose<T, Tangent>(detail::make_field<T, Tangent>(network_, inside), outputs,
+                                       physics_, request);
   }
 
- private:
   Physics physics_;
   Mlp network_;
 };

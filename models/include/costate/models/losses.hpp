@@ -42,10 +42,10 @@ COSTATE_HD double weighted_squares(const LossRow<T>& row, double weight) {
 
 }  // namespace detail
 
-// The members of these losses are for the library's own use.
-
 /// The mean of (y - target)^2 over a row.
-struct MeanSquaredError {
+class MeanSquaredError {
+  friend detail::Access;
+
   static void check(int outputs, const Matrix<double>& targets) {
     detail::require_targets("MeanSquaredError", targets.cols(), outputs);
   }
@@ -56,7 +56,9 @@ struct MeanSquaredError {
 };
 
 /// Minus the log of the softmax of y at the target, which is one column of classes from 0.
-struct CrossEntropy {
+class CrossEntropy {
+  friend detail::Access;
+
   static void check(int outputs, const Matrix<double>& targets) {
     detail::require_targets("CrossEntropy", targets.cols(), 1);
     for (Index row = 0; row < targets.rows(); ++row) {
@@ -83,6 +85,9 @@ struct CrossEntropy {
 struct GaussianLikelihood {
   double deviation = 1;
 
+ private:
+  friend detail::Access;
+
   void check(int outputs, const Matrix<double>& targets) const {
     detail::require(detail::is_finite(deviation) && deviation > 0,
                     "GaussianLikelihood: the deviation is ", deviation, "; it must be positive.");
@@ -97,7 +102,9 @@ struct GaussianLikelihood {
 
 /// The Kullback-Leibler divergence of a normal from the standard one. y holds the means, and then
 /// the logs of the deviations. It takes no targets.
-struct GaussianKl {
+class GaussianKl {
+  friend detail::Access;
+
   static void check(int outputs, const Matrix<double>& targets) {
     detail::require(outputs % 2 == 0, "GaussianKl: ", outputs,
                     " outputs cannot be means and log deviations.");
@@ -121,6 +128,9 @@ struct GaussianKl {
 /// outputs (Gulrajani et al., "Improved training of Wasserstein GANs", 2017). It takes no targets.
 struct GradientPenalty {
   double norm = 1;
+
+ private:
+  friend detail::Access;
 
   void check(int /*outputs*/, const Matrix<double>& targets) const {
     detail::require(detail::is_finite(norm) && norm >= 0, "GradientPenalty: the norm is ", norm,
@@ -171,8 +181,8 @@ struct TargetValues {
 template <class T, class Loss>
 COSTATE_HD double seed_row(const Loss& loss, const LossRow<T>& row,
                            [[maybe_unused]] Status& fault) {
-  if constexpr (requires { loss.seed(row); }) {
-    return loss.seed(row);
+  if constexpr (requires { Access::seed(loss, row); }) {
+    return Access::seed(loss, row);
   } else {
     using N = Dual<double>;
     const TargetValues target{row.target, row.targets, &fault};

@@ -60,7 +60,8 @@ class Mlp {
     return result;
   }
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
   static constexpr detail::Nature nature{/*network=*/true};
 
@@ -88,7 +89,6 @@ class Mlp {
     return detail::MlpField<T, Tangent>(shape_, wanted.state);
   }
 
- private:
   template <class T>
   void register_layer(Parameters<T>& parameters, const std::string& prefix, const MlpConfig& config,
                       detail::DenseShape& layer) {

@@ -44,7 +44,7 @@ void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowM
   for (const ParameterBlock& block : parameters.blocks()) {
     const auto take = [&](const char* prefix, Vector<T>& into) {
       into.segment(block.handle.offset, block.handle.size) =
-          tensors.take(prefix + block.name, block.shape).template cast<T>();
+          tensors.take<T>(prefix + block.name, block.shape);
     };
     take("optimizer.velocity.", state.velocity);
     take("optimizer.variance.", state.variance);
@@ -76,11 +76,12 @@ FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
                            description.value("conditions", 0), read_image(description))};
   Flow<T>& flow = model.flow;
   if (!flow.is_for_images()) {
-    flow.set_standardization({tensors.take("standardization.mean", {flow.columns()}),
-                              tensors.take("standardization.scale", {flow.columns()})});
+    flow.set_standardization({tensors.take<double>("standardization.mean", {flow.columns()}),
+                              tensors.take<double>("standardization.scale", {flow.columns()})});
   }
   const auto frozen = description.at("frozen").get<std::vector<std::string>>();
-  for (const FlowBlock& block : flow.ode_blocks()) flow.parameters().thaw(block.sqrt_end_time);
+  for (const FlowBlock& block : Access::ode_blocks(flow))
+    flow.parameters().thaw(block.sqrt_end_time);
   for (const std::string& name : frozen) flow.parameters().freeze(flow.parameters().find(name));
 
   description.at("columns").get_to(model.columns);
@@ -138,10 +139,8 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   if (flow.conditions() > 0) description["conditions"] = flow.conditions();
   for (const ParameterBlock& block : flow.parameters().blocks()) {
     const auto add = [&](const char* prefix, const Vector<T>& values) {
-      detail::require(std::all_of(values.begin(), values.end(), detail::is_finite<T>),
-                      "save_model: '", prefix, block.name, "' holds NaN or infinity.");
-      file.tensors[prefix + block.name] = {block.shape, values.template cast<double>(),
-                                           sizeof(T) == 4};
+      const std::string name = prefix + block.name;
+      file.tensors[name] = detail::finite_tensor("save_model", name, block.shape, values);
     };
     add("", flow.parameters()[block.handle]);
     if (block.role == Role::frozen) description["frozen"].push_back(block.name);

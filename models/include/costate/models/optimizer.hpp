@@ -31,7 +31,8 @@ struct OptimizerConfig {
   double clip_norm = 0;
   /// The learning rate rises linearly over this many steps.
   std::int64_t warmup_steps = 0;
-  /// After warming up it falls along a half cosine, to zero after this step. 0 keeps it constant.
+  /// After warming up it falls along a half cosine, to zero after this step, which is the last that
+  /// can be taken. 0 keeps it constant.
   std::int64_t total_steps = 0;
 };
 
@@ -85,6 +86,12 @@ class Update {
   T velocity_bias_;
   T variance_bias_;
 };
+
+inline void require_steps_left(const OptimizerConfig& config, std::int64_t steps) {
+  require(config.total_steps == 0 || steps < config.total_steps, "Optimizer: it has taken ", steps,
+          " steps, and its learning rate is zero after total_steps, which is ", config.total_steps,
+          ". Go on from its state() with a larger one.");
+}
 
 inline void require_state_size(Index state, Index parameters) {
   require(state == parameters, "Optimizer: its state is for ", state,
@@ -153,6 +160,7 @@ class Optimizer {
     for (const ParameterBlock& block : parameters.blocks()) {
       if (block.role == Role::trained) static_cast<void>(gradient[block.handle]);
     }
+    detail::require_steps_left(config_, state_.steps);
     detail::fit_state(state_, parameters.size());
 
     const detail::Update<T> update(config_, state_.steps++);
@@ -165,7 +173,7 @@ class Optimizer {
         update(values[i], state_.velocity[at], state_.variance[at], scale * gradient.flat()[at]);
       }
     }
-    for (const auto& [block, values] : gradient.next_state())
+    for (const auto& [block, values] : detail::Access::next_state(gradient))
       parameters.edit(gradient.blocks()[static_cast<std::size_t>(block)].handle) = values;
   }
 

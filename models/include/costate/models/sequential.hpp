@@ -16,8 +16,8 @@ template <class... Layers>
 class Sequential {
  public:
   /// `input` is the shape of one row.
-  explicit Sequential(Shape input, Layers... layers)
-      : input_(std::move(input)), layers_(std::move(layers)...) {
+  explicit Sequential(Shape input, const Layers&... layers)
+      : input_(std::move(input)), layers_(layers...) {
     detail::require_shape("Sequential", input_);
     output_ = layers_.output_shape(input_);
   }
@@ -25,7 +25,8 @@ class Sequential {
   [[nodiscard]] const Shape& input_shape() const { return input_; }
   [[nodiscard]] const Shape& output_shape() const { return output_; }
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
   static constexpr bool couples_rows = (detail::couples_rows<Layers> || ...);
 
@@ -37,12 +38,11 @@ class Sequential {
             layers_.handles_by_layer(),
             (detail::solves_ode<Layers> || ...),
             layers_.has_kink(/*in_ode=*/true),
-            [this](const LayerSetting& first, int parts) {
+            [this](const detail::StageSetting& first, int parts) {
               return layers_.template stack<T, SomeTeam>(first, parts);
             }};
   }
 
- private:
   Shape input_;
   Shape output_;
   detail::LayerList<Layers...> layers_;
@@ -57,8 +57,8 @@ ModelGradient<T> differentiate_model(const char* operation, const Devices& devic
                                      const Loss& loss, const Rows* targets,
                                      const Options& options) {
   using SomeTeam = HostTeamOf<Devices>;
-  return run_model<Model::couples_rows, Devices, T>(
-      devices, {operation, model.template as_any<T, SomeTeam>(), earlier, parameters, x, options,
+  return run_model<Access::couples_rows<Model>(), Devices, T>(
+      devices, {operation, Access::as_any<T, SomeTeam>(model), earlier, parameters, x, options,
                 /*training=*/true, Objective<T, SomeTeam>::of(loss, targets)});
 }
 
@@ -70,8 +70,8 @@ template <class T, detail::DeviceSet Devices, class... Layers>
 Matrix<T> infer(const Devices& devices, const Sequential<Layers...>& model,
                 const Parameters<T>& parameters, const Rows& x, const Options& options = {}) {
   return detail::run_model<false, Devices, T>(
-             devices, {"infer", model.template as_any<T, detail::HostTeamOf<Devices>>(), nullptr,
-                       &parameters, x, options, /*training=*/false})
+             devices, {"infer", detail::Access::as_any<T, detail::HostTeamOf<Devices>>(model),
+                       nullptr, &parameters, x, options, /*training=*/false})
       .input;
 }
 
@@ -108,11 +108,12 @@ class ForwardPass {
     return backward_(output_bar);
   }
 
-  /// For the library's own use.
+ private:
+  friend detail::Access;
+
   ForwardPass(Matrix<T> output, std::function<ModelGradient<T>(const Rows&)> backward)
       : output_(std::move(output)), backward_(std::move(backward)) {}
 
- private:
   Matrix<T> output_;
   std::function<ModelGradient<T>(const Rows&)> backward_;
 };
@@ -122,17 +123,17 @@ ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>&
                             const Parameters<T>& parameters, const Rows& x,
                             const Options& options = {}) {
   Matrix<T> output =
-      detail::run_model<Sequential<Layers...>::couples_rows, Devices, T>(
-          devices, {"forward_pass", model.template as_any<T, detail::HostTeamOf<Devices>>(),
+      detail::run_model<(detail::couples_rows<Layers> || ...), Devices, T>(
+          devices, {"forward_pass", detail::Access::as_any<T, detail::HostTeamOf<Devices>>(model),
                     nullptr, &parameters, x, options, /*training=*/true})
           .input;
   detail::Snapshot<T> values;
   values.take(parameters, "forward_pass");
-  return {std::move(output), [=, rows = x.to_host<double>()](const Rows& output_bar) {
-            return detail::differentiate_model<T>("backward", devices, model, &values, nullptr,
-                                                  rows, detail::GivenCotangent{}, &output_bar,
-                                                  options);
-          }};
+  return detail::Access::make<ForwardPass<T>>(
+      std::move(output), [=, rows = detail::to_host<double>(x)](const Rows& output_bar) {
+        return detail::differentiate_model<T>("backward", devices, model, &values, nullptr, rows,
+                                              detail::GivenCotangent{}, &output_bar, options);
+      });
 }
 
 /// This process's share of a batch of `rows` rows for training. When every process passes its
@@ -140,8 +141,9 @@ ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>&
 template <class T, detail::DeviceSet Devices, class... Layers>
 RowShare local_rows(const Devices& devices, const Sequential<Layers...>& /*model*/,
                     const Parameters<T>& /*parameters*/, Index rows, const Options& options = {}) {
-  return detail::proposed_tiling(
-             devices, detail::model_workload<T>(Sequential<Layers...>::couples_rows), options, rows)
+  return detail::proposed_tiling(devices,
+                                 detail::model_workload<T>((detail::couples_rows<Layers> || ...)),
+                                 options, rows)
       .share();
 }
 

@@ -18,14 +18,15 @@ class Trainer {
   /// fastest, and it is the gradient of the very loss that is being lowered.
   template <detail::DeviceSet Devices>
   Trainer(const Devices& devices, Flow<T>& flow, Optimizer<T> optimizer, FlowOptions options = {})
-      : training_(start_training(devices, engine_of(devices), std::move(optimizer))),
+      : schedule_(optimizer.config()),
+        training_(start_training(devices, engine_of(devices), std::move(optimizer))),
         flow_(&flow),
         options_(std::move(options)) {
     if (options_.solver.adjoint == Adjoint::automatic) options_.solver.adjoint = Adjoint::discrete;
   }
 
   /// Returns the loss of `batch` before the update. If it throws, the flow has not changed.
-  FlowLoss step(const Rows& batch) { return step_on({batch.storage()}); }
+  FlowLoss step(const Rows& batch) { return step_on({detail::Access::inner(batch)}); }
 
   /// Copies a data set to every device, for `step()` to draw shuffled batches from. Every process
   /// gives the whole of it, and `batch_size` is that of all together.
@@ -42,7 +43,7 @@ class Trainer {
     });
     if (detail::ProcessGroup* const group = group_of(training_->processes())) {
       detail::Fingerprint fingerprint;
-      fingerprint.add_all(data.to_host<double>().reshaped<Eigen::RowMajor>());
+      fingerprint.add_all(detail::to_host<double>(data).reshaped<Eigen::RowMajor>());
       fingerprint.add_each(batch_size, Random(seed).uniform(0));
       fingerprint.require_shared(*group, "Trainer::set_data", "data, batch size or seed");
     }
@@ -77,10 +78,12 @@ class Trainer {
   [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
 
   FlowLoss step_on(const detail::BatchSource& batch) {
+    detail::require_steps_left(schedule_, steps());
     const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(batches()));
     return training_->step(*flow_, batch, options_, noise);
   }
 
+  OptimizerConfig schedule_;
   std::unique_ptr<detail::Training<T>> training_;
   Flow<T>* flow_;
   FlowOptions options_;

@@ -30,7 +30,7 @@ Vector<double> flattened(const Eigen::MatrixBase<Derived>& values) {
 }
 
 /// A step along which all lists of times stay sorted; 0 if one repeats a time.
-inline double step_for(const Times& times, double share) {
+inline double step_for(const TimeLists& times, double share) {
   double step = largest_finite<double>;
   for (Index row = 0; row < times.values().rows(); ++row) {
     const int last = times.last_of(row);
@@ -43,7 +43,8 @@ inline double step_for(const Times& times, double share) {
 }
 
 /// Whether a time could be moved out of the range of the signal.
-inline bool touches_end_knots(const Times& times, const Times& knots, Index rows, double step) {
+inline bool touches_end_knots(const TimeLists& times, const TimeLists& knots, Index rows,
+                              double step) {
   for (Index row = 0; row < rows; ++row) {
     for (const double t : {times.at(row, 0), times.at(row, times.last_of(row))}) {
       if (t - step < knots.at(row, 0) || t + step > knots.at(row, knots.last_of(row))) return true;
@@ -107,13 +108,15 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
   detail::Differences along_times = usual;
   along_times.step = detail::step_for(given.times, usual.step);
   if constexpr (detail::nature_of<F>().legged) {
-    if (const auto& signal = dynamics.declared().signal) {
+    if (const auto& signal = detail::Access::declared(dynamics).signal) {
       for (std::size_t k = 0; k < signal->samples.size(); ++k) {
-        check_values(
-            detail::message("signal[", k, "]"), detail::flattened(gradient.signal[k]), 1, usual,
-            [&](auto& problem) { return problem.dynamics.declared().signal->samples[k].data(); });
+        check_values(detail::message("signal[", k, "]"), detail::flattened(gradient.signal[k]), 1,
+                     usual, [&](auto& problem) {
+                       return detail::Access::declared(problem.dynamics).signal->samples[k].data();
+                     });
       }
-      if (detail::touches_end_knots(given.times, signal->knots, given.rows(), along_times.step))
+      if (detail::touches_end_knots(given.times, detail::Access::inner(signal->knots), given.rows(),
+                                    along_times.step))
         along_times.step = 0;
     }
   }

@@ -38,10 +38,9 @@ class Cpu {
     return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
   }
 
-  /// For the library's own use.
+ private:
   friend detail::CpuEngine& engine_of(const Cpu& devices) { return *devices.engine_; }
 
- private:
   std::shared_ptr<detail::CpuEngine> engine_;
 };
 

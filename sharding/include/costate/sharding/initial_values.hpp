@@ -21,9 +21,9 @@ struct InitialValues {
 
   /// Rows on a GPU are copied from it, because a path keeps its inputs.
   InitialValues(const Rows& states)  // NOLINT(*-explicit-*)
-      : InitialValues(states.to_host<T>()) {}
+      : InitialValues(detail::to_host<T>(states)) {}
   InitialValues(const Rows& states, const Rows& contexts)
-      : InitialValues(states.to_host<T>(), contexts.to_host<T>()) {}
+      : InitialValues(detail::to_host<T>(states), detail::to_host<T>(contexts)) {}
 
   template <class Y, class C>
   InitialValues(const Eigen::DenseBase<Y>& states, const Eigen::DenseBase<C>& contexts) {

@@ -25,7 +25,8 @@ class LockStep {
  public:
   explicit LockStep(F dynamics) : dynamics_(std::move(dynamics)) {}
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
   static constexpr detail::Nature nature = detail::in_lock_step<F>();
 
@@ -36,7 +37,6 @@ class LockStep {
     return detail::make_field<T, Tangent>(dynamics_, request);
   }
 
- private:
   F dynamics_;
 };
 
@@ -57,7 +57,8 @@ class Coupled {
                     "; it must be from 1 to ", most, ".");
   }
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
   static constexpr detail::Nature nature = detail::in_lock_step<F>();
 
@@ -72,7 +73,6 @@ class Coupled {
     return detail::compose<T, Tangent>(means, count_, dynamics_, request);
   }
 
- private:
   F dynamics_;
   Terms terms_;
   int count_;

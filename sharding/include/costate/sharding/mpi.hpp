@@ -129,7 +129,7 @@ class MpiGroup final : public ProcessGroup {
 /// waiting for `timeout` seconds makes them throw DeviceError.
 inline Processes mpi_processes(MPI_Comm communicator = MPI_COMM_WORLD,
                                double timeout = detail::default_timeout) {
-  return Processes(std::make_shared<detail::MpiGroup>(communicator, timeout));
+  return detail::Access::make<Processes>(std::make_shared<detail::MpiGroup>(communicator, timeout));
 }
 
 }  // namespace costate

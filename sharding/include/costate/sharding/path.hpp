@@ -14,15 +14,6 @@ namespace costate {
 template <class T>
 class States {
  public:
-  /// For the library's own use.
-  States(Matrix<T> states, const Times& times, Index columns)
-      : states_(std::move(states)), final_(states_.rows(), columns) {
-    for (Index row = 0; row < final_.rows(); ++row) {
-      for (Index i = 0; i < columns; ++i)
-        final_(row, i) = states_(row, times.last_of(row) * columns + i);
-    }
-  }
-
   // A named object gives views of what it holds. A temporary gives copies, which outlive it.
 
   /// The states at time `j`, a row a sample. A row is NaN if it failed, or if it has no such time.
@@ -37,6 +28,16 @@ class States {
   [[nodiscard]] Matrix<T> final_y() const&& { return final_; }
 
  protected:
+  friend detail::Access;
+
+  States(Matrix<T> states, const detail::TimeLists& times, Index columns)
+      : states_(std::move(states)), final_(states_.rows(), columns) {
+    for (Index row = 0; row < final_.rows(); ++row) {
+      for (Index i = 0; i < columns; ++i)
+        final_(row, i) = states_(row, times.last_of(row) * columns + i);
+    }
+  }
+
   [[nodiscard]] const Matrix<T>& all() const { return states_; }
 
  private:
@@ -48,15 +49,6 @@ class States {
 template <class T, class F, class Devices = Cpu>
 class Path : public States<T> {
  public:
-  /// Use `solve`.
-  Path(Devices devices, detail::Problem<T, F> problem, detail::Solution<T> solution)
-      : States<T>(std::move(solution.states), problem.times, problem.state_size()),
-        devices_(std::move(devices)),
-        problem_(std::move(problem)),
-        reports_(std::move(solution.reports)),
-        event_times_(std::move(solution.event_times)),
-        event_kinds_(std::move(solution.event_kinds)) {}
-
   /// The times that were asked for; a row matters only if rows have their own.
   [[nodiscard]] std::vector<double> times(Index row = 0) const { return problem_.times.of(row); }
   [[nodiscard]] const std::vector<RowReport>& reports() const& { return reports_; }
@@ -97,6 +89,16 @@ class Path : public States<T> {
   }
 
  private:
+  friend detail::Access;
+
+  Path(Devices devices, detail::Problem<T, F> problem, detail::Solution<T> solution)
+      : States<T>(std::move(solution.states), problem.times, problem.state_size()),
+        devices_(std::move(devices)),
+        problem_(std::move(problem)),
+        reports_(std::move(solution.reports)),
+        event_times_(std::move(solution.event_times)),
+        event_kinds_(std::move(solution.event_kinds)) {}
+
   [[nodiscard]] const Matrix<T>& checked(const Matrix<T>& dloss_dy, Index j) const {
     detail::require(dloss_dy.rows() == problem_.rows() && dloss_dy.cols() == problem_.state_size(),
                     "backward: the states are ", problem_.rows(), " x ", problem_.state_size(),
@@ -111,10 +113,25 @@ class Path : public States<T> {
                                               by_events.cols() == event_times_.cols()),
                     "backward: event_times() is ", event_times_.rows(), " x ", event_times_.cols(),
                     ", but dloss_devent_times is ", by_events.rows(), " x ", by_events.cols(), ".");
+    detail::require_differentiable<F>();
     problem_.parameters.require_unchanged("backward");
     using Seed = detail::GivenSeed<T>;
     return detail::run_job<detail::GradientJob<detail::Problem<T, F>, Seed>>(
-        devices_, problem_, Seed{seeds, this->all(), by_events}, "backward");
+        devices_, problem_, Seed{seeds, this->all(), by_events, sprints_as_before()}, "backward");
+  }
+
+  /// The backward pass does not sprint, so it rounds otherwise, which sensitive dynamics magnify.
+  [[nodiscard]] bool sprints_as_before() const {
+    if constexpr (detail::nature_of<F>().sprints && std::is_same_v<Devices, Cpu>) {
+      const Matrix<T> again =
+          detail::run_job<detail::SolveJob<detail::Problem<T, F>>>(devices_, problem_).states;
+      const auto bits = [](const Matrix<T>& states) {
+        return std::as_bytes(std::span(states.data(), static_cast<std::size_t>(states.size())));
+      };
+      return std::ranges::equal(bits(again), bits(this->all()));
+    } else {
+      return false;
+    }
   }
 
   Devices devices_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/detail/access.hpp>
 #include <costate/sharding/detail/communicator.hpp>
 
 #include <memory>
@@ -12,17 +13,20 @@ namespace costate {
 class Processes {
  public:
   Processes() = default;
-  explicit Processes(std::shared_ptr<detail::ProcessGroup> group) : group_(std::move(group)) {}
 
   [[nodiscard]] int rank() const { return group_ ? group_->place().rank : 0; }
   [[nodiscard]] int size() const { return group_ ? group_->place().size : 1; }
 
-  /// For the library's own use. Null if there is nobody to talk to.
+ private:
+  friend detail::Access;
+
+  explicit Processes(std::shared_ptr<detail::ProcessGroup> group) : group_(std::move(group)) {}
+
+  /// Null if there is nobody to talk to.
   friend detail::ProcessGroup* group_of(const Processes& processes) {
     return processes.size() > 1 ? processes.group_.get() : nullptr;
   }
 
- private:
   std::shared_ptr<detail::ProcessGroup> group_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/detail/access.hpp>
 #include <costate/errors.hpp>
 #include <costate/matrix.hpp>
 
@@ -41,39 +42,45 @@ class Rows {
   template <class Derived>
   Rows(const Eigen::DenseBase<Derived>& values)  // NOLINT(*-explicit-*)
       : held_(std::in_place, values.derived().template cast<double>()),
-        storage_{held_->data(), held_->rows(), held_->cols(), held_->outerStride()} {}
-  explicit Rows(const detail::RowStorage& storage) : storage_(storage) {}
+        inner_{held_->data(), held_->rows(), held_->cols(), held_->outerStride()} {}
   Rows(const Rows&) = delete;
   Rows& operator=(const Rows&) = delete;
   Rows(Rows&&) = delete;
   Rows& operator=(Rows&&) = delete;
   ~Rows() = default;
 
-  [[nodiscard]] Index rows() const { return storage_.rows; }
-  [[nodiscard]] Index cols() const { return storage_.columns; }
-
-  // The rest is for the library's own use.
-
-  [[nodiscard]] const detail::RowStorage& storage() const { return storage_; }
-
-  template <class T>
-  [[nodiscard]] Matrix<T> to_host() const {
-    if (held_) return held_->cast<T>();
-    return storage_.single ? fetch<float>().template cast<T>().eval()
-                           : fetch<double>().template cast<T>().eval();
-  }
+  [[nodiscard]] Index rows() const { return inner_.rows; }
+  [[nodiscard]] Index cols() const { return inner_.columns; }
 
  private:
-  template <class T>
-  [[nodiscard]] Matrix<T> fetch() const {
-    Matrix<T> values(rows(), cols());
-    storage_.copy_to_host(storage_, values.data());
-    return values;
-  }
+  friend detail::Access;
+
+  explicit Rows(const detail::RowStorage& storage) : inner_(storage) {}
 
   std::optional<Eigen::Ref<const Matrix<double>>> held_;
-  detail::RowStorage storage_;
+  detail::RowStorage inner_;
 };
+
+namespace detail {
+
+template <class T>
+Matrix<T> to_host(const Rows& rows) {
+  const RowStorage& storage = Access::inner(rows);
+  if (storage.copy_to_host == nullptr) {
+    return Eigen::Map<const Matrix<double>, 0, Eigen::OuterStride<>>(
+               static_cast<const double*>(storage.data), storage.rows, storage.columns,
+               Eigen::OuterStride<>(storage.stride))
+        .cast<T>();
+  }
+  const auto fetched = [&](auto values) -> Matrix<T> {
+    values.resize(storage.rows, storage.columns);
+    storage.copy_to_host(storage, values.data());
+    return values.template cast<T>();
+  };
+  return storage.single ? fetched(Matrix<float>()) : fetched(Matrix<double>());
+}
+
+}  // namespace detail
 
 /// Consecutive rows of a batch.
 struct RowShare {

@@ -35,10 +35,11 @@ class Perturbation {
   Eigen::Map<Vector<T>> flat() { return {values_.data(), values_.size()}; }
   [[nodiscard]] const Vector<T>& flat() const { return values_; }
 
-  /// For the library's own use.
+ private:
+  friend detail::Access;
+
   [[nodiscard]] const detail::Layout& layout() const { return *layout_; }
 
- private:
   std::shared_ptr<const detail::Layout> layout_;
   Vector<T> values_;
 };
@@ -107,10 +108,10 @@ class TangentProblem {
   static void check(const Problem<T, F>& given, const Perturbation<T>& direction) {
     const char* const operation = given.operation;
     const Layout& layout = *given.parameters.layout;
-    require(
-        direction.layout().registry == layout.registry && direction.layout().size == layout.size,
-        operation,
-        ": the perturbation was made for other Parameters, or before a block was added.");
+    require(Access::layout(direction).registry == layout.registry &&
+                Access::layout(direction).size == layout.size,
+            operation,
+            ": the perturbation was made for other Parameters, or before a block was added.");
     require(std::all_of(direction.flat().begin(), direction.flat().end(), is_finite<T>), operation,
             ": the perturbation holds NaN or infinity.");
     const auto require_shape = [&](const char* name, const Matrix<T>& values,
@@ -124,7 +125,7 @@ class TangentProblem {
     require_shape("y0", given.initial.y0, direction.y0);
     require_shape("the context", given.initial.context, direction.context);
     if constexpr (nature_of<F>().legged) {
-      for (const Param block : given.dynamics.declared().jump_blocks) {
+      for (const Param block : Access::declared(given.dynamics).jump_blocks) {
         const std::string& name = layout.at(block, operation).name;
         require(unit_of(&direction.flat()[block.offset], block.size) == 0, operation, ": '", name,
                 "' holds the times of jumps, which cannot be perturbed.");
@@ -183,8 +184,10 @@ Tangents<T> jvp(const Devices& devices, const F& dynamics, const Parameters<T>& 
   for (Index row = 0; row < derivatives.rows(); ++row)
     derivatives.row(row) *= tangent->units()(row, 0);
   const Index columns = problem.state_size() / 2;
-  return {States<T>(detail::alternate(solution.states, 0), problem.times, columns),
-          States<T>(std::move(derivatives), problem.times, columns), std::move(solution.reports)};
+  return {detail::Access::make<States<T>>(detail::alternate(solution.states, 0), problem.times,
+                                          columns),
+          detail::Access::make<States<T>>(std::move(derivatives), problem.times, columns),
+          std::move(solution.reports)};
 }
 
 /// The derivative along `direction` of the gradient that `loss_gradient` gives: the Hessian times

@@ -15,10 +15,12 @@ Path<T, F, Devices> solve(const Devices& devices, const F& dynamics,
                           const Parameters<T>& parameters,
                           std::type_identity_t<InitialValues<T>> initial, Times times,
                           const Options& options = {}) {
+  detail::require_dynamics<T, F>();
   auto problem = detail::make_problem("solve", dynamics, parameters, std::move(initial),
                                       std::move(times), options);
   auto solution = detail::run_job<detail::SolveJob<decltype(problem)>>(devices, problem);
-  return {devices, std::move(problem), std::move(solution)};
+  return detail::Access::make<Path<T, F, Devices>>(devices, std::move(problem),
+                                                   std::move(solution));
 }
 
 /// Solves and differentiates in one pass. The loss is the sum of `loss(row, j, y)` over all rows
@@ -28,6 +30,9 @@ LossGradient<T> loss_gradient(const Devices& devices, const F& dynamics,
                               const Parameters<T>& parameters,
                               std::type_identity_t<InitialValues<T>> initial, Times times,
                               const Loss& loss, const Options& options = {}) {
+  detail::require_dynamics<T, F>();
+  detail::require_differentiable<F>();
+  detail::require_loss<Loss>();
   const auto problem = detail::make_problem("loss_gradient", dynamics, parameters,
                                             std::move(initial), std::move(times), options);
   return detail::differentiate(devices, problem, loss);

@@ -74,7 +74,8 @@ class System {
     return result;
   }
 
-  // The rest is for the library's own use.
+ private:
+  friend detail::Access;
 
   static constexpr detail::Nature nature =
       detail::nature_of<F>() | detail::Nature{false, false, false, false, false, /*legged=*/true};
@@ -115,7 +116,6 @@ class System {
     }
   }
 
- private:
   template <class Condition, class Change>
   [[nodiscard]] auto with(Condition condition, Change change, Crossing crossing,
                           detail::Effect effect) const {
@@ -124,7 +124,7 @@ class System {
     using More = detail::EventList<Events, Condition, Change>;
     const detail::DeclaredEvent<Condition, Change> event{condition, change, crossing, effect};
     const More more{events_, event};
-    return System<F, More>(dynamics_, more, declared_);
+    return detail::Access::make<System<F, More>>(dynamics_, more, declared_);
   }
 
   F dynamics_;

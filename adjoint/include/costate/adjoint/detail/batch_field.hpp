@@ -147,8 +147,9 @@ class BatchField {
   }
 
   [[nodiscard]] Batch<T> inputs(const Setting<T>& setting, const Packed& packed) const {
-    return {packed.t, columns(packed.y, packed.rows, state_),
-            columns(packed.context, packed.rows, context_), setting.parameters_for_user()};
+    return Access::make<Batch<T>>(packed.t, columns(packed.y, packed.rows, state_),
+                                  columns(packed.context, packed.rows, context_),
+                                  setting.parameters_for_user());
   }
 
   [[nodiscard]] Packed call_pull_back(const Setting<T>& setting, const Point<T>& point,
@@ -161,10 +162,10 @@ class BatchField {
     for (int i = 0; i < state_; ++i) {
       for (int row = 0; row < packed.rows; ++row) packed.slope(i, row) *= packed.t_bar(0, row);
     }
-    BatchCotangents<T> bars(poisoned(packed.t_bar, packed.rows, 1).data(),
-                            poisoned(packed.y_bar, packed.rows, state_),
-                            poisoned(packed.context_bar, packed.rows, context_), setting.parameters,
-                            packed.gradient, setting.reads.data, setting.reads.stride);
+    auto bars = Access::make<BatchCotangents<T>>(
+        poisoned(packed.t_bar, packed.rows, 1).data(), poisoned(packed.y_bar, packed.rows, state_),
+        poisoned(packed.context_bar, packed.rows, context_), setting.parameters, packed.gradient,
+        setting.reads.data, setting.reads.stride);
     functor_.pull_back(inputs(setting, packed), columns(packed.slope, packed.rows, state_), bars);
     return packed;
   }

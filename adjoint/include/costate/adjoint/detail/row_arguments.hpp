@@ -11,6 +11,7 @@
 #include <costate/param.hpp>
 #include <costate/status.hpp>
 
+#include <concepts>
 #include <cstddef>
 #include <type_traits>
 
@@ -142,6 +143,14 @@ struct Reach {
   }
 };
 
+/// Fails once, however many kinds of number the functor is called with.
+template <class I>
+struct IndexedParameters {
+  static_assert(!std::integral<I>,
+                "Read a parameter by the Param that add() or bind() returned: "
+                "p[handle], or p(handle, i) for value i of a block");
+};
+
 /// `p`.
 template <class N, class T, class At, bool Tangent = false>
 struct RowParameters {
@@ -156,6 +165,12 @@ struct RowParameters {
   COSTATE_HD Number<N, Tangent> operator[](Param handle) const {
     if (handle.size > 1) *fault = Status::index_out_of_range;
     return (*this)(handle, 0);
+  }
+
+  template <std::integral I>
+  COSTATE_HD Number<N, Tangent> operator[](I /*index*/) const {
+    static_cast<void>(sizeof(IndexedParameters<I>));
+    return {};
   }
 
   /// One value of a block, counted in row-major order.
@@ -192,6 +207,11 @@ concept TakesRow = TakesContext<F, Rest...> ||
 
 template <class F>
 concept RowFunctor = TakesRow<F, RowResults<double>>;
+
+template <class F, class N = Dual<double>, class Values = RowValues<N, double, Site<double>>,
+          class P = RowParameters<N, double, Site<double>>>
+concept TakesDuals = std::is_invocable_v<const F&, N&, Values&, Values&, P&, RowResults<N>&> ||
+                     std::is_invocable_v<const F&, N&, Values&, P&, RowResults<N>&>;
 
 template <class F>
 concept BranchFree = F::branch_free;

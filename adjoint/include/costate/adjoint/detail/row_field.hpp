@@ -52,14 +52,14 @@ class RowField {
   void sprint(Team auto team, const Setting<T>& setting, const Track<T>& track) const {
     using Small = Sprint<T, F::state_size>;
     using V = Pack<T>;
-    if (!Small::serves(track.stepper.method())) return;
+    if (team.in_lock_step() || !Small::serves(track.stepper.method())) return;
     // The first evaluation has found any fault, since the functor does not branch.
     const auto slope = [self = *this, setting](int row, Site<V> at, Tile<T> t, Tile<T> y,
                                                Tile<T> dy) {
       V spare;
-      self.template call_functor<V, Site<V>, V>(
+      static_cast<void>(self.template call_functor<V, Site<V>, V>(
           t[at], {y, at, F::state_size}, {&dy[at], dy.stride / V::width, F::state_size, &spare},
-          {0, row + at.row}, setting, 0);
+          {0, row + at.row}, setting, 0));
     };
     Small(track).run(team.lanes(), slope);
   }
@@ -196,9 +196,11 @@ class RowField {
   };
 
   template <class N, class At, class Result>
-  COSTATE_HD COSTATE_INLINE Verdict call_functor(Result t, RowValues<N, T, At, Tangent> state,
-                                                 RowResults<Result> dy, At at,
-                                                 const Setting<T>& setting, int first) const {
+  [[nodiscard]] COSTATE_HD COSTATE_INLINE Verdict call_functor(Result t,
+                                                               RowValues<N, T, At, Tangent> state,
+                                                               RowResults<Result> dy, At at,
+                                                               const Setting<T>& setting,
+                                                               int first) const {
     Status fault = Status::ok;
     int written = 0;
     state.first_direction = -first;

@@ -105,12 +105,12 @@ class GpuTraining final : public Training<T> {
   [[nodiscard]] const Processes& processes() const override { return engine().processes(); }
   [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
                                 Index rows) const override {
-    return proposed_tiling(devices_, flow.workload(), options, rows);
+    return proposed_tiling(devices_, Access::workload(flow), options, rows);
   }
 
   std::span<const AnyRowsView> hold(const Rows& data) override {
     const auto entered = engine().enter();
-    const RowStorage& rows = data.storage();
+    const RowStorage& rows = Access::inner(data);
     data_.clear();
     engine().or_drain([&] {
       for (std::size_t i = 0; i < residents_.size(); ++i) {
@@ -192,7 +192,7 @@ class GpuTraining final : public Training<T> {
   }
 
   void prepare(const Flow<T>& flow) {
-    norms_.assign(std::as_bytes(std::span(flow.norms())));
+    norms_.assign(std::as_bytes(std::span(Access::norms(flow))));
     if (state_on_gpus_) return require_state_size(state_size_, flow.parameters().size());
     typename Optimizer<T>::State state = optimizer_.state();
     state_size_ = flow.parameters().size();
@@ -220,7 +220,7 @@ class GpuTraining final : public Training<T> {
                              residents_[index].squares.template get<double>(),
                              joined,
                              norms_.on_gpu<MovingNormBlocks>(index),
-                             static_cast<int>(flow.norms().size())};
+                             static_cast<int>(Access::norms(flow).size())};
     const int blocks = std::min(blocks_for(state_size_), UpdateView<T>::most_blocks);
     cudaStream_t stream = gpus()[index].stream.get();
     launch(measure_gradient<T>, blocks, stream, view);

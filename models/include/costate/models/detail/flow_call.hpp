@@ -33,7 +33,7 @@ class FlowJob {
   /// Takes the flow's values into `values`, which must outlive the job.
   FlowJob(const char* name, const Flow<T>& flow, Snapshot<T>& values, const BatchSource& batch,
           const FlowOptions& options, Random noise, bool differentiable)
-      : call(name, values, options.solver, batch.rows.rows, flow.workload()),
+      : call(name, values, options.solver, batch.rows.rows, Access::workload(flow)),
         flow_(flow),
         values_(values),
         batch_(batch),
@@ -47,7 +47,8 @@ class FlowJob {
     if (flow.is_for_images()) adapt_to_images(name);
     call.workload.channels = FlowField<T>::channels_for(flow.features(), terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
-                              noise.uniform(0), flow.ode_blocks()[0].network.layers[0].activation);
+                              noise.uniform(0),
+                              Access::ode_blocks(flow)[0].network.layers[0].activation);
     call.particulars.add_all(flow.standardization().mean);
     call.particulars.add_all(flow.standardization().scale);
   }
@@ -63,8 +64,8 @@ class FlowJob {
         call.bind(memory),
         flow_.features(),
         flow_.conditions(),
-        memory.describe(std::span(flow_.ode_blocks())),
-        memory.describe(std::span(flow_.norms())),
+        memory.describe(std::span(Access::ode_blocks(flow_))),
+        memory.describe(std::span(Access::norms(flow_))),
         whole(flow_.standardization().mean),
         whole(flow_.standardization().scale),
         terms_,
@@ -82,7 +83,7 @@ class FlowJob {
     call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
     if (!terms_.differentiable) return;
     call.adjoint.strategy = discrete_only(options_.solver, "an image flow", name);
-    for (const FlowBlock& block : flow_.ode_blocks()) {
+    for (const FlowBlock& block : Access::ode_blocks(flow_)) {
       require(options_.solver.steps == 0 ||
                   flow_.parameters().block(block.sqrt_end_time).role != Role::trained,
               name, ": an image flow can train its end time only with adaptive steps.");

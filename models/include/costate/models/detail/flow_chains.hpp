@@ -18,7 +18,7 @@ struct DenseChain {
   using Task = FlowTask<T>;
   template <template <class, class> class Solve>
   using Tile = FlowTile<T, Solve, std::is_same_v<SomeTeam, CpuTeam>>;
-  static constexpr Nature nature = Mlp::nature;
+  static constexpr Nature nature = nature_of<Mlp>();
 
   template <class Memory>
   static Task bind(const FlowTask<T>& task, const Flow<T>& /*flow*/, T* /*values*/,
@@ -54,13 +54,13 @@ class ImageChain {
  private:
   void plan(const Flow<T>& flow, FlowTerms terms, T* values, Packing packing) {
     const Nonlinearity nonlinearity(flow.config().activation);
-    for (const ImageBlock& block : flow.image_blocks()) {
+    for (const ImageBlock& block : Access::image_blocks(flow)) {
       const Shape& shape = block.shape;
       packing.copies = FlowField<T>::channels_for(size_of(shape), terms) - 1;
-      LayerSetting setting{shape, {}, false, terms.differentiable, packing};
+      StageSetting setting{{shape, {}, false, terms.differentiable}, packing};
       setting.has_time = true;
       Stack<T, SomeTeam>& stack = stacks_.emplace_back(setting, 2);
-      for (const Conv2d& layer : block.layers) {
+      for (const Conv2dLayer& layer : block.layers) {
         stack.append(layer);
         if (&layer != &block.layers.back()) stack.append(nonlinearity);
       }

@@ -17,7 +17,7 @@ struct ImageBlock {
   std::string name;
   Shape shape;
   bool follows_squeeze = false;
-  std::vector<Conv2d> layers = {};
+  std::vector<Conv2dLayer> layers = {};
 };
 
 inline void check_image(const FlowConfig& flow) {

@@ -11,10 +11,10 @@
 namespace costate::detail {
 
 template <class Layer>
-inline constexpr bool couples_rows = requires { requires Layer::couples_rows; };
+inline constexpr bool couples_rows = requires { requires InnerOf<Layer>::couples_rows; };
 
 template <class Layer>
-inline constexpr bool solves_ode = requires { requires Layer::solves_ode; };
+inline constexpr bool solves_ode = requires { requires InnerOf<Layer>::solves_ode; };
 
 template <class Layer>
 concept HasOutputShape =
@@ -27,7 +27,7 @@ class LayerList {
                 "Sequential, list its layers");
 
  public:
-  explicit LayerList(Layers... layers) : layers_(std::move(layers)...) {}
+  explicit LayerList(const Layers&... layers) : layers_(Access::inner(layers)...) {}
 
   [[nodiscard]] Shape output_shape(Shape shape) const {
     int index = 0;
@@ -67,7 +67,7 @@ class LayerList {
   }
 
   template <class T, class SomeTeam>
-  [[nodiscard]] Stack<T, SomeTeam> stack(const LayerSetting& first, int parts) const {
+  [[nodiscard]] Stack<T, SomeTeam> stack(const StageSetting& first, int parts) const {
     Stack<T, SomeTeam> result(first, parts);
     for_each([&](const auto& layer) { result.append(layer); });
     return result;
@@ -79,7 +79,7 @@ class LayerList {
     std::apply([&](const auto&... layer) { (visitor(layer), ...); }, layers_);
   }
 
-  std::tuple<Layers...> layers_;
+  std::tuple<InnerOf<Layers>...> layers_;
 };
 
 }  // namespace costate::detail

@@ -3,7 +3,7 @@
 // The host's side of a call on a model. The types of its layers and loss are hidden from here on.
 
 #include <costate/models/detail/model_task.hpp>
-#include <costate/parameter_gradient.hpp>
+#include <costate/models/model_gradient.hpp>
 #include <costate/sharding/detail/job.hpp>
 #include <costate/sharding/rows.hpp>
 
@@ -12,32 +12,7 @@
 #include <utility>
 #include <vector>
 
-namespace costate {
-namespace detail {
-template <class T, class SomeTeam>
-class ModelJobBase;
-}  // namespace detail
-
-/// A loss of a model's output, and its gradient.
-template <class T>
-class ModelGradient : public ParameterGradient<T> {
- public:
-  double loss = 0;
-  /// The loss's derivative by each row of the input.
-  Matrix<T> input;
-
-  /// Adds `weight` times another loss and its gradient by the parameters. `input` is left as it is.
-  void add(const ModelGradient& other, double weight = 1) {
-    ParameterGradient<T>::add(other, weight);
-    loss += weight * other.loss;
-  }
-
- private:
-  template <class, class>
-  friend class detail::ModelJobBase;
-};
-
-namespace detail {
+namespace costate::detail {
 
 /// A Sequential, as a job sees it.
 template <class T, class SomeTeam>
@@ -47,7 +22,7 @@ struct AnyModel {
   std::vector<std::vector<Param>> handles_by_layer;
   bool solves_ode;
   bool ode_has_kink;
-  std::function<Stack<T, SomeTeam>(const LayerSetting&, int parts)> make_stack;
+  std::function<Stack<T, SomeTeam>(const StageSetting&, int parts)> make_stack;
 };
 
 /// A loss and its targets. Without a `seed`, the call only wants the output.
@@ -73,8 +48,8 @@ struct Objective {
             },
             []([[maybe_unused]] const void* own, [[maybe_unused]] int outputs,
                [[maybe_unused]] const Matrix<double>& values) {
-              if constexpr (requires(const Loss& each) { each.check(outputs, values); })
-                static_cast<const Loss*>(own)->check(outputs, values);
+              if constexpr (requires(const Loss& each) { Access::check(each, outputs, values); })
+                Access::check(*static_cast<const Loss*>(own), outputs, values);
             },
             rows,
             std::is_same_v<Loss, GradientPenalty>,
@@ -134,8 +109,8 @@ class ModelJobBase : private OwnSnapshot<T> {
   Task bind(Memory& memory) {
     const Objective<T, SomeTeam>& objective = given_.objective;
     if (!stack_) {
-      const LayerSetting first{
-          given_.model.input, {}, given_.training, differentiable(), {memory.lanes()}};
+      const StageSetting first{{given_.model.input, {}, given_.training, differentiable()},
+                               {memory.lanes()}};
       stack_ = std::make_unique<Stack<T, SomeTeam>>(
           given_.model.make_stack(first, objective.penalises_gradient ? 2 : 1));
       derived_.resize(static_cast<std::size_t>(stack_->derived_size()));
@@ -146,7 +121,7 @@ class ModelJobBase : private OwnSnapshot<T> {
             memory.replicate(std::span<const T>(derived_)),
             size_of(given_.model.input),
             given_.model.outputs,
-            memory.input(given_.x.storage()),
+            memory.input(Access::inner(given_.x)),
             targets_.size() > 0 ? memory.input(targets_) : RowsView<const double>{},
             output_to(memory, results_),
             objective.loss,
@@ -224,7 +199,7 @@ class ModelJobBase : private OwnSnapshot<T> {
   void take_targets() {
     const Objective<T, SomeTeam>& objective = given_.objective;
     if (objective.targets != nullptr) {
-      targets_ = objective.targets->template to_host<double>();
+      targets_ = to_host<double>(*objective.targets);
       require(targets_.rows() == given_.x.rows(), call.operation, ": there are ", given_.x.rows(),
               " rows, but ", targets_.rows(),
               objective.averages ? " of targets." : " of cotangents.");
@@ -254,5 +229,4 @@ ModelGradient<T> run_model(const Devices& devices, const ModelCall<T, HostTeamOf
   return run_job<ModelJob<T, HostTeamOf<Devices>, LockStep>>(devices, call);
 }
 
-}  // namespace detail
-}  // namespace costate
+}  // namespace costate::detail

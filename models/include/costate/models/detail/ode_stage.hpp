@@ -100,7 +100,7 @@ class OdeStage final : public Stage<T, SomeTeam> {
  public:
   using Pass = LayerPass<T, SomeTeam>;
 
-  OdeStage(const LayerSetting& given, Stack<T, SomeTeam> dynamics, double end_time)
+  OdeStage(const StageSetting& given, Stack<T, SomeTeam> dynamics, double end_time)
       : Stage<T, SomeTeam>(given),
         dynamics_(std::move(dynamics)),
         size_(size_of(given.input)),

@@ -6,7 +6,7 @@
 // A pass's tape holds the input, and then each layer's own tape and its output. Its scratch holds
 // two cotangents, which take turns, and one layer's own scratch.
 
-#include <costate/models/layer.hpp>
+#include <costate/models/detail/layer_pass.hpp>
 #include <costate/sharding/detail/task.hpp>
 
 #include <memory>
@@ -20,7 +20,7 @@ class Stage {
  public:
   using Pass = LayerPass<T, SomeTeam>;
 
-  explicit Stage(LayerSetting given) : setting(std::move(given)) {}
+  explicit Stage(StageSetting given) : setting(std::move(given)) {}
   Stage(const Stage&) = delete;
   Stage& operator=(const Stage&) = delete;
   Stage(Stage&&) = delete;
@@ -37,16 +37,21 @@ class Stage {
   virtual void forward(const Pass& pass) const = 0;
   virtual void pull_back(const Pass& pass) const = 0;
 
-  LayerSetting setting;
-  LayerNeeds needs;
+  StageSetting setting;
+  StageNeeds needs;
 };
 
 template <class T, class SomeTeam, class Layer>
 class StageOf final : public Stage<T, SomeTeam> {
  public:
-  StageOf(Layer layer, const LayerSetting& given)
+  StageOf(Layer layer, const StageSetting& given)
       : Stage<T, SomeTeam>(given), layer_(std::move(layer)) {
-    if constexpr (requires { layer_.needs(given); }) this->needs = layer_.needs(given);
+    if constexpr (requires { LayerNeeds{layer_.needs(given)}; }) {
+      const LayerNeeds asked = layer_.needs(given);
+      this->needs = {asked.tape, asked.scratch};
+    } else if constexpr (requires { layer_.needs(given); }) {
+      this->needs = layer_.needs(given);
+    }
   }
 
   void prepare([[maybe_unused]] const Preparation<T>& values) const override {
@@ -76,7 +81,7 @@ template <class T, class SomeTeam>
 class Stack {
  public:
   /// `first.input` is the stack's. With two `parts`, there is room for tangents.
-  Stack(LayerSetting first, int parts) : next_(std::move(first)), parts_(parts) {
+  Stack(StageSetting first, int parts) : next_(std::move(first)), parts_(parts) {
     next_.on_gpu = !SomeTeam::has_packs;
     widest_ = input_features_ = next_.features(next_.input);
     output_at_ = guard;
@@ -150,7 +155,7 @@ class Stack {
   };
 
   void add(Entry entry) {
-    const LayerNeeds& needs = entry.stage->needs;
+    const StageNeeds& needs = entry.stage->needs;
     const int features = next_.features(next_.output);
     const auto checked = [](Index size) {
       require(size < 1 << 28, "The model needs too much memory for a tile. Lower tile_rows.");
@@ -178,8 +183,8 @@ class Stack {
   [[nodiscard]] LayerPass<T, SomeTeam> pass(SomeTeam team, const Frame<T>& frame, int l,
                                             bool backward) const {
     const Entry& at = entry(l);
-    const LayerSetting& setting = at.stage->setting;
-    const LayerNeeds& needs = at.stage->needs;
+    const StageSetting& setting = at.stage->setting;
+    const StageNeeds& needs = at.stage->needs;
     const Tile<T> tape = frame.tape.from(at.tape_at);
     const Tile<T> scratch = frame.scratch.from(own_scratch_at());
     const Jet<T> lean = backward ? frame.cotangents_in(scratch, needs.scratch)
@@ -197,10 +202,11 @@ class Stack {
             team,
             tape.from(parts_ * needs.tape),
             scratch.from(2 * needs.scratch),
+            needs,
             frame.own != nullptr ? frame.own[l] : nullptr};
   }
 
-  LayerSetting next_;  // For the layer that would come next.
+  StageSetting next_;  // For the layer that would come next.
   int parts_;
   std::vector<Entry> entries_;
   int input_features_ = 0;

@@ -4,8 +4,8 @@
 // but the layer type, the activation, the conditions and the images. Model files and imports both
 // read it from them, so no number in a header can make a flow larger than the file that holds it.
 
+#include <costate/models/detail/tensor_checks.hpp>
 #include <costate/models/flow.hpp>
-#include <costate/models/safetensors.hpp>
 
 #include <string>
 
@@ -25,18 +25,11 @@ class StateDict {
     });
   }
 
-  Vector<double> take(const std::string& name, const std::vector<Index>& shape) {
-    const auto node = tensors_.extract(name);
-    if (node.empty()) fail_file(path_, "tensor '", name, "' is missing. Is the layer type right?");
-    const Tensor& tensor = node.mapped();
-    if (tensor.shape != shape) {
-      fail_file(path_, "tensor '", name, "' has shape ", shape_text(tensor.shape), " where ",
-                shape_text(shape), " is expected.");
-    }
-    if (!std::all_of(tensor.values.begin(), tensor.values.end(), is_finite<double>)) {
-      fail_file(path_, "tensor '", name, "' holds NaN or infinity.");
-    }
-    return tensor.values;
+  template <class T>
+  Vector<T> take(const std::string& name, const std::vector<Index>& shape) {
+    if (!has(name)) fail_file(path_, "tensor '", name, "' is missing. Is the layer type right?");
+    require_tensor<T>(path_, tensors_, name, shape);
+    return tensors_.extract(name).mapped().values.template cast<T>();
   }
 
   /// Those whose names start with `prefix`, without it.
@@ -54,7 +47,7 @@ class StateDict {
     Flow<T> flow(image.shape.empty() ? architecture(layer_type, activation, conditions)
                                      : image_architecture(layer_type, activation, image));
     for (const ParameterBlock& block : flow.parameters().blocks()) {
-      const Vector<double> values = take(block.name, block.shape);
+      const Vector<T> values = take<T>(block.name, block.shape);
       if (block.name.ends_with("running_var") && values.minCoeff() < 0) {
         fail_file(path_, "tensor '", block.name, "' holds a negative variance.");
       }

@@ -43,12 +43,12 @@ class CpuTraining final : public Training<T> {
   }
   [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
                                 Index rows) const override {
-    return proposed_tiling(devices_, flow.workload(), options, rows);
+    return proposed_tiling(devices_, Access::workload(flow), options, rows);
   }
 
   std::span<const AnyRowsView> hold(const Rows& data) override {
-    HostMemory::require_on_host(data.storage());
-    data_ = data.to_host<double>();
+    HostMemory::require_on_host(Access::inner(data));
+    data_ = to_host<double>(data);
     view_ = {data_.data(), data_.cols()};
     return {&view_, 1};
   }
@@ -66,7 +66,7 @@ class CpuTraining final : public Training<T> {
     Parameters<T>& parameters = flow.parameters();
     optimizer_.step(parameters, gradient_);
     const double rows = totals[parameters.size() + FlowStatistics::live_rows];
-    for (const MovingNormBlocks& norm : flow.norms()) {
+    for (const MovingNormBlocks& norm : Access::norms(flow)) {
       for (int i = 0; i < flow.features(); ++i) {
         MovingNorm<T>::follow(parameters.edit(norm.mean)[i], parameters.edit(norm.variance)[i],
                               totals[norm.mean.offset + i], totals[norm.variance.offset + i], rows);

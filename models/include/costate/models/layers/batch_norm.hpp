@@ -8,7 +8,7 @@
 
 #include <costate/detail/seat.hpp>
 #include <costate/models/detail/initial_weights.hpp>
-#include <costate/models/layer.hpp>
+#include <costate/models/detail/layer_pass.hpp>
 
 #include <string>
 #include <vector>
@@ -22,21 +22,21 @@ struct BatchNormConfig {
   double momentum = 0.1;
 };
 
-/// Normalises along the first axis, with PyTorch's `NAME.weight`, `.bias`, `.running_mean` and
-/// `.running_var`. `infer` uses the running statistics; all else uses the batch's.
-class BatchNorm {
+namespace detail {
+
+class BatchNormLayer {
  public:
   template <class T>
-  BatchNorm(Parameters<T>& parameters, const std::string& name, const BatchNormConfig& config)
+  BatchNormLayer(Parameters<T>& parameters, const std::string& name, const BatchNormConfig& config)
       : config_(config) {
-    detail::require_width("BatchNorm", "channels", config.channels);
-    detail::require(detail::is_finite(config.epsilon + config.momentum) && config.epsilon > 0 &&
-                        config.momentum >= 0 && config.momentum <= 1,
-                    "BatchNorm: epsilon is ", config.epsilon, " and momentum ", config.momentum,
-                    ". The first must be positive, and the second from 0 to 1.");
+    require_width("BatchNorm", "channels", config.channels);
+    require(is_finite(config.epsilon + config.momentum) && config.epsilon > 0 &&
+                config.momentum >= 0 && config.momentum <= 1,
+            "BatchNorm: epsilon is ", config.epsilon, " and momentum ", config.momentum,
+            ". The first must be positive, and the second from 0 to 1.");
     const auto add = [&](const char* part, T value, Role role) {
-      return parameters.add(detail::block_name(name, part),
-                            Vector<T>::Constant(config.channels, value), role);
+      return parameters.add(block_name(name, part), Vector<T>::Constant(config.channels, value),
+                            role);
     };
     weight_ = add("weight", 1, Role::trained);
     bias_ = add("bias", 0, Role::trained);
@@ -47,17 +47,15 @@ class BatchNorm {
   [[nodiscard]] std::vector<Param> handles() const { return {weight_, bias_, mean_, variance_}; }
 
   [[nodiscard]] Shape output_shape(const Shape& input) const {
-    detail::require(input[0] == config_.channels, "BatchNorm: it has ", config_.channels,
-                    " channels, but its input is ", detail::shape_text(input), ".");
+    require(input[0] == config_.channels, "BatchNorm: it has ", config_.channels,
+            " channels, but its input is ", shape_text(input), ".");
     return input;
   }
-
-  // The rest is for the library's own use.
 
   static constexpr bool couples_rows = true;
 
   /// The tape holds four dual numbers a channel, and then a sum for each feature.
-  static LayerNeeds needs(const LayerSetting& setting) {
+  static StageNeeds needs(const StageSetting& setting) {
     const int features = size_of(setting.input);
     return {.scratch = features,
             .lean_scratch = true,
@@ -90,11 +88,11 @@ class BatchNorm {
   }
 
   template <class T>
-  void conclude(const LayerSetting& setting, const detail::Conclusion<T>& results) const {
+  void conclude(const StageSetting& setting, const Conclusion<T>& results) const {
     const double count =
         results.rows *
         (size_of(setting.input) / config_.channels);  // NOLINT(*-integer-division): it is exact
-    detail::require(count > 1, "BatchNorm: a batch of one value for each channel has no variance.");
+    require(count > 1, "BatchNorm: a batch of one value for each channel has no variance.");
     const auto follow = [&](Param block, double divisor) {
       Vector<T>& next = results.next_state[block.block] = Vector<T>(block.size);
       for (int i = 0; i < block.size; ++i) {
@@ -111,7 +109,7 @@ class BatchNorm {
 
   template <class T>
   struct Statistics {
-    using Number = detail::Dual<T, 1>;
+    using Number = Dual<T, 1>;
 
     Number* mean;
     Number* scale;  // At first the variance.
@@ -122,9 +120,9 @@ class BatchNorm {
     int pixels;
 
     template <class V>
-    COSTATE_HD detail::Dual<V, 1> of(const Number* values, detail::Site<V> at) const {
+    COSTATE_HD Dual<V, 1> of(const Number* values, Site<V> at) const {
       const Number& value = values[at.feature / pixels];
-      return detail::with_tangent(V(value.value), V(value.slope[0]));
+      return with_tangent(V(value.value), V(value.slope[0]));
     }
     [[nodiscard]] COSTATE_HD auto normalised(Jet<T> x, auto at) const {
       return (x[at] - of(mean, at)) * of(scale, at);
@@ -136,7 +134,7 @@ class BatchNorm {
     template <class T>
     // NOLINTNEXTLINE(readability-non-const-parameter): it misses a write of a dependent type
     COSTATE_HD void operator()(int i, double* mailbox, int count, const T* sums, int pixels,
-                               detail::Tile<T> live, int lanes, T* totals) const {
+                               Tile<T> live, int lanes, T* totals) const {
       double sum = 0;
       for (int j = 0; j < (i < count ? pixels : lanes); ++j)
         sum += i < count ? sums[i * pixels + j] : live(0, j);
@@ -147,8 +145,8 @@ class BatchNorm {
 
   struct CollectMeans {
     template <class T>
-    COSTATE_HD void operator()(int i, detail::Dual<T, 1>* means, int part, const double* mailbox,
-                               int count, int pixels) const {
+    COSTATE_HD void operator()(int i, Dual<T, 1>* means, int part, const double* mailbox, int count,
+                               int pixels) const {
       (part == 0 ? means[i].value : means[i].slope[0]) =
           static_cast<T>(mailbox[i] / (mailbox[count] * pixels));
     }
@@ -164,13 +162,13 @@ class BatchNorm {
 
   struct FindScale {
     template <class T>
-    COSTATE_HD void operator()(int i, const Statistics<T>& own, const BatchNorm& self,
+    COSTATE_HD void operator()(int i, const Statistics<T>& own, const BatchNormLayer& self,
                                const T* running) const {
       if (running != nullptr) {
         own.mean[i] = running[self.mean_.offset + i];
         own.scale[i] = running[self.variance_.offset + i];
       }
-      own.scale[i] = detail::Dual<T, 1>(1) / sqrt(own.scale[i] + self.config_.epsilon);
+      own.scale[i] = Dual<T, 1>(1) / sqrt(own.scale[i] + self.config_.epsilon);
     }
   };
 
@@ -193,7 +191,7 @@ class BatchNorm {
   struct PullBack {
     template <class T>
     COSTATE_HD void operator()(auto at, Jet<T> x_bar, Jet<T> y_bar, Jet<T> x,
-                               const Statistics<T>& own, detail::Tile<T> live) const {
+                               const Statistics<T>& own, Tile<T> live) const {
       const auto centred = y_bar[at] - own.of(own.mean_bar, at) -
                            own.normalised(x, at) * own.of(own.correlation, at);
       x_bar.set(at,
@@ -204,7 +202,7 @@ class BatchNorm {
  private:
   template <class T, class SomeTeam>
   [[nodiscard]] Statistics<T> statistics(const LayerPass<T, SomeTeam>& pass) const {
-    auto* const first = reinterpret_cast<detail::Dual<T, 1>*>(pass.plain_tape.data);
+    auto* const first = reinterpret_cast<Dual<T, 1>*>(pass.plain_tape.data);
     const int count = config_.channels;
     return {first,
             first + count,
@@ -218,19 +216,18 @@ class BatchNorm {
   /// Finds each channel's mean of `terms`. This tile's sums of one part also go to `block`'s
   /// gradient.
   template <class T, class SomeTeam>
-  void average(const LayerPass<T, SomeTeam>& pass, Jet<T> terms, detail::Dual<T, 1>* means,
-               int summed_part, Param block) const {
+  void average(const LayerPass<T, SomeTeam>& pass, Jet<T> terms, Dual<T, 1>* means, int summed_part,
+               Param block) const {
     const SomeTeam team = pass.team;
     const int features = size_of(pass.setting.input);
     const int pixels = features / config_.channels;
     T* const sums = pass.plain_tape.data + 8 * config_.channels;
-    team.for_each_index(2 * config_.channels, detail::Clear{}, reinterpret_cast<T*>(means));
+    team.for_each_index(2 * config_.channels, Clear{}, reinterpret_cast<T*>(means));
     for (int part = 0; part < 2; ++part) {
       if (terms.parts[part].data == nullptr) continue;
-      team.for_each_index(features, detail::Clear{}, sums);
-      team.add_row_sums(detail::MatrixView<T>{sums, features, 1, 1, 1}, terms.parts[part],
-                        pass.live);
-      constexpr int most = detail::Seat::most_sums - 1;
+      team.for_each_index(features, Clear{}, sums);
+      team.add_row_sums(MatrixView<T>{sums, features, 1, 1, 1}, terms.parts[part], pass.live);
+      constexpr int most = Seat::most_sums - 1;
       for (int first = 0; first < config_.channels; first += most) {
         const int count = std::min(most, config_.channels - first);
         T* const totals = part == summed_part && pass.gradient != nullptr
@@ -238,7 +235,7 @@ class BatchNorm {
                               : nullptr;
         team.for_each_index(count + 1, PostSums{}, team.mailbox(), count, sums + first * pixels,
                             pixels, pass.live, team.lanes(), totals);
-        team.meet(detail::Topic::sums, count + 1);
+        team.meet(Topic::sums, count + 1);
         team.for_each_index(count, CollectMeans{}, means + first, part, team.mailbox(), count,
                             pixels);
       }
@@ -250,6 +247,17 @@ class BatchNorm {
   Param bias_;
   Param mean_;
   Param variance_;
+};
+
+}  // namespace detail
+
+/// Normalises along the first axis, with PyTorch's `NAME.weight`, `.bias`, `.running_mean` and
+/// `.running_var`. `infer` uses the running statistics; all else uses the batch's.
+class BatchNorm : public detail::BuiltInLayer<detail::BatchNormLayer> {
+ public:
+  template <class T>
+  BatchNorm(Parameters<T>& parameters, const std::string& name, const BatchNormConfig& config)
+      : BuiltInLayer({parameters, name, config}) {}
 };
 
 }  // namespace costate

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <costate/models/detail/initial_weights.hpp>
+#include <costate/models/detail/layer_pass.hpp>
 #include <costate/models/detail/patch_products.hpp>
-#include <costate/models/layer.hpp>
 
 #include <cstdint>
 #include <string>
@@ -34,57 +34,48 @@ inline std::vector<Index> weight_shape(const Conv2dConfig& config) {
   return shape;
 }
 
-}  // namespace detail
-
-/// A convolution of {channels, height, width}, with PyTorch's `NAME.weight` and `NAME.bias`.
-class Conv2d {
+class Conv2dLayer {
  public:
   template <class T>
-  Conv2d(Parameters<T>& parameters, const std::string& name, const Conv2dConfig& config)
+  Conv2dLayer(Parameters<T>& parameters, const std::string& name, const Conv2dConfig& config)
       : config_(config) {
-    detail::require_width("Conv2d", "inputs", config.inputs);
-    detail::require_width("Conv2d", "outputs", config.outputs);
-    constexpr int most = detail::Window::largest_kernel;
-    detail::require(config.kernel >= 1 && config.kernel <= most && config.stride >= 1 &&
-                        config.stride <= most && config.padding >= 0 && config.padding <= most,
-                    "Conv2d: kernel, stride and padding are ", config.kernel, ", ", config.stride,
-                    " and ", config.padding, ". Each can be up to ", most,
-                    ", and only padding can be 0.");
+    require_width("Conv2d", "inputs", config.inputs);
+    require_width("Conv2d", "outputs", config.outputs);
+    constexpr int most = Window::largest_kernel;
+    require(config.kernel >= 1 && config.kernel <= most && config.stride >= 1 &&
+                config.stride <= most && config.padding >= 0 && config.padding <= most,
+            "Conv2d: kernel, stride and padding are ", config.kernel, ", ", config.stride, " and ",
+            config.padding, ". Each can be up to ", most, ", and only padding can be 0.");
     const Index fan_in = Index{narrow()} * taps();
-    weight_ = detail::add_uniform(parameters, detail::block_name(name, "weight"),
-                                  detail::weight_shape(config), fan_in, config.seed);
-    bias_ = detail::add_uniform(parameters, detail::block_name(name, "bias"), {config.outputs},
-                                fan_in, config.seed);
+    weight_ = add_uniform(parameters, block_name(name, "weight"), weight_shape(config), fan_in,
+                          config.seed);
+    bias_ =
+        add_uniform(parameters, block_name(name, "bias"), {config.outputs}, fan_in, config.seed);
   }
 
   [[nodiscard]] std::vector<Param> handles() const { return {weight_, bias_}; }
 
   [[nodiscard]] Shape output_shape(const Shape& input) const {
-    detail::require(input.size() == 3 && input[0] == config_.inputs, "Conv2d: it takes [",
-                    config_.inputs, ", height, width], but its input is ",
-                    detail::shape_text(input), ".");
+    require(input.size() == 3 && input[0] == config_.inputs, "Conv2d: it takes [", config_.inputs,
+            ", height, width], but its input is ", shape_text(input), ".");
     const auto extent = [&](int given) {
       const int spare = config_.kernel - 2 * config_.padding;
       if (config_.transposed) return (given - 1) * config_.stride + spare;
       return given < spare ? 0 : (given - spare) / config_.stride + 1;
     };
     Shape output{config_.outputs, extent(input[1]), extent(input[2])};
-    detail::require(output[1] > 0 && output[2] > 0, "Conv2d: no pixel is left of ",
-                    detail::shape_text(input), ".");
+    require(output[1] > 0 && output[2] > 0, "Conv2d: no pixel is left of ", shape_text(input), ".");
     return output;
   }
-
-  // The rest is for the library's own use.
 
   /// The axis of the weight that counts outputs.
   [[nodiscard]] int output_axis() const { return config_.transposed ? 1 : 0; }
 
-  [[nodiscard]] LayerNeeds needs(const LayerSetting& setting) const {
-    detail::require(!config_.timed || setting.has_time,
-                    "Conv2d: a timed layer belongs in an OdeBlock.");
+  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
+    require(!config_.timed || setting.has_time, "Conv2d: a timed layer belongs in an OdeBlock.");
     const auto room = [&](int channels, const Shape& target) {
-      return detail::patch_room(Index{channels} * taps(), plane(setting, target), setting.packing,
-                                setting.on_gpu);
+      return patch_room(Index{channels} * taps(), plane(setting, target), setting.packing,
+                        setting.on_gpu);
     };
     const Index most =
         std::max(room(depth(), setting.output), room(config_.outputs, setting.input));
@@ -95,7 +86,7 @@ class Conv2d {
 
   /// The mirrored window needs the weight with its first two axes exchanged.
   template <class T>
-  void prepare(const LayerSetting& /*setting*/, const detail::Preparation<T>& values) const {
+  void prepare(const StageSetting& /*setting*/, const Preparation<T>& values) const {
     const T* from = values.parameters + weight_.offset;
     for (int i = 0; i < wide(); ++i) {
       for (int j = 0; j < narrow(); ++j, from += taps())
@@ -105,7 +96,7 @@ class Conv2d {
 
   template <class T, class SomeTeam>
   void forward(const LayerPass<T, SomeTeam>& pass) const {
-    const detail::MatrixView<const T> weights = matrix(pass, /*forward=*/true);
+    const MatrixView<const T> weights = matrix(pass, /*forward=*/true);
     spread_time(pass);
     for (int part = 0; part < (pass.has_tangents ? 2 : 1); ++part) {
       multiply_patches(pass.team, pass.y.parts[part].data,
@@ -113,14 +104,13 @@ class Conv2d {
                        room(pass));
     }
     const int length = plane(pass.setting, pass.setting.output);
-    pass.team.over(length).template for_each<T>(config_.outputs, AddBias{},
-                                                detail::Tile<T>{pass.y.parts[0].data, length},
-                                                pass.values(bias_));
+    pass.team.over(length).template for_each<T>(
+        config_.outputs, AddBias{}, Tile<T>{pass.y.parts[0].data, length}, pass.values(bias_));
   }
 
   template <class T, class SomeTeam>
   void pull_back(const LayerPass<T, SomeTeam>& pass) const {
-    detail::MatrixView<const T> weights = matrix(pass, /*forward=*/false);
+    MatrixView<const T> weights = matrix(pass, /*forward=*/false);
     weights.data += time_channels() * weights.row_stride;
     weights.rows = config_.inputs;
     for (int part = pass.has_tangents ? 0 : 1; part < 2; ++part)
@@ -131,26 +121,25 @@ class Conv2d {
     spread_time(pass);
     for (int part = 0; part < (pass.has_tangents ? 2 : 1); ++part) add_weight_gradient(pass, part);
     const int length = plane(pass.setting, pass.setting.output);
-    const detail::Tile<T> ones{pass.plain_scratch.data, 0};
-    detail::fill(pass.team.over(length), ones, 1, 1);
+    const Tile<T> ones{pass.plain_scratch.data, 0};
+    fill(pass.team.over(length), ones, 1, 1);
     pass.team.over(length).add_row_sums(
-        detail::MatrixView<T>{pass.gradient + bias_.offset, bias_.size, 1, 1, 1},
-        detail::Tile<T>{pass.y_bar.parts[1].data, length}, ones);
+        MatrixView<T>{pass.gradient + bias_.offset, bias_.size, 1, 1, 1},
+        Tile<T>{pass.y_bar.parts[1].data, length}, ones);
   }
 
   // The operations of a team, which nvcc needs to be public.
 
   struct AddBias {
     template <class T>
-    COSTATE_HD void operator()(auto at, detail::Tile<T> planes, const T* bias) const {
+    COSTATE_HD void operator()(auto at, Tile<T> planes, const T* bias) const {
       planes[at] += bias[at.feature];
     }
   };
 
   struct SpreadTime {
     template <class T>
-    COSTATE_HD void operator()(int place, T* plane, detail::Tile<T> t, detail::Packing packing,
-                               int pixels) const {
+    COSTATE_HD void operator()(int place, T* plane, Tile<T> t, Packing packing, int pixels) const {
       plane[place] = t(0, packing.row_at(place, pixels));
     }
   };
@@ -163,12 +152,12 @@ class Conv2d {
   [[nodiscard]] int wide() const { return config_.transposed ? depth() : config_.outputs; }
   [[nodiscard]] int narrow() const { return config_.transposed ? config_.outputs : depth(); }
 
-  static detail::Extent extent(const Shape& shape) { return {shape[1], shape[2]}; }
-  static int plane(const LayerSetting& setting, const Shape& shape) {
+  static Extent extent(const Shape& shape) { return {shape[1], shape[2]}; }
+  static int plane(const StageSetting& setting, const Shape& shape) {
     return setting.packing.plane(extent(shape).pixels());
   }
   /// The scratch begins with a plane for t, or for ones.
-  static int plane_features(const LayerSetting& setting) {
+  static int plane_features(const StageSetting& setting) {
     return std::max(plane(setting, setting.input), plane(setting, setting.output)) /
            setting.packing.lanes;
   }
@@ -187,8 +176,7 @@ class Conv2d {
 
   /// What multiplies the patches of the input, or those of the output's cotangent.
   template <class T, class SomeTeam>
-  [[nodiscard]] detail::MatrixView<const T> matrix(const LayerPass<T, SomeTeam>& pass,
-                                                   bool forward) const {
+  [[nodiscard]] MatrixView<const T> matrix(const LayerPass<T, SomeTeam>& pass, bool forward) const {
     const bool mirrored = forward == config_.transposed;
     const int rows = mirrored ? narrow() : wide();
     return {mirrored ? pass.derived : pass.values(weight_), rows, weight_.size / rows,
@@ -196,15 +184,14 @@ class Conv2d {
   }
   /// t has no tangent, so its columns drop out.
   template <class U>
-  [[nodiscard]] detail::MatrixView<U> without_time(detail::MatrixView<U> matrix) const {
+  [[nodiscard]] MatrixView<U> without_time(MatrixView<U> matrix) const {
     matrix.data += time_channels() * taps();
     matrix.columns -= time_channels() * taps();
     return matrix;
   }
 
   template <class T, class SomeTeam>
-  [[nodiscard]] detail::Patches<T> input_patches(const LayerPass<T, SomeTeam>& pass,
-                                                 int part) const {
+  [[nodiscard]] Patches<T> input_patches(const LayerPass<T, SomeTeam>& pass, int part) const {
     return {{config_.kernel, config_.stride, config_.padding, config_.transposed},
             pass.setting.packing,
             extent(pass.setting.input),
@@ -214,7 +201,7 @@ class Conv2d {
             config_.timed && part == 0 ? pass.plain_scratch.data : nullptr};
   }
   template <class T, class SomeTeam>
-  [[nodiscard]] detail::Patches<T> bar_patches(const LayerPass<T, SomeTeam>& pass, int part) const {
+  [[nodiscard]] Patches<T> bar_patches(const LayerPass<T, SomeTeam>& pass, int part) const {
     return {{config_.kernel, config_.stride, config_.padding, !config_.transposed},
             pass.setting.packing,
             extent(pass.setting.output),
@@ -227,13 +214,13 @@ class Conv2d {
   template <class T, class SomeTeam>
   void add_weight_gradient(const LayerPass<T, SomeTeam>& pass, int part) const {
     const int columns = narrow() * taps();
-    detail::MatrixView<T> sums{pass.gradient + weight_.offset, wide(), columns, columns, 1};
+    MatrixView<T> sums{pass.gradient + weight_.offset, wide(), columns, columns, 1};
     if (!config_.transposed) {
       return add_patch_products(pass.team, part == 0 ? sums : without_time(sums),
                                 pass.y_bar.parts[1 - part].data, input_patches(pass, part),
                                 room(pass));
     }
-    const detail::Patches<T> patches = bar_patches(pass, 1 - part);
+    const Patches<T> patches = bar_patches(pass, 1 - part);
     sums.rows = 1;
     if (config_.timed && part == 0)
       add_patch_products(pass.team, sums, pass.plain_scratch.data, patches, room(pass));
@@ -245,6 +232,16 @@ class Conv2d {
   Conv2dConfig config_;
   Param weight_;
   Param bias_;
+};
+
+}  // namespace detail
+
+/// A convolution of {channels, height, width}, with PyTorch's `NAME.weight` and `NAME.bias`.
+class Conv2d : public detail::BuiltInLayer<detail::Conv2dLayer> {
+ public:
+  template <class T>
+  Conv2d(Parameters<T>& parameters, const std::string& name, const Conv2dConfig& config)
+      : BuiltInLayer({parameters, name, config}) {}
 };
 
 }  // namespace costate

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <costate/models/detail/initial_weights.hpp>
-#include <costate/models/layer.hpp>
+#include <costate/models/detail/layer_pass.hpp>
 
 #include <cstdint>
 #include <string>
@@ -17,37 +17,34 @@ struct LinearConfig {
   std::uint64_t seed = 0;
 };
 
-/// W x + b along the last axis, with PyTorch's `NAME.weight` and `NAME.bias`.
-class Linear {
+namespace detail {
+
+class LinearLayer {
  public:
   template <class T>
-  Linear(Parameters<T>& parameters, const std::string& name, const LinearConfig& config)
+  LinearLayer(Parameters<T>& parameters, const std::string& name, const LinearConfig& config)
       : config_(config) {
-    detail::require_width("Linear", "inputs", config.inputs);
-    detail::require_width("Linear", "outputs", config.outputs);
-    weight_ = detail::add_uniform(parameters, detail::block_name(name, "weight"),
-                                  {config.outputs, columns()}, columns(), config.seed);
-    bias_ = detail::add_uniform(parameters, detail::block_name(name, "bias"), {config.outputs},
-                                columns(), config.seed);
+    require_width("Linear", "inputs", config.inputs);
+    require_width("Linear", "outputs", config.outputs);
+    weight_ = add_uniform(parameters, block_name(name, "weight"), {config.outputs, columns()},
+                          columns(), config.seed);
+    bias_ =
+        add_uniform(parameters, block_name(name, "bias"), {config.outputs}, columns(), config.seed);
   }
 
   [[nodiscard]] std::vector<Param> handles() const { return {weight_, bias_}; }
 
   [[nodiscard]] Shape output_shape(Shape shape) const {
-    detail::require(shape.back() == config_.inputs, "Linear: it takes ", config_.inputs,
-                    " values along the last axis, but its input is ", detail::shape_text(shape),
-                    ".");
+    require(shape.back() == config_.inputs, "Linear: it takes ", config_.inputs,
+            " values along the last axis, but its input is ", shape_text(shape), ".");
     shape.back() = config_.outputs;
     return shape;
   }
 
-  // The rest is for the library's own use.
-
   static int output_axis() { return 0; }
 
-  [[nodiscard]] LayerNeeds needs(const LayerSetting& setting) const {
-    detail::require(!config_.timed || setting.has_time,
-                    "Linear: a timed layer belongs in an OdeBlock.");
+  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
+    require(!config_.timed || setting.has_time, "Linear: a timed layer belongs in an OdeBlock.");
     return {};
   }
 
@@ -77,8 +74,8 @@ class Linear {
 
   struct Shift {
     template <class T>
-    COSTATE_HD void operator()(auto at, detail::Tile<T> y, const T* bias,
-                               detail::MatrixView<const T> slopes, detail::Tile<T> t) const {
+    COSTATE_HD void operator()(auto at, Tile<T> y, const T* bias, MatrixView<const T> slopes,
+                               Tile<T> t) const {
       y[at] += bias[at.feature];
       if (slopes.data != nullptr) y[at] += slopes(at.feature, 0) * t[at];
     }
@@ -86,18 +83,28 @@ class Linear {
 
  private:
   [[nodiscard]] int columns() const { return config_.inputs + (config_.timed ? 1 : 0); }
-  [[nodiscard]] detail::MatrixPlace weights() const {
+  [[nodiscard]] MatrixPlace weights() const {
     return {weight_.offset + columns() - config_.inputs, config_.outputs, config_.inputs,
             columns()};
   }
   template <class U>
-  [[nodiscard]] detail::MatrixView<U> time_column(U* base) const {
+  [[nodiscard]] MatrixView<U> time_column(U* base) const {
     return {base != nullptr ? base + weight_.offset : nullptr, config_.outputs, 1, columns(), 1};
   }
 
   LinearConfig config_;
   Param weight_;
   Param bias_;
+};
+
+}  // namespace detail
+
+/// W x + b along the last axis, with PyTorch's `NAME.weight` and `NAME.bias`.
+class Linear : public detail::BuiltInLayer<detail::LinearLayer> {
+ public:
+  template <class T>
+  Linear(Parameters<T>& parameters, const std::string& name, const LinearConfig& config)
+      : BuiltInLayer({parameters, name, config}) {}
 };
 
 }  // namespace costate

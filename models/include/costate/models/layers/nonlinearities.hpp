@@ -3,7 +3,7 @@
 // Layers that map each value by itself, in rows of any shape.
 
 #include <costate/models/detail/activations.hpp>
-#include <costate/models/layer.hpp>
+#include <costate/models/detail/layer_pass.hpp>
 
 namespace costate {
 namespace detail {
@@ -86,7 +86,7 @@ class Pointwise {
  public:
   static Shape output_shape(const Shape& input) { return input; }
 
-  [[nodiscard]] LayerNeeds needs(const LayerSetting& setting) const {
+  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
     return {.plain_tape = self().with_function(
                 MemoFeatures{}, setting.differentiable ? setting.features(setting.input) : 0)};
   }

@@ -21,8 +21,6 @@ struct RecurrentConfig {
 
 namespace detail {
 
-/// Reads rows of {steps, inputs} from a state of zeros. Its blocks are PyTorch's
-/// `NAME.weight_ih_l0` and so on.
 template <template <class> class Cell>
 class Recurrent {
   static constexpr int gates = Cell<double>::gates;
@@ -62,10 +60,8 @@ class Recurrent {
     return config_.last_only ? Shape{outputs} : Shape{input[0], outputs};
   }
 
-  // The rest is for the library's own use.
-
   /// A record holds the state before a step, and its a and b. Without a pull-back, one serves all.
-  [[nodiscard]] LayerNeeds needs(const LayerSetting& setting) const {
+  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
     if (!setting.differentiable) return {.tape = record_features()};
     const Index records = Index{directions()} * (setting.input[0] + 1);
     return {.tape = static_cast<int>(std::min<Index>(records * record_features(), 1 << 28)),
@@ -222,7 +218,21 @@ class Recurrent {
 
 }  // namespace detail
 
-using Gru = detail::Recurrent<detail::GruCell>;
-using Lstm = detail::Recurrent<detail::LstmCell>;
+/// Reads rows of {steps, inputs} from a state of zeros. Its blocks are PyTorch's
+/// `NAME.weight_ih_l0` and so on.
+class Gru : public detail::BuiltInLayer<detail::Recurrent<detail::GruCell>> {
+ public:
+  template <class T>
+  Gru(Parameters<T>& parameters, const std::string& name, const RecurrentConfig& config)
+      : BuiltInLayer({parameters, name, config}) {}
+};
+
+/// The same, with a long short-term memory.
+class Lstm : public detail::BuiltInLayer<detail::Recurrent<detail::LstmCell>> {
+ public:
+  template <class T>
+  Lstm(Parameters<T>& parameters, const std::string& name, const RecurrentConfig& config)
+      : BuiltInLayer({parameters, name, config}) {}
+};
 
 }  // namespace costate

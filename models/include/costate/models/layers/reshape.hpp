@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/models/layer.hpp>
+#include <costate/models/detail/layer_pass.hpp>
 
 #include <utility>
 

@@ -8,7 +8,7 @@
 // where G is the cotangent of the weights that it used. The host does all of this, from values that
 // every process has, so replicas cannot come apart. The state moves only at the optimiser's step.
 
-#include <costate/models/layer.hpp>
+#include <costate/models/detail/layer_pass.hpp>
 #include <costate/random.hpp>
 
 #include <string>
@@ -17,13 +17,13 @@
 
 namespace costate {
 
-/// Divides the weight of a Linear or a Conv2d by its largest singular value. It adds PyTorch's
-/// `NAME.weight_u` and `NAME.weight_v`; the weight keeps its name.
+namespace detail {
+
 template <class Layer>
-class SpectralNorm : public Layer {
+class SpectralLayer : public Layer {
  public:
   template <class T>
-  SpectralNorm(Parameters<T>& parameters, Layer layer)
+  SpectralLayer(Parameters<T>& parameters, Layer layer)
       : Layer(std::move(layer)), weight_(Layer::handles()[0]) {
     const ParameterBlock block = parameters.block(weight_);
     rows_ = block.shape[static_cast<std::size_t>(Layer::output_axis())];
@@ -44,10 +44,8 @@ class SpectralNorm : public Layer {
     return all;
   }
 
-  // The rest is for the library's own use.
-
   template <class T>
-  void prepare(const LayerSetting& setting, const detail::Preparation<T>& values) const {
+  void prepare(const StageSetting& setting, const Preparation<T>& values) const {
     const double sigma = estimate(values.parameters, setting.training).sigma;
     for (int i = weight_.offset; i < weight_.offset + weight_.size; ++i)
       values.parameters[i] = static_cast<T>(values.parameters[i] / sigma);
@@ -56,7 +54,7 @@ class SpectralNorm : public Layer {
   }
 
   template <class T>
-  void conclude(const LayerSetting& /*setting*/, const detail::Conclusion<T>& results) const {
+  void conclude(const StageSetting& /*setting*/, const Conclusion<T>& results) const {
     const auto [u, v, sigma] = estimate(results.parameters, /*training=*/true);
     const T* const weight = results.parameters + weight_.offset;
     double* const bar = results.sums + weight_.offset;
@@ -88,8 +86,8 @@ class SpectralNorm : public Layer {
     const Matrix<double> weight = matrix(values + weight_.offset);
     Estimate result = training ? iterate(weight, stored(u_)) : Estimate{stored(u_), stored(v_)};
     result.sigma = result.u.dot(weight * result.v);
-    detail::require(result.sigma > 0, "SpectralNorm: u . W v is ", result.sigma,
-                    ". The weight is zero, or was replaced without its weight_u and weight_v.");
+    require(result.sigma > 0, "SpectralNorm: u . W v is ", result.sigma,
+            ". The weight is zero, or was replaced without its weight_u and weight_v.");
     return result;
   }
 
@@ -111,6 +109,18 @@ class SpectralNorm : public Layer {
   Param v_;
   Index rows_ = 0;
   Index run_ = 0;  // Values of one row that lie side by side.
+};
+
+}  // namespace detail
+
+/// Divides the weight of a Linear or a Conv2d by its largest singular value. It adds PyTorch's
+/// `NAME.weight_u` and `NAME.weight_v`; the weight keeps its name.
+template <class Layer>
+class SpectralNorm : public detail::BuiltInLayer<detail::SpectralLayer<detail::InnerOf<Layer>>> {
+ public:
+  template <class T>
+  SpectralNorm(Parameters<T>& parameters, const Layer& layer)
+      : SpectralNorm::BuiltInLayer({parameters, detail::Access::inner(layer)}) {}
 };
 
 }  // namespace costate

@@ -55,7 +55,7 @@ class ErrorRecord {
 
   [[noreturn]] void raise() const {
     const std::string text = text_.data();
-    if (kind_ == Kind::solve) throw SolveError(Error(text), row_, report_);
+    if (kind_ == Kind::solve) throw Access::make<SolveError>(Error(text), row_, report_);
     if (kind_ == Kind::usage) throw UsageError(text);
     if (kind_ == Kind::file) throw FileError(text);
     if (kind_ == Kind::device) throw DeviceError(text);

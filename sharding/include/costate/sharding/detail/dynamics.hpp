@@ -1,7 +1,7 @@
 #pragma once
 
 // From whatever a caller passes as dynamics to a field. Dynamics that the library assembles, such
-// as an Mlp or a System, have
+// as an Mlp or a System, have, for Access,
 //
 //   static constexpr Nature nature;
 //   Parts parts() const;
@@ -49,7 +49,7 @@ struct FieldRequest {
 };
 
 template <class F>
-concept Assembled = requires { F::nature; };
+concept Assembled = requires { Access::nature<F>(); };
 
 template <class F, class T>
 concept DynamicsFor = Assembled<F> || BatchFunctor<F, T> || RowFunctor<F>;
@@ -57,7 +57,7 @@ concept DynamicsFor = Assembled<F> || BatchFunctor<F, T> || RowFunctor<F>;
 template <class F>
 constexpr Nature nature_of() {
   if constexpr (Assembled<F>) {
-    return F::nature;
+    return Access::nature<F>();
   } else {
     Nature nature;
     nature.uses_eigen = BatchFunctor<F, float> || BatchFunctor<F, double>;
@@ -70,20 +70,49 @@ constexpr Nature nature_of() {
 template <class F>
 Parts parts_of([[maybe_unused]] const F& dynamics) {
   if constexpr (Assembled<F>) {
-    return dynamics.parts();
+    return Access::parts(dynamics);
   } else {
     return {};
   }
 }
 
-template <class T, bool Tangent, class F>
-auto make_field(const F& dynamics, const FieldRequest& request) {
+struct NoDynamics {
+  COSTATE_HD void operator()(auto /*t*/, auto /*y*/, auto /*p*/, auto /*dy*/) const {}
+};
+
+// Entry points call these first. Their `auto` makes the compiler look at once, and it then spares
+// the errors that would follow.
+
+template <class T, class F>
+constexpr auto require_dynamics() {
   static_assert(
       DynamicsFor<F, T>,
-      "Dynamics must be a const functor (t, y, p, dy) or (t, y, context, p, dy) with auto "
-      "arguments, an Mlp, or a class with const evaluate() and pull_back() members");
-  if constexpr (Assembled<F>) {
-    return dynamics.template as_field<T, Tangent>(request);
+      "Write the dynamics as `void operator()(auto t, auto y, auto p, auto dy) const`, with "
+      "`auto context` after y if there is one. They can also be an Mlp, or a class with "
+      "const evaluate() and pull_back(). Layers go in an OdeBlock");
+}
+
+template <class F>
+constexpr auto require_differentiable() {
+  static_assert(
+      !RowFunctor<F> || TakesDuals<F>,
+      "Declare every argument of the dynamics `auto`, t too: a gradient passes dual numbers");
+}
+
+template <class Loss>
+constexpr auto require_loss() {
+  static_assert(std::is_invocable_v<const Loss&, Index&, int&, const AnyValues&>,
+                "Write the loss as `[](costate::Index row, int j, auto y) { return ...; }`");
+}
+
+template <class T, bool Tangent, class F>
+auto make_field(const F& dynamics, const FieldRequest& request) {
+  require_dynamics<T, F>();
+  if constexpr (!DynamicsFor<F, T>) {
+    // A stand-in, so that the error above is the only one.
+    return make_field<T, Tangent>(NoDynamics{}, request);
+  } else if constexpr (Assembled<F>) {
+    return Access::as_field<T, Tangent>(dynamics, request);
   } else if constexpr (BatchFunctor<F, T>) {
     static_assert(!Tangent, "Hand-written dynamics bring only their first derivative");
     return BatchField<T, F>(dynamics, request.shape, request.layout.size, request.lanes);

@@ -14,7 +14,7 @@ class GradientJob : public ProblemJob<P> {
   using T = typename P::Scalar;
 
  public:
-  using Task = GradientTask<T, typename P::Field, typename Seed::Bound, P::nature.legged>;
+  using Task = GradientTask<T, FieldOf<P>, typename Seed::Bound, P::nature.legged>;
 
   GradientJob(const P& problem, Seed seed, const char* operation)
       : ProblemJob<P>(problem, operation), seed_(seed) {
@@ -67,7 +67,7 @@ class GradientJob : public ProblemJob<P> {
   void finish_breaks(const double* totals, const double* jump_bars) {
     const Schedule& schedule = this->schedule();
     std::vector<double> sums(totals, totals + this->call.sums.gradient);
-    result_.jumps.resize(std::ssize(this->problem().dynamics.declared().jumps));
+    result_.jumps.resize(std::ssize(Access::declared(this->problem().dynamics).jumps));
     for (const Schedule::Jump& jump : schedule.jumps) {
       const double bar = *jump_bars++;
       if (jump.is_parameter) {
@@ -123,7 +123,7 @@ class GradientJob : public ProblemJob<P> {
       return std::ranges::find(handles, handle.block, &Param::block) != handles.end();
     };
     if constexpr (P::nature.legged) {
-      if (holds(this->problem().dynamics.declared().jump_blocks)) return true;
+      if (holds(Access::declared(this->problem().dynamics).jump_blocks)) return true;
     }
     return reads[handle.block] > 0 || holds(parts_of(this->problem().dynamics).handles);
   }

@@ -34,15 +34,13 @@ auto field_for(const F& dynamics, const Layout& layout, int state, int context, 
 template <class T, class F, bool Tangent = false>
 struct Problem {
   using Scalar = T;
-  using Field =
-      decltype(field_for<T, Tangent>(std::declval<F>(), std::declval<Layout>(), 0, 0, 0, ""));
   static constexpr Nature nature = nature_of<F>();
   static constexpr int parts = Tangent ? 2 : 1;
 
   F dynamics;
   Snapshot<T> parameters;
   InitialValues<T> initial;
-  Times times;
+  TimeLists times;
   Options options;
   const char* operation;
 
@@ -51,18 +49,22 @@ struct Problem {
   [[nodiscard]] int context_size() const { return static_cast<int>(initial.context.cols()); }
   [[nodiscard]] int time_count() const { return static_cast<int>(times.size()); }
 
-  [[nodiscard]] Field field(int lanes) const {
+  [[nodiscard]] auto field(int lanes) const {
     return field_for<T, Tangent>(dynamics, *parameters.layout, state_size(), context_size(), lanes,
                                  operation);
   }
 };
 
+template <class P>
+using FieldOf = decltype(std::declval<const P&>().field(0));
+
 template <class T, class F>
 Problem<T, F> make_problem(const char* operation, const F& dynamics,
                            const Parameters<T>& parameters, InitialValues<T> initial, Times times,
                            const Options& options) {
-  Problem<T, F> problem{dynamics,         Snapshot<T>(), std::move(initial),
-                        std::move(times), options,       operation};
+  Problem<T, F> problem{
+      dynamics, Snapshot<T>(), std::move(initial), std::move(Access::inner(times)),
+      options,  operation};
   problem.parameters.take(parameters, operation);
   return problem;
 }
@@ -94,10 +96,11 @@ class ProblemJob {
     const Dropout dropout = parts_of(problem.dynamics).dropout;
     call.particulars.add_each(problem.times.shared(), dropout.rate, dropout.random.uniform(0));
     if constexpr (nature.legged) {
-      schedule_ = Schedule(problem.dynamics.declared(), problem.parameters, problem.times,
+      schedule_ = Schedule(Access::declared(problem.dynamics), problem.parameters, problem.times,
                            problem.rows(), P::parts, operation);
-      schedule_.breaks.most_events = problem.dynamics.most_events(problem.options.max_events);
-      schedule_.breaks.time_epsilon = P::Field::traits.rounds_time ? epsilon<T> : epsilon<double>;
+      schedule_.breaks.most_events =
+          Access::most_events(problem.dynamics, problem.options.max_events);
+      schedule_.breaks.time_epsilon = FieldOf<P>::traits.rounds_time ? epsilon<T> : epsilon<double>;
       call.particulars.add_all(schedule_.jump_times);
     }
   }
@@ -115,8 +118,8 @@ class ProblemJob {
                         schedule_.breaks};
     if constexpr (nature.legged) {
       task.breaks.jumps = memory.replicate(std::span(schedule_.jump_times));
-      if (const auto& signal = problem_.dynamics.declared().signal) {
-        task.knots = bind_times(signal->knots, memory);
+      if (const auto& signal = Access::declared(problem_.dynamics).signal) {
+        task.knots = bind_times(Access::inner(signal->knots), memory);
         task.samples = memory.input(schedule_.samples);
       }
     }
@@ -161,7 +164,7 @@ class ProblemJob {
   }
 
   template <class Memory>
-  static TimesView bind_times(const Times& times, Memory& memory) {
+  static TimesView bind_times(const TimeLists& times, Memory& memory) {
     TimesView view;
     view.count = static_cast<int>(times.size());
     if (times.shared()) {

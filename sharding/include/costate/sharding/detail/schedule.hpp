@@ -41,14 +41,14 @@ class Schedule {
 
   /// In a tangent solve, each channel has two `parts`, of which the second is zero.
   template <class T>
-  Schedule(const Declared& declared, const Snapshot<T>& parameters, const Times& times, Index rows,
-           int parts, const char* operation) {
+  Schedule(const Declared& declared, const Snapshot<T>& parameters, const TimeLists& times,
+           Index rows, int parts, const char* operation) {
     sort_jumps(declared, parameters, operation);
     breaks.jump_count = static_cast<int>(jumps.size());
     if (!declared.signal) return;
     const Signal& signal = *declared.signal;
     check(signal, times, rows, declared.channels(), operation);
-    breaks.knots = static_cast<int>(signal.knots.size());
+    breaks.knots = static_cast<int>(Access::inner(signal.knots).size());
     breaks.channels = parts * declared.channels();
     breaks.interpolation = signal.interpolation;
     samples.setZero(rows, Index{breaks.knots} * breaks.channels);
@@ -80,9 +80,9 @@ class Schedule {
     }
   }
 
-  static void check(const Signal& signal, const Times& times, Index rows, int channels,
+  static void check(const Signal& signal, const TimeLists& times, Index rows, int channels,
                     const char* operation) {
-    const Times& knots = signal.knots;
+    const TimeLists& knots = Access::inner(signal.knots);
     check_times(knots, rows, "knots", 0, operation);
     require(std::ssize(signal.samples) == knots.size(), operation, ": the signal has ",
             knots.size(), " knots, but ", signal.samples.size(), " samples.");

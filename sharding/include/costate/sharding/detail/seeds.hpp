@@ -19,12 +19,15 @@ struct GivenSeed {
   const Matrix<T>& derivatives;
   const Matrix<T>& solution;
   const Matrix<double>& event_times;
+  /// The dynamics are known to give `solution` still, so a difference from it is only rounding.
+  bool unchanged;
 
   struct Bound {
     RowsView<const T> derivatives;
     RowsView<const T> solution;
     RowsView<const double> event_times;
     Tolerance<T> tolerance;
+    bool unchanged;
 
     [[nodiscard]] COSTATE_HD double event_time(Index batch_row, int k) const {
       return k < event_times.columns ? event_times.row(batch_row)[k] : 0;
@@ -35,8 +38,8 @@ struct GivenSeed {
       for (int i = 0; i < (outputs.last[row] + 1) * outputs.size; ++i) {
         bars(i, row) = derivatives.row(batch_row)[i];
         const T before = solution.row(batch_row)[i];
-        if (!is_finite(before) ||
-            fabs(outputs.states(i, row) - before) > 10 * tolerance(before, before)) {
+        if (!is_finite(before) || (!unchanged && fabs(outputs.states(i, row) - before) >
+                                                     10 * tolerance(before, before))) {
           outcome.fail(Status::changed_dynamics, outputs.times(i / outputs.size, row));
         }
       }
@@ -51,7 +54,8 @@ struct GivenSeed {
     };
     return {memory.input(derivatives), memory.input(solution), memory.input(event_times),
             Tolerance<T>::of(loosest(options.rtol, options.rtols),
-                             loosest(options.atol, options.atols))};
+                             loosest(options.atol, options.atols)),
+            unchanged};
   }
 };
 

@@ -98,7 +98,7 @@ inline Adjoint discrete_only(const Options& options, const char* what, const cha
 }
 
 /// Checks one list of `times`, which `name` describes.
-inline void check_list(const Times& times, Index row, const char* name, int fixed_steps,
+inline void check_list(const TimeLists& times, Index row, const char* name, int fixed_steps,
                        const char* operation) {
   const auto reject = [&](std::initializer_list<Printable> parts) {
     refuse({operation, ": ", times.shared() ? "" : message("in row ", row, ", "), joined(parts)});
@@ -125,7 +125,7 @@ inline void check_list(const Times& times, Index row, const char* name, int fixe
   }
 }
 
-inline void check_times(const Times& times, Index rows, const char* name, int fixed_steps,
+inline void check_times(const TimeLists& times, Index rows, const char* name, int fixed_steps,
                         const char* operation) {
   require(times.shared() || times.values().rows() == rows, operation, ": y0 has ", rows,
           " rows, but there are ", times.values().rows(), " lists of ", name, ".");

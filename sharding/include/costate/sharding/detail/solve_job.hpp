@@ -68,7 +68,7 @@ class SolveJob : public ProblemJob<P> {
   using T = typename P::Scalar;
 
  public:
-  using Task = SolveTask<T, typename P::Field, P::nature.legged>;
+  using Task = SolveTask<T, FieldOf<P>, P::nature.legged>;
 
   explicit SolveJob(const P& problem) : ProblemJob<P>(problem, problem.operation) {
     // A tangent is a derivative, and would miss how a jump moves.
