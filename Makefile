@@ -1,6 +1,14 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test benchmarks bench compare gpu-check clean
+.PHONY: all configure demo test benchmarks bench compare gpu-check package-check clean
+
+# For the tools that install-dependencies had to unpack.
+deps := $(CURDIR)/build/deps
+triplet := $(shell uname -m)-linux-gnu
+export PATH := $(PATH):$(deps)/usr/bin
+export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(deps)/usr/lib/$(triplet):$(deps)/lib/$(triplet)
+# make itself would search the PATH that it started with.
+SHELL := /bin/bash
 
 all: configure
 	cmake --build --preset default
@@ -37,6 +45,9 @@ compare: benchmarks
 
 gpu-check:
 	tests/cuda/gpu-check
+
+package-check:
+	tests/package/check
 
 clean:
 	rm -rf build build-asan build-tsan

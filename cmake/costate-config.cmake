@@ -1,5 +1,7 @@
 include(CMakeFindDependencyMacro)
-find_dependency(Eigen3 3.4 NO_MODULE)
+if(NOT TARGET Eigen3::Eigen)
+  find_dependency(Eigen3 3.4 NO_MODULE)
+endif()
 find_dependency(Threads)
 include("${CMAKE_CURRENT_LIST_DIR}/costate-targets.cmake")
 

@@ -10,7 +10,7 @@ if(NOT CUDAToolkit_FOUND OR NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY OR TARGET c
   return()
 endif()
 
-add_library(costate::cuda INTERFACE IMPORTED)
+add_library(costate::cuda INTERFACE IMPORTED GLOBAL)
 target_include_directories(costate::cuda INTERFACE "${NCCL_INCLUDE_DIR}")
 target_link_libraries(costate::cuda INTERFACE
   costate::cuda_headers CUDA::cudart CUDA::cublas "${NCCL_LIBRARY}")

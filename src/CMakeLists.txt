@@ -26,6 +26,10 @@ add_library(costate_plot STATIC
 target_include_directories(costate_plot PUBLIC .)
 target_include_directories(costate_plot SYSTEM PRIVATE "${STB_INCLUDE_DIR}")
 target_link_libraries(costate_plot PUBLIC costate::costate costate_build_settings)
+find_file(COSTATE_FONT DejaVuSans.ttf PATH_SUFFIXES share/fonts/truetype/dejavu)
+if(COSTATE_FONT)
+  target_compile_definitions(costate_plot PRIVATE COSTATE_FONT="${COSTATE_FONT}")
+endif()
 
 # The devices that are chosen at run time. Only what uses them waits for the kernels to compile.
 add_library(costate_devices STATIC devices/launch.cpp devices/workers.cpp)
@@ -53,7 +57,6 @@ add_executable(costate_program main.cpp
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(costate_program
   PRIVATE costate_devices costate_plot costate_processor_check CLI11::CLI11)
-install(TARGETS costate_program)
 
 # These spend their time in the library, and compile much faster this way.
 target_compile_options(costate_program PRIVATE -O1)

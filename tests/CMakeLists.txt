@@ -13,7 +13,8 @@ target_include_directories(test_support PUBLIC .)
 target_link_libraries(test_support PUBLIC costate_files costate_solves GTest::gtest_main)
 target_compile_definitions(test_support PUBLIC
   COSTATE_REFERENCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/reference")
-target_precompile_headers(test_support PRIVATE <costate/costate.hpp> <gtest/gtest.h> <filesystem>)
+target_precompile_headers(test_support PRIVATE
+  <costate/costate.hpp> <instances/flows.hpp> <instances/model_files.hpp> <gtest/gtest.h> <filesystem>)
 
 function(costate_uses_test_support target)
   target_link_libraries(${target} PRIVATE test_support ${ARGN})
@@ -106,11 +107,14 @@ add_test(NAME package.install COMMAND ${CMAKE_COMMAND} --install "${PROJECT_BINA
 add_test(NAME package.consume COMMAND ${CMAKE_CTEST_COMMAND}
   --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/package" "${CMAKE_CURRENT_BINARY_DIR}/consumer"
   --build-generator "${CMAKE_GENERATOR}"
-  --build-options "-DCMAKE_PREFIX_PATH=${prefix}" "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"
+  --build-options -DFROM=package "-DCMAKE_PREFIX_PATH=${prefix}" "-DEigen3_DIR=${Eigen3_DIR}"
+    "-DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}"
   --test-command consumer)
 set_tests_properties(package.install PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(package.consume PROPERTIES FIXTURES_REQUIRED installed)
 
+add_subdirectory(compatibility)
+add_subdirectory(manual)
 if(COSTATE_HAS_CUDA)
   add_subdirectory(cuda)
 endif()

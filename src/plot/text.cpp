@@ -27,6 +27,9 @@ struct Lettering {
 };
 
 std::string system_font() {
+#ifdef COSTATE_FONT
+  if (access(COSTATE_FONT, R_OK) == 0) return detail::read_file(COSTATE_FONT);
+#endif
   for (const char* path :
        {"/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf",
         "/usr/share/fonts/dejavu-sans-fonts/DejaVuSans.ttf", "/usr/share/fonts/TTF/DejaVuSans.ttf",

@@ -53,7 +53,8 @@ add_test(NAME nvcc.documented_line_builds
 add_test(NAME nvcc.documented_line_runs
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run-on-gpus" $<TARGET_FILE:gpusim> 1-2 "${work}/decay")
 set_tests_properties(nvcc.documented_line_builds PROPERTIES FIXTURES_REQUIRED installed
-  FIXTURES_SETUP documented ENVIRONMENT_MODIFICATION "PATH=path_list_prepend:${CUDAToolkit_BIN_DIR}")
+  FIXTURES_SETUP documented ENVIRONMENT_MODIFICATION 
+  "PATH=path_list_prepend:${CUDAToolkit_BIN_DIR};CPLUS_INCLUDE_PATH=path_list_append:${EIGEN3_INCLUDE_DIR}")
 set_tests_properties(nvcc.documented_line_runs PROPERTIES FIXTURES_REQUIRED documented)
 
 # The installed headers are system headers, in which nvcc would not even warn.

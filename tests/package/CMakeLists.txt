@@ -1,7 +1,23 @@
-# A project of its own, which uses the installed library.
+# A user's project. FROM is `package`, a checkout's folder or a git URL.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
+if(WITH_CUDA)
+  enable_language(CUDA)
+endif()
 
-find_package(costate 0.1 REQUIRED)
-add_executable(consumer ../../examples/pendulum.cpp)
+if(FROM STREQUAL "package")
+  find_package(costate 0.1 REQUIRED OPTIONAL_COMPONENTS cuda)
+elseif(IS_DIRECTORY "${FROM}")
+  add_subdirectory("${FROM}" costate)
+else()
+  include(FetchContent)
+  FetchContent_Declare(costate GIT_REPOSITORY "${FROM}" GIT_TAG "${TAG}")
+  FetchContent_MakeAvailable(costate)
+endif()
+
+add_executable(consumer ../compatibility/fit_measurements.cpp)
 target_link_libraries(consumer PRIVATE costate::costate)
+if(WITH_CUDA)
+  add_executable(two_compilers host_half.cpp device_half.cu)
+  target_link_libraries(two_compilers PRIVATE costate::cuda)
+endif()

@@ -1,0 +1,28 @@
+// It compiles as it is, and each macro makes a newcomer's mistake.
+
+#include <costate/sharding/solve.hpp>
+
+struct Mistaken {
+  costate::Param rate;
+#if defined(MISSING_ARGUMENT)
+  void operator()(auto /*t*/, auto y, auto dy) const { dy[0] = y[0]; }
+#elif defined(NOT_CONST)
+  void operator()(auto /*t*/, auto y, auto p, auto dy) { dy[0] = p[rate] * y[0]; }
+#elif defined(DOUBLE_TIME)
+  void operator()(double t, auto y, auto p, auto dy) const { dy[0] = t * p[rate] * y[0]; }
+#elif defined(INDEX)
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[0] * y[0]; }
+#else
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[rate] * y[0]; }
+#endif
+};
+
+double mistaken_loss(const Mistaken& f, const costate::Parameters<double>& parameters,
+                     const costate::Matrix<double>& y0) {
+#ifdef LOSS
+  const auto loss = [](auto y) { return y[0]; };
+  return costate::loss_gradient(costate::Cpu{}, f, parameters, y0, {0, 1}, loss).loss;
+#else
+  return costate::solve(costate::Cpu{}, f, parameters, y0, {0, 1}).backward(y0).y0.sum();
+#endif
+}
