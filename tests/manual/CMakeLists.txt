@@ -14,7 +14,8 @@ add_test(NAME manual.cpp COMMAND_EXPAND_LISTS COMMAND "${compile}" cpp ${pages} 
   ${CMAKE_CXX_COMPILER} "${flags}" ${mpi_flags} -DOMPI_SKIP_MPICXX -fsyntax-only)
 if(COSTATE_HAS_CUDA)
   add_test(NAME manual.cuda COMMAND_EXPAND_LISTS COMMAND "${compile}" cuda ${pages} --
-    ${CMAKE_CUDA_COMPILER} "${flags}" -I "${NCCL_INCLUDE_DIR}" -x cu -arch=compute_80 -fdevice-syntax-only -ptx)
+    ${CMAKE_CUDA_COMPILER} "${flags}" -I "${PROJECT_SOURCE_DIR}/cuda/include" -I "${NCCL_INCLUDE_DIR}"
+    -x cu -arch=compute_80 -fdevice-syntax-only -ptx)
 endif()
 
 foreach(case "MISSING_ARGUMENT=Write the dynamics as" "NOT_CONST=Write the dynamics as"

@@ -4,6 +4,7 @@
 // thread writes a few columns at a time, and uses them up while they are in its cache.
 
 #include <costate/detail/cpu_team.hpp>
+#include <costate/matrix.hpp>
 #include <costate/models/detail/patches.hpp>
 
 #include <algorithm>
