@@ -4,6 +4,7 @@
 
 #include "commands/gradient_file.hpp"
 #include "commands/setup.hpp"
+#include "devices/sweep.hpp"
 #include "instances/model_files.hpp"
 #include "plot/scaling_plot.hpp"
 
@@ -122,6 +123,8 @@ Result measure(const Workers& workers, const Flow<T>& flow, const Matrix<double>
 void add_to_plot(ScalingSeries& series, const Result& result) {
   series.name =
       result.at("solver").get<std::string>() + ", " + result.at("adjoint").get<std::string>();
+  if (!result.at("rtol").is_null())
+    series.name += detail::message(", ", result.at("rtol").get<double>());
   if (result.contains("error")) return;
   series.points.push_back(
       {result.at("workers"),

@@ -9,7 +9,8 @@
 #include "commands/arguments.hpp"
 #include "commands/files.hpp"
 #include "devices/launch.hpp"
-#include "devices/sweep.hpp"
+#include "devices/solver_choices.hpp"
+#include "devices/workers.hpp"
 
 namespace costate::program {
 

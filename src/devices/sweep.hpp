@@ -7,22 +7,16 @@
 #include <array>
 #include <vector>
 
+#include "devices/solver_choices.hpp"
 #include "devices/workers.hpp"
 
 namespace costate::program {
 
 /// Those that a benchmark compares, unless it is told which.
 inline constexpr std::array methods{&dopri5, &tsit5, &rk4, &euler};
-/// In the order of the enumerators.
-inline constexpr std::array adjoint_names{"automatic", "checkpointed", "backsolve", "discrete"};
 
 /// Enough for 15 tiles on every multiprocessor of an H100.
 inline constexpr Index rows_to_fill_gpus = 65'536;
-
-/// A method that cannot adapt gets 64 evaluations a block.
-inline int default_steps(const Tableau& method) {
-  return method.embedded_order > 0 ? 0 : 64 / method.stages;
-}
 
 /// Powers of two, and the limit itself.
 inline std::vector<int> worker_counts(int limit) {

@@ -28,6 +28,10 @@ struct Energy {
   COSTATE_HD auto operator()(Index /*row*/, int j, auto y) const { return j * y[0] * y[0] * y[1]; }
 };
 
+struct First {
+  COSTATE_HD auto operator()(Index /*row*/, int j, auto y) const { return j * y[0]; }
+};
+
 // NOLINTBEGIN(misc-definitions-in-headers): one file includes this
 
 /// y' = k sin(5 t) - y
@@ -165,6 +169,9 @@ TEST_F(GpuSystems, HandWrittenKernelsHaveErrorControl) {
   EXPECT_TRUE(matches(gradient[kernels.k].value(),
                       3 * (std::sin(5) - 5 * std::cos(5) + 5 * std::exp(-1)) / 26, 1e-3));
   EXPECT_TRUE(matches(gradient.y0(2, 0), std::exp(-1), 1e-3));
+  EXPECT_TRUE(check_gradient(gpus_, cuda::HandWritten(kernels), parameters_, ones.topRows(1),
+                             {0, 0.1}, First{}, {.steps = 1})
+                  .passed(1e-2));
 
   // On the layered path too, a row stops: from 2, at t = log(2).
   const auto stopping = System(cuda::HandWritten(kernels)).stop_when(Level{}).jump_at({0.25});

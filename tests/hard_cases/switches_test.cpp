@@ -1,6 +1,7 @@
 // y' = a until a condition turns positive, and 3 a after that. With a = 1 and the switch at time s,
 // y(2) = y0 + s + 3 (2 - s).
 
+#include <costate/sharding/second_order.hpp>
 #include <costate/sharding/system.hpp>
 
 #include "support/helpers.hpp"
@@ -63,6 +64,16 @@ TEST(DeclaredSwitch, MayFallOnAKnotButNotOnAJump) {
   EXPECT_NEAR(problem.by_b(problem.system().driven_by(signal)), -2, 1e-9);
   EXPECT_TRUE(throws<SolveError>("falls on another jump",
                                  [&] { return problem.by_b(problem.system().jump_at({1.0})); }));
+}
+
+TEST(UndeclaredSwitch, IsFoundWhenAFrozenBlockThatMovesItIsPerturbed) {
+  Geared<double> problem(true, 0.7);
+  problem.parameters.freeze(problem.gate.b);
+  Perturbation direction(problem.parameters);
+  direction[problem.gate.b].setOnes();
+  EXPECT_TRUE(throws<SolveError>("the dynamics jump there", [&] {
+    return jvp(Cpu(1), Gears{problem.gate}, problem.parameters, column({0.0}), {0, 2}, direction);
+  }));
 }
 
 }  // namespace

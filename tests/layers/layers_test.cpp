@@ -155,6 +155,21 @@ struct FrugalRipple : Ripple {
   }
 };
 
+struct Doubling {
+  Reshape inner_;
+
+  static Shape output_shape(const Shape& input) { return input; }
+  static void forward(const auto& pass) {
+    pass.for_each(1, [](auto at, auto y, auto x) { y.set(at, 2 * x[at]); }, pass.y, pass.x);
+  }
+  static void pull_back(const auto& /*pass*/) {}
+};
+
+TEST_F(Stacked, AUsersLayerIsNotTakenForOneThatItHolds) {
+  EXPECT_EQ(infer(cpu_, Sequential({1}, Doubling{Reshape({1})}), p_, Matrix<double>{{3}}).value(),
+            6);
+}
+
 TEST_F(Stacked, AUsersLayerMustAskForItsScratch) {
   const Ripple ripple{p_.add("a", Eigen::Vector2d(1, 2))};
   for (const int scratch : {0, 1}) {

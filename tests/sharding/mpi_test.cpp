@@ -122,6 +122,9 @@ TEST_F(CpuRanks, RefuseOptionsOrParametersThatDiffer) {
   EXPECT_TRUE(throws<UsageError>("ranks 0 and 1 differ", [&] {
     return shared_.solve(normal_rows<float>(4, 2), {0, 1}, {.steps = 1 + world_.rank()});
   }));
+  EXPECT_TRUE(throws<UsageError>("ranks 0 and 1 differ", [&] {
+    return shared_.solve(normal_rows<float>(4, 2), {0, 1}, {.allow_unread = world_.rank() == 1});
+  }));
   if (world_.rank() == 2) shared_.parameters.set(shared_.f.k, 0.3);
   EXPECT_TRUE(throws<UsageError>("ranks 0 and 2 differ", [&] {
     return shared_.mixed_gradient(normal_rows<float>(4, 2), {0, 1});

@@ -15,7 +15,8 @@ struct Access {
     return Class(std::forward<Arguments>(arguments)...);
   }
 
-  /// What a public class wraps, or else the object itself.
+  /// What a public class wraps, or else the object itself. The member has a name that no user's
+  /// class will.
   template <class Object>
   static auto& inner(Object& object) {
     return unwrap(object, 0);
@@ -62,8 +63,8 @@ struct Access {
 
  private:
   template <class Object>
-  static auto unwrap(Object& object, int /*preferred*/) -> decltype((object.inner_)) {
-    return object.inner_;
+  static auto unwrap(Object& object, int /*preferred*/) -> decltype((object.costate_inner_)) {
+    return object.costate_inner_;
   }
   template <class Object>
   static Object& unwrap(Object& object, long /*fallback*/) {

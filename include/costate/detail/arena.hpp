@@ -22,19 +22,6 @@ struct Footprint {
   std::size_t nearby = 0;
 };
 
-/// Copies an object of hundreds of bytes. On a GPU, assigning it would take as many registers.
-template <class T>
-COSTATE_HD void copy_large(T& to, const T& from) {
-#ifdef __CUDA_ARCH__
-  static_assert(std::is_trivially_copyable_v<T>);
-#pragma unroll 1
-  for (std::size_t i = 0; i < sizeof(T); ++i)
-    reinterpret_cast<std::byte*>(&to)[i] = reinterpret_cast<const std::byte*>(&from)[i];
-#else
-  to = from;
-#endif
-}
-
 /// The same object, as if it might have moved. Around a loop, nvcc would work out the addresses of
 /// all its members beforehand, and hold them in the registers that products need.
 template <class T>

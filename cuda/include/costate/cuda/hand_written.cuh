@@ -68,6 +68,10 @@ struct BatchCotangents {
 
 namespace detail {
 
+template <class F>
+concept EvaluatesDoubles = requires(const F& functor, const cuda::Batch<double>& in,
+                                    cuda::Columns<double> dy) { functor.evaluate(in, dy); };
+
 /// Every row keeps its own parameter cotangent, as a functor's does, so the library can sum them in
 /// a fixed order and control their error.
 template <class T, class F>
@@ -174,7 +178,9 @@ class HandWritten {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature{false, false, false, /*streamed=*/true};
+  static constexpr detail::Nature nature = detail::EvaluatesDoubles<F>
+                                               ? detail::streamed_nature
+                                               : detail::streamed_nature | detail::float_nature;
 
   [[nodiscard]] static detail::Parts parts() { return {}; }
 

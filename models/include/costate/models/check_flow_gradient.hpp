@@ -2,7 +2,7 @@
 
 #include <costate/models/density.hpp>
 #include <costate/models/flow_gradient.hpp>
-#include <costate/sharding/gradient_check.hpp>
+#include <costate/sharding/detail/differences.hpp>
 
 namespace costate {
 

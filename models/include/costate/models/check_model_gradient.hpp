@@ -1,7 +1,7 @@
 #pragma once
 
 #include <costate/models/sequential.hpp>
-#include <costate/sharding/gradient_check.hpp>
+#include <costate/sharding/detail/differences.hpp>
 
 namespace costate {
 

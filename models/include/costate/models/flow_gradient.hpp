@@ -28,6 +28,14 @@ struct FlowLoss {
 /// The mean loss of a batch and its gradient.
 template <class T>
 class FlowGradient : public ParameterGradient<T>, public FlowLoss {
+ public:
+  using ParameterGradient<T>::add;
+  /// Adds `weight` times another `loss` and its gradient by the parameters, and nothing else.
+  void add(const FlowGradient& other, double weight = 1) {
+    ParameterGradient<T>::add(other, weight);
+    loss += weight * other.loss;
+  }
+
  private:
   template <class, class>
   friend class detail::FlowGradientJob;

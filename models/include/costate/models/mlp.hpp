@@ -23,7 +23,7 @@ struct MlpConfig {
 };
 
 /// A network of dense layers, to be passed to `solve` as the dynamics.
-class Mlp {
+class Mlp final {
  public:
   /// Registers each layer's blocks as `NAME.layers.N._layer.weight` and so on, as FFJORD names
   /// them. Values start uniform within 1 / sqrt(inputs), as in PyTorch.
@@ -63,7 +63,7 @@ class Mlp {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature{/*network=*/true};
+  static constexpr detail::Nature nature = detail::network_nature;
 
   [[nodiscard]] detail::Parts parts() const {
     return {workload(), handles_, dropout_, shape_.layers[0].activation == Activation::relu};

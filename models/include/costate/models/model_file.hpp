@@ -36,7 +36,7 @@ void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowM
   state.rule = parse_name<OptimizerRule>(
       description.at("rule").get<std::string>(),
       std::array{name_of(OptimizerRule::adamw), name_of(OptimizerRule::sgd)}, "an optimizer");
-  state.steps = description.at("steps").get<std::int64_t>();
+  state.steps = integer_in<std::int64_t>(description.at("steps"));
   require(state.steps > 0 && state.steps < std::int64_t{1} << 40,
           "the optimizer's steps are not from 1 to 2^40.");
   state.velocity.resize(parameters.size());
@@ -55,9 +55,9 @@ void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowM
 inline ImageConfig read_image(const nlohmann::json& description) {
   if (!description.contains("image")) return {};
   const nlohmann::json& image = description.at("image");
-  return {image.at("shape").get<Shape>(), image.at("multiscale").get<bool>(),
-          image.at("strides").get<std::vector<int>>(), image.at("alpha").get<double>(),
-          image.at("levels").get<int>()};
+  return {integers_in(image.at("shape")), image.at("multiscale").get<bool>(),
+          integers_in(image.at("strides")), image.at("alpha").get<double>(),
+          integer_in<int>(image.at("levels"))};
 }
 
 inline nlohmann::json describe_image(const ImageConfig& image) {
@@ -73,7 +73,8 @@ FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
   FlowModel<T> model{
       tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
                            parse_activation(description.at("nonlinearity").get<std::string>()),
-                           description.value("conditions", 0), read_image(description))};
+                           integer_in<int>(description.value("conditions", nlohmann::json(0))),
+                           read_image(description))};
   Flow<T>& flow = model.flow;
   if (!flow.is_for_images()) {
     flow.set_standardization({tensors.take<double>("standardization.mean", {flow.columns()}),

@@ -16,6 +16,7 @@ class ModelGradient : public ParameterGradient<T> {
   /// The loss's derivative by each row of the input.
   Matrix<T> input;
 
+  using ParameterGradient<T>::add;
   /// Adds `weight` times another loss and its gradient by the parameters. `input` is left as it is.
   void add(const ModelGradient& other, double weight = 1) {
     ParameterGradient<T>::add(other, weight);

@@ -61,8 +61,8 @@ struct TensorEntry {
   TensorEntry(const std::filesystem::path& path, std::string key, const nlohmann::json& entry)
       : name(std::move(key)),
         type(entry.at("dtype").get<std::string>()),
-        begin(entry.at("data_offsets").at(0).get<std::size_t>()),
-        end(entry.at("data_offsets").at(1).get<std::size_t>()) {
+        begin(integer_in<std::size_t>(entry.at("data_offsets").at(0))),
+        end(integer_in<std::size_t>(entry.at("data_offsets").at(1))) {
     if (type != "F32" && type != "F64" && type != "I64")
       fail_file(path, "tensor '", name, "' has type ", type, ". Save it as F32 or F64.");
     double bytes = type == "F32" ? 4 : 8;  // In double, a damaged shape cannot overflow.
@@ -133,6 +133,8 @@ inline TensorFile read_safetensors(const std::filesystem::path& path) {
       }
     }
   } catch (const nlohmann::json::exception& error) {
+    detail::fail_file(path, "the safetensors header is damaged: ", error.what());
+  } catch (const UsageError& error) {
     detail::fail_file(path, "the safetensors header is damaged: ", error.what());
   }
 

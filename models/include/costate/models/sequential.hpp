@@ -123,7 +123,7 @@ ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>&
                             const Parameters<T>& parameters, const Rows& x,
                             const Options& options = {}) {
   Matrix<T> output =
-      detail::run_model<(detail::couples_rows<Layers> || ...), Devices, T>(
+      detail::run_model<detail::Access::couples_rows<Sequential<Layers...>>(), Devices, T>(
           devices, {"forward_pass", detail::Access::as_any<T, detail::HostTeamOf<Devices>>(model),
                     nullptr, &parameters, x, options, /*training=*/true})
           .input;
@@ -141,9 +141,10 @@ ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>&
 template <class T, detail::DeviceSet Devices, class... Layers>
 RowShare local_rows(const Devices& devices, const Sequential<Layers...>& /*model*/,
                     const Parameters<T>& /*parameters*/, Index rows, const Options& options = {}) {
-  return detail::proposed_tiling(devices,
-                                 detail::model_workload<T>((detail::couples_rows<Layers> || ...)),
-                                 options, rows)
+  return detail::proposed_tiling(
+             devices,
+             detail::model_workload<T>(detail::Access::couples_rows<Sequential<Layers...>>()),
+             options, rows)
       .share();
 }
 

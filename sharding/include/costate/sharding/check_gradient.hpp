@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/sharding/gradient_check.hpp>
+#include <costate/sharding/detail/differences.hpp>
 #include <costate/sharding/solve.hpp>
 
 namespace costate {
@@ -66,6 +66,9 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
   detail::require(
       engine_of(devices).processes().size() == 1,
       "check_gradient: it moves every row of y0, so it runs on the devices of one process.");
+  detail::require_dynamics<T, F>();
+  detail::require_differentiable<F>();
+  detail::require_loss<Loss>();
   using U = std::conditional_t<detail::nature_of<F>().float_only, T, double>;
   const auto given = detail::make_problem("check_gradient", dynamics, parameters,
                                           std::move(initial), std::move(times), options);

@@ -39,6 +39,13 @@ class Gradient : public ParameterGradient<T> {
 template <class T>
 struct LossGradient : Gradient<T> {
   double loss = 0;
+
+  using ParameterGradient<T>::add;
+  /// Adds `weight` times another `loss` and its gradient by the parameters, and nothing else.
+  void add(const LossGradient& other, double weight = 1) {
+    ParameterGradient<T>::add(other, weight);
+    loss += weight * other.loss;
+  }
 };
 
 }  // namespace costate

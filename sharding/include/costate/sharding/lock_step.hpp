@@ -14,7 +14,7 @@ template <class F>
 constexpr Nature in_lock_step() {
   static_assert(!nature_of<F>().legged,
                 "Rows in lock-step share their steps, so they cannot have breaks of their own");
-  return nature_of<F>() | Nature{false, false, false, /*streamed=*/true, /*lock_step=*/true};
+  return nature_of<F>() | lock_step_nature;
 }
 
 }  // namespace detail

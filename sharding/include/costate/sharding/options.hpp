@@ -31,7 +31,7 @@ struct Options {
   /// The gains of PI step control. 0.4 and 0.3 calm a step size that swings and is often rejected.
   double pcoeff = 0;
   double icoeff = 1;
-  /// Events that change the state, after which a row fails. Room is kept for them all.
+  /// Changes and switches, after which a row fails. Room is kept for them all.
   int max_events = 100;
 
   Adjoint adjoint = Adjoint::automatic;

@@ -115,23 +115,27 @@ class Path : public States<T> {
                     ", but dloss_devent_times is ", by_events.rows(), " x ", by_events.cols(), ".");
     detail::require_differentiable<F>();
     problem_.parameters.require_unchanged("backward");
-    using Seed = detail::GivenSeed<T>;
-    return detail::run_job<detail::GradientJob<detail::Problem<T, F>, Seed>>(
-        devices_, problem_, Seed{seeds, this->all(), by_events, sprints_as_before()}, "backward");
+    const auto run = [&](bool unchanged) {
+      using Seed = detail::GivenSeed<T>;
+      return detail::run_job<detail::GradientJob<detail::Problem<T, F>, Seed>>(
+          devices_, problem_, Seed{seeds, this->all(), by_events, unchanged}, "backward");
+    };
+    try {
+      return run(/*unchanged=*/false);
+    } catch (const UsageError&) {
+      // The backward pass does not sprint, so it rounds otherwise, which chaos magnifies.
+      if (!detail::nature_of<F>().sprints || !solves_as_before()) throw;
+      return run(/*unchanged=*/true);
+    }
   }
 
-  /// The backward pass does not sprint, so it rounds otherwise, which sensitive dynamics magnify.
-  [[nodiscard]] bool sprints_as_before() const {
-    if constexpr (detail::nature_of<F>().sprints && std::is_same_v<Devices, Cpu>) {
-      const Matrix<T> again =
-          detail::run_job<detail::SolveJob<detail::Problem<T, F>>>(devices_, problem_).states;
-      const auto bits = [](const Matrix<T>& states) {
-        return std::as_bytes(std::span(states.data(), static_cast<std::size_t>(states.size())));
-      };
-      return std::ranges::equal(bits(again), bits(this->all()));
-    } else {
-      return false;
-    }
+  [[nodiscard]] bool solves_as_before() const {
+    const Matrix<T> again =
+        detail::run_job<detail::SolveJob<detail::Problem<T, F>>>(devices_, problem_).states;
+    const auto bits = [](const Matrix<T>& states) {
+      return std::as_bytes(std::span(states.data(), static_cast<std::size_t>(states.size())));
+    };
+    return std::ranges::equal(bits(again), bits(this->all()));
   }
 
   Devices devices_;

@@ -42,23 +42,23 @@ class Rows {
   template <class Derived>
   Rows(const Eigen::DenseBase<Derived>& values)  // NOLINT(*-explicit-*)
       : held_(std::in_place, values.derived().template cast<double>()),
-        inner_{held_->data(), held_->rows(), held_->cols(), held_->outerStride()} {}
+        costate_inner_{held_->data(), held_->rows(), held_->cols(), held_->outerStride()} {}
   Rows(const Rows&) = delete;
   Rows& operator=(const Rows&) = delete;
   Rows(Rows&&) = delete;
   Rows& operator=(Rows&&) = delete;
   ~Rows() = default;
 
-  [[nodiscard]] Index rows() const { return inner_.rows; }
-  [[nodiscard]] Index cols() const { return inner_.columns; }
+  [[nodiscard]] Index rows() const { return costate_inner_.rows; }
+  [[nodiscard]] Index cols() const { return costate_inner_.columns; }
 
  private:
   friend detail::Access;
 
-  explicit Rows(const detail::RowStorage& storage) : inner_(storage) {}
+  explicit Rows(const detail::RowStorage& storage) : costate_inner_(storage) {}
 
   std::optional<Eigen::Ref<const Matrix<double>>> held_;
-  detail::RowStorage inner_;
+  detail::RowStorage costate_inner_;
 };
 
 namespace detail {

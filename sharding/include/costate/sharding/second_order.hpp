@@ -173,6 +173,8 @@ template <class T, class F, detail::DeviceSet Devices>
 Tangents<T> jvp(const Devices& devices, const F& dynamics, const Parameters<T>& parameters,
                 std::type_identity_t<InitialValues<T>> initial, Times times,
                 const Perturbation<T>& direction, const Options& options = {}) {
+  detail::require_dynamics<T, F>();
+  detail::require_differentiable<F>();
   const auto tangent =
       detail::tangent_problem(devices,
                               detail::make_problem("jvp", dynamics, parameters, std::move(initial),
@@ -196,6 +198,9 @@ template <class T, class F, class Loss, detail::DeviceSet Devices>
 Gradient<T> hvp(const Devices& devices, const F& dynamics, const Parameters<T>& parameters,
                 std::type_identity_t<InitialValues<T>> initial, Times times, const Loss& loss,
                 const Perturbation<T>& direction, const Options& options = {}) {
+  detail::require_dynamics<T, F>();
+  detail::require_differentiable<F>();
+  detail::require_loss<Loss>();
   detail::require(
       !detail::parts_of(dynamics).kinked || options.steps > 0 || options.allow_discontinuous,
       "hvp: the derivative of relu jumps, and the Hessian would miss how that jump moves. "

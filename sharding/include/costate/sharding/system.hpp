@@ -77,8 +77,7 @@ class System {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature =
-      detail::nature_of<F>() | detail::Nature{false, false, false, false, false, /*legged=*/true};
+  static constexpr detail::Nature nature = detail::nature_of<F>() | detail::legged_nature;
 
   System(F dynamics, Events events, detail::Declared declared)
       : dynamics_(std::move(dynamics)), events_(events), declared_(std::move(declared)) {}

@@ -29,6 +29,6 @@ inline constexpr Tableau dopri5{
 
 static_assert(detail::has_stated_orders(dopri5));
 static_assert(detail::dense_order_of(dopri5) == 4);
-static_assert(dopri5.first_same_as_last());
+static_assert(detail::first_same_as_last(dopri5));
 
 }  // namespace costate

@@ -32,22 +32,25 @@ struct Tableau {
   /// With s = 1 - theta and d_m = sum_i dense[m][i] k_i, dense output adds
   /// h theta^2 s^2 (d_0 + theta (d_1 + s (d_2 + theta d_3))) to the Hermite cubic.
   double dense[4][max_points] = {};
-
-  [[nodiscard]] constexpr bool first_same_as_last() const {
-    for (int j = 0; j < stages; ++j) {
-      if (a[stages - 1][j] != b[j]) return false;
-    }
-    return true;
-  }
-
-  /// The point that is the end of the step.
-  [[nodiscard]] constexpr int end_point() const {
-    return first_same_as_last() ? stages - 1 : stages;
-  }
-  [[nodiscard]] constexpr int points() const { return end_point() + 1 + dense_stages; }
 };
 
 namespace detail {
+
+constexpr bool first_same_as_last(const Tableau& method) {
+  for (int j = 0; j < method.stages; ++j) {
+    if (method.a[method.stages - 1][j] != method.b[j]) return false;
+  }
+  return true;
+}
+
+/// The point that is the end of the step.
+constexpr int end_point(const Tableau& method) {
+  return first_same_as_last(method) ? method.stages - 1 : method.stages;
+}
+
+constexpr int point_count(const Tableau& method) {
+  return end_point(method) + 1 + method.dense_stages;
+}
 
 /// The state at t + theta h is y + h sum_i value_i k_i, and its slope is sum_i slope_i k_i.
 struct DenseWeights {

@@ -31,6 +31,6 @@ inline constexpr Tableau tsit5{
 
 static_assert(detail::has_stated_orders(tsit5));
 static_assert(detail::dense_order_of(tsit5) == 4);
-static_assert(tsit5.first_same_as_last());
+static_assert(detail::first_same_as_last(tsit5));
 
 }  // namespace costate

@@ -43,13 +43,16 @@ void check_tf32_tolerance(const Call<T>& call) {
 }
 
 /// Keeps the teams' workspaces within a quarter of the GPU's memory: first by recomputing more
-/// steps, which changes no bit, and then with fewer teams. Returns the size of one.
+/// steps, which changes no bit, and then with fewer teams. Returns the size of one. In lock-step
+/// neither can be done, since all teams must repeat the same steps.
 template <class Task>
-std::size_t fit_workspaces(const Gpu& gpu, Task& task, int lanes, Nearby nearby, int& teams) {
+std::size_t fit_workspaces(const Gpu& gpu, Task& task, int lanes, Nearby nearby, bool lock_step,
+                           int& teams) {
   // cuBLAS chooses its kernels by alignment, and every team must get the same.
   const auto size = [&] { return round_up(footprint(task, lanes, nearby).main, std::size_t{256}); };
   const std::size_t budget = gpu.properties.totalGlobalMem / 4;
   std::size_t bytes = size();
+  if (lock_step) return bytes;
   while (bytes * static_cast<std::size_t>(teams) > budget && task.adjoint.memory_per_row > 0) {
     task.adjoint.memory_per_row = std::min(task.adjoint.memory_per_row, budget) / 2;
     bytes = size();
@@ -94,8 +97,8 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   // In lock-step, every tile needs a team of its own.
   const int least = Job::nature.lock_step ? Meetings::checked_tiles(own.tiles()) : 0;
   teams = std::max(teams, least);
-  const std::size_t per_team = fit_workspaces(gpu, task, lanes, nearby, teams);
-  teams = std::max(teams, least);
+  const std::size_t per_team =
+      fit_workspaces(gpu, task, lanes, nearby, Job::nature.lock_step, teams);
   const std::size_t nearby_bytes = footprint(task, lanes, nearby).nearby;
 
   // Rows that are masked out are still loaded, so new memory must hold something.

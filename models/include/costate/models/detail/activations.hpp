@@ -99,6 +99,35 @@ struct Relu {
   }
 };
 
+// These two are layers only, and no Activation.
+
+struct Logistic {
+  static constexpr bool has_memo = false;
+  template <class V>
+  COSTATE_HD static Activated<V> apply(V x) {
+    return {sigmoid(x), x};
+  }
+  template <class V>
+  COSTATE_HD static Derivatives<V> derive(V /*x*/, Activated<V> y) {
+    const V first = y.value * (V(1) - y.value);
+    return {first, first * (V(1) - V(2) * y.value)};
+  }
+};
+
+struct Leaky {
+  static constexpr bool has_memo = false;
+  double slope;
+
+  template <class V>
+  [[nodiscard]] COSTATE_HD Activated<V> apply(V x) const {
+    return {where(x > V(0), x, V(slope) * x), x};
+  }
+  template <class V>
+  [[nodiscard]] COSTATE_HD Derivatives<V> derive(V x, Activated<V> /*y*/) const {
+    return {where(x > V(0), V(1), V(slope)), V(0)};
+  }
+};
+
 /// Returns `visitor(Tanh{}, arguments...)`, or the like for whichever `activation` names.
 template <class Visitor, class... Arguments>
 COSTATE_HD auto visit(Activation activation, Visitor visitor, const Arguments&... arguments) {

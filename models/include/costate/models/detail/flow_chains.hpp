@@ -33,7 +33,7 @@ class ImageChain {
   using Task = ImageTask<T, SomeTeam>;
   template <template <class, class> class Solve>
   using Tile = ImageTile<T, SomeTeam, Solve>;
-  static constexpr Nature nature = layers_nature;
+  static constexpr Nature nature = streamed_nature;
 
   template <class Memory>
   Task bind(FlowTask<T> task, const Flow<T>& flow, T* values, Memory& memory) {

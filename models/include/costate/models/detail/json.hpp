@@ -6,6 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
+#include <utility>
+#include <vector>
+
 namespace costate::detail {
 
 // docs/files.md lists these.
@@ -49,6 +52,22 @@ inline nlohmann::json parse_json(const std::filesystem::path& path, std::string_
               most_json_depth, " deep.");
   }
   return nlohmann::json::parse(text);
+}
+
+/// nlohmann's `get` would cut a fraction off, and wrap a number that is too large.
+template <class Integer>
+Integer integer_in(const nlohmann::json& value) {
+  require(value.is_number_unsigned()
+              ? std::in_range<Integer>(value.get<std::uint64_t>())
+              : value.is_number_integer() && std::in_range<Integer>(value.get<std::int64_t>()),
+          "a count in it is not a whole number, or is out of range.");
+  return value.get<Integer>();
+}
+
+inline std::vector<int> integers_in(const nlohmann::json& list) {
+  std::vector<int> values;
+  for (const nlohmann::json& value : list) values.push_back(integer_in<int>(value));
+  return values;
 }
 
 }  // namespace costate::detail

@@ -20,8 +20,18 @@ template <class Layer>
 concept HasOutputShape =
     requires(const Layer& layer, const Shape& shape) { Shape(layer.output_shape(shape)); };
 
+/// An optional member that is there, but cannot be called, must not pass for a missing one.
+template <class Layer>
+concept SoundOptionals =
+    (!requires { &Layer::has_kink; } || requires(const Layer& layer) { layer.has_kink(); }) &&
+    (!requires { &Layer::handles; } || requires(const Layer& layer) { layer.handles(); }) &&
+    (!requires { &Layer::needs; } || requires(const Layer& layer, const StageSetting& setting) { layer.needs(setting); });
+
 template <class... Layers>
 class LayerList {
+  static_assert(
+      (SoundOptionals<Layers> && ...),
+      "A layer's has_kink(), handles() and needs(setting) must be const member functions");
   static_assert((HasOutputShape<Layers> && ...),
                 "A layer needs the const members output_shape, forward and pull_back. To nest a "
                 "Sequential, list its layers");

@@ -216,15 +216,17 @@ struct LayerPass : PassContext<T> {
 template <class Inner>
 class BuiltInLayer {
  public:
-  [[nodiscard]] std::vector<Param> handles() const { return inner_.handles(); }
-  [[nodiscard]] Shape output_shape(const Shape& input) const { return inner_.output_shape(input); }
+  [[nodiscard]] std::vector<Param> handles() const { return costate_inner_.handles(); }
+  [[nodiscard]] Shape output_shape(const Shape& input) const {
+    return costate_inner_.output_shape(input);
+  }
 
  protected:
-  explicit BuiltInLayer(Inner inner) : inner_(std::move(inner)) {}
+  explicit BuiltInLayer(Inner inner) : costate_inner_(std::move(inner)) {}
 
  private:
   friend Access;
-  Inner inner_;
+  Inner costate_inner_;
 };
 
 template <class Layer>

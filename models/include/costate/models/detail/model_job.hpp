@@ -71,7 +71,7 @@ struct ModelCall {
 
 template <class T>
 Workload model_workload(bool lock_step) {
-  return Workload{16}.in<T>(layers_nature | Nature{false, false, false, false, lock_step});
+  return Workload{16}.in<T>(lock_step ? lock_step_nature : streamed_nature);
 }
 
 template <class T, class SomeTeam>
@@ -217,7 +217,7 @@ class ModelJobBase : private OwnSnapshot<T> {
 
 template <class T, class SomeTeam, bool LockStep>
 struct ModelJob : ModelJobBase<T, SomeTeam> {
-  static constexpr Nature nature = layers_nature | Nature{false, false, false, false, LockStep};
+  static constexpr Nature nature = LockStep ? lock_step_nature : streamed_nature;
 
   explicit ModelJob(const ModelCall<T, SomeTeam>& given)
       : ModelJobBase<T, SomeTeam>(given, LockStep) {}

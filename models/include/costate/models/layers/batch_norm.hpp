@@ -253,7 +253,7 @@ class BatchNormLayer {
 
 /// Normalises along the first axis, with PyTorch's `NAME.weight`, `.bias`, `.running_mean` and
 /// `.running_var`. `infer` uses the running statistics; all else uses the batch's.
-class BatchNorm : public detail::BuiltInLayer<detail::BatchNormLayer> {
+class BatchNorm final : public detail::BuiltInLayer<detail::BatchNormLayer> {
  public:
   template <class T>
   BatchNorm(Parameters<T>& parameters, const std::string& name, const BatchNormConfig& config)

@@ -237,7 +237,7 @@ class Conv2dLayer {
 }  // namespace detail
 
 /// A convolution of {channels, height, width}, with PyTorch's `NAME.weight` and `NAME.bias`.
-class Conv2d : public detail::BuiltInLayer<detail::Conv2dLayer> {
+class Conv2d final : public detail::BuiltInLayer<detail::Conv2dLayer> {
  public:
   template <class T>
   Conv2d(Parameters<T>& parameters, const std::string& name, const Conv2dConfig& config)

@@ -100,7 +100,7 @@ class LinearLayer {
 }  // namespace detail
 
 /// W x + b along the last axis, with PyTorch's `NAME.weight` and `NAME.bias`.
-class Linear : public detail::BuiltInLayer<detail::LinearLayer> {
+class Linear final : public detail::BuiltInLayer<detail::LinearLayer> {
  public:
   template <class T>
   Linear(Parameters<T>& parameters, const std::string& name, const LinearConfig& config)

@@ -8,33 +8,6 @@
 namespace costate {
 namespace detail {
 
-struct Logistic {
-  static constexpr bool has_memo = false;
-  template <class V>
-  COSTATE_HD static Activated<V> apply(V x) {
-    return {sigmoid(x), x};
-  }
-  template <class V>
-  COSTATE_HD static Derivatives<V> derive(V /*x*/, Activated<V> y) {
-    const V first = y.value * (V(1) - y.value);
-    return {first, first * (V(1) - V(2) * y.value)};
-  }
-};
-
-struct Leaky {
-  static constexpr bool has_memo = false;
-  double slope;
-
-  template <class V>
-  [[nodiscard]] COSTATE_HD Activated<V> apply(V x) const {
-    return {where(x > V(0), x, V(slope) * x), x};
-  }
-  template <class V>
-  [[nodiscard]] COSTATE_HD Derivatives<V> derive(V x, Activated<V> /*y*/) const {
-    return {where(x > V(0), V(1), V(slope)), V(0)};
-  }
-};
-
 template <class Phi, class V>
 COSTATE_HD Dual<V, 1> activate(Phi phi, const Dual<V, 1>& x) {
   const Activated<V> y = phi.apply(x.value);
@@ -103,7 +76,7 @@ class Pointwise {
 }  // namespace detail
 
 /// One of the activations that an Mlp can have: `Nonlinearity(Activation::tanh)`.
-class Nonlinearity : public detail::Pointwise<Nonlinearity> {
+class Nonlinearity final : public detail::Pointwise<Nonlinearity> {
  public:
   explicit Nonlinearity(Activation activation) : activation_(activation) {}
 
@@ -118,7 +91,7 @@ class Nonlinearity : public detail::Pointwise<Nonlinearity> {
   Activation activation_;
 };
 
-class Sigmoid : public detail::Pointwise<Sigmoid> {
+class Sigmoid final : public detail::Pointwise<Sigmoid> {
  public:
   Sigmoid() = default;
 
@@ -130,7 +103,7 @@ class Sigmoid : public detail::Pointwise<Sigmoid> {
 };
 
 /// x where it is positive, and `slope` x elsewhere.
-class LeakyRelu : public detail::Pointwise<LeakyRelu> {
+class LeakyRelu final : public detail::Pointwise<LeakyRelu> {
  public:
   explicit LeakyRelu(double slope = 0.01) : function_{slope} {
     detail::require(detail::is_finite(slope), "LeakyRelu: the slope is ", slope, ".");

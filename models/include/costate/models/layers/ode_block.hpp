@@ -58,22 +58,24 @@ class OdeLayer {
 /// Solves y' = layers(t, y) from its input at t = 0, with the call's Options, and gives y at the
 /// end.
 template <class... Layers>
-class OdeBlock {
+class OdeBlock final {
  public:
-  explicit OdeBlock(const Layers&... layers) : inner_(layers...) {}
+  explicit OdeBlock(const Layers&... layers) : costate_inner_(layers...) {}
 
   /// A copy that ends at this time, and not at 1.
   [[nodiscard]] OdeBlock until(double end_time) const {
     OdeBlock result = *this;
-    result.inner_.end_at(end_time);
+    result.costate_inner_.end_at(end_time);
     return result;
   }
 
-  [[nodiscard]] Shape output_shape(const Shape& input) const { return inner_.output_shape(input); }
+  [[nodiscard]] Shape output_shape(const Shape& input) const {
+    return costate_inner_.output_shape(input);
+  }
 
  private:
   friend detail::Access;
-  detail::OdeLayer<Layers...> inner_;
+  detail::OdeLayer<Layers...> costate_inner_;
 };
 
 }  // namespace costate

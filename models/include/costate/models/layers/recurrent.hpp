@@ -220,7 +220,7 @@ class Recurrent {
 
 /// Reads rows of {steps, inputs} from a state of zeros. Its blocks are PyTorch's
 /// `NAME.weight_ih_l0` and so on.
-class Gru : public detail::BuiltInLayer<detail::Recurrent<detail::GruCell>> {
+class Gru final : public detail::BuiltInLayer<detail::Recurrent<detail::GruCell>> {
  public:
   template <class T>
   Gru(Parameters<T>& parameters, const std::string& name, const RecurrentConfig& config)
@@ -228,7 +228,7 @@ class Gru : public detail::BuiltInLayer<detail::Recurrent<detail::GruCell>> {
 };
 
 /// The same, with a long short-term memory.
-class Lstm : public detail::BuiltInLayer<detail::Recurrent<detail::LstmCell>> {
+class Lstm final : public detail::BuiltInLayer<detail::Recurrent<detail::LstmCell>> {
  public:
   template <class T>
   Lstm(Parameters<T>& parameters, const std::string& name, const RecurrentConfig& config)

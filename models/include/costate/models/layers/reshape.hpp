@@ -7,7 +7,7 @@
 namespace costate {
 
 /// Gives each row another shape, and keeps the order of its values.
-class Reshape {
+class Reshape final {
  public:
   explicit Reshape(Shape shape) : shape_(std::move(shape)) {
     detail::require_shape("Reshape", shape_);

@@ -116,7 +116,8 @@ class SpectralLayer : public Layer {
 /// Divides the weight of a Linear or a Conv2d by its largest singular value. It adds PyTorch's
 /// `NAME.weight_u` and `NAME.weight_v`; the weight keeps its name.
 template <class Layer>
-class SpectralNorm : public detail::BuiltInLayer<detail::SpectralLayer<detail::InnerOf<Layer>>> {
+class SpectralNorm final
+    : public detail::BuiltInLayer<detail::SpectralLayer<detail::InnerOf<Layer>>> {
  public:
   template <class T>
   SpectralNorm(Parameters<T>& parameters, const Layer& layer)

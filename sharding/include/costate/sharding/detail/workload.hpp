@@ -21,8 +21,12 @@ struct Nature {
   }
 };
 
-/// That of a stack of layers.
-inline constexpr Nature layers_nature{false, false, false, /*streamed=*/true};
+// Each trait alone, to be joined by |.
+inline constexpr Nature network_nature{.network = true};
+inline constexpr Nature float_nature{.float_only = true};
+inline constexpr Nature streamed_nature{.streamed = true};
+inline constexpr Nature lock_step_nature{.streamed = true, .lock_step = true};
+inline constexpr Nature legged_nature{.legged = true};
 
 /// Where a matrix that layers multiply by lies among the parameters.
 struct MatrixPlace {

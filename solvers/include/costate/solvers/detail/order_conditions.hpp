@@ -12,7 +12,7 @@ constexpr bool nearly_equal(double a, double b) { return a - b < 1e-12 && b - a 
 
 /// The weights of the slopes in the state at `point`.
 constexpr const double* couplings(const Tableau& method, int point) {
-  return point == method.end_point() ? method.b : method.a[point];
+  return point == end_point(method) ? method.b : method.a[point];
 }
 
 struct Tree {
@@ -25,7 +25,7 @@ struct Tree {
 constexpr Tree graft(const Tableau& method, const Tree& stock, const Tree& scion, int scion_index) {
   const int nodes = stock.nodes + scion.nodes;
   Tree tree{nodes, scion_index, stock.density * scion.density * nodes / stock.nodes, {}};
-  for (int i = 1, points = method.points(); i < points; ++i) {
+  for (int i = 1, points = point_count(method); i < points; ++i) {
     const double* const row = couplings(method, i);
     for (int j = 0; j < i; ++j) tree.phi[i] += stock.phi[i] * row[j] * scion.phi[j];
   }
@@ -36,7 +36,7 @@ constexpr Tree graft(const Tableau& method, const Tree& stock, const Tree& scion
 template <int Highest = 6>
 constexpr int order_of(const Tableau& method, const double* weights, double theta = 1) {
   constexpr int trees_up_to[] = {0, 1, 2, 4, 8, 17, 37, 85, 200, 486};
-  const int points = method.points();
+  const int points = point_count(method);
   Tree trees[trees_up_to[Highest]] = {{1, 0, 1, {}}};
   for (double& phi : trees[0].phi) phi = 1;
 
@@ -64,14 +64,14 @@ constexpr int order_of(const Tableau& method, const double* weights, double thet
 template <int Highest = 6>
 constexpr int embedded_order_of(const Tableau& method, const double* error) {
   double weights[Tableau::max_points] = {};
-  for (int i = 0; i < method.points(); ++i) weights[i] = method.b[i] - error[i];
+  for (int i = 0; i < point_count(method); ++i) weights[i] = method.b[i] - error[i];
   return order_of<Highest>(method, weights);
 }
 
 template <int Highest = 6>
 constexpr int dense_order_of(const Tableau& method) {
   constexpr double theta = 0.3;
-  const DenseWeights weights(method, method.points(), method.end_point(), theta);
+  const DenseWeights weights(method, point_count(method), end_point(method), theta);
   return order_of<Highest>(method, weights.value, theta);
 }
 
@@ -79,9 +79,9 @@ constexpr int dense_order_of(const Tableau& method) {
 constexpr bool is_well_formed(const Tableau& method) {
   if (method.stages < 1 || method.stages > Tableau::max_points || method.dense_stages < 0)
     return false;
-  const int end = method.end_point();
-  if (end < 1 || method.points() > Tableau::max_points) return false;
-  for (int i = 0; i < method.points(); ++i) {
+  const int end = end_point(method);
+  if (end < 1 || point_count(method) > Tableau::max_points) return false;
+  for (int i = 0; i < point_count(method); ++i) {
     const double* const row = couplings(method, i);
     const double node = i == end ? 1 : method.c[i];
     double sum = 0;

@@ -59,7 +59,7 @@ struct Scheme {
   double dense[4][Tableau::max_points] = {};
 
   explicit Scheme(const Tableau& tableau) {
-    for (int i = 0; i < tableau.points(); ++i) {
+    for (int i = 0; i < point_count(tableau); ++i) {
       const double* const row = couplings(tableau, i);
       for (int j = 0; j < i; ++j) {
         earlier[i].add(j, row[j]);
@@ -67,7 +67,7 @@ struct Scheme {
       }
       estimates[0].add(i, tableau.error[i]);
       estimates[1].add(i, tableau.coarse_error[i]);
-      node[i] = i == tableau.end_point() ? 1 : tableau.c[i];
+      node[i] = i == end_point(tableau) ? 1 : tableau.c[i];
       b[i] = tableau.b[i];
       for (int m = 0; m < 4; ++m) dense[m][i] = tableau.dense[m][i];
     }
@@ -88,8 +88,8 @@ struct Method {
   Method(const Tableau& tableau, const Scheme<T>* on_device)
       : scheme(on_device),
         order(tableau.order),
-        points(tableau.points()),
-        last(tableau.end_point()),
+        points(point_count(tableau)),
+        last(end_point(tableau)),
         twin(static_cast<int>(std::max_element(tableau.c, tableau.c + last) - tableau.c)),
         estimates(tableau.coarse_order > 0 ? 2 : 1) {
     for (int i = 0; i < last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;
