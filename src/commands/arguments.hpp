@@ -128,7 +128,7 @@ struct ImportArguments {
   ImageArguments image;
 };
 
-/// The deciding flags of the unfinished run in a model file; none if it holds no such run.
+/// The deciding flags of the run that wrote a model file, if it has them.
 Flags flags_of_checkpoint(const std::string& path);
 
 // Each command returns the program's exit status.

@@ -4,6 +4,11 @@ namespace costate::program {
 namespace {
 
 constexpr const char* run_note = "training";
+constexpr const char* finish_note = "finished";
+
+std::string note_text(const nlohmann::json& note) {
+  return note.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
 
 Tensor curve_tensor(const std::vector<CurvePoint>& curve) {
   Tensor tensor{{std::ssize(curve), 2}, Vector<double>(2 * std::ssize(curve))};
@@ -81,7 +86,7 @@ void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* 
     note["best_steps"] = best->optimizer ? best->optimizer->steps : 0;
     model.attachments["training.best"] = weights_tensor(*best);
   }
-  model.notes[run_note] = note.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  model.notes[run_note] = note_text(note);
   model.attachments["training.losses"] = curve_tensor(state.curves.training);
   model.attachments["training.validation"] = curve_tensor(state.curves.validation);
 }
@@ -99,17 +104,18 @@ std::optional<UnfinishedRun<T>> detach_run(const std::string& path, FlowModel<T>
     UnfinishedRun<T> run;
     RunState& state = run.state;
     note.at("flags").get_to(state.flags);
-    note.at("data_fingerprint").get_to(state.data_fingerprint);
+    state.data_fingerprint = detail::integer_in<std::int64_t>(note.at("data_fingerprint"));
     note.at("starting_loss").get_to(state.starting_loss);
-    note.at("skipped").get_to(state.skipped);
-    note.at("skipped_in_a_row").get_to(state.skipped_in_a_row);
-    note.at("bad_checks_in_a_row").get_to(state.bad_checks_in_a_row);
+    state.skipped = detail::integer_in<std::int64_t>(note.at("skipped"));
+    state.skipped_in_a_row = detail::integer_in<int>(note.at("skipped_in_a_row"));
+    state.bad_checks_in_a_row = detail::integer_in<int>(note.at("bad_checks_in_a_row"));
     detail::require(state.skipped >= 0 && state.skipped < std::int64_t{1} << 40, "it has skipped ",
                     state.skipped, " batches.");
     state.curves = {curve_in(take("training.losses")), curve_in(take("training.validation"))};
     if (note.contains("best_steps")) {
       const Tensor weights = take("training.best");
-      run.best = with_weights(model, weights, note.at("best_steps").get<std::int64_t>());
+      run.best =
+          with_weights(model, weights, detail::integer_in<std::int64_t>(note.at("best_steps")));
     }
     return run;
   });
@@ -120,10 +126,24 @@ template void attach_run(FlowModel<double>&, const RunState&, const FlowModel<do
 template std::optional<UnfinishedRun<float>> detach_run(const std::string&, FlowModel<float>&);
 template std::optional<UnfinishedRun<double>> detach_run(const std::string&, FlowModel<double>&);
 
+void note_finish(Notes& notes, const FinishedRun& run) {
+  notes[finish_note] = note_text({{"flags", run.flags}, {"steps", run.steps}});
+}
+
+std::optional<FinishedRun> detach_finish(const std::string& path, Notes& notes) {
+  const auto entry = notes.extract(finish_note);
+  if (entry.empty()) return std::nullopt;
+  return read_note(path, entry.mapped(), [](const nlohmann::json& note) {
+    return FinishedRun{note.at("flags").get<Flags>(),
+                       detail::integer_in<std::int64_t>(note.at("steps"))};
+  });
+}
+
 Flags flags_of_checkpoint(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) return {};
   FlowModel<double> model = load_model<double>(path);
+  if (const auto finished = detach_finish(path, model.notes)) return finished->flags;
   const auto run = detach_run(path, model);
   return run ? run->state.flags : Flags{};
 }

@@ -37,4 +37,17 @@ void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* 
 template <class T>
 std::optional<UnfinishedRun<T>> detach_run(const std::string& path, FlowModel<T>& model);
 
+/// What a finished run leaves in its model, which may be that of an earlier step.
+struct FinishedRun {
+  Flags flags;
+  std::int64_t steps = 0;
+};
+
+using Notes = std::map<std::string, std::string>;
+
+void note_finish(Notes& notes, const FinishedRun& run);
+
+/// Takes it out of the notes of a model that was read from `path`, if they have one.
+std::optional<FinishedRun> detach_finish(const std::string& path, Notes& notes);
+
 }  // namespace costate::program

@@ -15,7 +15,9 @@ void check_writable(const std::string& path, const std::vector<std::string>& inp
   if (fs::is_directory(path, ignored)) detail::fail_file(path, "cannot write: it is a directory.");
   const fs::path target = fs::weakly_canonical(fs::absolute(path), ignored);
   for (const std::string& input : inputs) {
-    if (!input.empty() && fs::weakly_canonical(fs::absolute(input), ignored) == target) {
+    if (input.empty()) continue;
+    if (fs::weakly_canonical(fs::absolute(input), ignored) == target ||
+        fs::equivalent(input, path, ignored)) {
       detail::fail_file(path,
                         "this command uses that file for something else, and would overwrite it.");
     }

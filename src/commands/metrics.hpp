@@ -16,7 +16,7 @@ class Metrics {
   Metrics(const std::optional<std::string>& path, bool append) : path_(path.value_or("")) {
     if (!path) return;
     file_.reset(std::fopen(path_.c_str(), append ? "a" : "w"));
-    detail::write_all(path_, file_.get(), "");
+    detail::write_all(path_, file_.get(), append && ends_mid_line() ? "\n" : "");
   }
 
   void write(const char* event, std::int64_t step, const nlohmann::ordered_json& fields = {}) {
@@ -35,6 +35,13 @@ class Metrics {
   }
 
  private:
+  /// As a full disk leaves it.
+  [[nodiscard]] bool ends_mid_line() const {
+    if (!detail::is_replaceable(path_)) return false;
+    const detail::File old(std::fopen(path_.c_str(), "r"));
+    return old && std::fseek(old.get(), -1, SEEK_END) == 0 && std::fgetc(old.get()) != '\n';
+  }
+
   std::string path_;
   detail::File file_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

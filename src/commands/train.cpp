@@ -41,6 +41,11 @@ std::optional<std::string> numerical_failure(const auto& action) {
   }
 }
 
+template <class T>
+std::int64_t steps_of(const FlowModel<T>& model) {
+  return model.optimizer ? model.optimizer->steps : 0;
+}
+
 constexpr int most_skips_in_a_row = 10;
 constexpr int most_bad_checks_in_a_row = 3;
 
@@ -48,7 +53,7 @@ template <class T>
 class Training {
  public:
   Training(const TrainArguments& arguments, Workers workers, FlowModel<T> model,
-           Matrix<double> data)
+           Matrix<double> data, Metrics metrics)
       : arguments_(arguments),
         workers_(std::move(workers)),
         model_(std::move(model)),
@@ -59,7 +64,7 @@ class Training {
             Optimizer<T>(optimizer_, model_.optimizer.value_or(typename Optimizer<T>::State{})),
             training_options(arguments, model_.flow.config()))),
         batch_size_(arguments.batch_size.value_or(images_ ? 200 : 128)),
-        metrics_(leads() ? arguments.metrics : std::nullopt, arguments.resume) {
+        metrics_(std::move(metrics)) {
     detail::Fingerprint fingerprint;
     fingerprint.add_all(data.reshaped<Eigen::RowMajor>());
     run_ = {arguments.deciding_flags, fingerprint.value()};
@@ -101,9 +106,6 @@ class Training {
     return images_ && loss ? bits_per_dimension(model_.flow, *loss) : loss;
   }
   [[nodiscard]] std::int64_t steps() const { return trainer_.steps(); }
-  static std::int64_t steps_of(const FlowModel<T>& model) {
-    return model.optimizer ? model.optimizer->steps : 0;
-  }
   [[nodiscard]] FlowModel<T> current() const {
     return {model_.flow.copy(), model_.columns, trainer_.optimizer().state(), model_.notes,
             model_.attachments};
@@ -252,7 +254,8 @@ class Training {
   int finish() {
     std::optional<FlowModel<T>> earlier =
         held_out_loss_ ? best_.take_if_clearly_better() : std::nullopt;
-    const FlowModel<T> kept = earlier ? std::move(*earlier) : current();
+    FlowModel<T> kept = earlier ? std::move(*earlier) : current();
+    note_finish(kept.notes, {run_.flags, steps()});
     save(kept);
     on_interrupt(SIG_DFL);
     metrics_.write("end", steps(), {{"kept_step", steps_of(kept)}, {"skipped", run_.skipped}});
@@ -299,6 +302,7 @@ int run_train(TrainArguments arguments, const Launch& launch) {
     require_writable(workers.processes(), *output, taken);
     taken.push_back(*output);
   }
+  const bool keeps_metrics = arguments.resume;
   // A job that is queued again can then always say --resume.
   if (arguments.resume && !workers.anywhere(std::filesystem::exists(arguments.out))) {
     std::cerr << "There is no " << arguments.out << " to go on from, so training starts afresh.\n";
@@ -308,12 +312,19 @@ int run_train(TrainArguments arguments, const Launch& launch) {
   Table table = read_training_data(arguments);
   return in_precision(arguments.solver, [&]<class T>() {
     FlowModel<T> model = starting_model<T>(arguments, table);
-    if (model.optimizer && model.optimizer->steps >= arguments.iters) {
-      std::cerr << arguments.out << " has had " << model.optimizer->steps
+    const auto finished = detach_finish(arguments.out, model.notes);
+    const std::int64_t done = finished ? finished->steps : steps_of(model);
+    if (done >= arguments.iters) {
+      std::cerr << arguments.out << " has had " << done
                 << " steps already. Give a larger --iters to train it further.\n";
+      if (arguments.plot && !std::filesystem::exists(*arguments.plot))
+        std::cerr << "Warning: " << *arguments.plot << " is drawn only at the end of a run.\n";
       return 0;
     }
-    return Training<T>(arguments, workers, std::move(model), std::move(table.values)).run();
+    Metrics metrics(launch.leads() ? arguments.metrics : std::nullopt, keeps_metrics);
+    return Training<T>(arguments, workers, std::move(model), std::move(table.values),
+                       std::move(metrics))
+        .run();
   });
 }
 

@@ -9,6 +9,22 @@ namespace costate::program {
 
 using detail::fail_file;
 
+namespace {
+
+void require_same_architecture(const TrainArguments& arguments, const FlowConfig& flow) {
+  for (const auto& [flag, agrees] :
+       {std::pair{"--dims", arguments.dims == flow.hidden},
+        {"--num-blocks", arguments.num_blocks == flow.blocks},
+        {"--layer-type", layer_type_of(arguments.layer_type, flow.image) == flow.layer_type},
+        {"--nonlinearity", activation_of(arguments.nonlinearity, flow.image) == flow.activation},
+        {"--batch-norm", arguments.batch_norm == flow.batch_norm}}) {
+    if (!agrees && arguments.deciding_flags.contains(flag))
+      fail_file(arguments.out, "it has another ", flag, ", which --resume cannot change.");
+  }
+}
+
+}  // namespace
+
 Table read_training_data(const TrainArguments& arguments) {
   Table table = read_data(arguments.data, {arguments.columns, false, arguments.conditions},
                           {500'000, arguments.seed}, arguments.reading);
@@ -51,6 +67,7 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
                 "it was trained on other columns than these. Give the same DATA, --columns and "
                 "--condition.");
     }
+    require_same_architecture(arguments, model.flow.config());
     require_images(arguments.data, table, model.flow.config().image);
     return model;
   }

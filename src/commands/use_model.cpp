@@ -2,6 +2,7 @@
 
 #include <iostream>
 
+#include "commands/checkpoint.hpp"
 #include "commands/conditions.hpp"
 #include "commands/images.hpp"
 #include "commands/setup.hpp"
@@ -13,7 +14,12 @@ namespace costate::program {
 int run_score(const ScoreArguments& arguments, const Launch& launch) {
   return in_precision(arguments.solver, [&]<class T>() {
     const Workers workers = make_workers(arguments.solver, launch);
-    const FlowModel<T> model = load_model<T>(arguments.model);
+    FlowModel<T> model = load_model<T>(arguments.model);
+    const auto run = detach_finish(arguments.model, model.notes);
+    if (run && run->flags.contains("--columns") && model.columns.empty() &&
+        arguments.columns.empty())
+      std::cerr << "Warning: the model was trained on --columns that have no names. Give them "
+                   "again, unless the data holds just those, in that order.\n";
     const FlowOptions options =
         make_options(arguments.solver, fine_tolerance(arguments.solver), model.flow.config());
     const Inputs inputs = read_inputs(arguments, model.columns, model.flow.config());

@@ -31,9 +31,13 @@ std::optional<double> plain_number(std::string_view text) {
 
 bool is_missing(std::string_view text) {
   // As R, pandas, databases, Stata, SAS, spreadsheets and people write them.
-  constexpr std::array<std::string_view, 17> markers{
-      "",  "na", "n/a", "nan", "-nan", "null",    "none",    "<na>", "\\n",
-      "?", "-",  "--",  ".",   "#n/a", "#div/0!", "#value!", "#num!"};
+  constexpr std::array<std::string_view, 18> markers{"",     "na",   "n/a", "nan",  "-nan", "null",
+                                                     "none", "<na>", "\\n", "?",    "-",    "--",
+                                                     ".",    "#n/a", "#nv", "#n/d", "#n/b", "#n/v"};
+  // A spreadsheet's errors in any language, and its sign for a column that is too narrow.
+  if (text.size() > 3 && text.starts_with('#') && text.find(' ') == std::string_view::npos &&
+      std::string_view("!?#").find(text.back()) != std::string_view::npos)
+    return true;
   return std::ranges::any_of(markers, [&](std::string_view marker) {
     return std::ranges::equal(text, marker, {}, [](unsigned char c) { return std::tolower(c); });
   });

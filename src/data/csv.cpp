@@ -13,8 +13,8 @@ namespace costate::program {
 namespace {
 
 bool names_a_summary(std::string_view label) {
-  constexpr std::array<std::string_view, 6> labels{"total", "totals", "grandtotal",
-                                                   "sum",   "mean",   "average"};
+  constexpr std::array<std::string_view, 8> labels{"summe",      "gesamt", "total", "totals",
+                                                   "grandtotal", "sum",    "mean",  "average"};
   return label.size() < 16 && std::ranges::count(labels, folded(label)) > 0;
 }
 
@@ -26,9 +26,14 @@ class TextReader {
         layout_(survey(input_, choice, options.decimal)),
         next_line_(layout_.first_line),
         mark_(options.decimal) {
-    if (layout_.title_lines > 0)
+    if (layout_.names.empty()) remark("found no header, so line ", next_line_, " is data.");
+    if (layout_.title_lines > 0) {
       remark("skipped ", layout_.title_lines, " of the lines before line ", next_line_,
-             ", as titles.");
+             ", as titles or units.",
+             layout_.names.empty()
+                 ? ""
+                 : detail::message(" Line ", layout_.header_line, " is the header."));
+    }
     choose(choice);
     if (mark_ == Decimal::unknown) mark_ = usual_mark();
   }
@@ -51,6 +56,9 @@ class TextReader {
           "its last row is labelled as a total or a mean, and was read as data. Remove it if it is "
           "one.");
     values.conservativeResize(rows, Eigen::NoChange);
+    // They may be rows of which every value is missing.
+    if (blanks_ > 0)
+      remark("skipped ", blanks_, " of its lines, which are blank, between the rows.");
     if (comments_ > 0)
       remark("skipped ", comments_, " of its lines, as comments that start with #.");
     if (mark_ == Decimal::comma && options_.decimal != mark_)
@@ -93,10 +101,11 @@ class TextReader {
     }
   }
 
-  void report_unfit(std::vector<std::size_t> unfit) {
-    const auto unnamed = std::ranges::stable_partition(
-        unfit, [&](std::size_t i) { return layout_.columns[i].kind == CellKind::text; });
-    const std::span text(unfit.begin(), unnamed.begin());
+  void report_unfit(const std::vector<std::size_t>& unfit) {
+    std::vector<std::size_t> text;
+    std::vector<std::size_t> unnamed;
+    for (const std::size_t i : unfit)
+      (layout_.columns[i].kind == CellKind::text ? text : unnamed).push_back(i);
     if (!text.empty())
       remark("left out the columns of text: ", column_labels(layout_.names, text), ".");
     if (!unnamed.empty())
@@ -141,8 +150,9 @@ class TextReader {
   }
 
   bool next_row() {
-    while (next_record()) {
+    for (Index blanks = 0; next_record(); blanks += record_.blank() ? 1 : 0) {
       if (record_.blank() || repeats_header()) continue;
+      blanks_ += std::exchange(blanks, 0);
       if (record_.flaw != nullptr) fail(record_.flaw);
       if (record_.starts_with_hash() && !layout_.holds(record_)) {
         ++comments_;
@@ -193,11 +203,16 @@ class TextReader {
     if (mark_ != Decimal::unknown || kind_of(text) != CellKind::number) return;
     // It is like 1.234 or 1,234. Semicolons are what separates numbers with decimal commas.
     const bool comma = text.find(',') != std::string_view::npos;
-    if (comma != (layout_.separator == ';')) {
+    // What writes three decimals seldom writes 326 in the same column.
+    const bool like_thousands =
+        layout_.columns[column].has_bare_integer && layout_.separator != ',';
+    if (comma != (layout_.separator == ';') || like_thousands) {
       fail("column ", column_label(layout_.names, column), " holds ", quote(text),
            ", and nothing shows whether that has three decimals or a thousands separator. Give "
            "--decimal point or --decimal comma.");
     }
+    if (layout_.separator != ',')
+      remark("took ", quote(text), " to have three decimals. If not, give --decimal.");
     mark_ = comma ? Decimal::comma : Decimal::point;
   }
 
@@ -222,6 +237,7 @@ class TextReader {
   std::vector<std::size_t> chosen_;
   Record record_;
   Index comments_ = 0;
+  Index blanks_ = 0;  // Those that a row follows.
   Table table_;
 };
 

@@ -84,6 +84,8 @@ std::string Cell::name() const {
   std::string plain;
   for (std::size_t i = 0; i < text.size(); i += quoted && text[i] == '"' ? 2U : 1U)
     plain += text[i];
+  // Files that are joined keep their byte-order marks.
+  if (plain.starts_with("\xEF\xBB\xBF")) plain.erase(0, 3);
   return name_in_utf8(std::string(name_in_field(plain)));
 }
 

@@ -116,6 +116,7 @@ class Reading {
     }
     if (!header_ && start_ > 0) refuse_misfit_header(input, lines_[start_ - 1]);
     layout_.title_lines = static_cast<std::int64_t>(start_) - (header_ ? 1 : 0);
+    if (header_) layout_.header_line = lines_[*header_].number;
     const Line& last = lines_.back();
     const bool any_data = start_ < lines_.size();
     layout_.first_line = any_data ? lines_[start_].number : last.number + last.lines;
@@ -137,6 +138,9 @@ class Reading {
       std::array<int, 3> kinds{};
       for (const Line* row : rows) {
         ++kinds.at(static_cast<std::size_t>(kind_of(row->cells[i].text)));
+        column.has_bare_integer = column.has_bare_integer ||
+                                  (is_number(row->cells[i]) && row->cells[i].text.find_first_of(
+                                                                   ".,") == std::string_view::npos);
         const Decimal mark = mark_in(row->cells[i].text);
         if (mark != Decimal::unknown) column.points_over_commas += mark == Decimal::point ? 1 : -1;
       }
@@ -174,8 +178,9 @@ class Reading {
             std::ranges::none_of(cells, is_number), std::ranges::count_if(cells, is_text)};
   }
 
-  /// Whether `below` is likelier to give the units of the columns than their names.
-  [[nodiscard]] bool gives_units(const Line& below, const Line& above) const {
+  /// Whether `below` is likelier to be a comment, or to give the columns' units, than their names.
+  [[nodiscard]] bool yields(const Line& below, const Line& above) const {
+    if (below.starts_with_hash() != above.starts_with_hash()) return below.starts_with_hash();
     const bool bracketed = below.cells[below.cells.size() - 1].text.find_first_of("([") == 0;
     return below.number == above.number + above.lines &&
            (bracketed || (width() > 2 && layout_.separator != ' '));
@@ -189,18 +194,21 @@ class Reading {
       if (cells.empty()) continue;
       const auto own = merit(cells);
       const bool has_names = std::get<2>(own) > 0 && (i < first_ || !lines_[i].has_number);
-      if (!has_names && !std::get<0>(own) && (i > 0 || !counts_columns(cells))) continue;
-      if (header_ && (own < most || (own == most && gives_units(lines_[i], lines_[*header_]))))
-        continue;
+      if (!has_names && !std::get<0>(own) && (i > 0 || !are_numeric_names(cells))) continue;
+      if (header_ && (own < most || (own == most && yields(lines_[i], lines_[*header_])))) continue;
       std::tie(header_, best, most) = std::tie(i, cells, own);
     }
     // Taking a damaged row for a header would drop it without a word.
-    doubtful_ = header_ && !std::get<0>(most) && !std::get<1>(most) && !counts_columns(best);
+    doubtful_ = header_ && !std::get<0>(most) && !std::get<1>(most) && !are_numeric_names(best);
     for (const Cell& cell : best) layout_.names.push_back(cell.name());
   }
 
-  /// pandas names columns 0, 1, 2 if nobody else has.
-  [[nodiscard]] bool counts_columns(const std::vector<Cell>& cells) const {
+  /// Such as years in quotes over bare numbers, or the 0, 1, 2 that pandas gives unnamed columns.
+  [[nodiscard]] bool are_numeric_names(const std::vector<Cell>& cells) const {
+    const auto bare = [](const Line& line) { return !line.cells.back().quoted; };
+    if (lines_.size() > 1 && std::ranges::all_of(cells, &Cell::quoted) &&
+        std::all_of(lines_.begin() + 1, lines_.end(), bare))
+      return true;
     const std::size_t index = cells[0].text.empty() ? 1 : 0;
     for (std::size_t i = index; i < cells.size(); ++i) {
       if (cells[i].text != std::to_string(i - index)) return false;
@@ -231,7 +239,9 @@ class Reading {
       return;
     detail::fail_file(detail::message(input.source(), ":", line.number), "this header has ",
                       line.cells.size(), " fields, but the rows have ", width(),
-                      ". A number with a decimal comma needs quotes, or another separator.");
+                      layout_.separator == ','
+                          ? ". A number with a decimal comma needs quotes, or another separator."
+                          : ". A column of row names needs a heading too.");
   }
 
   std::vector<Line> lines_;
@@ -268,6 +278,8 @@ std::set<std::string> telling_names(const ColumnChoice& choice) {
 
 bool TextLayout::holds(const Record& record) const {
   if (!record.fits(columns.size())) return false;
+  // A label may start with #, but hardly with a space after that.
+  if (record.starts_with_hash() && record.cells[0].text.starts_with("# ")) return false;
   bool any = false;
   for (std::size_t i = 0; i < columns.size(); ++i) {
     if (columns[i].kind != CellKind::number) continue;

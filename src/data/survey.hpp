@@ -18,6 +18,7 @@ struct SurveyedColumn {
   CellKind kind = CellKind::missing;
   /// Its numbers that must have a decimal point, less those that must have a comma.
   int points_over_commas = 0;
+  bool has_bare_integer = false;
 };
 
 struct TextLayout {
@@ -27,6 +28,7 @@ struct TextLayout {
   std::vector<std::string> names;
   /// Lines before the data that are neither blank nor the header.
   std::int64_t title_lines = 0;
+  std::int64_t header_line = 0;
   std::int64_t first_line = 1;
 
   /// Whether `record` has the table's width, and no text where it has numbers.

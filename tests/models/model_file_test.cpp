@@ -95,6 +95,8 @@ TEST_F(ModelFile, RefusesAHeaderPastTheLimits) {
     return throws<FileError>(part, [&] { return load_model(path_); });
   };
   EXPECT_TRUE(refused("claims 1099511627776 bytes", "{}", std::uint64_t{1} << 40));
+  EXPECT_TRUE(
+      refused("not a whole number", R"({"a":{"dtype":"F32","shape":[],"data_offsets":[0,1e80]}})"));
   EXPECT_TRUE(refused("nested 8 deep", "{\"a\":" + std::string(100'000, '[')));
   EXPECT_TRUE(refused(
       "cut short",
@@ -111,6 +113,16 @@ TEST_F(ModelFile, AFailedSaveKeepsTheOldFile) {
   EXPECT_TRUE(
       throws<FileError>("cannot write", [&] { write_file(directory_ / "missing" / "file", "x"); }));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory_.path()), {}), 1);
+}
+
+TEST(Version1, FilesOpenWhole) {
+  const TemporaryDirectory directory;
+  for (const char* name : {"model", "checkpoint", "images"}) {
+    const std::string path =
+        detail::message(COSTATE_REFERENCE_DIR "/version1/", name, ".safetensors");
+    save_model(directory / name, load_model(path));
+    EXPECT_TRUE(read_file(directory / name) == read_file(path)) << name;
+  }
 }
 
 TEST(ParameterFile, LoadsEveryBlockOrNone) {

@@ -35,6 +35,8 @@ TEST_F(Program, LearnsAConditionalDensity) {
 
   succeed("train moons --condition 1 --out unnamed --dims 2 --iters 2");
   EXPECT_TRUE(contains(run("score unnamed moons").err, "with --condition"));
+  succeed("train moons --columns 2,1 --out swapped --dims 2 --iters 2");
+  EXPECT_TRUE(contains(run("score swapped moons --rtol 0.01").err, "--columns that have no names"));
   succeed("score unnamed moons --condition 1 --rtol 0.01");
 }
 

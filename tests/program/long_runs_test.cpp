@@ -39,7 +39,8 @@ TEST_F(LongRun, ResumesToTheSameBytesOnOtherDevices) {
   const Result second = run(resume + "--devices cpu:3");
   EXPECT_TRUE(contains(second.err, "with that run's flags."));
   EXPECT_TRUE(file("parts") == file("whole"));
-  EXPECT_TRUE(contains(run(train + flags + "--out parts --resume").err, "1000 steps already"));
+  EXPECT_TRUE(contains(run(resume).err, "1000 steps already"));
+  EXPECT_TRUE(contains(run(resume + "--iters 1001 --dims 9").err, "another --dims"));
 }
 
 TEST_F(LongRun, RemembersAnEarlierBestModel) {
@@ -52,6 +53,7 @@ TEST_F(LongRun, RemembersAnEarlierBestModel) {
   EXPECT_EQ(interrupt(command + "parts", "TERM", 400).status, 128 + SIGTERM);
   succeed(command + "parts --resume");
   EXPECT_TRUE(file("parts") == file("whole"));
+  EXPECT_TRUE(contains(run(command + "parts --resume").err, "1000 steps already"));
 }
 
 TEST_F(LongRun, FinishesACheckpointOfVersion1) {
@@ -119,12 +121,12 @@ TEST_F(LongRun, WritesMetricsAsJsonLines) {
 
 TEST_F(LongRun, ResumingNeverMakesAModelWorse) {
   succeed(train + "--out m --iters 200 --lr 0.05 --validation 0.5");
-  const std::string before = file("m");
+  const std::string before = succeed("score m data.csv");
   EXPECT_TRUE(
       contains(run(train + "--out m --iters 300 --resume --optimizer sgd").err, "that of adamw"));
   // These few steps shrink the weights, and the model with them.
   succeed(train + "--out m --iters 210 --lr 0.05 --validation 0.5 --resume --weight-decay 1000");
-  EXPECT_TRUE(file("m") == before);
+  EXPECT_TRUE(succeed("score m data.csv") == before);
 }
 
 }  // namespace

@@ -15,24 +15,33 @@ std::string remarks_on(std::string_view text, const program::ReadOptions& option
 
 TEST(Text, ReadsWhatPeopleSave) {
   const Matrix<double> expected{{1, -2.5}, {3000, 4}};
-  for (const std::string& text :
-       Names{"a,b\n1,-2.5\n3e3,+4\n", "\xEF\xBB\xBF\"a\",b\r\n1,-2.5\r\n3000,4",
-             "a\tb\r1\t-2.5\r3000\t4\r", "\"a\"; \"b\"\n\n 1 ;\"-2.5\"\n3000;4\n\n",
-             "a;b\n1;-2,5\n3.000;4\n", "a,b\n1,\"-2,5\"\n3000,4\n", "a,b\n1,-2.5\n\"3,000\",4\n",
-             "   a     b\n   1  -2.5\n3000     4\n", "a|b\n1|\u22122.5\n3000|4\n",
-             "sep=;\na;b\n1;-2.5\n3000;4\n", "Results of 2024,,\n,,\na,b,\n1,-2.5,\n,,\n3000,4,\n",
-             "Measured in May\n\na,b\n(m),(s)\n1,-2.5\n3000,4\n",
-             "# a b\n1.0e+00 -2.5e+00\n# later\n3.0e+03 4.0e+00\n", ",a,b\n0,1,-2.5\n1,3000,4\n",
-             "\"a\" \"b\"\n\"1\" 1 -2.5\n\"2\" 3000 4\n",
-             "a,note,b\n1,\"x,\"\"y\"\"\nz\",-2.5\n3000,,4\n", "a,b\n1,-2.5\na,b\n3000,4\n",
-             in_utf16("a\tb\r\n1\t-2.5\r\n3000\t4\r\n", false),
-             in_utf16("a;b\n1;-2,5\n3000;4", true)}) {
+  for (const std::string& text : Names{"a,b\n1,-2.5\n3e3,+4\n",
+                                       "\xEF\xBB\xBF\"a\",b\r\n1,-2.5\r\n3000,4",
+                                       "a\tb\r1\t-2.5\r3000\t4\r",
+                                       "\"a\"; \"b\"\n\n 1 ;\"-2.5\"\n3000;4\n\n",
+                                       "a;b\n1;-2,5\n3.000;4\n",
+                                       "a,b\n1,\"-2,5\"\n3000,4\n",
+                                       "a,b\n1,-2.5\n\"3,000\",4\n",
+                                       "   a     b\n   1  -2.5\n3000     4\n",
+                                       "a|b\n1|\u22122.5\n3000|4\n",
+                                       "sep=;\na;b\n1;-2.5\n3000;4\n",
+                                       "Results of 2024,,\n,,\na,b,\n1,-2.5,\n,,\n3000,4,\n",
+                                       "Measured in May\n\na,b\n(m),(s)\n1,-2.5\n3000,4\n",
+                                       "# a b\n1.0e+00 -2.5e+00\n# later\n3.0e+03 4.0e+00\n",
+                                       ",a,b\n0,1,-2.5\n1,3000,4\n",
+                                       "\"a\" \"b\"\n\"1\" 1 -2.5\n\"2\" 3000 4\n",
+                                       "a,note,b\n1,\"x,\"\"y\"\"\nz\",-2.5\n3000,,4\n",
+                                       "a,b\n1,-2.5\n\uFEFFa,b\n3000,4\n",
+                                       "# in m, s, kg\nt,a,b\nx,1,-2.5\n# y,7,7\n#1,3000,4\n",
+                                       in_utf16("a\tb\r\n1\t-2.5\r\n3000\t4\r\n", false),
+                                       in_utf16("a;b\n1;-2,5\n3000;4", true)}) {
     const Table table = table_in(text);
     EXPECT_EQ(table.columns, (Names{"a", "b"})) << text;
     EXPECT_TRUE(same_bits(table.values, expected)) << text;
   }
   EXPECT_EQ(table_in("1,-2.5\n3000,4").values, expected);
   EXPECT_EQ(table_in("B, Mass Kg \n-2.5,1\n4,3000\n", {"mass_kg", "1"}).values, expected);
+  EXPECT_EQ(table_in("\"2019\",\"2020\"\n1,2\n").columns, (Names{"2019", "2020"}));
   EXPECT_EQ(table_in("gr\xF6\xDF\x65\n1\n").columns, Names{"größe"});
 }
 
@@ -40,6 +49,8 @@ TEST(Text, AsksWhenTheDecimalMarkIsAmbiguous) {
   EXPECT_TRUE(refuses("a;b\n1.234;2\n", "f:2: column 'a' holds '1.234', and nothing shows"));
   EXPECT_EQ(table_in("a;b\n1.234;2\n", {}, {.decimal = Decimal::point}).values(0, 0), 1.234);
   EXPECT_EQ(table_in("a;b\n1.234;2\n", {}, {.decimal = Decimal::comma}).values(0, 0), 1234);
+  EXPECT_TRUE(refuses("a\tb\n1\t326\n2\t2.757\n", "holds '2.757', and nothing shows"));
+  EXPECT_TRUE(contains(remarks_on("a\tb\n1\t3.260\n2\t2.757\n"), "three decimals"));
   EXPECT_EQ(table_in("a\n1,5\n2,25\n").values, (Matrix<double>{{1.5}, {2.25}}));
   EXPECT_EQ(table_in("1,5\n2,25\n").values, (Matrix<double>{{1, 5}, {2, 25}}));
   EXPECT_EQ(table_in("1,5\n2,25\n", {}, {.decimal = Decimal::comma}).values,
@@ -54,6 +65,7 @@ TEST(Text, NamesFileLineAndCause) {
   EXPECT_TRUE(refuses("a,b\n\"x\ny\",2\nz,NA\n", "f:4: column 'b' holds 'NA'", {"b"}));
   EXPECT_TRUE(refuses("a,b\n1,2\n3,inf\n", "f:3: column 'b' holds 'inf'"));
   EXPECT_TRUE(refuses("1,\n3,4\n", "f:1: column 2 is empty. Give --drop-missing"));
+  EXPECT_TRUE(refuses("a,b\n#REF!,2\n3,4\n", "f:2: column 'a' holds '#REF!', a missing value"));
   EXPECT_TRUE(refuses("1,x\n3,4\n5,6\n", "f:1: this line mixes text"));
   EXPECT_TRUE(refuses("a,b\n1,2\n1,\"2\n", "f:3: a quoted field is never closed"));
   EXPECT_TRUE(refuses("a,b\n1,2\n1,\x1b[2J\n", "holds '\\x1b[2J'"));
@@ -75,7 +87,9 @@ TEST(Text, SaysWhatItLeftOut) {
   EXPECT_TRUE(contains(remarks_on(",a\n0,1.5\n1,2\n"), "no name, as an index or empty: 1."));
   EXPECT_TRUE(contains(remarks_on("Title\na,b\n1,2\n"), "skipped 1 of the lines"));
   EXPECT_TRUE(contains(remarks_on("name,a\nx,1\ny,2\nTotal,3\n"), "labelled as a total"));
-  EXPECT_EQ(remarks_on("a,b\n1,2\n"), "");
+  EXPECT_TRUE(contains(remarks_on("a,b\n1,2\n,\n3,4\n\n"), "1 of its lines, which are blank"));
+  EXPECT_TRUE(contains(remarks_on("0,1\n1,2\n"), "no header, so line 1 is data"));
+  EXPECT_EQ(remarks_on("a,b\n1,2\n\n"), "");
 }
 
 TEST(Text, NamesThatItWritesStayText) {
