@@ -99,7 +99,7 @@ foreach(layer core solvers adjoint sharding)
   list(JOIN headers "" includes)
   file(CONFIGURE OUTPUT layer_${layer}.cpp CONTENT "${includes}")
   add_library(layer_${layer} OBJECT "${CMAKE_CURRENT_BINARY_DIR}/layer_${layer}.cpp")
-  target_link_libraries(layer_${layer} PRIVATE costate::${layer} costate_build_settings)
+  target_link_libraries(layer_${layer} PRIVATE costate::${layer} costate_build_settings Boost::headers)
 endforeach()
 
 set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
