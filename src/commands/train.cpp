@@ -70,10 +70,10 @@ class Training {
     run_ = {arguments.deciding_flags, fingerprint.value()};
     Split split =
         hold_out(std::move(data), arguments.validation, 8 * quick_rows(), Random(~arguments.seed));
-    trainer_.set_data(split.training, batch_size_, arguments.seed);
     training_rows_ = split.training.rows();
     some_training_ = random_rows(split.training, images_ ? quick_rows() : 20'000, Random(0));
     held_out_ = std::move(split.validation);
+    trainer_.set_data(std::move(split.training), batch_size_, arguments.seed);
   }
 
   int run() {

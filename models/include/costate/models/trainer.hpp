@@ -3,6 +3,7 @@
 #include <costate/models/detail/training.hpp>
 
 #include <algorithm>
+#include <concepts>
 #include <cstdint>
 #include <memory>
 #include <utility>
@@ -31,27 +32,13 @@ class Trainer {
   /// Copies a data set to every device, for `step()` to draw shuffled batches from. Every process
   /// gives the whole of it, and `batch_size` is that of all together.
   void set_data(const Rows& data, Index batch_size, std::uint64_t seed = 0) {
-    detail::BatchSource source;
-    detail::together(training_->processes(), [&] {
-      detail::require(data.rows() > 0 && data.cols() == flow_->columns(),
-                      "Trainer::set_data: the data is ", data.rows(), " x ", data.cols(),
-                      ", but it needs rows of ", flow_->columns(), " columns.");
-      detail::require(batch_size > 0, "Trainer::set_data: batch_size is ", batch_size,
-                      "; it must be positive.");
-      data_ = {};
-      source.replicas = training_->hold(data);
-    });
-    if (detail::ProcessGroup* const group = group_of(training_->processes())) {
-      detail::Fingerprint fingerprint;
-      fingerprint.add_all(detail::to_host<double>(data).reshaped<Eigen::RowMajor>());
-      fingerprint.add_each(batch_size, Random(seed).uniform(0));
-      fingerprint.require_shared(*group, "Trainer::set_data", "data, batch size or seed");
-    }
-    batch_size_ = std::min(batch_size, data.rows());
-    source.rows.rows = training_->proposal(*flow_, options_.solver, batch_size_).rows;
-    source.rows.columns = data.cols();
-    source.shuffle = detail::Shuffle(data.rows(), Random(seed));
-    data_ = source;
+    take_data(data, batch_size, seed, [&] { return training_->hold(data); });
+  }
+  /// The same for a matrix that is moved in, which the CPU then need not copy.
+  void set_data(std::same_as<Matrix<double>> auto&& data, Index batch_size,
+                std::uint64_t seed = 0) {
+    take_data(data, batch_size, seed,
+              [&] { return training_->adopt(std::forward<decltype(data)>(data)); });
   }
 
   /// A step on the data set's next batch, which depends only on the seed and on the number of
@@ -76,6 +63,34 @@ class Trainer {
 
  private:
   [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
+
+  /// `hold()` may take the rows away, so it comes last.
+  void take_data(const Rows& data, Index batch_size, std::uint64_t seed, const auto& hold) {
+    const Processes& processes = training_->processes();
+    detail::together(processes, [&] {
+      detail::require(data.rows() > 0 && data.cols() == flow_->columns(),
+                      "Trainer::set_data: the data is ", data.rows(), " x ", data.cols(),
+                      ", but it needs rows of ", flow_->columns(), " columns.");
+      detail::require(batch_size > 0, "Trainer::set_data: batch_size is ", batch_size,
+                      "; it must be positive.");
+    });
+    data_ = {};
+    if (detail::ProcessGroup* const group = group_of(processes)) {
+      detail::Fingerprint fingerprint;
+      detail::together(processes, [&] {
+        fingerprint.add_all(detail::to_host<double>(data).reshaped<Eigen::RowMajor>());
+      });
+      fingerprint.add_each(batch_size, Random(seed).uniform(0));
+      fingerprint.require_shared(*group, "Trainer::set_data", "data, batch size or seed");
+    }
+    batch_size_ = std::min(batch_size, data.rows());
+    detail::BatchSource source;
+    source.rows.rows = training_->proposal(*flow_, options_.solver, batch_size_).rows;
+    source.rows.columns = data.cols();
+    source.shuffle = detail::Shuffle(data.rows(), Random(seed));
+    detail::together(processes, [&] { source.replicas = hold(); });
+    data_ = source;
+  }
 
   FlowLoss step_on(const detail::BatchSource& batch) {
     detail::require_steps_left(schedule_, steps());

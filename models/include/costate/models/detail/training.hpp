@@ -26,6 +26,8 @@ class Training {
                                         Index rows) const = 0;
   /// Gives every device a copy of `data`, in place of the last.
   virtual std::span<const AnyRowsView> hold(const Rows& data) = 0;
+  /// The same, but it may keep the very memory.
+  virtual std::span<const AnyRowsView> adopt(Matrix<double> data) { return hold(data); }
   virtual FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
                         Random noise) = 0;
   [[nodiscard]] virtual std::int64_t steps() const = 0;
@@ -48,7 +50,11 @@ class CpuTraining final : public Training<T> {
 
   std::span<const AnyRowsView> hold(const Rows& data) override {
     HostMemory::require_on_host(Access::inner(data));
-    data_ = to_host<double>(data);
+    return adopt(to_host<double>(data));
+  }
+
+  std::span<const AnyRowsView> adopt(Matrix<double> data) override {
+    data_ = std::move(data);
     view_ = {data_.data(), data_.cols()};
     return {&view_, 1};
   }
