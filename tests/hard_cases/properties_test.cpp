@@ -40,9 +40,10 @@ class Property : public testing::TestWithParam<std::uint64_t> {
         list.push_back(list.back() + direction * between(0.05, 0.6));
     }
     if (up_to(2) == 1) return;
-    signal_ = {
+    Signal signal{
         {-3, between(-1, 0), between(0, 1), 3}, {}, static_cast<Interpolation>(up_to(3) - 1)};
-    for (int k = 0; k < 4; ++k) signal_->samples.push_back(normals(count_, 1));
+    for (int k = 0; k < 4; ++k) signal.samples.push_back(normals(count_, 1));
+    signal_ = std::move(signal);
   }
 
   double between(double low, double high) {
