@@ -156,6 +156,12 @@ COSTATE_HD COSTATE_INLINE V rough_exp2(const V& x) {
   return power.value * (1 + u - u * (1 - u) * (0.3046 + 0.0782 * u));
 }
 
+/// Packs of any width round this alike, which they need not do for the plain expression.
+template <Real T>
+COSTATE_HD COSTATE_INLINE T multiply_add(T a, T b, T c) {
+  return a * b + c;
+}
+
 /// log(1 + x) for x in [0, 1]; packs have a faster form on that range.
 template <Real T>
 COSTATE_HD T log1p_unit(T x) {

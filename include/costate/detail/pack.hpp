@@ -3,6 +3,7 @@
 // A pack holds one value for each of several rows, in one vector register. It is built on the
 // compiler's vector extension, so one code path serves SSE, AVX2, AVX-512 and NEON.
 
+#include <costate/detail/fused.hpp>
 #include <costate/math.hpp>
 
 #include <cstdint>
@@ -113,8 +114,7 @@ struct __attribute__((may_alias)) Pack {
   friend Mask operator==(Pack a, Pack b) { return {a.lanes == b.lanes}; }
   friend Mask operator!=(Pack a, Pack b) { return {a.lanes != b.lanes}; }
 
-  /// a b + c in one expression, which is where Clang fuses it.
-  friend Pack multiply_add(Pack a, Pack b, Pack c) { return of(a.lanes * b.lanes + c.lanes); }
+  friend Pack multiply_add(Pack a, Pack b, Pack c) { return of(fused(a.lanes, b.lanes, c.lanes)); }
   friend Pack fabs(Pack a) { return from_words(a.words() & Bits<T>::magnitude_mask); }
   friend Pack abs(Pack a) { return fabs(a); }
   friend Pack fmax(Pack a, Pack b) { return of(b.lanes > a.lanes ? b.lanes : a.lanes); }

@@ -77,7 +77,7 @@ concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<
   // Rows of the tile, padding included.
   { team.lanes() } -> std::same_as<int>;
   // op(site, arguments...) at every site of `count` features. An op that is long, or waits for its
-  // own results, may ask the CPU for 2 or 4 `packs` a site.
+  // own results, may ask the CPU for 2 or 4 `packs` a site; its running sums need multiply_add.
   team.template for_each<float>(count, Copy{}, tile, tile);
   // op(row, arguments...) for every row, and op(i, arguments...) for every i below `count`.
   team.for_each_row(IsSet{}, tile);

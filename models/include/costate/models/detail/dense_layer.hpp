@@ -171,7 +171,7 @@ class DenseLayer {
       COSTATE_ROLLED
       for (int c = 1; c < self.x_.count; ++c) {
         const V y_bar = bar[c][at];
-        tangents += y_bar * self.z_[c][at];
+        tangents = multiply_add(y_bar, self.z_[c][at], tangents);
         kept.z[c][at] = where(live, gain * y_bar, 0);
       }
       const V p_bar = phi.first * bar[0][at] + phi.second * in.gate * tangents;

@@ -5,6 +5,7 @@
 
 #include <costate/detail/tile.hpp>
 #include <costate/errors.hpp>
+#include <costate/math.hpp>
 #include <costate/solvers/detail/order_conditions.hpp>
 
 #include <algorithm>
@@ -41,9 +42,10 @@ struct Combination {
     const T* const first = &stacked(at.feature, at.row);
     const auto spacing = static_cast<Place>(size) * stacked.stride;
     COSTATE_ROLLED
-    for (const Term* term = terms; term != terms + count; ++term)
-      sum +=
-          term->weight * *reinterpret_cast<const V*>(first + std::ptrdiff_t{term->point} * spacing);
+    for (const Term* term = terms; term != terms + count; ++term) {
+      const T* const value = first + std::ptrdiff_t{term->point} * spacing;
+      sum = multiply_add(V(term->weight), *reinterpret_cast<const V*>(value), sum);
+    }
     return sum;
   }
 };
