@@ -102,6 +102,19 @@ TEST(Trainer, DrawsEveryRowOnceAPassAndCanStartAnywhere) {
       throws<UsageError>("set_data", [&] { Trainer(Cpu(1), flow, Optimizer<double>()).step(); }));
 }
 
+TEST(Trainer, LearnsTheSameFromDataThatIsMovedIn) {
+  const auto trained_on = [](auto&& data) {
+    Flow<double> flow({.features = 1, .hidden = {3}});
+    Trainer trainer(Cpu(1), flow, Optimizer<double>());
+    trainer.set_data(std::forward<decltype(data)>(data), 7);
+    trainer.step();
+    return trainer.step().loss;
+  };
+  Matrix<double> data = normal_rows(21, 1);
+  EXPECT_EQ(trained_on(normal_rows(21, 1)), trained_on(data));
+  EXPECT_EQ(data.rows(), 21);
+}
+
 TEST(Trainer, ChangesNothingWhenAStepFails) {
   Flow<float> flow({.features = 1, .hidden = {3}, .batch_norm = true});
   const Matrix<double> good = normal_rows(5, 1);
