@@ -104,6 +104,13 @@ foreach(layer core solvers adjoint sharding)
   target_link_libraries(layer_${layer} PRIVATE costate::${layer} costate_build_settings Boost::headers)
 endforeach()
 
+# This has a user's flags, since ours switch off the warning in question. It is only compiled.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_library(avx512_warnings OBJECT package/avx512_warnings.cpp)
+  target_link_libraries(avx512_warnings PRIVATE costate::core)
+  target_compile_options(avx512_warnings PRIVATE -O2 -march=skylake-avx512 -Wall -Werror)
+endif()
+
 set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
 add_test(NAME package.install COMMAND ${CMAKE_COMMAND} --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
 add_test(NAME package.consume COMMAND ${CMAKE_CTEST_COMMAND}

@@ -5,15 +5,7 @@
 #define EIGEN_NO_CUDA
 #endif
 
-// Before 12.3, GCC warns about its own AVX-512 intrinsics wherever Eigen uses them (its bug
-// 105593).
-#if defined(__AVX512F__) && __GNUC__ == 12 && __GNUC_MINOR__ < 3 && !defined(__CUDACC__)
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
-#pragma GCC diagnostic ignored "-Wuninitialized"
-#include <immintrin.h>
-#pragma GCC diagnostic pop
-#endif
+#include <costate/detail/intrinsics.hpp>
 
 // Systems put Eigen in a folder of its own, which then needs no -I.
 #if __has_include(<Eigen/Core>) || !__has_include(<eigen3/Eigen/Core>)

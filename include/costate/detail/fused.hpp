@@ -5,12 +5,7 @@
 // several side by side. A row's bits would then depend on the width of its tile.
 
 #include <costate/config.hpp>
-
-#if defined(__FMA__) || defined(__AVX512F__)
-#include <immintrin.h>
-#elif defined(__aarch64__) && !defined(__CUDACC__)
-#include <arm_neon.h>
-#endif
+#include <costate/detail/intrinsics.hpp>
 
 namespace costate::detail {
 
