@@ -132,30 +132,12 @@ void add_to_plot(ScalingSeries& series, const Result& result) {
        result.at("allreduce_share"), result.at("gradient_error")});
 }
 
-void require_outputs(const BenchArguments& arguments, const Workers& workers) {
-  for (const auto& output : {arguments.plot, arguments.save_gradient}) {
-    if (output)
-      require_writable(workers.processes(), *output,
-                       {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
-  }
-}
-
-template <class T>
-Vector<double> find_reference(const BenchArguments& arguments, const Workers& workers,
-                              const Flow<T>& flow, const Inputs& inputs,
-                              const FlowOptions& options) {
-  const FlowGradient<double> tight =
-      reference_gradient(workers, flow, inputs.data, inputs.with_noise(options, arguments.seed));
-  if (arguments.save_gradient && workers.processes().rank() == 0)
-    save_gradient(*arguments.save_gradient, tight);
-  return tight.flat();
-}
-
 template <class T>
 int bench(const BenchArguments& arguments, const Launch& launch) {
   const Workers all = make_workers(arguments.solver, launch);
 
-  require_outputs(arguments, all);
+  claim_outputs(all.processes(), {arguments.plot, arguments.save_gradient},
+                {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
   const FlowModel<T> model = load_model<T>(arguments.model);
   const std::vector<FlowOptions> all_cases =
       cases(arguments.solver, arguments.rtols, model.flow.config());
@@ -175,7 +157,12 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
     const Workers workers = sweeps ? all.first(count) : all;
     if (weak || reference.size() == 0) {
       inputs = given.resized(weak ? rows * count : rows);
-      reference = find_reference(arguments, all, model.flow, inputs, all_cases[0]);
+      const FlowGradient<double> tight = reference_gradient(
+          all, model.flow, inputs.data, inputs.with_noise(all_cases[0], arguments.seed));
+      reference = tight.flat();
+      const bool last_batch = !weak || count == all.count();
+      if (arguments.save_gradient && last_batch && launch.leads())
+        save_gradient(*arguments.save_gradient, tight);
     }
     for (std::size_t i = 0; i < all_cases.size(); ++i) {
       Result result =

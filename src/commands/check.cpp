@@ -35,9 +35,8 @@ template <class T>
 int check(const CheckArguments& arguments, const Launch& launch) {
   const Workers workers = make_workers(arguments.solver, launch);
 
-  if (arguments.save_gradient)
-    require_writable(workers.processes(), *arguments.save_gradient,
-                     {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
+  claim_outputs(workers.processes(), {arguments.save_gradient},
+                {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
   const FlowModel<T> model = load_model<T>(arguments.model);
   const FlowOptions chosen =
       make_options(arguments.solver, fine_tolerance(arguments.solver), model.flow.config());

@@ -142,6 +142,10 @@ std::optional<FinishedRun> detach_finish(const std::string& path, Notes& notes) 
 Flags flags_of_checkpoint(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) return {};
+  if (!detail::is_replaceable(path))
+    detail::fail_file(
+        path,
+        "--resume reads --out back, so it must be an ordinary file, and not standard output.");
   FlowModel<double> model = load_model<double>(path);
   if (const auto finished = detach_finish(path, model.notes)) return finished->flags;
   const auto run = detach_run(path, model);

@@ -41,10 +41,18 @@ Table read_data(const std::string& source, const ColumnChoice& choice, ToyDraw t
   return table;
 }
 
-void require_writable(const Processes& processes, const std::string& path,
-                      const std::vector<std::string>& inputs) {
+void claim_outputs(const Processes& processes,
+                   const std::vector<std::optional<std::string>>& outputs,
+                   const std::vector<std::string>& inputs) {
   detail::together(processes, [&] {
-    if (processes.rank() == 0) check_writable(path, inputs);
+    if (processes.rank() != 0) return;
+    std::vector<std::string> taken = inputs;
+    for (const auto& output : outputs) {
+      if (!output) continue;
+      check_writable(*output, taken);
+      taken.push_back(*output);
+      if (detail::is_standard_output(*output)) std::cout.rdbuf(std::cerr.rdbuf());
+    }
   });
 }
 

@@ -4,6 +4,7 @@
 
 #include <costate/sharding/processes.hpp>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,9 +17,11 @@ namespace costate::program {
 Table read_data(const std::string& source, const ColumnChoice& choice, ToyDraw toy,
                 const ReadArguments& arguments);
 
-/// Fails now if `path` could not be written later, or if writing it would destroy an input.
-/// Only the first process writes, so only its view of the files counts.
-void require_writable(const Processes& processes, const std::string& path,
-                      const std::vector<std::string>& inputs);
+/// Fails now if an output could not be written later, or would destroy an input or another output.
+/// Only the first process writes, so only its view of the files counts. If one of them is standard
+/// output, what the command prints goes to standard error from here on.
+void claim_outputs(const Processes& processes,
+                   const std::vector<std::optional<std::string>>& outputs,
+                   const std::vector<std::string>& inputs);
 
 }  // namespace costate::program

@@ -15,7 +15,7 @@ class Metrics {
   /// Without a path, it writes nothing.
   Metrics(const std::optional<std::string>& path, bool append) : path_(path.value_or("")) {
     if (!path) return;
-    file_.reset(std::fopen(path_.c_str(), append ? "a" : "w"));
+    file_ = detail::open_for_writing(path_, append ? "a" : "w");
     detail::write_all(path_, file_.get(), append && ends_mid_line() ? "\n" : "");
   }
 

@@ -78,6 +78,8 @@ class Training {
 
   int run() {
     on_interrupt(stop_after_this_step);
+    // A reader of the metrics or the progress who leaves must not cost the model.
+    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
     announce();
     std::optional<std::string> divergence;
     {
@@ -91,7 +93,7 @@ class Training {
 
     save_checkpoint();
     std::cerr << "Stopped after step " << steps() << " and wrote " << arguments_.out
-              << ". Add --resume to go on.\n";
+              << (detail::is_replaceable(arguments_.out) ? ". Add --resume to go on.\n" : ".\n");
     return 128 + (stop_signal != 0 ? stop_signal : SIGTERM);
   }
 
@@ -296,12 +298,8 @@ class Training {
 
 int run_train(TrainArguments arguments, const Launch& launch) {
   const Workers workers = make_workers(arguments.solver, launch);
-  std::vector<std::string> taken{arguments.data};
-  for (const auto& output : {std::optional(arguments.out), arguments.plot, arguments.metrics}) {
-    if (!output) continue;
-    require_writable(workers.processes(), *output, taken);
-    taken.push_back(*output);
-  }
+  claim_outputs(workers.processes(), {arguments.out, arguments.plot, arguments.metrics},
+                {arguments.data});
   const bool keeps_metrics = arguments.resume;
   // A job that is queued again can then always say --resume.
   if (arguments.resume && !workers.anywhere(std::filesystem::exists(arguments.out))) {

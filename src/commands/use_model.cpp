@@ -43,7 +43,7 @@ int run_sample(const SampleArguments& arguments, const Launch& launch) {
     if (arguments.plot) {
       detail::require(model.flow.is_for_images(),
                       "--plot draws images, and this model's rows are not.");
-      require_writable(workers.processes(), *arguments.plot, {arguments.model});
+      claim_outputs(workers.processes(), {arguments.plot}, {arguments.model});
     }
     const Matrix<double> given = conditions_to_sample(
         arguments, model.columns, model.flow.conditions(), model.flow.is_for_images() ? 64 : 1000);
@@ -69,7 +69,7 @@ int run_sample(const SampleArguments& arguments, const Launch& launch) {
 
 int run_import(const ImportArguments& arguments, const Launch& launch) {
   if (!launch.leads()) return 0;
-  require_writable({}, arguments.out, {arguments.state_dict});
+  claim_outputs({}, {arguments.out}, {arguments.state_dict});
   const ImageConfig image = image_config(arguments.image, {});
   Flow<double> flow =
       import_ffjord<double>(arguments.state_dict, layer_type_of(arguments.layer_type, image),

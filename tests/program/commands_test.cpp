@@ -130,6 +130,7 @@ TEST_F(Program, RefusesBadInputAndWritesNothing) {
       {train + "--out absent/m", "absent/m: cannot write"},
       {train + "--out kept --metrics absent/log", "absent/log: cannot write"},
       {train + "--out ./data.csv", "would overwrite"},
+      {"bench m case/x.npy --plot same --save-gradient same", "would overwrite"},
       {train + "--out kept --solver rk45", "Choose from dopri5"},
       {train + "--out kept --devices cpu:0", "cpu:N"},
       {train + "--out kept --devices cuda", "No GPU can be used: "},

@@ -93,6 +93,29 @@ TEST_F(LongRun, AFullDiskKeepsTheLastGoodFile) {
   EXPECT_FALSE(contains(early.out, "Training"));
 }
 
+TEST_F(LongRun, StandardOutputGetsTheFinalModelAndNothingElse) {
+  succeed(train + "--iters 5 --out m");
+  const std::string command = train + "--iters 5 --checkpoint-every 0 --out /dev/stdout ";
+  for (const char* way : {">copy", "| cat >copy"}) {
+    EXPECT_TRUE(contains(run(command + way).err, "Wrote /dev/stdout")) << way;
+    EXPECT_TRUE(file("copy") == file("m")) << way;
+  }
+  EXPECT_TRUE(contains(run(command + "--resume | cat").err, "--resume reads --out back"));
+}
+
+TEST_F(LongRun, MetricsOnStandardOutputHarmNeitherLogNorModel) {
+  write_file(directory_ / "metrics", "{\"event\":\"earlier\"}\n");
+  succeed(train + "--iters 5 --out m --metrics /dev/stdout >>metrics");
+  EXPECT_EQ(events("earlier").size(), 1);
+  EXPECT_EQ(events("step").size(), 5);
+
+  // These lines are more than a pipe holds.
+  const Result result = shell("env --default-signal=PIPE " + program + train +
+                              "--iters 1000 --out n --metrics /dev/stdout | head -n 1");
+  EXPECT_TRUE(contains(result.err, "Training goes on without metrics"));
+  EXPECT_TRUE(load_model(directory_ / "n").notes.contains("finished"));
+}
+
 TEST_F(LongRun, SkipsFailedBatchesAndKeepsTheBestModel) {
   const Result result =
       run(train + "--out m --iters 600 --lr 0.01 --max-steps 2 --metrics metrics");

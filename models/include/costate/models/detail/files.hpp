@@ -124,8 +124,24 @@ class Replacement {
   File file_;
 };
 
-/// Renaming over a pipe or a device would destroy it.
+/// Whether `path` is the file or pipe behind standard output. Devices, such as a terminal or
+/// /dev/null, do not count: they can be shared.
+inline bool is_standard_output(const std::filesystem::path& path) {
+  struct stat file{};
+  struct stat output{};
+  return stat(path.c_str(), &file) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
+         !S_ISCHR(file.st_mode) && file.st_dev == output.st_dev && file.st_ino == output.st_ino;
+}
+
+/// Opening standard output's file anew would empty it, and write at a position of its own.
+inline File open_for_writing(const std::filesystem::path& path, const char* mode) {
+  return File(is_standard_output(path) ? fdopen(dup(STDOUT_FILENO), "w")
+                                       : std::fopen(path.c_str(), mode));
+}
+
+/// Renaming over a pipe or a device would destroy it, and cut standard output off from its file.
 inline bool is_replaceable(const std::filesystem::path& path) {
+  if (is_standard_output(path)) return false;
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(path, ignored);
   return !std::filesystem::exists(status) || std::filesystem::is_regular_file(status);
@@ -133,8 +149,7 @@ inline bool is_replaceable(const std::filesystem::path& path) {
 
 /// Replaces the file in one move, so it holds either its old bytes or all of the new ones.
 inline void write_file(const std::filesystem::path& path, std::string_view bytes) {
-  if (!is_replaceable(path))
-    return write_all(path, File(std::fopen(path.c_str(), "wb")).get(), bytes);
+  if (!is_replaceable(path)) return write_all(path, open_for_writing(path, "wb").get(), bytes);
   Replacement replacement(path);
   replacement.write(bytes);
   replacement.commit();
