@@ -106,6 +106,54 @@ TEST_F(Hybrids, MistakesAreNamed) {
   }));
 }
 
+struct Decay {
+  static constexpr int state_size = 2;
+
+  void operator()(auto /*t*/, auto y, auto extra, auto /*p*/, auto dy) const {
+    for (int i = 0; i < state_size; ++i) dy[i] = -extra[0] * y[i];
+  }
+};
+
+struct FirstColumn {
+  void operator()(auto /*t*/, auto y, auto /*p*/, auto terms) const { terms[0] = y[0]; }
+};
+
+TEST_F(Hybrids, RefuseWhatNothingWouldRead) {
+  const Hybrid blind(Decay{}, Mlp(parameters_, "blind", {.sizes = {2, 1}}));
+  const auto refuses = [&](const char* words, const auto& f, const InitialValues<double>& rows) {
+    return throws<UsageError>(words, [&] { return solve(Cpu(1), f, parameters_, rows, {0, 1}); });
+  };
+  const Matrix<double> y0 = normal_rows(3, 2);
+  EXPECT_TRUE(refuses("Write them as (t, y, context, learned, p, dy)", blind, rows_));
+  EXPECT_TRUE(refuses("would find the signal",
+                      System(blind).driven_by({{0, 1}, {normal_rows(3, 1), normal_rows(3, 1, 2)}}),
+                      y0));
+  EXPECT_TRUE(refuses("would find the means", Coupled(blind, FirstColumn{}, 1), y0));
+  const Coupled coupled(Decay{}, FirstColumn{}, 1);
+  EXPECT_TRUE(refuses("Write them as (t, y, context, means, p, dy)", coupled, rows_));
+  EXPECT_TRUE(
+      refuses("3 columns, but the dynamics declare a state_size of 2", coupled, normal_rows(3, 3)));
+}
+
+TEST_F(Hybrids, NeedOnlyOnePartToReadTheContext) {
+  const auto final_y = [&](const auto& f) {
+    return solve(Cpu(1), f, parameters_, rows_, {0, 1}, tight()).final_y();
+  };
+  const Matrix<double> y0 = normal_rows(3, 2);
+  const Vector<double> rates = normal_rows(3, 1, 2);
+
+  const Mlp third_input(parameters_, "third", {.sizes = {3, 1}});
+  parameters_.set(third_input.handles()[0], Eigen::RowVector3d(0, 0, 1));
+  parameters_.set(third_input.handles()[1], 0);
+  const Matrix<double> own_rates = (-rates).array().exp().matrix().asDiagonal() * y0;
+  EXPECT_TRUE(final_y(Hybrid(Decay{}, third_input)).isApprox(own_rates, 1e-8));
+
+  const auto rate = [](auto /*t*/, auto /*y*/, auto context, auto /*p*/, auto terms) {
+    terms[0] = context[0];
+  };
+  EXPECT_TRUE(final_y(Coupled(Decay{}, rate, 1)).isApprox(std::exp(-rates.mean()) * y0, 1e-8));
+}
+
 // With identity activations and unit weights, y' is the mean of a row's masks.
 TEST(Dropout, DrawsEachRowItsOwnMasksWhateverTheTiles) {
   Parameters<double> parameters;

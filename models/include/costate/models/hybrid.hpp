@@ -35,10 +35,15 @@ class Hybrid {
     const int outputs = detail::Access::shape(network_).outputs();
     detail::FieldRequest inside = request;
     inside.shape.outputs = parts * outputs;
-    if (parts * detail::Access::shape(network_).inputs() == request.shape.state)
+    detail::FieldRequest outside = request;
+    if (parts * detail::Access::shape(network_).inputs() == request.shape.state) {
       inside.shape.context = 0;
-    return detail::compose<T, Tangent>(detail::make_field<T, Tangent>(network_, inside), outputs,
-                                       physics_, request);
+    } else {
+      outside.unread = {};
+    }
+    return detail::compose<T, Tangent>(
+        detail::make_field<T, Tangent>(network_, inside), outputs, physics_, outside,
+        "Write them as (t, y, context, learned, p, dy), or widen the network's input.");
   }
 
   Physics physics_;

@@ -85,7 +85,7 @@ class Mlp final {
                         parts * shape_.inputs() == wanted.state + wanted.context,
                     "Mlp: the network maps ", shape_.inputs(), " values to ", shape_.outputs(),
                     ", but y0 has ", wanted.state / parts, " columns and the context ",
-                    wanted.context / parts, ".");
+                    wanted.context / parts, ", with any signal or means.");
     return detail::MlpField<T, Tangent>(shape_, wanted.state);
   }
 

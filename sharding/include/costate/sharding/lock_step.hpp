@@ -70,7 +70,13 @@ class Coupled {
     shape.outputs = Tangent ? 2 * count_ : count_;
     using Field = detail::RowField<T, Terms, Tangent>;
     const detail::MeanField<T, Field> means(Field(terms_, shape), shape.outputs);
-    return detail::compose<T, Tangent>(means, count_, dynamics_, request);
+    detail::FieldRequest outside = request;
+    if (detail::TakesContext<Terms, detail::RowResults<double>>) outside.unread = {};
+    if (detail::Assembled<F>)
+      outside.unread = {"Coupled",
+                        "the dynamics take no context, in which they would find the means"};
+    return detail::compose<T, Tangent>(means, count_, dynamics_, outside,
+                                       "Write them as (t, y, context, means, p, dy).");
   }
 
   F dynamics_;

@@ -101,11 +101,12 @@ class System {
     signal.terms = declared_.signal ? detail::terms_of(declared_.signal->interpolation) : 0;
     detail::FieldRequest inside = request;
     inside.shape.context += signal.channels;
+    if (Events::takes_context) inside.unread = {};
+    if (signal.channels > 0)
+      inside.unread = {"System::driven_by",
+                       "the dynamics take no context, in which they would find the signal"};
     auto inner = detail::make_field<T, Tangent>(dynamics_, inside);
     using Inner = decltype(inner);
-    detail::require(Inner::traits.takes_context || signal.channels == 0,
-                    "System::driven_by: the dynamics take no context, in which they would find the "
-                    "signal. Write them as (t, y, context, p, dy).");
     const detail::LegField<T, Inner> field(inner, request.shape.context, signal);
     if constexpr (Events::count == 0) {
       return field;

@@ -27,7 +27,7 @@ template <class T, class Inner, class Outer>
 class ComposedField {
  public:
   static constexpr FieldTraits traits{Inner::traits.user_code || Outer::traits.user_code, false,
-                                      Inner::traits.lock_step || Outer::traits.lock_step, true,
+                                      Inner::traits.lock_step || Outer::traits.lock_step,
                                       Inner::traits.rounds_time || Outer::traits.rounds_time};
 
   ComposedField(const Inner& inner, const Outer& outer, int context)

@@ -62,7 +62,6 @@ class EventField : public LegField<T, Inner> {
  public:
   using Gauges = EventGauges<T, Events>;
   static constexpr FieldTraits traits{Inner::traits.user_code, true, false,
-                                      Inner::traits.takes_context || Events::takes_context,
                                       Inner::traits.rounds_time};
 
   /// `shape` has the row's own context.

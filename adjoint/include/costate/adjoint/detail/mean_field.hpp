@@ -11,7 +11,7 @@ namespace costate::detail {
 template <class T, class Terms>
 class MeanField : public Terms {
  public:
-  static constexpr FieldTraits traits{Terms::traits.user_code, false, true, true,
+  static constexpr FieldTraits traits{Terms::traits.user_code, false, true,
                                       Terms::traits.rounds_time};
 
   MeanField(const Terms& terms, int count) : Terms(terms), count_(count) {}

@@ -24,8 +24,7 @@ struct FieldShape {
 template <class T, class F, bool Tangent = false>
 class RowField {
  public:
-  static constexpr FieldTraits traits{true, false, false, TakesContext<F, RowResults<double>>,
-                                      BranchFree<F>};
+  static constexpr FieldTraits traits{true, false, false, BranchFree<F>};
   static constexpr bool sprints = BranchFree<F> && FixedSize<F> && !Tangent;
 
   RowField(const F& functor, const FieldShape& shape) : functor_(functor), shape_(shape) {}

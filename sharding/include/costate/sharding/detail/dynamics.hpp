@@ -42,10 +42,18 @@ struct Parts {
   }
 };
 
+/// Set while part of a context has no reader, since its gradient would be zero without a word.
+/// The two texts make the error, if the innermost functor does not take it either.
+struct Unread {
+  const char* operation = nullptr;
+  const char* complaint = nullptr;
+};
+
 struct FieldRequest {
   const Layout& layout;
   FieldShape shape;
   int lanes;
+  Unread unread = {};
 };
 
 template <class F>
@@ -105,6 +113,18 @@ constexpr auto require_loss() {
                 "Write the loss as `[](costate::Index row, int j, auto y) { return ...; }`");
 }
 
+/// Refuses a row functor that does not fit the rows. `remedy` says how to take a context.
+template <class F, bool Tangent>
+void require_fit(const FieldRequest& request, bool takes_context, const char* remedy) {
+  if constexpr (FixedSize<F>) {
+    const int columns = request.shape.state / (Tangent ? 2 : 1);
+    require(columns == F::state_size, "y0 has ", columns,
+            " columns, but the dynamics declare a state_size of ", +F::state_size, ".");
+  }
+  const auto [operation, complaint] = request.unread;
+  require(takes_context || complaint == nullptr, operation, ": ", complaint, ". ", remedy);
+}
+
 template <class T, bool Tangent, class F>
 auto make_field(const F& dynamics, const FieldRequest& request) {
   require_dynamics<T, F>();
@@ -117,28 +137,30 @@ auto make_field(const F& dynamics, const FieldRequest& request) {
     static_assert(!Tangent, "Hand-written dynamics bring only their first derivative");
     return BatchField<T, F>(dynamics, request.shape, request.layout.size, request.lanes);
   } else {
-    if constexpr (FixedSize<F>) {
-      const int columns = request.shape.state / (Tangent ? 2 : 1);
-      require(columns == F::state_size, "y0 has ", columns,
-              " columns, but the dynamics declare a state_size of ", +F::state_size, ".");
-    }
+    require_fit<F, Tangent>(request, TakesContext<F, RowResults<double>>,
+                            "Write them as (t, y, context, p, dy).");
     return RowField<T, F, Tangent>(dynamics, request.shape);
   }
 }
 
-/// The field of `outer`, which is also given the `count` results of `inner`.
+/// The field of `outer`, which is also given the `count` results of `inner`. `remedy` says how a
+/// row functor takes both them and a context.
 template <class T, bool Tangent, class Inner, class F>
-auto compose(const Inner& inner, int count, const F& outer, FieldRequest request) {
+auto compose(const Inner& inner, int count, const F& outer, FieldRequest request,
+             [[maybe_unused]] const char* remedy) {
   const int context = request.shape.context;
   request.shape.context += Tangent ? 2 * count : count;
   const auto field = [&] {
     if constexpr (Assembled<F> || BatchFunctor<F, T>) {
       return make_field<T, Tangent>(outer, request);
     } else {
-      static_assert(TakesContext<F, RowResults<double>> ||
-                        std::is_invocable_v<const F&, double&, AnyValues&, AnyValues&, AnyValues&,
-                                            AnyParameters&, RowResults<double>&>,
+      constexpr bool takes_both =
+          std::is_invocable_v<const F&, double&, AnyValues&, AnyValues&, AnyValues&, AnyParameters&,
+                              RowResults<double>&>;
+      static_assert(takes_both || TakesContext<F, RowResults<double>>,
                     "The functor must take (t, y, extra, p, dy) or (t, y, context, extra, p, dy)");
+      // WithExtra hides the functor's signature and state_size from make_field.
+      require_fit<F, Tangent>(request, takes_both, remedy);
       return make_field<T, Tangent>(WithExtra<F>{outer, count}, request);
     }
   }();

@@ -22,11 +22,9 @@ template <class T, bool Tangent, class F>
 auto field_for(const F& dynamics, const Layout& layout, int state, int context, int lanes,
                const char* operation) {
   const FieldShape shape{state, context, state, parts_of(dynamics).reach_beside(layout)};
-  auto field = make_field<T, Tangent>(dynamics, FieldRequest{layout, shape, lanes});
-  require(
-      decltype(field)::traits.takes_context || context == 0, operation,
-      ": a context was given, but the dynamics take none. Write them as (t, y, context, p, dy).");
-  return field;
+  FieldRequest request{layout, shape, lanes};
+  if (context > 0) request.unread = {operation, "a context was given, but the dynamics take none"};
+  return make_field<T, Tangent>(dynamics, request);
 }
 
 /// Everything that defines a solve, copied so that nothing the caller does later can change it. In

@@ -29,7 +29,6 @@ struct FieldTraits {
   bool user_code = false;
   bool events = false;
   bool lock_step = false;
-  bool takes_context = true;
   bool rounds_time = false;  // It sees t in the solve's precision.
 };
 
