@@ -132,6 +132,13 @@ void add_to_plot(ScalingSeries& series, const Result& result) {
        result.at("allreduce_share"), result.at("gradient_error")});
 }
 
+Index batch_rows(const BenchArguments& arguments, const Workers& workers, bool images,
+                 Index given) {
+  if (arguments.rows) return *arguments.rows;
+  if (images) return Index{16} * workers.count();
+  return workers.on_gpus() ? std::max(given, rows_to_fill_gpus) : given;
+}
+
 template <class T>
 int bench(const BenchArguments& arguments, const Launch& launch) {
   const Workers all = make_workers(arguments.solver, launch);
@@ -142,9 +149,7 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
   const std::vector<FlowOptions> all_cases =
       cases(arguments.solver, arguments.rtols, model.flow.config());
   const Inputs given = read_inputs(arguments, model.columns, model.flow.config());
-  const Index enough = std::max(given.data.rows(), all.on_gpus() ? rows_to_fill_gpus : 0);
-  const Index usual = model.flow.is_for_images() ? 16 * all.count() : enough;
-  const Index rows = arguments.rows ? *arguments.rows : usual;
+  const Index rows = batch_rows(arguments, all, model.flow.is_for_images(), given.data.rows());
   const bool weak = arguments.scaling == "weak";
   // The launcher has fixed the number of processes.
   const bool sweeps = all.processes().size() == 1 && !arguments.all_workers;
