@@ -69,8 +69,10 @@ class CpuEngine {
     const Index least = workload.nature.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
     // More rows share a tile's fixed costs, and leave fewer lanes idle, once there are enough tiles
     // to keep threads busy: 8 after a first doubling, and 16 after a second.
+    // An exact trace carries a channel for each column, and 64 such rows are slower than 32.
+    const int most = workload.channels > 2 ? 32 : 64;
     int size = workload.cpu_tile_rows;
-    for (Index tiles = 8; !workload.nature.streamed && size < 64 && rows >= 2 * tiles * size;
+    for (Index tiles = 8; !workload.nature.streamed && size < most && rows >= 2 * tiles * size;
          tiles *= 2)
       size *= 2;
     return std::max(size, static_cast<int>(least));
