@@ -86,7 +86,10 @@ class SolveError : public Error {
                 operation, ": row ", row, " failed",
                 report.status < Status::non_finite_input ? ""
                                                          : detail::message(" at t = ", report.time),
-                ": ", describe(report.status).cause, ". ", describe(report.status).remedy)),
+                ": ", describe(report.status).cause, ". ", describe(report.status).remedy,
+                report.status == Status::inaccurate_outputs
+                    ? detail::message(" rtol = ", report.rtol, ".")
+                    : "")),
             row, report) {}
 
   [[nodiscard]] std::ptrdiff_t row() const { return row_; }

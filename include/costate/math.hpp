@@ -57,6 +57,13 @@ COSTATE_HD bool is_finite(T x) {
 }
 
 template <Real T>
+COSTATE_HD bool is_infinite(T x) {
+  typename Bits<T>::Word word;
+  memcpy(&word, &x, sizeof word);
+  return (opaque(word) & Bits<T>::magnitude_mask) == Bits<T>::exponent_mask;
+}
+
+template <Real T>
 COSTATE_HD T not_a_number() {
   const auto word = opaque(Bits<T>::magnitude_mask);
   T x;

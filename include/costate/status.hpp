@@ -12,10 +12,16 @@ namespace costate {
   X(non_finite_output, "the model's output is not finite", "Check the scale of that row.")        \
   X(pixel_range, "a pixel is outside the range of the flow",                                      \
     "Give whole numbers below its levels, or values from 0 to 1 if its levels are 0.")            \
+  X(inaccurate, "the gradient still changes at the tightest tolerance that the precision allows", \
+    "Solve in double or over a shorter span, or set rtol to take the gradient unchecked.")        \
+  X(inaccurate_outputs, "the outputs that solve gave are more than 1% off",                       \
+    "Use loss_gradient, which tightens the tolerance by itself, or solve again with")             \
   X(non_finite_input, "the initial state, its context or its signal is not finite",               \
     "Clean the input.")                                                                           \
   X(non_finite_dynamics, "the dynamics returned NaN or infinity, or left part of dy unwritten",   \
     "Check the dynamics at that time.")                                                           \
+  X(coarse_time, "the time is too large for the precision in which the dynamics see it",          \
+    "Count time from the start of the solve, or solve in double.")                                \
   X(blow_up, "the solution blew up: it overflowed, or the step fell to the resolution of time",   \
     "Check whether the solution exists on the whole interval.")                                   \
   X(stiff, "the problem is stiff: stability held the steps small until max_steps ran out",        \
@@ -23,6 +29,8 @@ namespace costate {
   X(step_limit, "max_steps ran out", "Raise max_steps, or loosen rtol and atol.")                 \
   X(step_floor, "a step of shortest_step missed the tolerance",                                   \
     "Lower shortest_step, or loosen rtol and atol.")                                              \
+  X(never_stopped, "the end time is infinite, and no event stopped the row",                      \
+    "Check the condition and its crossing, give a finite end time, or raise max_steps.")          \
   X(non_finite_event, "the condition or the change of an event is not finite",                    \
     "Check the event at that time.")                                                              \
   X(event_limit, "max_events ran out",                                                            \
@@ -34,6 +42,9 @@ namespace costate {
     "Declare it with System::switch_when or System::jump_at, or set allow_discontinuous.")        \
   X(drift, "the state solved backward drifted from the one solved forward",                       \
     "Use the checkpointed or the discrete adjoint.")                                              \
+  X(unstable,                                                                                     \
+    "stability and not accuracy held the steps, so their derivative is not the gradient",         \
+    "Use the checkpointed adjoint.")                                                              \
   X(non_finite_loss, "the loss or its derivative is not finite", "Check the loss for that row.")  \
   X(non_finite_gradient, "a derivative of the dynamics is not finite, or was left unwritten",     \
     "Check that the dynamics are differentiable at that time.")                                   \
@@ -82,6 +93,9 @@ struct RowReport {
   /// Steps of the backward solve. `discrete` has none of its own.
   int backward_steps = 0;
   int backward_rejected = 0;
+  /// An estimate of the relative error of the row's gradient. NaN with fixed steps.
+  double gradient_error = 0;
+  double rtol = 0;  ///< Of the solve that gave the gradient.
 };
 
 }  // namespace costate

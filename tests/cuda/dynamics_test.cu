@@ -7,6 +7,7 @@
 #include "cuda/models.hpp"
 #include "cuda/systems_test.cuh"
 #include "instances/gpu_flows.hpp"
+#include "support/default_cases.hpp"
 
 namespace costate::test {
 
@@ -78,6 +79,31 @@ TEST_F(GpuDynamics, MistakesAndFailuresReachTheHost) {
   EXPECT_TRUE(throws<UsageError>("did not issue", [&] { return gradient(Growth{}, 0.1); }));
   parameters_.add("spare", 1);
   EXPECT_TRUE(throws<UsageError>("never read parameter 'spare'", [&] { return gradient(f, 0.1); }));
+}
+
+// One case of each kind, small enough for the simulator.
+TEST_F(GpuDynamics, DefaultsAreRightOrRefuse) {
+  const auto run = [&](const DefaultCase& problem, const Options& options = {}) {
+    return problem.run<float>(gpus_, options);
+  };
+  for (const char* name : {"hill_from_zero", "epidemic", "short_pulse"})
+    default_case(name).expect_right(run(default_case(name)));
+  // The loss amplifies the error in a column that has decayed beside a large one.
+  const DefaultCase amplified{"amplified",
+                              Ordinary::epidemic,
+                              1e-3,
+                              {1, 1e-9},
+                              {0, 150},
+                              {Measure::logarithm, 1},
+                              log(1e-9) - 14.85,
+                              150};
+  const auto refined = run(amplified);
+  amplified.expect_right(refined);
+  EXPECT_LT(refined.reports[0].rtol, 2e-7);
+  const DefaultCase damped{"damped", Ordinary::heat, 10, {1, 0}, {0, 0.5}, {}, 0.5, 0};
+  EXPECT_TRUE(throws<SolveError>("checkpointed",
+                                 [&] { return run(damped, {.adjoint = Adjoint::discrete}); }));
+  EXPECT_TRUE(throws<SolveError>("switch_when", [&] { return run(small_moving_jump(0.1)); }));
 }
 
 TEST_F(GpuDynamics, TakesThrustVectors) {

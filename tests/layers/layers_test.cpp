@@ -129,6 +129,17 @@ TEST_F(Stacked, AnOdeBlockAtRestHasTheRightSlope) {
   EXPECT_NEAR(gradient[p_.find("bias")].value(), -std::expm1(-8) / 8, 1e-5);
 }
 
+TEST_F(Stacked, AnOdeBlockFollowsATinySpring) {
+  const Sequential model({2}, OdeBlock(Linear(p_, "", {2, 2})).until(20));
+  p_.set(p_.find("weight"), Matrix<double>{{0, 1}, {-1, 0}});
+  p_.set(p_.find("bias"), Eigen::Vector2d::Zero());
+  const ForwardPass pass = forward_pass(cpu_, model, p_, Matrix<double>{{1e-7, 0}});
+  EXPECT_NEAR(pass.output()(0, 0), 1e-7 * std::cos(20), 1e-10);
+  // The weight below the diagonal is -k^2.
+  const ModelGradient gradient = pass.backward(Matrix<double>{{1, 0}});
+  EXPECT_NEAR(-2 * gradient[p_.find("weight")][2], -2e-6 * std::sin(20), 1e-9);
+}
+
 /// It is singular at 0, and keeps a value where cotangents go, which only the scratch allows.
 struct Logarithm {
   bool in_scratch;

@@ -138,6 +138,8 @@ struct Dual {
   COSTATE_DUAL_FUNCTION(tanh, V(1) - y * y)
   COSTATE_DUAL_FUNCTION(erf, V(1.12837916709551257390) * exp(-x * x))  // 2 / sqrt(pi)
   COSTATE_DUAL_FUNCTION(fabs, where(x < V(0), V(-1), where(x > V(0), V(1), V(0))))
+  COSTATE_DUAL_FUNCTION(floor, V(0))
+  COSTATE_DUAL_FUNCTION(ceil, V(0))
 #undef COSTATE_DUAL_FUNCTION
 
   COSTATE_HD friend Dual abs(const Dual& a) { return fabs(a); }
@@ -155,6 +157,11 @@ struct Dual {
     const V y = pow(x, n);
     return base.chain(y, where(is_zero(n), V(0), n * pow(x, n - V(1)))) +
            exponent.chain(V(0), where(y == V(0), V(0), y * log(x)));
+  }
+  COSTATE_HD friend Dual fmod(const Dual& a, const Dual& b) {
+    const V remainder = fmod(a.value, b.value);
+    return a.chain(remainder, V(1)) +
+           b.chain(V(0), -floor((a.value - remainder) / b.value + V(0.5)));
   }
   COSTATE_HD friend Dual atan2(const Dual& y, const Dual& x) {
     const V square = x.value * x.value + y.value * y.value;

@@ -8,8 +8,8 @@
 namespace costate::detail {
 
 // Keeps the C library's scalar functions visible beside the overloads below.
-using ::acos, ::asin, ::atan, ::atan2, ::cbrt, ::cos, ::cosh, ::erf, ::exp, ::expm1, ::log, ::log1p,
-    ::pow, ::sin, ::sinh, ::sqrt, ::tan, ::tanh;
+using ::acos, ::asin, ::atan, ::atan2, ::cbrt, ::ceil, ::cos, ::cosh, ::erf, ::exp, ::expm1,
+    ::floor, ::fmod, ::log, ::log1p, ::pow, ::sin, ::sinh, ::sqrt, ::tan, ::tanh;
 
 inline namespace COSTATE_VECTOR_ABI {
 
@@ -117,6 +117,8 @@ COSTATE_EACH_LANE(atan)
 COSTATE_EACH_LANE(sinh)
 COSTATE_EACH_LANE(cosh)
 COSTATE_EACH_LANE(erf)
+COSTATE_EACH_LANE(floor)
+COSTATE_EACH_LANE(ceil)
 #undef COSTATE_EACH_LANE
 
 template <class T>
@@ -128,6 +130,12 @@ Pack<T> pow(Pack<T> x, std::type_identity_t<Pack<T>> y) {
 template <Arithmetic S, class T>
 Pack<T> pow(S x, Pack<T> y) {
   return pow(Pack<T>(x), y);
+}
+
+template <class T>
+Pack<T> fmod(Pack<T> x, std::type_identity_t<Pack<T>> y) {
+  for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::fmod(x.lanes[i], y.lanes[i]);
+  return x;
 }
 
 template <class T>

@@ -42,7 +42,7 @@ struct Tile {
   template <class V>
   [[nodiscard]] COSTATE_HD V read(Site<V> at) const {
     if constexpr (Arithmetic<V>) {
-      return (*this)(at.feature, at.row);
+      return static_cast<V>((*this)(at.feature, at.row));
     } else {
       return V::read(&(*this)(at.feature, at.row));
     }

@@ -77,7 +77,7 @@ concept EvaluatesDoubles = requires(const F& functor, const cuda::Batch<double>&
 template <class T, class F>
 class KernelField {
  public:
-  static constexpr FieldTraits traits{true};
+  static constexpr FieldTraits traits{.user_code = true, .opaque = true};
 
   KernelField(const F& functor, const FieldShape& shape, int parameters)
       : functor_(functor), shape_(shape), parameters_(parameters) {}
@@ -88,7 +88,9 @@ class KernelField {
             .pullback = parameters_,
             .scratch = 1,
             .probes = parameters_,
-            .user_code = true};
+            .user_code = true,
+            .probes_are_parameters = true,
+            .opaque = true};
   }
 
   COSTATE_CALLS_HOST template <class = void>
@@ -178,9 +180,8 @@ class HandWritten {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature = detail::EvaluatesDoubles<F>
-                                               ? detail::streamed_nature
-                                               : detail::streamed_nature | detail::float_nature;
+  static constexpr detail::Nature nature = {
+      .float_only = !detail::EvaluatesDoubles<F>, .streamed = true, .hand_written = true};
 
   [[nodiscard]] static detail::Parts parts() { return {}; }
 

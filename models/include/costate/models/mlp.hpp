@@ -81,12 +81,15 @@ class Mlp final {
     static_cast<void>(request.layout.at(handles_.back(), "Mlp"));
     const detail::FieldShape& wanted = request.shape;
     constexpr int parts = Tangent ? 2 : 1;
-    detail::require(parts * shape_.outputs() == wanted.outputs &&
-                        parts * shape_.inputs() == wanted.state + wanted.context,
-                    "Mlp: the network maps ", shape_.inputs(), " values to ", shape_.outputs(),
-                    ", but y0 has ", wanted.state / parts, " columns and the context ",
-                    wanted.context / parts, ", with any signal or means.");
-    return detail::MlpField<T, Tangent>(shape_, wanted.state);
+    const int context = parts * shape_.inputs() - wanted.state;
+    detail::require(
+        parts * shape_.outputs() == wanted.outputs &&
+            (context == wanted.context || (context == 0 && request.context_is_for_loss)),
+        "Mlp: the network maps ", shape_.inputs(), " values to ", shape_.outputs(), ", but y0 has ",
+        wanted.state / parts, " columns and the context ", wanted.context / parts,
+        ", with any signal or means.");
+    return detail::MlpField<T, Tangent>(shape_, wanted.state, wanted.context,
+                                        static_cast<const T*>(request.values));
   }
 
   template <class T>

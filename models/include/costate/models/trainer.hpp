@@ -24,6 +24,8 @@ class Trainer {
         flow_(&flow),
         options_(std::move(options)) {
     if (options_.solver.adjoint == Adjoint::automatic) options_.solver.adjoint = Adjoint::discrete;
+    // A descent direction needs no check, and a set rtol turns it off.
+    if (options_.solver.rtol == unset_rtol) options_.solver.rtol = detail::usual_rtol;
   }
 
   /// Returns the loss of `batch` before the update. If it throws, the flow has not changed.

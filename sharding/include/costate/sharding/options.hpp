@@ -8,13 +8,20 @@
 
 namespace costate {
 
+/// The tolerances of a caller who sets none. They differ from 1e-5 and 1e-6 in their last bits,
+/// which tells them from tolerances that were set.
+inline constexpr double unset_rtol = 1e-5 * (1 + 0x1p-50);
+inline constexpr double unset_atol = 1e-6 * (1 + 0x1p-50);
+
 /// How to solve and differentiate. Name the fields you change, in this order:
 /// `{.method = costate::tsit5, .rtol = 1e-8}`.
 struct Options {
   Tableau method = dopri5;
   /// Each step's error estimate is kept below atol + rtol |y|, in root mean square over a row.
-  double rtol = 1e-5;
-  double atol = 1e-6;
+  /// An unset atol follows the size of each column. With both unset, a row whose gradient is
+  /// doubtful is solved again more tightly.
+  double rtol = unset_rtol;
+  double atol = unset_atol;
   /// One for each column of y, in place of the above.
   std::vector<double> rtols = {};
   std::vector<double> atols = {};

@@ -115,16 +115,21 @@ class Path : public States<T> {
                     ", but dloss_devent_times is ", by_events.rows(), " x ", by_events.cols(), ".");
     detail::require_differentiable<F>();
     problem_.parameters.require_unchanged("backward");
+    // Hand-written dynamics may sum in another order each time, and so take other steps.
+    const double slack = detail::nature_of<F>().hand_written
+                             ? 10 * detail::strictest(problem_.options.rtol, problem_.options.rtols)
+                             : 16 * detail::epsilon<T>;
     const auto run = [&](bool unchanged) {
       using Seed = detail::GivenSeed<T>;
       return detail::run_job<detail::GradientJob<detail::Problem<T, F>, Seed>>(
-          devices_, problem_, Seed{seeds, this->all(), by_events, unchanged}, "backward");
+          devices_, problem_, Seed{seeds, this->all(), by_events, slack, unchanged}, "backward");
     };
+    // The backward pass may round otherwise than `solve` did, and always does after a sprint.
+    if (detail::nature_of<F>().sprints) return run(solves_as_before());
     try {
       return run(/*unchanged=*/false);
     } catch (const UsageError&) {
-      // The backward pass does not sprint, so it rounds otherwise, which chaos magnifies.
-      if (!detail::nature_of<F>().sprints || !solves_as_before()) throw;
+      if (!solves_as_before()) throw;
       return run(/*unchanged=*/true);
     }
   }

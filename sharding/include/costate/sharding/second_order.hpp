@@ -78,7 +78,8 @@ class TangentProblem {
                                   interleave(given.initial.context, direction.context)),
                  given.times,
                  given.options,
-                 given.operation} {
+                 given.operation,
+                 given.loss_reads_context} {
     const Vector<T>& along = direction.flat();
     const T unit = unit_of(along.data(), along.size());
     problem_.parameters.values.conservativeResize(2 * along.size());
@@ -205,11 +206,11 @@ Gradient<T> hvp(const Devices& devices, const F& dynamics, const Parameters<T>& 
       !detail::parts_of(dynamics).kinked || options.steps > 0 || options.allow_discontinuous,
       "hvp: the derivative of relu jumps, and the Hessian would miss how that jump moves. "
       "Use a smooth activation or fixed steps, or set allow_discontinuous.");
-  const auto tangent =
-      detail::tangent_problem(devices,
-                              detail::make_problem("hvp", dynamics, parameters, std::move(initial),
-                                                   std::move(times), options),
-                              direction);
+  const auto tangent = detail::tangent_problem(
+      devices,
+      detail::make_problem("hvp", dynamics, parameters, std::move(initial), std::move(times),
+                           options, detail::LossTakesContext<Loss>),
+      direction);
   Gradient<T> product = detail::differentiate(devices, tangent->problem(), loss, &tangent->units());
   product.y0 = detail::alternate(product.y0, 0);
   product.context = detail::alternate(product.context, 0);

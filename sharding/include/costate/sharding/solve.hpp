@@ -24,7 +24,8 @@ Path<T, F, Devices> solve(const Devices& devices, const F& dynamics,
 }
 
 /// Solves and differentiates in one pass. The loss is the sum of `loss(row, j, y)` over all rows
-/// and all times, the first included, where `y` is the row's state at `times[j]`.
+/// and all times, the first included, where `y` is the row's state at `times[j]`. A loss that reads
+/// the parameters is `(row, j, y, p)`, or `(row, j, y, context, p)` with the row's context.
 template <class T, class F, class Loss, detail::DeviceSet Devices>
 LossGradient<T> loss_gradient(const Devices& devices, const F& dynamics,
                               const Parameters<T>& parameters,
@@ -33,8 +34,9 @@ LossGradient<T> loss_gradient(const Devices& devices, const F& dynamics,
   detail::require_dynamics<T, F>();
   detail::require_differentiable<F>();
   detail::require_loss<Loss>();
-  const auto problem = detail::make_problem("loss_gradient", dynamics, parameters,
-                                            std::move(initial), std::move(times), options);
+  const auto problem =
+      detail::make_problem("loss_gradient", dynamics, parameters, std::move(initial),
+                           std::move(times), options, detail::LossTakesContext<Loss>);
   return detail::differentiate(devices, problem, loss);
 }
 

@@ -82,7 +82,12 @@ class System {
   System(F dynamics, Events events, detail::Declared declared)
       : dynamics_(std::move(dynamics)), events_(events), declared_(std::move(declared)) {}
 
-  [[nodiscard]] detail::Parts parts() const { return detail::parts_of(dynamics_); }
+  [[nodiscard]] detail::Parts parts() const {
+    detail::Parts parts = detail::parts_of(dynamics_);
+    for (int event = 0; event < Events::count; ++event)
+      parts.can_stop = parts.can_stop || events_.effect(event) == detail::Effect::stops;
+    return parts;
+  }
   [[nodiscard]] const detail::Declared& declared() const { return declared_; }
   detail::Declared& declared() { return declared_; }
 
@@ -102,6 +107,7 @@ class System {
     detail::FieldRequest inside = request;
     inside.shape.context += signal.channels;
     if (Events::takes_context) inside.unread = {};
+    if (signal.channels > 0) inside.context_is_for_loss = false;
     if (signal.channels > 0)
       inside.unread = {"System::driven_by",
                        "the dynamics take no context, in which they would find the signal"};

@@ -52,6 +52,37 @@ constexpr int point_count(const Tableau& method) {
   return end_point(method) + 1 + method.dense_stages;
 }
 
+/// The polynomial of dense output, which is linear in these terms.
+template <class V>
+struct DenseTerms {
+  V rise;   // Over the whole step.
+  V first;  // The slopes by theta at both ends.
+  V last;
+  V added[4];  // The d_m of a tableau.
+
+  [[nodiscard]] COSTATE_HD constexpr V value(const V& theta) const {
+    const V rest = 1 - theta;
+    const V bell = theta * rest;
+    return theta * theta * (3 - 2 * theta) * rise +
+           bell * (rest * first - theta * last + bell * addition(theta, bell));
+  }
+
+  [[nodiscard]] COSTATE_HD constexpr V slope(const V& theta) const {
+    const V rest = 1 - theta;
+    const V bell = theta * rest;
+    const V bell_slope = rest - theta;
+    const V addition_slope =
+        added[1] + bell_slope * (added[2] + theta * added[3]) + bell * added[3];
+    return bell * (6 * rise + 2 * bell_slope * addition(theta, bell) + bell * addition_slope) +
+           rest * (1 - 3 * theta) * first + theta * (3 * theta - 2) * last;
+  }
+
+ private:
+  [[nodiscard]] COSTATE_HD constexpr V addition(const V& theta, const V& bell) const {
+    return added[0] + theta * added[1] + bell * (added[2] + theta * added[3]);
+  }
+};
+
 /// The state at t + theta h is y + h sum_i value_i k_i, and its slope is sum_i slope_i k_i.
 struct DenseWeights {
   double value[Tableau::max_points];
@@ -60,22 +91,16 @@ struct DenseWeights {
   /// `method` has a tableau's `b` and `dense`.
   template <class Coefficients>
   COSTATE_HD constexpr DenseWeights(const Coefficients& method, int points, int end, double theta) {
-    const double rest = 1 - theta;
-    const double bell = theta * rest;
-    const double bell_slope = rest - theta;
     COSTATE_ROLLED
     for (int i = 0; i < points; ++i) {
-      const double inner = method.dense[2][i] + theta * method.dense[3][i];
-      const double added = method.dense[0][i] + theta * method.dense[1][i] + bell * inner;
-      const double added_slope =
-          method.dense[1][i] + bell_slope * inner + bell * method.dense[3][i];
-      value[i] = theta * theta * (3 - 2 * theta) * method.b[i] + bell * bell * added;
-      slope[i] = bell * (6 * method.b[i] + 2 * bell_slope * added + bell * added_slope);
+      const DenseTerms<double> terms{
+          method.b[i],
+          i == 0 ? 1.0 : 0.0,
+          i == end ? 1.0 : 0.0,
+          {method.dense[0][i], method.dense[1][i], method.dense[2][i], method.dense[3][i]}};
+      value[i] = terms.value(theta);
+      slope[i] = terms.slope(theta);
     }
-    value[0] += bell * rest;
-    slope[0] += rest * (1 - 3 * theta);
-    value[end] -= theta * bell;
-    slope[end] += theta * (3 * theta - 2);
   }
 };
 

@@ -12,7 +12,9 @@ namespace costate::detail {
 template <class T, class SomeTeam>
 class AnyField {
  public:
-  static constexpr FieldTraits traits{true, true, true};
+  static constexpr FieldTraits traits{
+      .user_code = true, .events = true, .lock_step = true, .opaque = true};
+  static constexpr bool scans = true;
   static constexpr bool sprints = true;
 
   /// `field` must outlive this. Dynamics that are only solved need no derivative.
@@ -29,6 +31,7 @@ class AnyField {
     } else if constexpr (Sprinter<Dynamics, SomeTeam>) {
       any.sprint_ = Calls<Dynamics>::sprint;
     }
+    if constexpr (Scanner<Dynamics>) any.scan_ = Calls<Dynamics>::scan;
     if constexpr (Dynamics::traits.events) {
       any.seek_ = Calls<Dynamics>::seek;
       any.land_ = Calls<Dynamics>::land;
@@ -46,6 +49,7 @@ class AnyField {
   COSTATE_HD void sprint(const auto&... all) const {
     if (sprint_ != nullptr) sprint_(field_, all...);
   }
+  COSTATE_HD void scan(const auto&... all) const { scan_(field_, all...); }
   COSTATE_HD void seek(const auto&... all) const { seek_(field_, all...); }
   COSTATE_HD void land(const auto&... all) const { land_(field_, all...); }
   COSTATE_HD void pull_back_landing(const auto&... all) const {
@@ -65,6 +69,7 @@ class AnyField {
     static void accumulate(const void* field, const auto&... all) { as(field).accumulate(all...); }
     static void probe(const void* field, const auto&... all) { as(field).probe(all...); }
     static void sprint(const void* field, const auto&... all) { as(field).sprint(all...); }
+    static void scan(const void* field, const auto&... all) { as(field).scan(all...); }
     static void seek(const void* field, const auto&... all) { as(field).seek(all...); }
     static void land(const void* field, const auto&... all) { as(field).land(all...); }
     static void pull_back_landing(const void* field, const auto&... all) {
@@ -79,6 +84,7 @@ class AnyField {
   Call<Point<T>, Tile<T>, Tile<T>, T*> accumulate_ = nullptr;
   Call<Point<T>, Tile<T>, Tile<T>> probe_ = nullptr;
   Call<Track<T>> sprint_ = nullptr;
+  Call<Interval<T>> scan_ = nullptr;
   Call<Attempt<T>> seek_ = nullptr;
   Call<Landing<T>> land_ = nullptr;
   Call<Landing<T>, LandingBars<T>, T*> pull_back_landing_ = nullptr;

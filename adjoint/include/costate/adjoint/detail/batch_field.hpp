@@ -19,7 +19,7 @@ concept BatchFunctor =
 template <class T, class F>
 class BatchField {
  public:
-  static constexpr FieldTraits traits{true};
+  static constexpr FieldTraits traits{.user_code = true, .opaque = true};
 
   BatchField(const F& functor, const FieldShape& shape, int parameter_count, int lanes)
       : functor_(functor),
@@ -35,7 +35,9 @@ class BatchField {
             .pullback = state_,
             .scratch = packed + round_up(parameters_, lanes_) / lanes_,
             .probes = std::min(parameters_, most_probes),
-            .user_code = true};
+            .user_code = true,
+            .probes_are_parameters = parameters_ <= most_probes,
+            .opaque = true};
   }
 
   void evaluate(Team auto /*team*/, const Setting<T>& setting, const Point<T>& point,

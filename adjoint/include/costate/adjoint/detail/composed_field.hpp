@@ -26,9 +26,8 @@ struct WithExtra {
 template <class T, class Inner, class Outer>
 class ComposedField {
  public:
-  static constexpr FieldTraits traits{Inner::traits.user_code || Outer::traits.user_code, false,
-                                      Inner::traits.lock_step || Outer::traits.lock_step,
-                                      Inner::traits.rounds_time || Outer::traits.rounds_time};
+  static constexpr FieldTraits traits = Inner::traits | Outer::traits;
+  static constexpr bool scans = Scanner<Inner> || Scanner<Outer>;
 
   ComposedField(const Inner& inner, const Outer& outer, int context)
       : inner_(inner),
@@ -44,7 +43,11 @@ class ComposedField {
             .pullback = inner_sizes_.pullback + outer_sizes_.pullback,
             .scratch = own_scratch() + larger(inner_sizes_.scratch, outer_sizes_.scratch),
             .probes = inner_sizes_.probes + outer_sizes_.probes,
-            .user_code = inner_sizes_.user_code || outer_sizes_.user_code};
+            .user_code = inner_sizes_.user_code || outer_sizes_.user_code,
+            .scans = scans,
+            .opaque = inner_sizes_.opaque || outer_sizes_.opaque,
+            .time_epsilon = larger(inner_sizes_.time_epsilon, outer_sizes_.time_epsilon),
+            .time_weight = larger(inner_sizes_.time_weight, outer_sizes_.time_weight)};
   }
 
   COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting, const Point<T>& point,
@@ -52,6 +55,28 @@ class ComposedField {
     copy(team, point.tape, setting.context, context_);
     inner_.evaluate(team, inside(setting), inside(point), point.tape.from(context_));
     outer_.evaluate(team, outside(setting, point), outside(point), dy);
+  }
+
+  /// The inner results are taken to stay between their values at the two ends.
+  COSTATE_HD void scan(Team auto team, const Setting<T>& setting, Interval<T> interval) const {
+    const Point<T> first = interval.first;
+    interval.first = inside(first);
+    interval.last = inside(interval.last);
+    if constexpr (Scanner<Inner>) inner_.scan(team, inside(setting), interval);
+    if constexpr (Scanner<Outer>) {
+      copy(team, first.tape, setting.context, context_);
+      inner_.evaluate(team, inside(setting), interval.first, first.tape.from(context_));
+      Setting<T> at_last = inside(setting);
+      at_last.context = interval.last_context;
+      interval.last_context = interval.follows_state ? setting.scratch : first.tape;
+      if (interval.follows_state) {
+        copy(team, interval.last_context, at_last.context, context_);
+        inner_.evaluate(team, at_last, interval.last, interval.last_context.from(context_));
+      }
+      interval.first = outside(first);
+      interval.last.tape = interval.first.tape;
+      outer_.scan(team, outside(setting, first), interval);
+    }
   }
 
   COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting, const Point<T>& point,

@@ -1,16 +1,20 @@
 #pragma once
 
 // The adjoint equation (Pontryagin; Chen et al., "Neural ordinary differential equations", 2018).
-// With a = dL/dy, the augmented state is solved backward under its own error control:
+// With a = dL/dy, an augmented state is solved backward under its own error control:
 //
-//   y' = f,    a' = -a df/dy,    (dL/dcontext)' = -a df/dcontext,    (dL/dp)' = -a df/dp,
+//   a' = -a df/dy,    (dL/dcontext)' = -a df/dcontext,    (dL/dp)' = -a df/dp,
 //
 // and a jumps by the loss's derivative at every output time. dL/dp feeds nothing back, so it is
 // a quadrature: it is added to the tile's gradient after each accepted step, and only its probes
 // ride in the state to be error-controlled. Each row's a is solved in units of its largest jump,
 // so scaling the loss scales the gradient and changes no step.
+//
+// `checkpointed` takes y from the dense output of the forward steps. `backsolve` adds y' = f to the
+// augmented state, which is unstable wherever the dynamics damp.
 
 #include <costate/adjoint/detail/pullback.hpp>
+#include <costate/adjoint/detail/recalled_state.hpp>
 #include <costate/adjoint/detail/trail.hpp>
 
 namespace costate::detail {
@@ -26,12 +30,17 @@ class ContinuousAdjoint {
         probes_(settings.seminorm || !forward.stepper().controller().adaptive() ? 0
                                                                                 : sizes_.probes),
         max_drift_(settings.max_drift),
-        spans_(arena.row_values<T>()),
+        adjoint_at_(settings.strategy == Adjoint::backsolve ? sizes_.state : 0),
+        quadratures_{context_at(), arena.row_values<T>(), arena.row_values<T>()},
+        progress_(arena, probes_at() + probes_,
+                  forward.progress().columns.count > 0 ? context_at() : 0),
         stepper_(arena, forward.stepper().method(), backward_controller(forward),
-                 backward_tolerances(forward), groups(), {context_at(), spans_}),
-        progress_(arena, probes_at() + probes_),
+                 backward_tolerances(forward), groups(), progress_.columns, quadratures_),
         step_(arena, progress_.size, stepper_.method().last + 1, stepper_.method().last,
               sizes_.tape + sizes_.pullback),
+        recalled_(arena, sizes_.state, backsolves() ? 0 : step_.points),
+        errors_(arena.tile<T>(sizes_.state)),
+        weighed_(arena.row_values<T>()),
         negated_(arena.tile<T>(sizes_.state)),
         weights_(arena.row_values<T>()),
         rows_(arena.per_row<RowState>()) {}
@@ -39,17 +48,17 @@ class ContinuousAdjoint {
   // Both strategies write to `bars.y0` and `bars.context`, and add to `gradient`, what flows back
   // from the outputs after the first.
 
-  /// Crosses one forward step at a time, starting each from the state that the trail recalls.
+  /// Crosses one forward step at a time, as the trail recalls them.
   COSTATE_HD void run_checkpointed(Team auto team, const Forward& forward,
                                    Trail<T, Dynamics>& trail, const Cotangents<T>& bars,
                                    T* gradient) const {
     begin(team, forward, bars);
     for (int round = trail.rounds() - 1; round >= 0; --round) {
-      team.for_each_row(EnterStep{}, *this, forward,
-                        afresh(trail).recall(team, afresh(forward), round));
-      afresh(*this).cross(team, afresh(forward), afresh(bars), gradient, /*watch_drift=*/false);
+      const Step<T>& step = afresh(trail).recall(team, afresh(forward), round);
+      afresh(*this).enter_step(team, afresh(forward), step);
+      afresh(*this).cross(team, afresh(forward), afresh(step), afresh(bars), gradient);
     }
-    team.for_each_row(Finish{}, *this, bars, forward.setting().outcomes);
+    team.for_each_row(Finish{}, *this, bars, forward.setting());
   }
 
   /// Crosses the whole interval, with only the outputs to check the state against.
@@ -57,8 +66,8 @@ class ContinuousAdjoint {
                                 T* gradient) const {
     begin(team, forward, bars);
     team.for_each_row(EnterInterval{}, *this, forward);
-    cross(team, forward, bars, gradient, /*watch_drift=*/true);
-    team.for_each_row(Finish{}, *this, bars, forward.setting().outcomes);
+    cross(team, forward, step_, bars, gradient);
+    team.for_each_row(Finish{}, *this, bars, forward.setting());
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -87,7 +96,10 @@ class ContinuousAdjoint {
       }
       if (!forward.setting().outcomes[row].live) unit = 0;
       self.rows_[row] = {unit, outputs.start(row), outputs.last[row], false};
-      self.spans_(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
+      self.quadratures_.span(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
+      self.quadratures_.noise(0, row) = 8 * epsilon<T>;
+      self.weighed_(0, row) = 0;
+      if (self.stepper_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
 
       const Clock clock = self.progress_.clocks.reset(row);
       clock.t = clock.origin = outputs.end(row);
@@ -99,11 +111,9 @@ class ContinuousAdjoint {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
                                const Step<T>& step) const {
       if (step.accepted(0, row) == 0) return;
-      // An event ends the solution inside its last step.
-      const Outputs<T>& outputs = forward.outputs();
-      const bool whole = self.progress_.clocks[row].t == step.end(row);
-      self.enter(row, forward, whole ? step.state(step.last) : outputs.state(outputs.last[row]),
-                 step.start(row));
+      self.add_weighed(row, forward);
+      self.recalled_.enter(row, step, self.progress_.clocks[row].t, forward.outputs());
+      self.enter(row, forward, step.start(row));
     }
   };
 
@@ -111,30 +121,49 @@ class ContinuousAdjoint {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self,
                                const Forward& forward) const {
       const Outputs<T>& outputs = forward.outputs();
-      self.enter(row, forward, outputs.state(outputs.last[row]), outputs.start(row));
+      copy_row(self.progress_.y, outputs.state(outputs.last[row]), outputs.size, row);
+      clear_row(self.errors_, outputs.size, row);
+      self.enter(row, forward, outputs.start(row));
+    }
+  };
+
+  /// What an error of the backward step does to the loss. With `backsolve`, y has one too.
+  struct WeighBackwardError {
+    static constexpr int packs = 4;
+
+    COSTATE_HD auto operator()(auto at, const Step<T>& step, const Method<T>& method, Tile<T> y,
+                               int adjoint_at) const {
+      const auto of_adjoint = at.with_feature(adjoint_at + at.feature);
+      auto weighed = fabs(y[at]) * step.error(method, of_adjoint);
+      if (adjoint_at > 0)
+        weighed += fabs(step.state(step.last)[of_adjoint]) * step.error(method, at);
+      return weighed;
     }
   };
 
   /// Applies the jumps at the row's present time, and sets its next stop.
   struct Arrive {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
-                               const Cotangents<T>& bars, bool watch_drift) const {
+                               const Cotangents<T>& bars, bool stepped) const {
       RowState& state = self.rows_[row];
       const Clock clock = self.progress_.clocks[row];
       if (!state.crossing) return;
       const Outputs<T>& outputs = forward.outputs();
+      Outcome& outcome = forward.setting().outcomes[row];
+      if (stepped && self.step_.accepted(0, row) != 0) self.add_weighed(row, forward);
 
       for (; state.output >= 0 && outputs.times(state.output, row) == clock.t; --state.output) {
-        if (watch_drift && self.has_drifted(row, forward, state.output)) clock.fail(Status::drift);
-        for (int i = 0; state.output > 0 && i < outputs.size; ++i) {
-          self.progress_.y(self.adjoint_at() + i, row) +=
-              static_cast<T>(bars.outputs(state.output * outputs.size + i, row) / state.unit);
-        }
+        if (self.backsolves() && self.has_drifted(row, forward, state.output))
+          clock.fail(Status::drift);
+        if (state.output == 0) continue;
+        const Tile<T> jump = bars.outputs.from(state.output * outputs.size);
+        outcome.accuracy.error += row_weight(jump, self.errors_, outputs.size, row);
+        for (int i = 0; i < outputs.size; ++i)
+          self.progress_.y(self.adjoint_at_ + i, row) += static_cast<T>(jump(i, row) / state.unit);
       }
 
-      Outcome& outcome = forward.setting().outcomes[row];
       if (clock.notes.status != Status::ok)
-        outcome.fail(cause(clock.notes.status, watch_drift), clock.t);
+        outcome.fail(cause(clock.notes.status, self.backsolves()), clock.t);
       state.crossing = outcome.live && clock.t != state.segment_end;
       clock.set_moving(state.crossing);
       if (!clock.moving()) return;
@@ -152,13 +181,15 @@ class ContinuousAdjoint {
 
   struct Finish {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Cotangents<T>& bars,
-                               Outcome* outcomes) const {
+                               const Setting<T>& setting) const {
+      Outcome* const outcomes = setting.outcomes;
+      if (self.stepper_.tolerances().follows_sizes()) self.note_probes(row, setting);
       outcomes[row].report.backward_steps += static_cast<int>(self.progress_.clocks[row].accepted);
       outcomes[row].report.backward_rejected +=
           static_cast<int>(self.progress_.clocks[row].rejected);
       const auto unit = static_cast<T>(self.rows_[row].unit);
       for (int i = 0; i < self.sizes_.state; ++i) {
-        bars.y0(i, row) = unit * self.progress_.y(self.adjoint_at() + i, row);
+        bars.y0(i, row) = unit * self.progress_.y(self.adjoint_at_ + i, row);
       }
       for (int i = 0; i < self.sizes_.context; ++i) {
         bars.context(i, row) = unit * self.progress_.y(self.context_at() + i, row);
@@ -182,14 +213,14 @@ class ContinuousAdjoint {
   };
 
  private:
-  // The augmented state is y, a, the context's cotangent and the probes.
-  [[nodiscard]] COSTATE_HD int adjoint_at() const { return sizes_.state; }
-  [[nodiscard]] COSTATE_HD int context_at() const { return 2 * sizes_.state; }
+  // The augmented state is y if it is solved, a, the context's cotangent and the probes.
+  [[nodiscard]] COSTATE_HD bool backsolves() const { return adjoint_at_ > 0; }
+  [[nodiscard]] COSTATE_HD int context_at() const { return adjoint_at_ + sizes_.state; }
   [[nodiscard]] COSTATE_HD int probes_at() const { return context_at() + sizes_.context; }
 
   [[nodiscard]] COSTATE_HD ErrorGroups groups() const {
     ErrorGroups groups;
-    groups.add(sizes_.state);
+    groups.add(adjoint_at_);
     groups.add(sizes_.state);
     groups.add(sizes_.context);
     groups.add(probes_);
@@ -206,14 +237,16 @@ class ContinuousAdjoint {
   }
 
   // The adjoint starts at 1, whatever the units of the state that atol was chosen for.
-  COSTATE_HD static Tolerances<T> backward_tolerances(const Forward& forward) {
-    Tolerances<T> tolerances = forward.stepper().tolerances();
+  [[nodiscard]] COSTATE_HD Tolerances<T> backward_tolerances(const Forward& forward) const {
+    Tolerances<T> tolerances = forward.stepper().tolerances().given();
+    if (!backsolves()) tolerances.count = 0;
     tolerances.usual.atol = smaller(tolerances.usual.atol, tolerances.usual.rtol);
     return tolerances;
   }
 
   [[nodiscard]] COSTATE_HD Point<T> point_of(int index) const {
-    return {step_.times.only(index), step_.state(index), step_.active, step_.tape(index)};
+    return {step_.times.only(index), backsolves() ? step_.state(index) : recalled_.state(index),
+            step_.active, step_.tape(index)};
   }
   [[nodiscard]] COSTATE_HD Tile<T> kept(int index) const {
     return step_.tape(index).from(sizes_.tape);
@@ -222,17 +255,23 @@ class ContinuousAdjoint {
   struct Augmented {
     const ContinuousAdjoint& self;
     const Forward& forward;
+    const Step<T>& crossed;  // The forward step.
 
     COSTATE_HD void operator()(Team auto team, const Step<T>& step, int index) const {
       const Point<T> point = self.point_of(index);
-      forward.field().evaluate(team, forward.setting(), point, step.slope(index));
       const Tile<T> slope = step.slope(index);
+      if (!self.backsolves())
+        self.recalled_.place(team, self.stepper_.method().scheme, crossed, self.errors_, point);
+      // Without `backsolve`, only the tape is wanted, and the pull-back overwrites the slope.
+      if (self.backsolves() || self.sizes_.tape > 0)
+        forward.field().evaluate(team, forward.setting(), point, slope);
       const int n = self.sizes_.state;
-      team.template for_each<T>(n, Negate{}, self.negated_, point.y.from(self.adjoint_at()));
+      team.template for_each<T>(n, Negate{}, self.negated_,
+                                step.state(index).from(self.adjoint_at_));
       team.template for_each<T>(n, ZeroUnless{}, self.negated_, point.active);
       forward.field().pull_back(team, forward.setting(), point,
                                 Pullback<T>{self.negated_,
-                                            slope.from(self.adjoint_at()),
+                                            slope.from(self.adjoint_at_),
                                             slope.from(self.context_at()),
                                             {},
                                             self.kept(index)});
@@ -258,15 +297,28 @@ class ContinuousAdjoint {
     if constexpr (Forward::traits.lock_step) share_largest(team, 1, SharedUnit{rows_});
   }
 
-  COSTATE_HD void cross(Team auto team, const Forward& forward, const Cotangents<T>& bars,
-                        T* gradient, bool watch_drift) const {
-    team.for_each_row(Arrive{}, *this, forward, bars, watch_drift);
+  COSTATE_HD void enter_step(Team auto team, const Forward& forward, const Step<T>& step) const {
+    team.sum_features(weighed_, sizes_.state, WeighError{}, errors_, progress_.y, step,
+                      stepper_.method());
+    team.for_each_row(EnterStep{}, *this, forward, step);
+  }
+
+  COSTATE_HD void cross(Team auto team, const Forward& forward, const Step<T>& crossed,
+                        const Cotangents<T>& bars, T* gradient) const {
+    team.for_each_row(Arrive{}, *this, forward, bars, /*stepped=*/false);
     for (int round = 0; team.continues(round, IsMoving{}, progress_.clocks); ++round) {
-      // Jumps and restored states change the slope, and the quadrature needs point 0's tape.
-      stepper_.attempt(team, Augmented{*this, forward}, progress_, step_, /*slope_is_known=*/false);
+      // Jumps change the slope, and the quadrature needs point 0's tape.
+      stepper_.attempt(team, Augmented{*this, forward, crossed}, progress_, step_,
+                       /*slope_is_known=*/false);
       afresh(*this).accumulate(team, afresh(forward), gradient);
-      team.for_each_row(Arrive{}, afresh(*this), afresh(forward), afresh(bars), watch_drift);
+      afresh(*this).weigh_backward_error(team);
+      team.for_each_row(Arrive{}, afresh(*this), afresh(forward), afresh(bars), /*stepped=*/true);
     }
+  }
+
+  COSTATE_HD void weigh_backward_error(Team auto team) const {
+    team.sum_features(weighed_, sizes_.state, WeighBackwardError{}, step_, stepper_.method(),
+                      point_of(step_.last).y, adjoint_at_);
   }
 
   COSTATE_HD void accumulate(Team auto team, const Forward& forward, T* gradient) const {
@@ -291,12 +343,51 @@ class ContinuousAdjoint {
     }
   }
 
-  COSTATE_HD void enter(int row, const Forward& forward, Tile<T> state, double segment_end) const {
+  COSTATE_HD void enter(int row, const Forward& forward, double segment_end) const {
     // A row that the loss does not depend on has nothing to solve.
     if (!forward.setting().outcomes[row].live || rows_[row].unit == 0) return;
-    for (int i = 0; i < sizes_.state; ++i) progress_.y(i, row) = state(i, row);
     rows_[row].segment_end = segment_end;
     rows_[row].crossing = true;
+  }
+
+  COSTATE_HD void add_weighed(int row, const Forward& forward) const {
+    forward.setting().outcomes[row].accuracy.error += rows_[row].unit * weighed_(0, row);
+  }
+
+  /// A column of a is taken to reach a hundredth of the size at which a . y would equal the loss's
+  /// scale, so a small adjoint is resolved where the state is large.
+  COSTATE_HD void seed_sizes(int row, const Forward& forward) const {
+    const Outcome& outcome = forward.setting().outcomes[row];
+    const ErrorScale<T>& scale = stepper_.tolerances();
+    scale.start(row, outcome.tightening, 0);
+    double largest = 0;
+    COSTATE_ROLLED
+    for (int i = 0; i < sizes_.state; ++i) {
+      const Outputs<T>& outputs = forward.outputs();
+      const T peak = larger(forward.progress().columns.peaks(i, row),
+                            fabs(outputs.state(outputs.last[row])(i, row)));
+      const double product = rows_[row].unit * peak;
+      const double natural =
+          product > outcome.accuracy.scale ? outcome.accuracy.scale / product : 1;
+      if (backsolves()) scale.seed(i, row, peak, /*from_zero=*/true);
+      scale.seed(adjoint_at_ + i, row, static_cast<T>(0.01 * natural), /*from_zero=*/true);
+      largest = larger(largest, static_cast<double>(peak));
+    }
+    if (largest > 0 && largest < 1)
+      quadratures_.noise(0, row) = static_cast<T>(8 * epsilon<T> * largest) + smallest_normal<T>;
+  }
+
+  COSTATE_HD void note_probes(int row, const Setting<T>& setting) const {
+    Accuracy& accuracy = setting.outcomes[row].accuracy;
+    COSTATE_ROLLED
+    for (int i = 0; i < probes_; ++i) {
+      double derivative = rows_[row].unit * progress_.y(probes_at() + i, row);
+      if (sizes_.probes_are_parameters && setting.parameters.values[i] != 0) {
+        derivative *= setting.parameters.values[i];
+        accuracy.largest_derivative = larger(accuracy.largest_derivative, fabs(derivative));
+      }
+      accuracy.add_derivative(i, derivative);
+    }
   }
 
   /// Compares the state with output `j`, then restores it from there.
@@ -307,7 +398,7 @@ class ContinuousAdjoint {
     for (int i = 0; i < sizes_.state; ++i) {
       const double expected = outputs.state(j)(i, row);
       const double scale =
-          forward.stepper().tolerances()[i](outputs.state(j)(i, row), before(i, row));
+          forward.stepper().tolerances()(i, row)(outputs.state(j)(i, row), before(i, row));
       const double ratio = (progress_.y(i, row) - expected) / scale;
       sum += ratio * ratio;
       progress_.y(i, row) = outputs.state(j)(i, row);
@@ -318,10 +409,14 @@ class ContinuousAdjoint {
   FieldSizes sizes_;
   int probes_;
   double max_drift_;
-  Tile<T> spans_;
-  Stepper<T> stepper_;
+  int adjoint_at_;
+  Quadratures<T> quadratures_;
   Progress<T> progress_;
+  Stepper<T> stepper_;
   Step<T> step_;
+  RecalledState<T> recalled_;
+  Tile<T> errors_;   // The local errors of the forward step that is being crossed.
+  Tile<T> weighed_;  // What the latest step's errors do to the loss, in the row's unit.
   Tile<T> negated_;
   Tile<T> weights_;
   RowState* rows_;

@@ -66,6 +66,14 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
           !row_is_finite(bars.breaks.event_times, outcome.report.events, row)) {
         outcome.fail(Status::non_finite_loss, all.end(row));
       }
+      if (!outcome.live) return;
+      weigh_outputs(row, all, bars.whole.outputs, outcome);
+      for (int k = 0; k < outcome.report.events; ++k) {
+        const double term =
+            bars.breaks.event_times(k, row) * (route.log.times(k, row) - all.start(row));
+        outcome.accuracy.scale += fabs(term);
+        outcome.accuracy.linear_loss += term;
+      }
     }
   };
 
@@ -151,6 +159,7 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
       RowReport& total = route.whole.outcomes[row].report;
       total.backward_steps += route.on_leg.outcomes[row].report.backward_steps;
       total.backward_rejected += route.on_leg.outcomes[row].report.backward_rejected;
+      route.whole.outcomes[row].accuracy.add_part(route.on_leg.outcomes[row].accuracy);
 
       add_row(bars.whole.times.from(route.departures(index, row).first_output), found.times.from(1),
               last - 1, row);

@@ -17,7 +17,7 @@ class DifferentiableSolve {
                                  const SolverSettings<T>& solver, const AdjointSettings& adjoint,
                                  const Setting<T>& setting, int time_count)
       : strategy_(adjoint.strategy),
-        forward_(arena, field, solver, setting, time_count),
+        forward_(arena, field, for_strategy(solver, strategy_), setting, time_count),
         bars_(arena, forward_.sizes(), time_count),
         before_adjoint_(arena.used().main),
         discrete_(arena_if(strategy_ == Adjoint::discrete, arena, Arena::measuring(0)), forward_),
@@ -56,6 +56,8 @@ class DifferentiableSolve {
           forward.setting().outcomes[row].fail(Status::non_finite_loss, outputs.times(j, row));
         }
       }
+      Outcome& outcome = forward.setting().outcomes[row];
+      if (outcome.live) weigh_outputs(row, outputs, bars.outputs, outcome);
     }
   };
 
@@ -76,7 +78,38 @@ class DifferentiableSolve {
     }
   };
 
+  /// Notes the derivatives by y0 and the context, for Refinement to compare.
+  struct NoteDerivatives {
+    COSTATE_HD void operator()(int row, const Forward& forward, const Cotangents<T>& bars) const {
+      const Outputs<T>& outputs = forward.outputs();
+      Accuracy& accuracy = forward.setting().outcomes[row].accuracy;
+      double largest = 0;
+      COSTATE_ROLLED
+      for (int i = 0; i < outputs.size; ++i) {
+        const double bar = bars.y0(i, row);
+        const double first = fabs(outputs.states(i, row));
+        largest = larger(largest, fabs(bar) * first);
+        accuracy.add_derivative(-1 - 2 * i,
+                                bar * (first + fabs(outputs.state(outputs.last[row])(i, row))));
+      }
+      COSTATE_ROLLED
+      for (int i = 0; i < forward.sizes().context; ++i) {
+        const double derivative =
+            static_cast<double>(bars.context(i, row)) * forward.setting().context(i, row);
+        largest = larger(largest, fabs(derivative));
+        accuracy.add_derivative(-2 - 2 * i, derivative);
+      }
+      if (accuracy.largest_derivative > 0)
+        accuracy.largest_derivative = larger(accuracy.largest_derivative, largest);
+    }
+  };
+
  private:
+  COSTATE_HD static SolverSettings<T> for_strategy(SolverSettings<T> solver, Adjoint strategy) {
+    solver.always_dense = strategy == Adjoint::checkpointed;
+    return solver;
+  }
+
   /// Gives memory only to the strategy that will run.
   COSTATE_HD static Arena& arena_if(bool chosen, Arena& arena, Arena&& nowhere) {
     return chosen ? arena : nowhere;
@@ -117,6 +150,8 @@ COSTATE_HD void DifferentiableSolve<T, Dynamics>::backward(SomeTeam team, T* gra
   }
 
   const bool has_start_time = strategy_ == Adjoint::discrete && discrete_.on_grid(forward_);
+  if (forward_.stepper().tolerances().follows_sizes())
+    team.for_each_row(NoteDerivatives{}, forward_, bars_);
   team.for_each_row(FinishRow{}, forward_, bars_, has_start_time);
   team.cut();
 }

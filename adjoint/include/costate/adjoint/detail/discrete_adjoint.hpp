@@ -11,6 +11,7 @@
 // its cotangent is carried there, and every evaluation is pulled back once.
 
 #include <costate/adjoint/detail/pullback.hpp>
+#include <costate/adjoint/detail/stability_check.hpp>
 #include <costate/adjoint/detail/trail.hpp>
 
 namespace costate::detail {
@@ -33,13 +34,17 @@ class DiscreteAdjoint {
         stepped_(arena.row_values<T>()),
         needs_end_slope_(arena.row_values<T>()),
         interpolated_(arena.row_values<T>()),
-        kept_(arena.tile<T>(forward.sizes().pullback)) {}
+        kept_(arena.tile<T>(forward.sizes().pullback)),
+        errors_(arena.tile<T>(size_)),
+        weighed_(arena.row_values<T>()),
+        stability_(arena, forward.sizes().checks_stability && !on_grid(forward)) {}
 
   /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
   /// first. A fixed grid stretches with the interval, and adds to the end times too.
   COSTATE_HD void run(Team auto team, const Forward& forward, Trail<T, Dynamics>& trail,
                       const Cotangents<T>& bars, T* gradient) const {
     fill(team, carried_, size_, 0);
+    if constexpr (Forward::traits.may_be_stiff) stability_.begin(team);
     for (int round = trail.rounds() - 1; round >= 0; --round) {
       const Step<T>& step = afresh(trail).recall(team, afresh(forward), round);
       afresh(*this).reverse(team, afresh(forward), step, afresh(bars), gradient);
@@ -70,9 +75,12 @@ class DiscreteAdjoint {
       const Outputs<T>& outputs = forward.outputs();
       if (step.end(row) != outputs.end(row)) self.needs_end_slope_(0, row) = 1;
       const auto range = outputs.within(step, row);
+      double& error = forward.setting().outcomes[row].accuracy.error;
+      error += self.weighed_(0, row);
       COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
         const Tile<T> bar = bars.outputs.from(j * step.size);
+        error += row_weight(bar, self.errors_, step.size, row);
         const double theta = step.fraction(row, outputs.times(j, row));
         add_row(self.state_bar(theta == 1 ? step.last : 0), bar, step.size, row);
         if (theta == 1) continue;
@@ -176,6 +184,8 @@ class DiscreteAdjoint {
     fill(team, unit_slope_bars_, points_ * size_, 0);
     fill(team, time_bars_, points_, 0);
     copy(team, state_bar(last), bars.y0, size_);
+    team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step,
+                      forward.stepper().method());
     team.for_each_row(Seed{}, *this, forward, step, bars);
 
     COSTATE_ROLLED
@@ -192,6 +202,10 @@ class DiscreteAdjoint {
     team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, points_, stepped_);
     team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
     if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
+    if constexpr (Forward::traits.may_be_stiff) {
+      stability_.inspect(team, forward, step, stepped_, unit_slope_bar(1), state_bar(1),
+                         Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, kept_});
+    }
     team.for_each_row(CheckFinite{}, *this, forward, step, bars);
   }
 
@@ -227,6 +241,9 @@ class DiscreteAdjoint {
   Tile<T> needs_end_slope_;
   Tile<T> interpolated_;  // The rows with an output inside the step.
   Tile<T> kept_;
+  Tile<T> errors_;   // The step's local errors.
+  Tile<T> weighed_;  // What they do to the loss.
+  StabilityCheck<T> stability_;
 };
 
 }  // namespace costate::detail

@@ -61,8 +61,7 @@ template <class T, class Inner, class Events>
 class EventField : public LegField<T, Inner> {
  public:
   using Gauges = EventGauges<T, Events>;
-  static constexpr FieldTraits traits{Inner::traits.user_code, true, false,
-                                      Inner::traits.rounds_time};
+  static constexpr FieldTraits traits = Inner::traits | FieldTraits{.events = true};
 
   /// `shape` has the row's own context.
   EventField(const LegField<T, Inner>& field, const Events& events, const FieldShape& shape)

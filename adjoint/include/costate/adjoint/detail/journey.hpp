@@ -134,13 +134,17 @@ class Journey {
       outputs.times(0, row) = 0;
       if (!route.takes(row, index)) return;
       route.on_leg.outcomes[row].live = true;
+      route.on_leg.outcomes[row].tightening = route.whole.outcomes[row].tightening;
 
       const Outputs<T>& all = route.outputs;
       const Departure& departure = route.departures(index, row);
-      const double span = fabs(all.end(row) - all.start(row));
+      leg.origin = all.start(row);
+      leg.end = all.end(row);
       leg.start = departure.t;
       leg.sides = departure.sides;
       route.itinerary.plan(leg, row, all.end(row), all.ascends(row));
+      const double span =
+          span_of(all, route.on_leg.legs, row, is_endless(leg.stop) ? leg.start : leg.stop);
       leg.margin = 2 * route.itinerary.breaks.time_epsilon * (fabs(leg.start) + span);
       if (!route.controller.adaptive()) {
         const double share = span > 0 ? fabs(leg.stop - leg.start) / span : 0;
@@ -168,11 +172,20 @@ class Journey {
       total.steps += leg.steps;
       total.rejected += leg.rejected;
       total.evaluations += leg.evaluations;
+      if (is_endless(route.outputs.end(row))) note_endless_run(route.on_leg.outcomes[row].report);
       if (!route.survives(row)) return;
-      copy_row(route.outputs.state(route.departures(index, row).first_output), outputs.state(1),
-               (outputs.last[row] - 1) * outputs.size, row);
+      const int first = route.departures(index, row).first_output;
+      const int values = (outputs.last[row] - 1) * outputs.size;
+      copy_row(route.outputs.state(first), outputs.state(1), values, row);
+      copy_row(route.outputs.slope(first), outputs.slope(1), values, row);
       route.on_leg.legs[row].sides = clocks[row].notes.sides;
       route.place_landing(row, outputs);
+    }
+
+    COSTATE_HD static void note_endless_run(RowReport& report) {
+      const Status status = report.status;
+      if (status == Status::step_limit || status == Status::stiff || status == Status::blow_up)
+        report.status = Status::never_stopped;
     }
   };
 
@@ -197,8 +210,11 @@ class Journey {
         outcome.report.events = ++next.events;
       }
       // A row that has stopped stays where it is.
-      for (int j = next.first_output; stops && j <= all.last[row]; ++j)
+      for (int j = next.first_output; stops && j <= all.last[row]; ++j) {
         copy_row(all.state(j), route.landing.after, all.size, row);
+        copy_row(all.slope(j), route.landing.slope, all.size, row);
+      }
+      if (!stops && is_endless(next.t)) return outcome.fail(Status::never_stopped, next.t);
       if (stops || next.t == all.end(row)) return;
 
       const int attempts = outcome.report.steps + outcome.report.rejected;

@@ -17,6 +17,7 @@ template <class T, class Inner>
 class LegField {
  public:
   static constexpr FieldTraits traits = Inner::traits;
+  static constexpr bool scans = Scanner<Inner>;
 
   LegField(const Inner& inner, int own_context, SignalShape signal)
       : inner_(inner), own_(own_context), signal_(signal) {}
@@ -24,7 +25,7 @@ class LegField {
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
     FieldSizes sizes = inner_.sizes();
     sizes.context = own_ + signal_.channels * signal_.terms;
-    sizes.scratch += time_features + 2 * inner_context();
+    sizes.scratch += 2 * time_features + 2 * inner_context();
     return sizes;
   }
 
@@ -32,6 +33,18 @@ class LegField {
                            Tile<T> dy) const {
     const Inside inside = enter(team, setting, point);
     inner_.evaluate(team, inside.setting, inside.point, dy);
+  }
+
+  COSTATE_HD void scan(Team auto team, const Setting<T>& setting, Interval<T> interval) const {
+    const Inside inside = enter(team, setting, interval.first);
+    const Tile<double> last_t = as_doubles(setting.scratch.from(time_features));
+    if (signal_.channels > 0) interval.last_context = inside.setting.context.from(inner_context());
+    team.for_each_row(Enter{}, own_, signal_, setting, interval.last.t, last_t,
+                      interval.last_context);
+    interval.first = inside.point;
+    interval.last.t = last_t;
+    interval.steady_context = own_;
+    inner_.scan(team, inside.setting, interval);
   }
 
   COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting, const Point<T>& point,
@@ -110,7 +123,7 @@ class LegField {
                                         const Point<T>& point) const {
     Inside inside{setting, point};
     inside.point.t = as_doubles(setting.scratch);
-    const Tile<T> context = setting.scratch.from(time_features);
+    const Tile<T> context = setting.scratch.from(2 * time_features);
     if (signal_.channels > 0) inside.setting.context = context;
     inside.setting.scratch = context.from(2 * inner_context());
     team.for_each_row(Enter{}, own_, signal_, setting, point.t, inside.point.t, context);

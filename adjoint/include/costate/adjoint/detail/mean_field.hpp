@@ -11,8 +11,7 @@ namespace costate::detail {
 template <class T, class Terms>
 class MeanField : public Terms {
  public:
-  static constexpr FieldTraits traits{Terms::traits.user_code, false, true,
-                                      Terms::traits.rounds_time};
+  static constexpr FieldTraits traits = Terms::traits | FieldTraits{.lock_step = true};
 
   MeanField(const Terms& terms, int count) : Terms(terms), count_(count) {}
 

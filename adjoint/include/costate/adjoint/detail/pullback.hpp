@@ -69,4 +69,41 @@ struct Cotangents {
         grid_end(arena.row_values<double>()) {}
 };
 
+/// Adds a row's outputs to the scale of its loss.
+template <class T>
+COSTATE_HD void weigh_outputs(int row, const Outputs<T>& outputs, Tile<T> bars, Outcome& outcome) {
+  COSTATE_ROLLED
+  for (int j = 1; j <= outputs.last[row]; ++j) {
+    COSTATE_ROLLED
+    for (int i = 0; i < outputs.size; ++i) {
+      const double bar = bars(j * outputs.size + i, row);
+      if (bar == 0) continue;
+      outcome.accuracy.scale += fabs(bar) * outputs.magnitude(j, i, row, outcome.report.steps);
+      outcome.accuracy.linear_loss += bar * outputs.state(j)(i, row);
+    }
+  }
+}
+
+/// |a| . b, where b is not negative.
+template <class T>
+COSTATE_HD double row_weight(Tile<T> a, Tile<T> b, int features, int row) {
+  double sum = 0;
+  for (int i = 0; i < features; ++i) sum += fabs(static_cast<double>(a(i, row))) * b(i, row);
+  return sum;
+}
+
+/// Writes the local error of a forward step at a site, and weighs it by the adjoint: an error e at
+/// time t changes the loss by a(t) . e (Cao and Petzold, "A posteriori error estimation and global
+/// error control for ordinary differential equations by the adjoint method", 2004).
+struct WeighError {
+  static constexpr int packs = 4;
+
+  template <class T>
+  COSTATE_HD auto operator()(auto at, Tile<T> errors, Tile<T> adjoint, const Step<T>& step,
+                             const Method<T>& method) const {
+    errors[at] = step.error(method, at);
+    return fabs(adjoint[at]) * errors[at];
+  }
+};
+
 }  // namespace costate::detail

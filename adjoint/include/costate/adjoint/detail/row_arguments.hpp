@@ -6,7 +6,7 @@
 // In a tangent solve, every value is followed by its derivative along one direction, and the
 // functor is given the two as a dual of N.
 
-#include <costate/detail/dual.hpp>
+#include <costate/detail/enclosure.hpp>
 #include <costate/detail/tile.hpp>
 #include <costate/param.hpp>
 #include <costate/status.hpp>
@@ -65,6 +65,16 @@ struct Numbers<Dual<V, Directions>> {
   }
 };
 
+template <class V>
+struct Numbers<Enclosure<V>> {
+  template <class S>
+  COSTATE_HD static Enclosure<V> variable(const S& value, int direction) {
+    Enclosure<V> constant(static_cast<V>(value));
+    if (direction >= 0) constant.sources = Source::input;
+    return constant;
+  }
+};
+
 /// What the functor computes with.
 template <class N, bool Tangent>
 using Number = std::conditional_t<Tangent, Dual<N, 1>, N>;
@@ -108,6 +118,41 @@ struct RowValues {
   }
 };
 
+/// `y`, or the context, over an interval. Tangents are skipped.
+template <class V, class T, class At>
+struct EnclosedValues {
+  Tile<T> first;
+  Tile<T> last;
+  Tile<T> low;
+  Tile<T> high;
+  At at;
+  int parts;
+  int count;
+  int steady;  // The values before this one do not change.
+  Findings<V>* findings;
+  Status* fault;
+
+  [[nodiscard]] COSTATE_HD int size() const { return count; }
+  COSTATE_HD Enclosure<V> operator[](std::ptrdiff_t index) const {
+    if (!check_index(index, count, fault)) return not_a_number<T>();
+    const At site = at.with_feature(at.feature + parts * static_cast<int>(index));
+    if (index < steady) return Numbers<Enclosure<V>>::variable(first[site], 0);
+    auto value = Enclosure<V>::between(static_cast<V>(first[site]), static_cast<V>(last[site]),
+                                       Source::state, findings);
+    value.include(static_cast<V>(low[site]));
+    value.include(static_cast<V>(high[site]));
+    return value;
+  }
+
+  [[nodiscard]] COSTATE_HD EnclosedValues slice(int from, int length) const {
+    EnclosedValues part = *this;
+    part.at.feature += parts * from;
+    part.count = length;
+    part.steady -= from;
+    return part;
+  }
+};
+
 /// `dy`.
 template <class N>
 struct RowResults {
@@ -140,6 +185,15 @@ struct Reach {
   }
   [[nodiscard]] COSTATE_HD int offset_of(int index) const {
     return index < gap_at ? index : index + gap;
+  }
+
+  /// gradient += the sum over rows of weight x `bars`, which has a feature for each value in reach.
+  template <class T>
+  COSTATE_HD void add_row_sums(auto team, T* gradient, Tile<T> bars, Tile<T> weights) const {
+    const MatrixView<T> before{gradient, gap_at, 1, 1, 1};
+    const MatrixView<T> after{gradient + gap_at + gap, size - gap_at, 1, 1, 1};
+    if (before.rows > 0) team.add_row_sums(before, bars, weights);
+    if (after.rows > 0) team.add_row_sums(after, bars.from(gap_at), weights);
   }
 };
 

@@ -24,7 +24,10 @@ struct FieldShape {
 template <class T, class F, bool Tangent = false>
 class RowField {
  public:
-  static constexpr FieldTraits traits{true, false, false, BranchFree<F>};
+  /// A functor that names the types of its arguments takes no enclosures.
+  static constexpr bool scans = TakesDuals<F>;
+  static constexpr FieldTraits traits{
+      .user_code = true, .rounds_time = BranchFree<F>, .opaque = !scans};
   static constexpr bool sprints = BranchFree<F> && FixedSize<F> && !Tangent;
 
   RowField(const F& functor, const FieldShape& shape) : functor_(functor), shape_(shape) {}
@@ -35,7 +38,12 @@ class RowField {
             .pullback = shape_.reach.size,
             .scratch = results_size(),
             .probes = shape_.reach.size,
-            .user_code = true};
+            .user_code = true,
+            .probes_are_parameters = shape_.reach.gap == 0,
+            .sprints = sprints,
+            .scans = scans,
+            .opaque = !scans,
+            .time_epsilon = BranchFree<F> ? epsilon<T> : 0};
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
@@ -46,6 +54,11 @@ class RowField {
     } else {
       visit_rows(team, Evaluate{}, setting, point, dy);
     }
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void scan(Team auto team, const Setting<T>& setting,
+                                        const Interval<T>& interval) const {
+    visit_rows(team, Scan{}, setting, interval.first, interval);
   }
 
   void sprint(Team auto team, const Setting<T>& setting, const Track<T>& track) const {
@@ -72,13 +85,8 @@ class RowField {
 
   COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Point<T>& point,
                              Tile<T> kept, Tile<T> weights, T* gradient) const {
-    const Reach reach = shape_.reach;
-    team.for_each_row(CheckKept{}, setting.outcomes, point.t, kept, reach.size);
-    const MatrixView<T> before{gradient, reach.gap_at, 1, 1, 1};
-    const MatrixView<T> after{gradient + reach.gap_at + reach.gap, reach.size - reach.gap_at, 1, 1,
-                              1};
-    if (before.rows > 0) team.add_row_sums(before, kept, weights);
-    if (after.rows > 0) team.add_row_sums(after, kept.from(reach.gap_at), weights);
+    team.for_each_row(CheckKept{}, setting.outcomes, point.t, kept, shape_.reach.size);
+    shape_.reach.add_row_sums(team, gradient, kept, weights);
   }
 
   COSTATE_HD void probe(Team auto team, const Setting<T>& /*setting*/, const Point<T>& /*point*/,
@@ -113,6 +121,50 @@ class RowField {
     COSTATE_HD void operator()(Site<V> at, const RowField& self, const Setting<T>& setting,
                                const Point<T>& point, Tile<T> dy) const {
       self.call_into<V>(&dy[at], dy.stride / V::width, &setting.scratch[at], at, setting, point, 0);
+    }
+  };
+
+  /// Faults are left to the evaluations, which are on the solution.
+  struct Scan {
+    template <class At>
+    COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
+                               const Point<T>& first, const Interval<T>& interval) const {
+      using V = Compute<At>;
+      using N = Enclosure<V>;
+      Findings<V> findings;
+      for (V& finding : findings.of) finding = V(0);
+      findings.follows_state = interval.follows_state;
+      Status fault = Status::ok;
+      int written = 0;
+      const FieldShape& shape = self.shape_;
+      N t = N::between(time_of(first, at), time_of(interval.last, at), Source::time, &findings);
+      const EnclosedValues<V, T, At> y{
+          first.y, interval.last.y, interval.low, interval.high, at, parts, shape.state / parts,
+          0,       &findings,       &fault};
+      const EnclosedValues<V, T, At> context{setting.context,
+                                             interval.last_context,
+                                             setting.context,
+                                             setting.context,
+                                             at,
+                                             parts,
+                                             shape.context / parts,
+                                             interval.steady_context / parts,
+                                             &findings,
+                                             &fault};
+      const RowParameters<N, T, At> p{
+          setting.parameters, shape.reach, setting.reads, at, 0, &fault};
+      N* const results = self.results_at<N>(at, setting);
+      RowResults<N> dy{results, 1,       shape.outputs / parts, results + shape.outputs / parts,
+                       &fault,  &written};
+      call_in_context(self.functor_, t, y, context, p, dy);
+
+      for (int i = 0; i < dy.count; ++i) {
+        if ((results[i].sources & Source::time) != 0) findings.of[Finding::reads_time] = V(1);
+      }
+      for (int i = 0; i < Finding::count; ++i) {
+        auto& found = interval.findings[at.with_feature(i)];
+        found = larger(found, static_cast<ValueAt<At>>(findings.of[i]));
+      }
     }
   };
 
@@ -154,7 +206,21 @@ class RowField {
 
   /// The room for one row's `dy`, in values of T.
   [[nodiscard]] COSTATE_HD int results_size() const {
-    return (shape_.outputs + parts) * static_cast<int>(sizeof(Dual<double>) / sizeof(T));
+    return (shape_.outputs + parts) *
+           static_cast<int>(larger(sizeof(Dual<double>), sizeof(Enclosure<double>)) / sizeof(T));
+  }
+
+  /// An element that the functor forgets to write is NaN, which fails the row.
+  template <class Result, class At>
+  [[nodiscard]] COSTATE_HD Result* results_at(At at, const Setting<T>& setting) const {
+    auto* const results = reinterpret_cast<Result*>(setting.scratch.data + at.row * results_size());
+    for (int i = 0; i <= shape_.outputs / parts; ++i) results[i] = Result(not_a_number<T>());
+    return results;
+  }
+
+  template <class At>
+  COSTATE_HD static Compute<At> time_of(const Point<T>& point, At at) {
+    return point.t.read(Site<Compute<At>>{0, at.row});
   }
 
   template <class Result>
@@ -180,12 +246,8 @@ class RowField {
   template <class N, class At>
   [[nodiscard]] COSTATE_HD const Number<N, Tangent>* call(At at, const Setting<T>& setting,
                                                           const Point<T>& point, int first) const {
-    using Result = Number<N, Tangent>;
-    const int count = shape_.outputs / parts;
-    auto* const results = reinterpret_cast<Result*>(setting.scratch.data + at.row * results_size());
-    // An element that the functor forgets to write then fails the row.
-    for (int i = 0; i <= count; ++i) results[i] = Result(not_a_number<T>());
-    call_into<N>(results, 1, results + count, at, setting, point, first);
+    auto* const results = results_at<Number<N, Tangent>>(at, setting);
+    call_into<N>(results, 1, results + shape_.outputs / parts, at, setting, point, first);
     return results;
   }
 
@@ -220,12 +282,7 @@ class RowField {
                                            const Setting<T>& setting, const Point<T>& point,
                                            int first) const {
     const int count = shape_.outputs / parts;
-    Result t;
-    if constexpr (BranchFree<F>) {
-      t = Numbers<N>::variable(point.t.read(at), shape_.state - first);
-    } else {
-      t = Numbers<N>::variable(point.t(0, at.row), shape_.state - first);
-    }
+    const Result t = Numbers<N>::variable(time_of(point, at), shape_.state - first);
     const auto [fault, written] = call_functor<N, At, Result>(
         t, {point.y, at, shape_.state}, {results, stride, count, spare}, at, setting, first);
     // NOLINTNEXTLINE(bugprone-sizeof-expression): a site of one row is as wide as T

@@ -110,7 +110,8 @@ class Trail {
 
   [[nodiscard]] COSTATE_HD std::size_t measure_checkpoint(const Forward& forward) const {
     Arena arena = Arena::measuring(lanes_);
-    [[maybe_unused]] const Progress<T> measured(arena, forward.sizes().state);
+    [[maybe_unused]] const Progress<T> measured(arena, forward.sizes().state,
+                                                forward.progress().columns.count);
     return arena.used().main;
   }
 
@@ -125,7 +126,7 @@ class Trail {
 
   [[nodiscard]] COSTATE_HD Progress<T> checkpoint(const Forward& forward, int slot) const {
     Arena arena(checkpoints_ + checkpoint_bytes_ * static_cast<std::size_t>(slot), lanes_);
-    return {arena, forward.sizes().state};
+    return {arena, forward.sizes().state, forward.progress().columns.count};
   }
 
   COSTATE_HD void take_round(Team auto team, const Forward& forward) const {

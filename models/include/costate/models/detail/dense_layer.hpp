@@ -32,6 +32,17 @@ struct DenseShape {
   [[nodiscard]] COSTATE_HD bool gated() const { return gate_weight != absent; }
   [[nodiscard]] COSTATE_HD bool shifted() const { return shift != absent; }
 
+  /// The largest |u| or |w|.
+  template <class T>
+  [[nodiscard]] double time_weight(const T* values) const {
+    T largest = 0;
+    for (int i = 0; i < outputs; ++i) {
+      if (shifted()) largest = larger(largest, fabs(values[shift + i * shift_stride]));
+      if (gated()) largest = larger(largest, fabs(values[gate_weight + i]));
+    }
+    return largest;
+  }
+
   [[nodiscard]] COSTATE_HD int tape_size(int channels) const {
     return outputs * (2 * channels + (gated() ? 1 : 0) + (visit(activation, HasMemo{}) ? 1 : 0));
   }

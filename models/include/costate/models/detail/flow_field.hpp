@@ -24,7 +24,7 @@ struct FlowTerms {
 template <class T, class Net = Network<T>>
 class FlowField {
  public:
-  static constexpr FieldTraits traits{};
+  static constexpr FieldTraits traits{.may_be_stiff = false};
 
   // The integrals follow z in the state, in this order.
   static constexpr int log_det = 0;

@@ -14,22 +14,29 @@ namespace costate::detail {
 template <class T, bool Tangent>
 class MlpField {
  public:
-  static constexpr FieldTraits traits{};
+  static constexpr FieldTraits traits{.opaque = true};
 
-  /// The inputs after the first `state` features are the context.
-  MlpField(const NetworkShape& shape, int state)
+  /// The inputs after the first `state` features are the context. The network reads all of the
+  /// row's `context`, or none. `values` are the parameters, if the field is for a solve.
+  MlpField(const NetworkShape& shape, int state, int context, const T* values)
       : network_(shape, channels),
         state_(state),
         context_(channels * shape.inputs() - state),
-        outputs_(channels * shape.outputs()) {}
+        unread_(context - context_),
+        outputs_(channels * shape.outputs()) {
+    for (int l = 0; values != nullptr && l < shape.depth; ++l)
+      time_weight_ = larger(time_weight_, shape.layers[l].time_weight(values));
+  }
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
     return {.state = state_,
-            .context = context_,
+            .context = context_ + unread_,
             .tape = network_.tape_size(),
             .pullback = network_.pullback_size(),
             .scratch = network_.scratch_size(),
-            .probes = network_.probe_count()};
+            .probes = network_.probe_count(),
+            .time_epsilon = time_weight_ > 0 ? epsilon<T> : 0,
+            .time_weight = time_weight_};
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
@@ -51,6 +58,7 @@ class MlpField {
                        point.active, pullback.t);
     copy(team, pullback.y, bar, state_);
     copy(team, pullback.context, bar.from(state_), context_);
+    if (unread_ > 0) fill(team, pullback.context, unread_, 0);
   }
 
   COSTATE_OUTLINED COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting,
@@ -87,7 +95,9 @@ class MlpField {
   Network<T, Layer> network_;
   int state_;
   int context_;
+  int unread_;
   int outputs_;
+  double time_weight_ = 0;
 };
 
 }  // namespace costate::detail

@@ -16,7 +16,8 @@
 
 namespace costate::detail {
 
-/// It adds to the gradient as it pulls back, so it serves the discrete adjoint alone.
+/// It adds to the gradient as it pulls back, so it serves the discrete adjoint alone, and no check
+/// may pull it back again.
 template <class T, class SomeTeam>
 class StackField {
  public:
@@ -31,7 +32,8 @@ class StackField {
   [[nodiscard]] FieldSizes sizes() const {
     return {.state = parts_ * size_,
             .tape = 1 + stack_->tape_size(),
-            .scratch = 1 + stack_->scratch_size()};
+            .scratch = 1 + stack_->scratch_size(),
+            .checks_stability = false};
   }
 
   void evaluate(SomeTeam team, const Setting<T>& setting, const Point<T>& point, Tile<T> dy) const {
@@ -81,10 +83,6 @@ struct SetInterval {
     times(0, row) = 0;
     times(1, row) = end;
   }
-};
-
-struct FillSigns {
-  COSTATE_HD void operator()(auto at, auto tile) const { tile[at] = hashed_sign(at.feature); }
 };
 
 /// Padding is not solved. As a copy of a real row, it suits whatever layers follow.

@@ -28,12 +28,13 @@ struct Dropout {
   }
 };
 
-/// The network in some dynamics, if there is one.
+/// The network in some dynamics, if there is one, and what else a call must know of them.
 struct Parts {
   Workload workload = {};
   std::span<const Param> handles = {};
   Dropout dropout = {};
   bool kinked = false;
+  bool can_stop = false;  // An event can end a row.
 
   [[nodiscard]] Reach reach_beside(const Layout& layout) const {
     if (handles.empty()) return {layout.size, layout.size, 0};
@@ -54,6 +55,8 @@ struct FieldRequest {
   FieldShape shape;
   int lanes;
   Unread unread = {};
+  bool context_is_for_loss = false;  // All of it, so the dynamics need not take it.
+  const void* values = nullptr;      // Of the parameters, in the solve's precision.
 };
 
 template <class F>
@@ -69,6 +72,7 @@ constexpr Nature nature_of() {
   } else {
     Nature nature;
     nature.uses_eigen = BatchFunctor<F, float> || BatchFunctor<F, double>;
+    nature.hand_written = nature.uses_eigen;
     nature.float_only = BatchFunctor<F, float> && !BatchFunctor<F, double>;
     nature.sprints = BranchFree<F> && FixedSize<F>;
     return nature;
@@ -107,10 +111,34 @@ constexpr auto require_differentiable() {
       "Declare every argument of the dynamics `auto`, t too: a gradient passes dual numbers");
 }
 
+template <class Loss, class... Rest>
+concept LossTakes =
+    std::is_invocable_v<const Loss&, Index&, int&, const AnyValues&, const Rest&...>;
+
+template <class Loss>
+concept LossTakesContext = LossTakes<Loss, AnyValues, AnyParameters>;
+
+template <class Loss>
+concept LossTakesParameters = LossTakesContext<Loss> || LossTakes<Loss, AnyParameters>;
+
 template <class Loss>
 constexpr auto require_loss() {
-  static_assert(std::is_invocable_v<const Loss&, Index&, int&, const AnyValues&>,
-                "Write the loss as `[](costate::Index row, int j, auto y) { return ...; }`");
+  static_assert(LossTakes<Loss> || LossTakesParameters<Loss>,
+                "Write the loss as `[](costate::Index row, int j, auto y) { return ...; }`, with "
+                "`auto p` or `auto context, auto p` after y if it reads them");
+}
+
+/// Calls a loss with as many of these as it takes.
+template <class Loss, class Values, class P>
+COSTATE_HD auto call_loss(const Loss& loss, Index row, int j, const Values& y,
+                          [[maybe_unused]] const Values& context, [[maybe_unused]] const P& p) {
+  if constexpr (LossTakesContext<Loss>) {
+    return call_user(loss, row, j, y, context, p);
+  } else if constexpr (LossTakesParameters<Loss>) {
+    return call_user(loss, row, j, y, p);
+  } else {
+    return call_user(loss, row, j, y);
+  }
 }
 
 /// Refuses a row functor that does not fit the rows. `remedy` says how to take a context.
@@ -149,6 +177,7 @@ template <class T, bool Tangent, class Inner, class F>
 auto compose(const Inner& inner, int count, const F& outer, FieldRequest request,
              [[maybe_unused]] const char* remedy) {
   const int context = request.shape.context;
+  request.context_is_for_loss = false;
   request.shape.context += Tangent ? 2 * count : count;
   const auto field = [&] {
     if constexpr (Assembled<F> || BatchFunctor<F, T>) {

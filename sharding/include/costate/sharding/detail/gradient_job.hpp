@@ -33,14 +33,16 @@ class GradientJob : public ProblemJob<P> {
 
   template <class Memory>
   Task bind(Memory& memory) {
-    const GradientRows<T, typename Seed::Bound> rows{this->bind_problem(memory),
-                                                     seed_.bind(memory, this->problem().options),
-                                                     at_,
-                                                     output_to(memory, result_.y0),
-                                                     output_to(memory, result_.context),
-                                                     output_to(memory, result_.row_times),
-                                                     output_to(memory, samples_),
-                                                     memory.output(result_.reports.data(), 1)};
+    const GradientRows<T, typename Seed::Bound> rows{
+        this->bind_problem(memory),
+        seed_.bind(memory),
+        parts_of(this->problem().dynamics).reach_beside(*this->problem().parameters.layout),
+        at_,
+        output_to(memory, result_.y0),
+        output_to(memory, result_.context),
+        output_to(memory, result_.row_times),
+        output_to(memory, samples_),
+        memory.output(result_.reports.data(), 1)};
     return {rows, this->problem().field(memory.lanes())};
   }
 

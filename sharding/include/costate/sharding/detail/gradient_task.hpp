@@ -18,6 +18,7 @@ struct GradientStatistics {
 template <class T, class Seed>
 struct GradientRows : ProblemTask<T> {
   Seed seed;
+  Reach reach;  // Of a loss.
   GradientStatistics at;
   RowsView<T> y0_bar;
   RowsView<T> context_bar;
@@ -26,12 +27,23 @@ struct GradientRows : ProblemTask<T> {
   RowsView<RowReport> reports;
 };
 
+/// What a loss may read beside y. Both are empty if it takes neither.
+template <class T>
+struct LossInputs {
+  Setting<T> setting;
+  int context;
+  Reach reach;
+  Tile<T> bars;  // The loss's own derivatives, by the context and then by the parameters.
+
+  [[nodiscard]] COSTATE_HD int count() const { return context + reach.size; }
+};
+
 struct SeedRow {
   template <class T, class Seed>
   COSTATE_HD void operator()(int row, const Seed& seed, RowRange range, const Outputs<T>& outputs,
-                             Tile<T> bars, Outcome* outcomes, Tile<double> losses) const {
-    if (!outcomes[row].live) return;
-    losses(0, row) = seed(range.first + row, row, outputs, bars, outcomes[row]);
+                             Tile<T> bars, const LossInputs<T>& inputs, Tile<double> losses) const {
+    if (!inputs.setting.outcomes[row].live) return;
+    losses(0, row) = seed(range.first + row, row, outputs, bars, inputs);
   }
 };
 
@@ -79,6 +91,8 @@ struct GradientTask : GradientRows<T, Seed> {
     const GradientTask& task;
     Setting<T> setting;
     Tile<double> losses;
+    Tile<T> live;
+    LossInputs<T> inputs;
     Solve solve;
 
     COSTATE_HD Work(Arena& arena, const GradientTask& given)
@@ -86,7 +100,14 @@ struct GradientTask : GradientRows<T, Seed> {
           task(given),
           setting(task.make_setting(arena, this->rows)),
           losses(arena.row_values<double>()),
-          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count) {}
+          live(arena.row_values<T>()),
+          inputs{setting,
+                 Seed::reads_inputs ? task.context.columns : 0,
+                 Seed::reads_inputs ? task.reach : Reach(),
+                 {}},
+          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count) {
+      inputs.bars = arena.tile<T>(inputs.count());
+    }
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
       task.load(team, range, setting, solve);
@@ -110,8 +131,8 @@ struct GradientTask : GradientRows<T, Seed> {
       solve.forward(team);
       const Tile<T> bars = solve.cotangents().outputs;
       fill(team, bars, solve.outputs().count * solve.outputs().size, 0);
-      team.for_each_index(range.count, SeedRow{}, task.seed, range, solve.outputs(), bars,
-                          setting.outcomes, losses);
+      team.for_each_index(range.count, SeedRow{}, task.seed, range, solve.outputs(), bars, inputs,
+                          losses);
       if constexpr (Legged) {
         team.for_each_index(range.count, SeedEventTimes{}, task.seed, range, setting.outcomes,
                             solve.break_cotangents().event_times);
@@ -121,6 +142,13 @@ struct GradientTask : GradientRows<T, Seed> {
     COSTATE_HD void backward(Team auto team) {
       this->clear_gradient(team);
       solve.backward(team, this->gradient);
+      if constexpr (Seed::reads_inputs) {
+        team.for_each_row(MarkLive{}, live, setting.outcomes);
+        team.template for_each<T>(inputs.context, AddWhere{}, solve.cotangents().context,
+                                  inputs.bars, live);
+        team.template for_each<T>(inputs.count(), ZeroUnless{}, inputs.bars, live);
+        inputs.reach.add_row_sums(team, this->gradient, inputs.bars.from(inputs.context), live);
+      }
     }
   };
 };

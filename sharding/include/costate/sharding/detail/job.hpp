@@ -76,12 +76,13 @@ struct Call {
     view.trainable = memory.replicate(std::span(parameters.trainable));
     const Method<T> method(options.method, memory.replicate(std::span(&scheme, 1)));
     Tolerances<T> tolerances{tolerance};
+    tolerances.follow_sizes = follows_sizes(options);
     if (!column_tolerances.empty()) {
       tolerances.own = memory.replicate(std::span(column_tolerances));
       tolerances.count = static_cast<int>(column_tolerances.size());
     }
     const SolverSettings<T> solver{method, controller, tolerances, options.first_step, watch_jumps};
-    return {view, solver, adjoint, sums, options.keep_good_rows};
+    return {view, solver, adjoint, sums, options.keep_good_rows, refinement_for<T>(options)};
   }
 };
 

@@ -20,10 +20,11 @@ Workload workload_of(const F& dynamics) {
 /// The field of `dynamics` for rows of so many features.
 template <class T, bool Tangent, class F>
 auto field_for(const F& dynamics, const Layout& layout, int state, int context, int lanes,
-               const char* operation) {
+               const char* operation, const T* values = nullptr, bool context_is_for_loss = false) {
   const FieldShape shape{state, context, state, parts_of(dynamics).reach_beside(layout)};
-  FieldRequest request{layout, shape, lanes};
-  if (context > 0) request.unread = {operation, "a context was given, but the dynamics take none"};
+  FieldRequest request{layout, shape, lanes, {}, context_is_for_loss, values};
+  if (context > 0 && !context_is_for_loss)
+    request.unread = {operation, "a context was given, but the dynamics take none"};
   return make_field<T, Tangent>(dynamics, request);
 }
 
@@ -41,6 +42,7 @@ struct Problem {
   TimeLists times;
   Options options;
   const char* operation;
+  bool loss_reads_context = false;
 
   [[nodiscard]] Index rows() const { return initial.y0.rows(); }
   [[nodiscard]] int state_size() const { return static_cast<int>(initial.y0.cols()); }
@@ -49,7 +51,7 @@ struct Problem {
 
   [[nodiscard]] auto field(int lanes) const {
     return field_for<T, Tangent>(dynamics, *parameters.layout, state_size(), context_size(), lanes,
-                                 operation);
+                                 operation, parameters.values.data(), loss_reads_context);
   }
 };
 
@@ -59,10 +61,10 @@ using FieldOf = decltype(std::declval<const P&>().field(0));
 template <class T, class F>
 Problem<T, F> make_problem(const char* operation, const F& dynamics,
                            const Parameters<T>& parameters, InitialValues<T> initial, Times times,
-                           const Options& options) {
+                           const Options& options, bool loss_reads_context = false) {
   Problem<T, F> problem{
       dynamics, Snapshot<T>(), std::move(initial), std::move(Access::inner(times)),
-      options,  operation};
+      options,  operation,     loss_reads_context};
   problem.parameters.take(parameters, operation);
   return problem;
 }
@@ -147,7 +149,8 @@ class ProblemJob {
             ": y0 has no columns. It needs a row for each sample.");
     require(problem_.initial.context.rows() == problem_.rows(), operation, ": y0 has ",
             problem_.rows(), " rows, but the context has ", problem_.initial.context.rows(), ".");
-    check_times(problem_.times, problem_.rows(), "times", options.steps, operation);
+    check_times(problem_.times, problem_.rows(), "times", options.steps, operation,
+                parts_of(problem_.dynamics).can_stop);
     require(problem_.initial.y0.cols() * problem_.times.size() < (Index{1} << 30), operation, ": ",
             problem_.times.size(), " times of ", problem_.state_size(),
             " values are too many for one row. Ask for fewer.");

@@ -26,6 +26,13 @@ struct TimesView {
   };
 };
 
+struct BoundLastTime {
+  COSTATE_HD void operator()(int row, Tile<double> times, const int* last) const {
+    double& t = times(last[row], row);
+    if (is_infinite(t)) t = copysign(endless_time, t);
+  }
+};
+
 struct DropoutMasks {
   Dropout dropout;
   Index index = 0;
@@ -65,6 +72,7 @@ struct ProblemTask : TaskBase<T> {
     times.load(team, range, outputs.times, outputs.last);
     fill(team, setting.reads, this->parameters.blocks, 0);
     if constexpr (requires { solve.itinerary(); }) {
+      team.for_each_row(BoundLastTime{}, outputs.times, outputs.last);
       if (knots.count == 0) return;
       knots.load(team, range, solve.itinerary().knots, solve.itinerary().last_knot);
       load_rows(team, solve.itinerary().samples, samples.columns, range, samples);

@@ -1,15 +1,14 @@
 #pragma once
 
 // A seed starts the backward pass of one row: it writes the loss's derivative by the row's
-// outputs and returns the row's loss. `bind` gives the form of it that runs on a device.
+// outputs, and by the context and the parameters if it reads them, and returns the row's loss.
+// `bind` gives the form of it that runs on a device.
 
-#include <costate/adjoint/detail/row_arguments.hpp>
 #include <costate/matrix.hpp>
+#include <costate/sharding/detail/dynamics.hpp>
+#include <costate/sharding/detail/gradient_task.hpp>
 #include <costate/sharding/detail/views.hpp>
-#include <costate/sharding/options.hpp>
 #include <costate/solvers/detail/forward_solve.hpp>
-
-#include <algorithm>
 
 namespace costate::detail {
 
@@ -19,14 +18,17 @@ struct GivenSeed {
   const Matrix<T>& derivatives;
   const Matrix<T>& solution;
   const Matrix<double>& event_times;
+  double slack;
   /// The dynamics are known to give `solution` still, so a difference from it is only rounding.
   bool unchanged;
 
   struct Bound {
+    static constexpr bool reads_inputs = false;
+
     RowsView<const T> derivatives;
     RowsView<const T> solution;
     RowsView<const double> event_times;
-    Tolerance<T> tolerance;
+    double slack;  // The relative change that rounding explains.
     bool unchanged;
 
     [[nodiscard]] COSTATE_HD double event_time(Index batch_row, int k) const {
@@ -34,13 +36,16 @@ struct GivenSeed {
     }
 
     COSTATE_HD double operator()(Index batch_row, int row, const Outputs<T>& outputs, Tile<T> bars,
-                                 Outcome& outcome) const {
-      for (int i = 0; i < (outputs.last[row] + 1) * outputs.size; ++i) {
-        bars(i, row) = derivatives.row(batch_row)[i];
-        const T before = solution.row(batch_row)[i];
-        if (!is_finite(before) || (!unchanged && fabs(outputs.states(i, row) - before) >
-                                                     10 * tolerance(before, before))) {
-          outcome.fail(Status::changed_dynamics, outputs.times(i / outputs.size, row));
+                                 const LossInputs<T>& inputs) const {
+      Outcome& outcome = inputs.setting.outcomes[row];
+      for (int j = 0, at = 0; j <= outputs.last[row]; ++j) {
+        for (int i = 0; i < outputs.size; ++i, ++at) {
+          bars(at, row) = derivatives.row(batch_row)[at];
+          const double change = fabs(outputs.states(at, row) - solution.row(batch_row)[at]);
+          const double size = outputs.magnitude(j, i, row, outcome.report.steps);
+          if (!is_finite(change) || (!unchanged && !outcome.is_repeat && change > slack * size))
+            outcome.fail(Status::changed_dynamics, outputs.times(j, row));
+          if (bars(at, row) != 0 && change > 0.01 * size) outcome.accuracy.outputs_moved = true;
         }
       }
       return 0;
@@ -48,47 +53,56 @@ struct GivenSeed {
   };
 
   template <class Memory>
-  Bound bind(Memory& memory, const Options& options) const {
-    const auto loosest = [](double usual, const std::vector<double>& each) {
-      return each.empty() ? usual : std::ranges::max(each);
-    };
-    return {memory.input(derivatives), memory.input(solution), memory.input(event_times),
-            Tolerance<T>::of(loosest(options.rtol, options.rtols),
-                             loosest(options.atol, options.atols)),
+  Bound bind(Memory& memory) const {
+    return {memory.input(derivatives), memory.input(solution), memory.input(event_times), slack,
             unchanged};
   }
 };
 
-/// A functor `loss(row, time index, y)`, differentiated with dual numbers. In a tangent solve the
-/// loss is that functor's tangent, and each row's is in `units` of its own.
+/// A functor `loss(row, time index, y, ...)`, differentiated with dual numbers. In a tangent solve
+/// the loss is that functor's tangent, and each row's is in `units` of its own.
 template <class T, class Loss, bool Tangent>
 struct LossSeed {
   const Loss& loss;
   const Matrix<T>* units;
 
   struct Bound {
+    static constexpr bool reads_inputs = LossTakesParameters<Loss>;
+
     Loss loss;
     RowsView<const T> units;
 
     [[nodiscard]] COSTATE_HD static double event_time(Index /*batch_row*/, int /*k*/) { return 0; }
 
     COSTATE_HD double operator()(Index batch_row, int row, const Outputs<T>& outputs, Tile<T> bars,
-                                 Outcome& outcome) const {
+                                 const LossInputs<T>& inputs) const {
       using N = Dual<double>;
+      const Setting<T>& setting = inputs.setting;
+      const Site<T> at{0, row};
+      const int n = outputs.size;
+      // The directions are y, the context and the parameters, in that order.
+      const int directions = n + inputs.count();
+      clear_row(inputs.bars, inputs.count(), row);
       double total = 0;
       for (int j = 0; j <= outputs.last[row]; ++j) {
         Status fault = Status::ok;
-        for (int first = 0; first < outputs.size; first += N::directions) {
-          const RowValues<N, T, Site<T>, Tangent> y{
-              outputs.state(j), {0, row}, outputs.size, -first, &fault};
-          const N value = part_of(call_user(loss, batch_row, j, y), batch_row);
+        for (int first = 0; first < directions; first += N::directions) {
+          const RowValues<N, T, Site<T>, Tangent> y{outputs.state(j), at, n, -first, &fault};
+          const RowValues<N, T, Site<T>, Tangent> context{setting.context, at, inputs.context,
+                                                          n - first, &fault};
+          const RowParameters<N, T, Site<T>, Tangent> p{
+              setting.parameters,         inputs.reach, setting.reads, at,
+              n + inputs.context - first, &fault};
+          const N value = part_of(call_loss(loss, batch_row, j, y, context, p), batch_row);
           if (first == 0) total += value.value;
-          for (int k = 0; k < N::directions && first + k < outputs.size; ++k) {
-            bars(j * outputs.size + first + k, row) = static_cast<T>(value.slope[k]);
-          }
+          for (int k = 0, i = first; k < N::directions && i < directions; ++k, ++i)
+            (i < n ? bars(j * n + i, row) : inputs.bars(i - n, row)) +=
+                static_cast<T>(value.slope[k]);
         }
-        if (fault == Status::ok && !is_finite(total)) fault = Status::non_finite_loss;
-        if (fault != Status::ok) outcome.fail(fault, outputs.times(j, row));
+        if (fault == Status::ok &&
+            !(is_finite(total) && row_is_finite(inputs.bars, inputs.count(), row)))
+          fault = Status::non_finite_loss;
+        if (fault != Status::ok) setting.outcomes[row].fail(fault, outputs.times(j, row));
       }
       return total;
     }
@@ -104,7 +118,7 @@ struct LossSeed {
   };
 
   template <class Memory>
-  Bound bind(Memory& memory, const Options& /*options*/) const {
+  Bound bind(Memory& memory) const {
     return {loss, units != nullptr ? memory.input(*units) : RowsView<const T>()};
   }
 };

@@ -4,6 +4,7 @@
 
 #include <costate/adjoint/detail/pullback.hpp>
 #include <costate/errors.hpp>
+#include <costate/sharding/detail/refinement.hpp>
 #include <costate/sharding/options.hpp>
 #include <costate/sharding/times.hpp>
 
@@ -61,6 +62,18 @@ inline double strictest(double usual, const std::vector<double>& each) {
   return each.empty() ? usual : std::ranges::min(each);
 }
 
+inline bool follows_sizes(const Options& options) {
+  return options.steps == 0 && options.atol == unset_atol && options.atols.empty();
+}
+
+template <class T>
+Refinement::Settings refinement_for(const Options& options) {
+  const bool unset = options.rtol == unset_rtol && options.rtols.empty();
+  return {follows_sizes(options) && unset, options.steps == 0,
+          unset ? usual_rtol : strictest(options.rtol, options.rtols),
+          sizeof(T) == 4 ? 1e-7 : 1e-13};
+}
+
 /// Empty unless the columns have tolerances of their own. Each is repeated for its `parts`.
 template <class T>
 std::vector<Tolerance<T>> column_tolerances(const Options& options, std::size_t columns,
@@ -99,18 +112,24 @@ inline Adjoint discrete_only(const Options& options, const char* what, const cha
 
 /// Checks one list of `times`, which `name` describes.
 inline void check_list(const TimeLists& times, Index row, const char* name, int fixed_steps,
-                       const char* operation) {
+                       const char* operation, bool can_stop) {
   const auto reject = [&](std::initializer_list<Printable> parts) {
     refuse({operation, ": ", times.shared() ? "" : message("in row ", row, ", "), joined(parts)});
   };
   const int last = times.last_of(row);
   if (last < 0) reject({name, " is empty."});
-  for (int j = 0; j <= last; ++j) {
-    if (!is_finite(times.at(row, j))) reject({name, "[", j, "] is not finite."});
-  }
   const double start = times.at(row, 0);
   const double end = times.at(row, last);
-  if (!is_finite(end - start)) reject({"the ", name, " span more than a double can hold."});
+  const bool endless = last > 0 && can_stop && fixed_steps == 0 && is_infinite(end);
+  for (int j = 0; j <= last - (endless ? 1 : 0); ++j) {
+    if (is_finite(times.at(row, j))) continue;
+    reject({name, "[", j, "] is not finite.",
+            j == last && is_infinite(end)
+                ? " An infinite end needs adaptive steps and a System with stop_when."
+                : ""});
+  }
+  if (!endless && !is_finite(end - start))
+    reject({"the ", name, " span more than a double can hold."});
   for (int j = 1; j <= last; ++j) {
     const double before = times.at(row, j - 1);
     const double t = times.at(row, j);
@@ -126,11 +145,11 @@ inline void check_list(const TimeLists& times, Index row, const char* name, int 
 }
 
 inline void check_times(const TimeLists& times, Index rows, const char* name, int fixed_steps,
-                        const char* operation) {
+                        const char* operation, bool can_stop = false) {
   require(times.shared() || times.values().rows() == rows, operation, ": y0 has ", rows,
           " rows, but there are ", times.values().rows(), " lists of ", name, ".");
   for (Index row = 0; row < times.values().rows(); ++row)
-    check_list(times, row, name, fixed_steps, operation);
+    check_list(times, row, name, fixed_steps, operation, can_stop);
 }
 
 }  // namespace costate::detail

@@ -29,6 +29,7 @@ struct TaskBase {
   AdjointSettings adjoint;
   SumCounts sums;
   bool keep_good_rows;
+  Refinement::Settings refinement;
 };
 
 template <class T>
@@ -39,7 +40,7 @@ struct WorkBase {
   double* statistics;
 
   COSTATE_HD WorkBase(Arena& arena, const TaskBase<T>& task)
-      : rows(arena, task.keep_good_rows),
+      : rows(arena, task.keep_good_rows, task.refinement),
         counts(task.sums),
         gradient(arena.array<T>(static_cast<std::size_t>(counts.gradient))),
         statistics(arena.array<double>(static_cast<std::size_t>(counts.statistics))) {}

@@ -4,6 +4,7 @@
 
 #include <costate/detail/arena.hpp>
 #include <costate/errors.hpp>
+#include <costate/sharding/detail/refinement.hpp>
 #include <costate/sharding/detail/tiling.hpp>
 #include <costate/sharding/detail/views.hpp>
 #include <costate/solvers/detail/field.hpp>
@@ -53,9 +54,10 @@ struct Failure {
 /// The rows of one tile, and how each is faring.
 class TileRows {
  public:
-  COSTATE_HD TileRows(Arena& arena, bool keep_good_rows)
+  COSTATE_HD TileRows(Arena& arena, bool keep_good_rows, const Refinement::Settings& refinement)
       : outcomes_(arena.per_row<Outcome>()),
         was_live_(arena.row_values<float>()),
+        refinement_(arena, refinement),
         lanes_(arena.lanes()),
         keep_good_rows_(keep_good_rows) {}
 
@@ -65,19 +67,21 @@ class TileRows {
     team.for_each_row(Start{}, outcomes_, range.count);
   }
 
-  /// Runs `work.forward` and `work.backward` until no row fails in `backward`. Such a row may have
-  /// added to the tile's gradient already, so the tile is done again without it. False if the
+  /// Runs `work.forward` and `work.backward` until no row is doubtful or fails in `backward`. Such
+  /// a row has added to the tile's gradient already, so the whole tile is done again. False if the
   /// call has failed before there was a gradient.
   template <class Work>
   COSTATE_HD bool differentiate(Team auto team, RowRange range, Work& work) const {
-    do {
-      team.for_each_row(ClearReport{}, outcomes_);
+    for (bool is_repeat = false;; is_repeat = true) {
+      team.for_each_row(ClearReport{}, outcomes_, is_repeat);
       work.forward(team, range);
       if (team.any_row(EndsCall{}, *this)) return false;
       team.for_each_row(MarkLive{}, was_live_, outcomes_);
       work.backward(team);
-    } while (keep_good_rows_ && team.any_row(HasFailedSince{}, *this));
-    return true;
+      team.for_each_row(Judge{}, *this);
+      if (!(keep_good_rows_ || refinement_.refines()) || !team.any_row(NeedsRepeat{}, *this))
+        return true;
+    }
   }
 
   /// Copies a tile out. Failed rows become `filler`.
@@ -129,8 +133,17 @@ class TileRows {
   };
 
   struct ClearReport {
-    COSTATE_HD void operator()(int row, Outcome* outcomes) const {
-      if (outcomes[row].live) outcomes[row].report = {};
+    COSTATE_HD void operator()(int row, Outcome* outcomes, bool is_repeat) const {
+      if (!outcomes[row].live) return;
+      outcomes[row].report = {};
+      outcomes[row].accuracy = {};
+      outcomes[row].is_repeat = is_repeat;
+    }
+  };
+
+  struct Judge {
+    COSTATE_HD void operator()(int row, const TileRows& self) const {
+      if (self.outcomes_[row].live) self.refinement_.judge(row, self.outcomes_[row]);
     }
   };
 
@@ -138,9 +151,11 @@ class TileRows {
     COSTATE_HD bool operator()(int row, const TileRows& self) const { return self.ends_call(row); }
   };
 
-  struct HasFailedSince {
+  struct NeedsRepeat {
     COSTATE_HD bool operator()(int row, const TileRows& self) const {
-      return self.was_live_(0, row) != 0 && !self.outcomes_[row].live;
+      const bool has_failed = self.was_live_(0, row) != 0 && !self.outcomes_[row].live;
+      return (self.keep_good_rows_ && has_failed) ||
+             self.refinement_.is_doubtful(row, self.outcomes_[row]);
     }
   };
 
@@ -181,6 +196,7 @@ class TileRows {
 
   Outcome* outcomes_;
   Tile<float> was_live_;
+  Refinement refinement_;
   int lanes_;
   bool keep_good_rows_;
 };

@@ -13,11 +13,14 @@ struct Nature {
   bool streamed = false;  // On a GPU, the host must drive them.
   bool lock_step = false;
   bool legged = false;
+  bool hand_written = false;
   bool sprints = false;  // Only of a functor that stands alone.
 
   friend constexpr Nature operator|(Nature a, Nature b) {
-    return {a.network || b.network,   a.uses_eigen || b.uses_eigen, a.float_only || b.float_only,
-            a.streamed || b.streamed, a.lock_step || b.lock_step,   a.legged || b.legged};
+    return {a.network || b.network,          a.uses_eigen || b.uses_eigen,
+            a.float_only || b.float_only,    a.streamed || b.streamed,
+            a.lock_step || b.lock_step,      a.legged || b.legged,
+            a.hand_written || b.hand_written};
   }
 };
 

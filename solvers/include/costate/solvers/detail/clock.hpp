@@ -30,9 +30,9 @@ struct Hands {
   V& accepted;
   V& rejected;
   V& grid_index;
-  V& last_growth;      // The log2 of what the last accepted error asked for.
-  V& after_rejection;  // 1 or 0, like the next.
-  V& running;
+  V& last_growth;  // The log2 of what the last accepted error asked for.
+  V& rejections;   // Since the last accepted step.
+  V& running;      // 1 or 0.
 
   [[nodiscard]] COSTATE_HD auto moving() const { return running != 0; }
 };
@@ -40,9 +40,13 @@ struct Hands {
 struct ClockNotes {
   int stiff_steps = 0;
   int dense_steps = 0;  // Attempts that evaluated the stages of dense output.
+  int scans_spent = 0;  // Beyond the allowance of the steps so far.
+  unsigned seen = 0;    // A bit for each Finding about the dynamics' code.
   Sides sides;
   bool blameless = false;  // In lock-step: another row's error decided the last attempt.
   Status status = Status::ok;
+
+  [[nodiscard]] COSTATE_HD bool saw(int finding) const { return (seen >> finding & 1U) != 0; }
 };
 
 /// A view of one row's clock.

@@ -133,12 +133,12 @@ struct Controller {
   COSTATE_HD void adapt(const Hands<V>& clock, Mask active, Mask accept, V end, V squares) const {
     V ideal = double{safety} - rough_log2(larger(squares, V(1e-60))) * (0.5 * error_root);
     if (proportional != 0 || integral != 1) ideal = damp(clock, accept, ideal);
-    const V limit = where(clock.after_rejection != 0, 0, double{most_growth});
+    const V limit = where(clock.rejections != 0, 0, double{most_growth});
     const V size = fabs(end - clock.t) * rough_exp2(larger(V(most_shrink), smaller(ideal, limit)));
     // A step cut short by the stop says nothing against the size that was planned.
     const V least = where(accept && ideal > 0, fabs(clock.step), 0);
     clock.step = where(active, copysign(larger(size, least), clock.step), clock.step);
-    clock.after_rejection = where(active, where(accept, 0, 1), clock.after_rejection);
+    clock.rejections = where(active, where(accept, 0, clock.rejections + 1), clock.rejections);
   }
 
   /// PI control (Gustafsson, "Control theoretic techniques for stepsize selection in explicit

@@ -3,6 +3,7 @@
 // A field is dynamics as a solver sees them: f(t, y) for every row of a tile at once. Row
 // functors, networks and hand-written dynamics are each wrapped as one.
 
+#include <costate/detail/enclosure.hpp>
 #include <costate/detail/team.hpp>
 #include <costate/param.hpp>
 #include <costate/solvers/detail/leg.hpp>
@@ -22,6 +23,13 @@ struct FieldSizes {
   int probes = 0;          // The measures of the parameter cotangent that error control watches.
   bool user_code = false;  // It may jump, or fail to repeat.
   int events = 0;
+  bool probes_are_parameters = false;  // Probe i is the cotangent of value i, but for its sign.
+  bool sprints = false;
+  bool scans = false;            // `scan` shows what some of its code does between two points.
+  bool opaque = false;           // Some of its code can only be sampled.
+  double time_epsilon = 0;       // The precision in which it sees t, if it may depend on t.
+  double time_weight = 0;        // The largest factor on t in its network.
+  bool checks_stability = true;  // Under the discrete adjoint.
 };
 
 /// What a type of field might do. The code for what it cannot do is left out of its kernels.
@@ -30,6 +38,40 @@ struct FieldTraits {
   bool events = false;
   bool lock_step = false;
   bool rounds_time = false;  // It sees t in the solve's precision.
+  bool may_be_stiff = true;
+  bool opaque = false;
+
+  friend constexpr FieldTraits operator|(FieldTraits a, FieldTraits b) {
+    return {a.user_code || b.user_code,       a.events || b.events,
+            a.lock_step || b.lock_step,       a.rounds_time || b.rounds_time,
+            a.may_be_stiff || b.may_be_stiff, a.opaque || b.opaque};
+  }
+};
+
+/// What one pass of a row, forward and backward, has found out about its own error.
+struct Accuracy {
+  static constexpr int projections = 4;
+
+  double error = 0;        // Of the loss: the sum over steps of |adjoint| . |local error|.
+  double scale = 0;        // Of the loss: the sum over outputs of |dloss/dy| . |y|.
+  double linear_loss = 0;  // The sum over outputs of dloss/dy . y.
+  // Each derivative of the loss counts in units of its input, as x dloss/dx.
+  double largest_derivative = 0;  // 0 unless those by the parameters are known.
+  double derivatives[projections] = {};
+  bool outputs_moved = false;  // From those that the caller worked out dloss/dy from.
+
+  COSTATE_HD void add_derivative(int index, double derivative) {
+    COSTATE_ROLLED
+    for (int k = 0; k < projections; ++k)
+      derivatives[k] += hashed_sign(projections * index + k) * derivative;
+  }
+
+  /// Adds a part of the solve whose outputs are not the loss's own.
+  COSTATE_HD void add_part(const Accuracy& part) {
+    error += part.error;
+    largest_derivative = larger(largest_derivative, part.largest_derivative);
+    for (int k = 0; k < projections; ++k) derivatives[k] += part.derivatives[k];
+  }
 };
 
 /// The state of a row across everything that its tile goes through.
@@ -38,6 +80,9 @@ struct Outcome {
   bool live = false;  // False for padding, and once the row has failed.
   int wanted = 0;     // For a wrong shape: the values to be written, and those that were.
   int written = 0;
+  double tightening = 1;   // The factor on rtol.
+  bool is_repeat = false;  // Its tile has been solved before in this call.
+  Accuracy accuracy;
 
   /// The first failure is the cause; later ones follow from it.
   COSTATE_HD void fail(Status cause, double time) {
@@ -93,6 +138,23 @@ struct Point {
   Tile<T> active;
   Tile<T> tape;
 };
+
+/// What `field.scan(team, setting, interval)` runs on. It raises `findings` where `first.active`.
+template <class T>
+struct Interval {
+  Point<T> first;
+  Point<T> last;
+  Tile<T> low;  // Bounds on the state between them.
+  Tile<T> high;
+  Tile<T> last_context;
+  int steady_context;  // The features of the context that do not change along the solution.
+  bool follows_state;  // Otherwise all four states are the same.
+  Tile<T> findings;    // A feature for each Finding.
+};
+
+/// Whether a field has `scan`.
+template <class Candidate>
+concept Scanner = Candidate::scans;
 
 /// Whether a field has `sprint(team, setting, track)` for this team.
 template <class Candidate, class SomeTeam>

@@ -10,13 +10,13 @@ namespace costate::detail {
 
 /// The root mean square of a - b, or of a alone, in units of the tolerance at `y`.
 template <class T>
-COSTATE_HD double scaled_norm(const Tolerances<T>& tolerances, int size, int row, Tile<T> y,
+COSTATE_HD double scaled_norm(const ErrorScale<T>& tolerances, int size, int row, Tile<T> y,
                               Tile<T> a, Tile<T> b = {}) {
   double sum = 0;
   COSTATE_ROLLED
   for (int i = 0; i < size; ++i) {
     const double value = b.data == nullptr ? a(i, row) : a(i, row) - b(i, row);
-    const double ratio = value / tolerances[i](y(i, row), T(0));
+    const double ratio = value / tolerances(i, row)(y(i, row), T(0));
     sum += ratio * ratio;
   }
   return sqrt(sum / size);
@@ -56,6 +56,25 @@ struct ChooseFirstStep {
         scaled_norm(stepper.tolerances(), opening.size, row, y, opening.slope(1), opening.slope(0));
     clock.step = copysign(stepper.controller().first_step(probe, slope, change / probe),
                           clock.stop - clock.t);
+  }
+};
+
+/// Until a step shows what a column at zero grows to, it is taken to be as large as the others.
+struct GuessSizes {
+  template <class T>
+  COSTATE_HD void operator()(int row, const ErrorScale<T>& scale, Tile<T> y,
+                             const Outcome* outcomes) const {
+    T largest = 0;
+    for (int i = 0; i < scale.columns().count; ++i) largest = larger(largest, fabs(y(i, row)));
+    scale.start(row, outcomes[row].tightening, largest > 0 ? largest : T(1));
+  }
+};
+
+struct SeedSizes {
+  template <class T>
+  COSTATE_HD void operator()(int row, const ErrorScale<T>& scale, Tile<T> y) const {
+    for (int i = 0; i < scale.columns().count; ++i)
+      scale.seed(i, row, fabs(y(i, row)), y(i, row) == 0);
   }
 };
 

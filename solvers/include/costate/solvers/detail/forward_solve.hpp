@@ -5,9 +5,11 @@
 
 #include <costate/solvers/detail/event_search.hpp>
 #include <costate/solvers/detail/first_step.hpp>
+#include <costate/solvers/detail/input_samples.hpp>
 #include <costate/solvers/detail/jump_watch.hpp>
 #include <costate/solvers/detail/repeat_check.hpp>
 #include <costate/solvers/detail/sprint.hpp>
+#include <costate/solvers/detail/step_scan.hpp>
 
 namespace costate::detail {
 
@@ -18,6 +20,7 @@ struct SolverSettings {
   Tolerances<T> tolerances;
   double first_step = 0;  // 0 to choose it from the dynamics.
   bool watch_jumps = false;
+  bool always_dense = false;  // Every step needs its dense output.
 };
 
 template <class T, class Dynamics>
@@ -33,14 +36,19 @@ class ForwardSolve {
         sizes_(field.sizes()),
         setting_(setting),
         first_step_(settings.first_step),
+        always_dense_(settings.always_dense || sizes_.events > 0),
+        progress_(arena, sizes_.state, settings.tolerances.follow_sizes ? sizes_.state : 0),
         stepper_(arena, settings.method, settings.controller, settings.tolerances,
-                 ErrorGroups::whole(sizes_.state)),
-        progress_(arena, sizes_.state),
+                 ErrorGroups::whole(sizes_.state), progress_.columns),
         outputs_(arena, sizes_.state, time_count),
         due_(arena.row_values<double>()),
         shared_tape_(arena.tile<T>(sizes_.tape)),
         watch_(arena, sizes_, setting.parameters,
-               sizes_.user_code && settings.watch_jumps && settings.controller.adaptive()) {
+               sizes_.user_code && settings.watch_jumps && settings.controller.adaptive()),
+        scan_(arena, sizes_, sizes_.scans && settings.controller.adaptive(), settings.watch_jumps,
+              settings.watch_jumps || settings.tolerances.follow_sizes),
+        samples_(arena, sizes_, setting.parameters,
+                 (sizes_.opaque || sizes_.time_weight > 0) && settings.controller.adaptive()) {
     setting_.scratch = arena.tile<T>(sizes_.scratch);
   }
 
@@ -92,11 +100,18 @@ class ForwardSolve {
   COSTATE_HD void review([[maybe_unused]] Team auto team,
                          [[maybe_unused]] const Step<T>& step) const {
     if constexpr (traits.lock_step) stepper_.share_errors(team, progress_.clocks);
+    if constexpr (Scanner<Dynamics>) scan_.inspect(team, *this, step, /*after=*/true);
     if constexpr (traits.events) {
-      if (sizes_.events == 0) return;
       const Attempt<T> attempt{stepper_, step, progress_.clocks, outputs_};
-      field_->seek(team, setting_, attempt);
+      if (sizes_.events > 0) field_->seek(team, setting_, attempt);
     }
+    if constexpr (Scanner<Dynamics>) scan_.refuse_jumps(team, *this, step);
+  }
+
+  COSTATE_HD void shorten([[maybe_unused]] Team auto team,
+                          [[maybe_unused]] const Step<T>& step) const {
+    if constexpr (traits.opaque) samples_.shorten(team, *this, step);
+    if constexpr (Scanner<Dynamics>) scan_.inspect(team, *this, step, /*after=*/false);
   }
 
   /// Evaluates the dynamics at t0 and chooses the first step. `opening` receives that evaluation
@@ -114,13 +129,19 @@ class ForwardSolve {
     if constexpr (traits.user_code) {
       if (sizes_.user_code) check_repeats(team, *this, opening, Repeats::at_start);
     }
-    team.for_each_row(CheckSlope{}, *this, opening);
+    if constexpr (Scanner<Dynamics>) scan_.survey(team, *this, opening);
+    team.for_each_row(CheckStart{}, *this, opening);
+    if constexpr (traits.opaque) samples_.take(team, *this);
+    const ErrorScale<T>& scale = stepper_.tolerances();
+    if (scale.follows_sizes())
+      team.for_each_row(GuessSizes{}, scale, progress_.y, setting_.outcomes);
     if (stepper_.controller().adaptive() && first_step_ == 0) {
       team.for_each_row(PlaceProbe{}, stepper_, progress_.clocks, opening);
       (*this)(team, opening, 1);
       team.for_each_row(ChooseFirstStep{}, stepper_, progress_.clocks, opening, setting_.outcomes);
       if constexpr (traits.lock_step) share_largest(team, 1, SharedFirstStep{progress_.clocks});
     }
+    if (scale.follows_sizes()) team.for_each_row(SeedSizes{}, scale, progress_.y);
   }
 
   /// An attempt when no row moves changes nothing, so this may say yes once too often.
@@ -134,8 +155,10 @@ class ForwardSolve {
 
   /// Lets a field that can do so take the steps before the next output, which leave no trace.
   COSTATE_HD void sprint([[maybe_unused]] Team auto team) const {
-    if constexpr (Sprinter<Dynamics, decltype(team)>)
-      field_->sprint(team, setting_, Track<T>{stepper_, progress_, due_});
+    if constexpr (Sprinter<Dynamics, decltype(team)>) {
+      if (sizes_.sprints && !scan_.is_needed(team, progress_.clocks))
+        field_->sprint(team, setting_, Track<T>{stepper_, progress_, due_});
+    }
   }
 
   /// Follows an attempt that is made for the first time, and not replayed: writes its outputs.
@@ -179,15 +202,17 @@ class ForwardSolve {
     }
   };
 
-  struct CheckSlope {
+  struct CheckStart {
     COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {
       const Clock clock = self.progress_.clocks[row];
       if (!clock.moving()) return;
       ++self.setting_.outcomes[row].report.evaluations;
       if (!row_is_finite(opening.slope(0), opening.size, row)) {
         clock.fail(Status::non_finite_dynamics);
-        opening.active(0, row) = 0;
+      } else if (self.time_is_coarse(row)) {
+        clock.fail(Status::coarse_time);
       }
+      if (!clock.moving()) opening.active(0, row) = 0;
     }
   };
 
@@ -196,7 +221,9 @@ class ForwardSolve {
       const auto range = self.outputs_.within(step, row);
       const bool has_output =
           range.begin < range.end && self.outputs_.times(range.begin, row) != step.end(row);
-      const bool dense = step.active(0, row) != 0 && (has_output || self.sizes_.events > 0);
+      const bool dense =
+          step.active(0, row) != 0 && (has_output || self.always_dense_ ||
+                                       self.scan_.follows_state(self.progress_.clocks, row));
       step.dense(0, row) = dense ? 1 : 0;
       if (dense) ++self.progress_.clocks[row].notes.dense_steps;
     }
@@ -248,6 +275,16 @@ class ForwardSolve {
   };
 
  private:
+  /// Whether the dynamics see fewer than a thousand different times.
+  [[nodiscard]] COSTATE_HD bool time_is_coarse(int row) const {
+    const Clock clock = progress_.clocks[row];
+    const ClockNotes& notes = clock.notes;
+    const bool ignores_time =
+        scan_.is_enabled() && sizes_.time_weight == 0 && !notes.saw(Finding::reads_time);
+    const double span = span_of(outputs_, setting_.legs, row, clock.stop);
+    return !ignores_time && span > 0 && sizes_.time_epsilon * fabs(clock.t) > 1e-3 * span;
+  }
+
   [[nodiscard]] COSTATE_HD bool nears_overflow(int row) const {
     const double limit = largest_finite<T>;
     return row_dot(progress_.y, progress_.y, sizes_.state, row) +
@@ -259,12 +296,15 @@ class ForwardSolve {
   FieldSizes sizes_;
   Setting<T> setting_;
   double first_step_;
-  Stepper<T> stepper_;
+  bool always_dense_;
   Progress<T> progress_;
+  Stepper<T> stepper_;
   Outputs<T> outputs_;
   Tile<double> due_;  // The time of the next output to be written.
   Tile<T> shared_tape_;
   JumpWatch<T> watch_;
+  StepScan<T> scan_;
+  InputSamples<T> samples_;
 };
 
 }  // namespace costate::detail

@@ -1,7 +1,8 @@
 #pragma once
 
-// Finds jumps of the dynamics that nobody declared. The solution across one is right, but no
-// derivative of the dynamics shows that the jump moves, so the gradient would be wrong.
+// Finds jumps that nobody declared, and that no comparison shows to StepScan. The solution across
+// one is right, but no derivative of the dynamics shows that the jump moves, so the gradient would
+// be wrong.
 //
 // The watch samples the dynamics along the chord of each accepted step, and bisects toward the
 // larger second difference. That falls to a quarter with each halving where they are smooth. Where
@@ -13,7 +14,6 @@
 #include <costate/detail/seat.hpp>
 #include <costate/solvers/detail/field.hpp>
 #include <costate/solvers/detail/outputs.hpp>
-#include <costate/solvers/detail/tolerance.hpp>
 
 namespace costate::detail {
 
@@ -35,11 +35,18 @@ class JumpWatch {
   COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const Forward& forward,
                                            const Step<T>& step) const {
     if (!enabled_) return;
+    const Clocks& clocks = forward.progress().clocks;
+    if (!team.any_row(MayHaveJumped{}, clocks, step, forward.sizes().opaque)) return;
     const Tile<double> t{times_, 0};
     const Tile<T> values{values_, team.lanes()};
-    const Probe probe{step,  forward.outputs(), forward.stepper().tolerances(), brackets_, t,
+    const Probe probe{step,
+                      forward.outputs(),
+                      forward.setting().legs,
+                      forward.stepper().tolerances(),
+                      brackets_,
+                      t,
                       values};
-    team.for_each_row(Open{}, probe);
+    team.for_each_row(Open{}, probe, clocks, forward.sizes().opaque);
     sample(team, forward, forward.setting(), probe, 2, 0);
     int level = 0;
     COSTATE_ROLLED
@@ -69,7 +76,8 @@ class JumpWatch {
   struct Probe {
     Step<T> step;
     Outputs<T> outputs;
-    Tolerances<T> tolerances;
+    const Leg* legs;
+    ErrorScale<T> tolerances;
     Bracket* brackets;
     Tile<double> t;
     Tile<T> values;
@@ -85,9 +93,10 @@ class JumpWatch {
     /// How many tolerances a change of slope would move the solution by, over its whole span.
     [[nodiscard]] COSTATE_HD double weigh(int row, int i, double change) const {
       const double noise = 100 * epsilon<T> * (fabs(slope(0)(i, row)) + fabs(slope(4)(i, row)));
-      const double allowed = tolerances[i](step.states(i, row), step.state(step.last)(i, row));
-      return fabs(change) > noise ? fabs(change * (outputs.end(row) - outputs.start(row))) / allowed
-                                  : 0;
+      const double allowed = tolerances(i, row)(step.states(i, row), step.state(step.last)(i, row));
+      return fabs(change) > noise
+                 ? fabs(change) * span_of(outputs, legs, row, step.end(row)) / allowed
+                 : 0;
     }
 
     [[nodiscard]] COSTATE_HD double bend(int row, int middle, int reach) const {
@@ -112,13 +121,21 @@ class JumpWatch {
     }
   };
 
+  struct MayHaveJumped {
+    COSTATE_HD bool operator()(int row, const Clocks& clocks, const Step<T>& step,
+                               bool opaque) const {
+      return step.accepted(0, row) != 0 && (opaque || clocks[row].notes.saw(Finding::may_jump));
+    }
+  };
+
   struct Open {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
+    COSTATE_HD void operator()(int row, const Probe& probe, const Clocks& clocks,
+                               bool opaque) const {
       const Step<T>& step = probe.step;
       // A step that an event cuts short may cross the jump which that event declares.
       const double start = probe.outputs.start(row);
       const bool whole = fabs(step.end(row) - start) <= fabs(probe.outputs.end(row) - start);
-      probe.suspects()(0, row) = step.accepted(0, row) != 0 && whole ? 1 : 0;
+      probe.suspects()(0, row) = MayHaveJumped{}(row, clocks, step, opaque) && whole ? 1 : 0;
       probe.brackets[row] = Bracket();
       probe.brackets[row].width = 1;
       copy_row(probe.slope(0), step.slopes, step.size, row);

@@ -9,9 +9,16 @@ namespace costate::detail {
 
 enum class Effect : std::uint8_t { none, stops, changes, switches };
 
+/// Stands in for an infinite end time, which -ffast-math does not allow.
+inline constexpr double endless_time = 1e300;
+
+COSTATE_HD inline bool is_endless(double t) { return fabs(t) >= endless_time; }
+
 struct Leg {
   static constexpr int none = -1;
 
+  double origin = 0;  // The first and last times of the whole solve.
+  double end = 0;
   double start = 0;
   double stop = 0;  // Where it ends, unless an event comes first.
   /// The dynamics see times that are this far inside, so they take this leg's side of a jump.

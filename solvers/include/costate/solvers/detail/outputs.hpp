@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/solvers/detail/leg.hpp>
 #include <costate/solvers/detail/step.hpp>
 
 namespace costate::detail {
@@ -43,6 +44,14 @@ struct Outputs {
   [[nodiscard]] COSTATE_HD double end(int row) const { return times(last[row], row); }
   [[nodiscard]] COSTATE_HD bool ascends(int row) const { return end(row) >= start(row); }
 
+  /// The size that an error in value i of output j is judged by, after a solve of so many `steps`.
+  /// It counts a step's change, since a value that happens to pass through zero is no less exact.
+  [[nodiscard]] COSTATE_HD double magnitude(int j, int i, int row, int steps) const {
+    const double t = times(j, row);
+    const double step = is_endless(t) ? 0 : fabs(t - start(row)) / larger(steps, 1);
+    return fabs(state(j)(i, row)) + (j > 0 ? step * fabs(slope(j)(i, row)) : 0);
+  }
+
   /// The index of the first time that lies beyond `t`.
   [[nodiscard]] COSTATE_HD int first_beyond(int row, double t) const {
     return first_where(1, last[row] + 1, IsBeyond{times, row, t, ascends(row)});
@@ -77,5 +86,13 @@ struct Outputs {
     }
   };
 };
+
+/// The length of a row's whole solve, of which `outputs` may be one leg. One with no end has lasted
+/// until `now`.
+template <class T>
+COSTATE_HD double span_of(const Outputs<T>& outputs, const Leg* legs, int row, double now) {
+  if (legs == nullptr) return fabs(outputs.end(row) - outputs.start(row));
+  return fabs((is_endless(legs[row].end) ? now : legs[row].end) - legs[row].origin);
+}
 
 }  // namespace costate::detail

@@ -56,6 +56,7 @@ struct Scheme {
   Combination<T> earlier[Tableau::max_points];
   Combination<T> later[Tableau::max_points];
   Combination<T> estimates[2];
+  Combination<T> dense_sums[4];
   double node[Tableau::max_points] = {};
   double b[Tableau::max_points] = {};
   double dense[4][Tableau::max_points] = {};
@@ -71,7 +72,10 @@ struct Scheme {
       estimates[1].add(i, tableau.coarse_error[i]);
       node[i] = i == end_point(tableau) ? 1 : tableau.c[i];
       b[i] = tableau.b[i];
-      for (int m = 0; m < 4; ++m) dense[m][i] = tableau.dense[m][i];
+      for (int m = 0; m < 4; ++m) {
+        dense[m][i] = tableau.dense[m][i];
+        dense_sums[m].add(i, tableau.dense[m][i]);
+      }
     }
   }
 };
@@ -96,6 +100,10 @@ struct Method {
         estimates(tableau.coarse_order > 0 ? 2 : 1) {
     for (int i = 0; i < last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;
   }
+
+  /// The h |lambda| that nears the edge of the stability region, which grows from 2 at order 2 to
+  /// 6 at order 8 (Hairer and Wanner, "Solving ODEs II", IV.2).
+  [[nodiscard]] COSTATE_HD double near_instability() const { return 0.3 * (order + 2); }
 };
 
 /// The error estimate of a step goes as h to this power.

@@ -42,14 +42,16 @@ class Sprint {
       : controller_(track.stepper.controller()),
         progress_(track.progress),
         due_(track.due),
-        last_(track.stepper.method().last) {
+        last_(track.stepper.method().last),
+        follows_sizes_(track.stepper.tolerances().follows_sizes()),
+        rtol_(track.stepper.tolerances().given().usual.rtol) {
     const Scheme<T>& scheme = *track.stepper.method().scheme;
     for (int point = 1; point <= last_; ++point) {
       scheme.earlier[point].spread(couplings_[point]);
       nodes_[point] = scheme.node[point];
     }
     if (controller_.adaptive()) scheme.estimates[0].spread(estimate_);
-    for (int i = 0; i < Size; ++i) tolerances_[i] = track.stepper.tolerances()[i];
+    for (int i = 0; i < Size; ++i) tolerances_[i] = track.stepper.tolerances().given()[i];
   }
 
   /// `slope(row, site, t, y, dy)` evaluates the dynamics at a site of small tiles that start at
@@ -76,6 +78,7 @@ class Sprint {
     V h;
     V active;
     V squares;
+    V memory;
     V y[Size];
     V state[Size];
     V slopes[stages + 1][Size];
@@ -129,7 +132,7 @@ class Sprint {
       for (Runner& runner : heat) evaluate(runner, before + 1, slope);
     });
     for (Runner& runner : heat) {
-      measure_error(runner);
+      follows_sizes_ ? measure_by_sizes(runner) : measure_by_atol(runner);
       judge(runner);
     }
     return true;
@@ -141,7 +144,15 @@ class Sprint {
     const Time start = clock.t;
     const Time end = controller_.plan(clock);
     const auto stays = reaches(start, end, due_[at]) || controller_.nearly_out_of_steps(clock, 1);
-    runner.active = converted<V>(where(stays, 0, clock.running));
+    Time active = where(stays, 0, clock.running);
+    if (follows_sizes_) {
+      // The stepper has the rules for steps that are in trouble.
+      const auto troubled = clock.rejections >= ErrorScale<T>::rejections_for_noise - 1 ||
+                            ErrorScale<T>::is_shortest(clock, end);
+      active = where(troubled, 0, active);
+      runner.memory = converted<V>(ErrorScale<T>::memory(controller_, clock, Time(rtol_)));
+    }
+    runner.active = converted<V>(active);
     runner.start = start;
     runner.end = end;
     runner.h = converted<V>(end - start);
@@ -164,11 +175,27 @@ class Sprint {
     if (point == last_) unrolled<Size>([&](int i) { runner.state[i] = state[i]; });
   }
 
-  void measure_error(Runner& runner) const {
+  void measure_by_atol(Runner& runner) const {
+    measure_error(runner, [&](int i) { return tolerances_[i](runner.y[i], runner.state[i]); });
+  }
+
+  void measure_by_sizes(Runner& runner) const {
+    const auto magnitude = [&](int i) { return larger(fabs(runner.y[i]), fabs(runner.state[i])); };
+    RowScale<V> row{0, runner.memory, 0};
+    unrolled<Size>([&](int i) { row.size += magnitude(i) * (T(1) / Size); });
+    measure_error(runner, [&](int i) {
+      const Site<V> at{i, runner.row};
+      V& peak = progress_.columns.peaks[at];
+      peak = larger(peak, fabs(runner.y[i]));
+      return ErrorScale<T>::allowed(V(tolerances_[i].rtol), row, peak, progress_.columns.floors[at],
+                                    magnitude(i), V(0));
+    });
+  }
+
+  void measure_error(Runner& runner, const auto& allowed) const {
     V squares = 0;
     unrolled<Size>([&](int i) {
-      const V ratio = runner.h * sum(estimate_, stages + 1, runner, i) /
-                      tolerances_[i](runner.y[i], runner.state[i]);
+      const V ratio = runner.h * sum(estimate_, stages + 1, runner, i) / allowed(i);
       squares += square_if_finite<T>(ratio, runner.state[i], runner.slopes[last_][i]);
     });
     runner.squares = squares;
@@ -210,6 +237,8 @@ class Sprint {
   Progress<T> progress_;
   Tile<double> due_;
   int last_;
+  bool follows_sizes_;
+  T rtol_;
   T couplings_[stages + 1][stages + 1] = {};
   T estimate_[stages + 1] = {};
   double nodes_[stages + 1] = {};

@@ -4,7 +4,7 @@
 
 #include <costate/detail/arena.hpp>
 #include <costate/detail/team.hpp>
-#include <costate/solvers/detail/controller.hpp>
+#include <costate/solvers/detail/error_scale.hpp>
 #include <costate/solvers/detail/scheme.hpp>
 
 namespace costate::detail {
@@ -39,14 +39,21 @@ struct Progress {
   Clocks clocks;
   Tile<T> y;
   Tile<T> slope;
+  ColumnSizes<T> columns;
 
-  COSTATE_HD Progress(Arena& arena, int state_size)
-      : size(state_size), clocks(arena), y(arena.tile<T>(size)), slope(arena.tile<T>(size)) {}
+  /// The tolerances of the first `followed` columns follow their sizes.
+  COSTATE_HD Progress(Arena& arena, int state_size, int followed = 0)
+      : size(state_size),
+        clocks(arena),
+        y(arena.tile<T>(size)),
+        slope(arena.tile<T>(size)),
+        columns(arena, followed) {}
 
   COSTATE_HD void copy_from(Team auto team, const Progress& other) const {
     team.for_each_row(CopyClock{}, clocks, other.clocks);
     copy(team, y, other.y, size);
     copy(team, slope, other.slope, size);
+    if (columns.count > 0) copy(team, columns.peaks, other.columns.peaks, 2 * columns.count);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -101,6 +108,32 @@ struct Step {
   /// How far through the step `t` lies.
   [[nodiscard]] COSTATE_HD double fraction(int row, double t) const {
     return t == end(row) ? 1.0 : (t - start(row)) / (end(row) - start(row));
+  }
+
+  /// Dense output at a site, a fraction `theta` through the step.
+  template <class V>
+  [[nodiscard]] COSTATE_HD V interpolate(const Scheme<T>& scheme, Site<V> at,
+                                         const V& theta) const {
+    const V length = h[at];
+    const DenseTerms<V> terms{state(last)[at] - states[at],
+                              length * slopes[at],
+                              length * slope(last)[at],
+                              {length * scheme.dense_sums[0](at, slopes, size),
+                               length * scheme.dense_sums[1](at, slopes, size),
+                               length * scheme.dense_sums[2](at, slopes, size),
+                               length * scheme.dense_sums[3](at, slopes, size)}};
+    return states[at] + terms.value(theta);
+  }
+
+  /// The size of the step's error at a site, as the embedded method estimates it, with rounding.
+  template <class V>
+  [[nodiscard]] COSTATE_HD V error(const Method<T>& method, Site<V> at) const {
+    V estimate = fabs(method.scheme->estimates[0](at, slopes, size));
+    if (method.estimates == 2) {
+      const V both = estimate + T(0.1) * fabs(method.scheme->estimates[1](at, slopes, size));
+      estimate = where(both > 0, estimate * (estimate / both), both);
+    }
+    return fabs(h[at]) * estimate + T(0.5) * epsilon<T> * fabs(state(last)[at]);
   }
 
   /// Dense output: writes one row's state and slope at `t`.

@@ -7,11 +7,11 @@
 //
 //   system(team, step, point)        which fills `step.slope(point)`;
 //   system.wants_dense(team, step)   which fills `step.dense`, and says if any row might be in it;
-//   system.review(team, step)        which runs once the error is measured, before it is judged.
+//   system.review(team, step)        which runs once the error is measured, before it is judged;
+//   system.shorten(team, step)       if it wants to end a planned step earlier.
 
 #include <costate/detail/seat.hpp>
 #include <costate/solvers/detail/step.hpp>
-#include <costate/solvers/detail/tolerance.hpp>
 
 namespace costate::detail {
 
@@ -24,17 +24,19 @@ class Stepper {
  public:
   COSTATE_OUTLINED COSTATE_HD Stepper(Arena& arena, const Method<T>& method,
                                       const Controller& controller, const Tolerances<T>& tolerances,
-                                      ErrorGroups groups, Quadratures<T> quadratures = {})
+                                      ErrorGroups groups, const ColumnSizes<T>& columns = {},
+                                      Quadratures<T> quadratures = {})
       : method_(method),
         controller_(controller),
-        tolerances_(tolerances),
+        tolerances_(arena, tolerances, columns),
         groups_(groups),
         quadratures_(quadratures),
-        squares_(arena.tile<T>(groups.count * method.estimates)) {}
+        squares_(arena.tile<T>(groups.count * method.estimates)),
+        is_sliver_(arena.row_values<T>()) {}
 
   [[nodiscard]] COSTATE_HD const Method<T>& method() const { return method_; }
   [[nodiscard]] COSTATE_HD const Controller& controller() const { return controller_; }
-  [[nodiscard]] COSTATE_HD const Tolerances<T>& tolerances() const { return tolerances_; }
+  [[nodiscard]] COSTATE_HD const ErrorScale<T>& tolerances() const { return tolerances_; }
 
   /// Attempts a step from `progress`, and advances the rows that accept it. `slope_is_known`
   /// says that `progress.slope` is still the slope at `progress.y`.
@@ -42,6 +44,7 @@ class Stepper {
                                            const Progress<T>& progress, const Step<T>& step,
                                            bool slope_is_known) const {
     for_each_time(team, Plan{}, *this, progress.clocks, step);
+    if constexpr (requires { system.shorten(team, step); }) system.shorten(team, step);
     team.template for_each<T>(step.size, Depart{}, step.states, step.slopes, progress.y,
                               progress.slope);
     COSTATE_ROLLED
@@ -80,6 +83,18 @@ class Stepper {
     step.h.write(at, end - start);
   }
 
+  /// Makes the attempt at a site end at `end`.
+  template <class V>
+  COSTATE_HD void aim(Site<V> at, const Step<T>& step, const Hands<V>& clock, V end) const {
+    span(at, step, clock.t, end);
+    // A step that was cut to a few roundings only crosses a jump, and no shorter one could.
+    const V planned = fabs(clock.step);
+    const V sliver =
+        smaller(planned / 1000, 1000 * Controller::resolution(fabs(clock.t) + planned));
+    is_sliver_.write(at, where(fabs(end - clock.t) <= sliver, V(1), V(0)));
+    if (tolerances_.follows_sizes()) tolerances_.plan(at, controller_, clock, end);
+  }
+
   /// The square of the attempt's error, in units of the tolerance.
   template <class V>
   [[nodiscard]] COSTATE_HD V squared_error(Site<V> at) const {
@@ -89,7 +104,7 @@ class Stepper {
       const V mean = squares_of(at.with_feature(group)) * (1.0 / groups_.size(group));
       worst = where(is_finite(worst) && (!is_finite(mean) || mean > worst), mean, worst);
     }
-    return worst;
+    return where(is_finite(worst) && is_sliver_.read(at) != 0, V(0), worst);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -99,7 +114,7 @@ class Stepper {
     COSTATE_HD void operator()(Site<V> at, const Stepper& self, const Clocks& clocks,
                                const Step<T>& step) const {
       const Hands<V> clock = clocks[at];
-      self.span(at, step, clock.t, where(clock.moving(), self.controller_.plan(clock), clock.t));
+      self.aim(at, step, clock, where(clock.moving(), self.controller_.plan(clock), clock.t));
       step.active.write(at, clock.running);
     }
   };
@@ -133,6 +148,16 @@ class Stepper {
     }
   };
 
+  /// Also raises the column's peak.
+  struct Magnitude {
+    static constexpr int packs = 4;
+
+    COSTATE_HD auto operator()(auto at, Tile<T> peaks, Tile<T> start, Tile<T> end) const {
+      peaks[at] = larger(peaks[at], fabs(start[at]));
+      return larger(fabs(start[at]), fabs(end[at]));
+    }
+  };
+
   struct SquaredError {
     static constexpr int packs = 4;
 
@@ -140,15 +165,17 @@ class Stepper {
                                int estimate) const {
       const auto at = site.with_feature(first + site.feature);
       const auto end = step.state(step.last)[at];
-      const Tolerance<T> tolerance = self.tolerances_[at.feature];
-      auto allowed = tolerance(step.states[at], end);
+      const ErrorScale<T>& scale = self.tolerances_;
+      auto allowed = scale.allowed(at, larger(fabs(step.states[at]), fabs(end)),
+                                   larger(fabs(step.slopes[at]), fabs(step.slope(step.last)[at])));
       if (at.feature >= self.quadratures_.first) {
         decltype(allowed) steepest(0);
         COSTATE_ROLLED
         for (int point = 0; point <= step.last; ++point)
           steepest = larger(steepest, fabs(step.slope(point)[at]));
-        const auto own = tolerance.atol * steepest * self.quadratures_.span[at] +
-                         tolerance.rtol * fabs(end) + 8 * epsilon<T>;
+        const auto own = scale.atol(at) * steepest * self.quadratures_.span[at] +
+                         scale.rtol(at) * fabs(end) + self.quadratures_.noise[at] +
+                         scale.waiver(at, steepest);
         allowed = smaller(allowed, own);
       }
       decltype(allowed) ratio(0);
@@ -181,6 +208,7 @@ class Stepper {
       const Clock clock = clocks[row];
       if (self.controller_.nearly_out_of_steps(clock) && self.held_by_stability(row, step))
         ++clock.notes.stiff_steps;
+      if (clock.rejections >= ErrorScale<T>::rejections_for_noise) self.find_noise(row, step);
       self.controller_.examine(clock, step.accepted(0, row) != 0, step.end(row),
                                self.squared_error(Site<double>{0, row}));
     }
@@ -207,6 +235,10 @@ class Stepper {
 
  private:
   COSTATE_HD void measure_error(Team auto team, const Step<T>& step) const {
+    if (tolerances_.follows_sizes()) {
+      team.sum_features(tolerances_.row_sums(), tolerances_.columns().count, Magnitude{},
+                        tolerances_.columns().peaks, step.states, step.state(step.last));
+    }
     COSTATE_ROLLED
     for (int i = 0; i < groups_.count * method_.estimates; ++i) {
       const int estimate = i < groups_.count ? 0 : 1;
@@ -226,9 +258,18 @@ class Stepper {
     return where(is_finite(fine) && fine == 0, 0, scaled);
   }
 
-  // Two points at nearly the same time give the dominant eigenvalue as a difference quotient. A
-  // step is held by stability when h |lambda| nears the edge of the stability region, which grows
-  // from 2 at order 2 to 6 at order 8 (Hairer and Wanner, "Solving ODEs II", IV.2).
+  /// A column is noise if its slopes are still erratic when the step has been cut several times.
+  COSTATE_HD void find_noise(int row, const Step<T>& step) const {
+    COSTATE_ROLLED
+    for (int i = 0; i < tolerances_.columns().count; ++i) {
+      const Site<T> at{i, row};
+      const T slope = larger(fabs(step.slopes[at]), fabs(step.slope(step.last)[at]));
+      if (1000 * fabs(method_.scheme->estimates[0](at, step.slopes, step.size)) > slope)
+        tolerances_.mark_as_noise(i, row);
+    }
+  }
+
+  // Two points at nearly the same time give the dominant eigenvalue as a difference quotient.
   [[nodiscard]] COSTATE_HD bool held_by_stability(int row, const Step<T>& step) const {
     double slope_change = 0;
     double state_change = 0;
@@ -240,15 +281,16 @@ class Stepper {
       state_change += state * state;
     }
     return fabs(step.end(row) - step.start(row)) * sqrt(slope_change) >
-           0.3 * (method_.order + 2) * sqrt(state_change);
+           method_.near_instability() * sqrt(state_change);
   }
 
   Method<T> method_;
   Controller controller_;
-  Tolerances<T> tolerances_;
+  ErrorScale<T> tolerances_;
   ErrorGroups groups_;
   Quadratures<T> quadratures_;
   Tile<T> squares_;  // For each estimate, a feature for each group.
+  Tile<T> is_sliver_;
 };
 
 }  // namespace costate::detail

@@ -30,6 +30,7 @@ struct Tolerances {
   Tolerance<T> usual;
   const Tolerance<T>* own = nullptr;
   int count = 0;
+  bool follow_sizes = false;  // No atol was set, so ErrorScale derives one for each column.
 
   COSTATE_HD Tolerance<T> operator[](int feature) const {
     return feature < count ? own[feature] : usual;
@@ -60,11 +61,12 @@ struct ErrorGroups {
 };
 
 /// Integrals that ride along from feature `first` on, in units of the user's choosing. One that
-/// stays far below 1 over the row's `span` of time gets a smaller atol, down to rounding error.
+/// stays far below 1 over the row's `span` of time gets a smaller atol, down to the row's `noise`.
 template <class T>
 struct Quadratures {
   int first = INT_MAX;
   Tile<T> span;
+  Tile<T> noise;
 };
 
 }  // namespace costate::detail

@@ -1,0 +1,412 @@
+#pragma once
+
+// Keeps adaptive steps from passing over what a functor does between their stages, by running it on
+// enclosures. A survey at the start tells what its code can do, so plain arithmetic costs nothing.
+//
+// Before a step, with the state held still, the scan ends the step at the first time at which a
+// comparison of t changes. The next step crosses that time, and is a few roundings long.
+//
+// After a step, along its dense output, the scan finds the comparisons that depend on the state. If
+// two change, the step is retried to end between them, where error control sees the difference. If
+// one makes the dynamics jump, a gradient would miss how that jump moves, so the row fails.
+//
+// Both halve a step that hides a peak or a steep rise of a function.
+
+#include <costate/solvers/detail/flip_search.hpp>
+#include <costate/solvers/detail/outputs.hpp>
+#include <costate/solvers/detail/stepper.hpp>
+
+namespace costate::detail {
+
+template <class T>
+class StepScan {
+ public:
+  /// `refuses_jumps` is for gradients. `resolves_state` also looks into functions of the state.
+  COSTATE_HD StepScan(Arena& arena, const FieldSizes& sizes, bool enabled, bool refuses_jumps,
+                      bool resolves_state)
+      : refuses_jumps_(refuses_jumps), resolves_state_(resolves_state) {
+    if (!enabled) return;
+    enabled_ = true;
+    searches_ = arena.per_row<FlipSearch>();
+    times_ = arena.per_row<double>(2);
+    values_ = arena.per_row<T>(2 + Finding::count + 5 * sizes.state);
+  }
+
+  /// Notes in the clocks what the code does at the start. `opening` holds that point.
+  COSTATE_OUTLINED COSTATE_HD void survey(Team auto team, const auto& forward,
+                                          const Step<T>& opening) const {
+    if (!enabled_) return;
+    const Probe probe = make_probe(team, forward, opening, /*after=*/false);
+    team.for_each_row(OpenSurvey{}, probe);
+    scan(team, forward, probe);
+    team.for_each_row(Remember{}, probe);
+  }
+
+  [[nodiscard]] COSTATE_HD bool is_enabled() const { return enabled_; }
+
+  /// Inside a team's operation: whether the row's steps are scanned along their dense output.
+  [[nodiscard]] COSTATE_HD bool follows_state(const Clocks& clocks, int row) const {
+    return Needs{}(row, clocks, true, resolves_state_);
+  }
+
+  /// Whether any row's steps must be scanned.
+  [[nodiscard]] COSTATE_HD bool is_needed(Team auto team, const Clocks& clocks) const {
+    return enabled_ && (team.any_row(Needs{}, clocks, false, resolves_state_) ||
+                        team.any_row(Needs{}, clocks, true, resolves_state_));
+  }
+
+  /// Runs before the stages of a step, or `after` them.
+  COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const auto& forward, const Step<T>& step,
+                                           bool after) const {
+    if (!enabled_ || !team.any_row(Needs{}, forward.progress().clocks, after, resolves_state_))
+      return;
+    const Probe probe = make_probe(team, forward, step, after);
+    team.for_each_row(Open{}, probe, resolves_state_);
+    COSTATE_ROLLED
+    while (team.any_row(IsSet{}, probe.searching())) {
+      scan(team, forward, probe);
+      team.for_each_row(Advance{}, probe);
+      if (after && refuses_jumps_ && team.any_row(IsSet{}, probe.flipped()))
+        test_for_jumps(team, forward, probe);
+    }
+  }
+
+  /// Follows the search for events, since an event declares the jump at its time.
+  COSTATE_HD void refuse_jumps(Team auto team, const auto& forward, const Step<T>& step) const {
+    if (!enabled_ || !refuses_jumps_ ||
+        !team.any_row(Needs{}, forward.progress().clocks, true, resolves_state_))
+      return;
+    team.for_each_row(Refuse{}, make_probe(team, forward, step, /*after=*/true));
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  struct Probe {
+    Stepper<T> stepper;
+    Step<T> step;
+    Clocks clocks;
+    Tile<T> start;  // The state that the step starts from.
+    Outputs<T> outputs;
+    const Leg* legs;
+    FlipSearch* searches;
+    Tile<double> t;
+    Tile<T> values;
+    bool after;
+    bool refuses_jumps;
+
+    [[nodiscard]] COSTATE_HD Tile<T> searching() const { return values.only(0); }
+    [[nodiscard]] COSTATE_HD Tile<T> flipped() const { return values.only(1); }
+    [[nodiscard]] COSTATE_HD Tile<T> findings() const { return values.from(2); }
+    /// The states at both ends, their bounds or slopes, and the change of slope between them.
+    [[nodiscard]] COSTATE_HD Tile<T> part(int k) const {
+      return values.from(2 + Finding::count + k * step.size);
+    }
+    [[nodiscard]] COSTATE_HD Point<T> point(int end, Tile<T> rows, Tile<T> tape) const {
+      return {t.only(end), after ? part(end) : start, rows, tape};
+    }
+    [[nodiscard]] COSTATE_HD double span(int row) const {
+      return span_of(outputs, legs, row, step.end(row));
+    }
+    /// A jump this near the start or an event belongs to it.
+    [[nodiscard]] COSTATE_HD double slack(int row) const {
+      return larger(1000.0 * epsilon<T>, legs != nullptr ? 1e-7 : 0) * span(row) +
+             64 * searches[row].finest;
+    }
+  };
+
+  /// In lock-step, rows that share their findings search alike.
+  struct SharedFindings {
+    Tile<T> searching;
+    Tile<T> findings;
+    int count;
+
+    [[nodiscard]] COSTATE_HD double read(int row, int i) const {
+      return searching(0, row) != 0 ? findings(i, row) : T(0);
+    }
+    COSTATE_HD void write(int row, const double* largest) const {
+      for (int i = 0; i < count; ++i) findings(i, row) = static_cast<T>(largest[i]);
+    }
+  };
+
+  struct Needs {
+    COSTATE_HD bool operator()(int row, const Clocks& clocks, bool after,
+                               bool resolves_state) const {
+      const Clock clock = clocks[row];
+      if (!clock.moving()) return false;
+      if (!after) return clock.notes.saw(Finding::shapes_time);
+      return clock.notes.saw(Finding::compares_moving) ||
+             (resolves_state && clock.notes.saw(Finding::shapes_state));
+    }
+  };
+
+  struct OpenSurvey {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      const Clock clock = probe.clocks[row];
+      probe.searches[row] = FlipSearch(clock.t, clock.t);
+      probe.searching()(0, row) = clock.moving() ? 1 : 0;
+    }
+  };
+
+  struct Remember {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      if (probe.searching()(0, row) == 0) return;
+      for (int i = Finding::reads_time; i < Finding::count; ++i)
+        probe.clocks[row].notes.seen |= probe.findings()(i, row) != 0 ? 1U << i : 0;
+    }
+  };
+
+  struct Open {
+    COSTATE_HD void operator()(int row, const Probe& probe, bool resolves_state) const {
+      const Step<T>& step = probe.step;
+      probe.searches[row] = FlipSearch(step.start(row), step.end(row));
+      bool searches = Needs{}(row, probe.clocks, probe.after, resolves_state) &&
+                      step.start(row) != step.end(row);
+      if (probe.after) {
+        const double error = probe.stepper.squared_error(Site<double>{0, row});
+        searches = searches && is_finite(error) && error <= 1;
+        int& spent = probe.clocks[row].notes.scans_spent;
+        if (searches) spent = larger(spent - allowance, 0);
+      }
+      probe.searching()(0, row) = searches ? 1 : 0;
+    }
+  };
+
+  /// The cubic through both ends lies within its Bezier points.
+  struct Place {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      const FlipSearch& search = probe.searches[row];
+      probe.t(0, row) = search.from;
+      probe.t(1, row) = search.to;
+      probe.flipped()(0, row) = 0;
+      clear_row(probe.findings(), Finding::count, row);
+      if (!probe.after || probe.searching()(0, row) == 0) return;
+      interpolate(row, probe, 0);
+      interpolate(row, probe, 1);
+      const auto third = static_cast<T>((search.to - search.from) / 3);
+      COSTATE_ROLLED
+      for (int i = 0; i < probe.step.size; ++i) {
+        const T early = probe.part(0)(i, row) + third * probe.part(2)(i, row);
+        const T late = probe.part(1)(i, row) - third * probe.part(3)(i, row);
+        probe.part(2)(i, row) = smaller(early, late);
+        probe.part(3)(i, row) = larger(early, late);
+      }
+    }
+
+    COSTATE_HD static void interpolate(int row, const Probe& probe, int end) {
+      const Step<T>& step = probe.step;
+      if (probe.t(end, row) != step.start(row))
+        return step.interpolate(*probe.stepper.method().scheme, row, probe.t(end, row),
+                                probe.part(end), probe.part(2 + end));
+      copy_row(probe.part(end), step.states, step.size, row);
+      copy_row(probe.part(2 + end), step.slopes, step.size, row);
+    }
+  };
+
+  struct Advance {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      if (probe.searching()(0, row) == 0) return;
+      const bool knew = probe.clocks[row].notes.saw(Finding::shapes_time);
+      Remember{}(row, probe);
+      bool goes_on = false;
+      if (knew != probe.clocks[row].notes.saw(Finding::shapes_time)) {
+        cut(row, probe, probe.step.end(row));  // Its next attempt is scanned beforehand.
+      } else {
+        goes_on = halves(row, probe) || seeks_flip(row, probe);
+      }
+      probe.searching()(0, row) = goes_on ? 1 : 0;
+    }
+
+    COSTATE_HD static bool halves(int row, const Probe& probe) {
+      FlipSearch& search = probe.searches[row];
+      if (!search.is_whole()) return false;
+      const double span = probe.span(row);
+      const bool rises = probe.findings()(Finding::rise, row) != 0;
+      const bool peaks = probe.findings()(Finding::peak, row) != 0 && search.width() > span / 100;
+      if (search.width() > larger(64 * search.finest, 100 * epsilon<T> * span) &&
+          (rises || peaks)) {
+        search.halve_limit();
+        return true;
+      }
+      // A rise too steep to resolve is a jump.
+      if (rises && probe.refuses_jumps && probe.findings()(Finding::moves, row) != 0)
+        search.note_jump();
+      return false;
+    }
+
+    COSTATE_HD static bool seeks_flip(int row, const Probe& probe) {
+      FlipSearch& search = probe.searches[row];
+      const Step<T>& step = probe.step;
+      if (probe.after && search.limit != step.end(row)) return cut(row, probe, search.limit);
+      if (search.has_jump && !probe.after) {
+        probe.clocks[row].fail(Status::discontinuous);
+        step.active(0, row) = 0;
+        return false;
+      }
+      const bool found = search.narrow(probe.findings()(Finding::flip, row),
+                                       probe.findings()(Finding::open, row) != 0);
+      if (found && !probe.after) {
+        const bool is_there = fabs(search.from - step.start(row)) <= 4 * search.finest;
+        return cut(row, probe, is_there ? search.to : search.from);
+      }
+      if (found) return passes_flip(row, probe);
+      if (!search.is_over() && can_afford(row, probe, 1)) return true;
+      return !probe.after && cut(row, probe, search.limit);
+    }
+
+    COSTATE_HD static bool passes_flip(int row, const Probe& probe) {
+      FlipSearch& search = probe.searches[row];
+      const double near =
+          larger(64 * search.finest, 16.0 * epsilon<T> * fabs(probe.step.h(0, row)));
+      if (search.flips > 0 && !search.has_jump && fabs(search.from - search.first_flip) > near &&
+          can_afford(row, probe, 64))
+        return cut(row, probe, (search.first_flip + search.from) / 2);
+      const bool is_at_start = fabs(search.from - probe.outputs.start(row)) <= probe.slack(row);
+      if (probe.findings()(Finding::moves, row) != 0 && !is_at_start && !search.has_jump)
+        probe.flipped()(0, row) = 1;
+      search.pass_flip();
+      return !search.is_over();
+    }
+
+    /// Bounds can be loose, and noise can flip a comparison at any scale, so scans are rationed.
+    /// JumpWatch takes over where they run out.
+    COSTATE_HD static bool can_afford(int row, const Probe& probe, int scans) {
+      ClockNotes& notes = probe.clocks[row].notes;
+      int& spent = probe.after ? notes.scans_spent : probe.searches[row].scans;
+      if (spent < most_scans) {
+        spent += scans;
+        return true;
+      }
+      notes.seen |= 1U << Finding::may_jump;
+      return false;
+    }
+
+    /// Makes the step end at `end`, and ends the search.
+    COSTATE_HD static bool cut(int row, const Probe& probe, double end) {
+      const Clock clock = probe.clocks[row];
+      if (!probe.after) {
+        probe.stepper.template aim<double>({0, row}, probe.step, clock, end);
+        return false;
+      }
+      const Controller& controller = probe.stepper.controller();
+      const double size = fabs(probe.step.end(row) - clock.t);
+      if (size <= 1.02 * controller.shortest_step) return false;
+      probe.step.active(0, row) = 0;
+      // The controller would stretch a step that is nearly as long back to its stop.
+      controller.retry(clock, smaller(fabs(end - clock.t), 0.98 * size));
+      return false;
+    }
+  };
+
+  /// Keeps the change of slope across the flip, and moves both ends a thousand times as far apart.
+  struct Widen {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      if (probe.flipped()(0, row) == 0) return;
+      COSTATE_ROLLED
+      for (int i = 0; i < probe.step.size; ++i) {
+        probe.part(4)(i, row) = probe.part(3)(i, row) - probe.part(2)(i, row);
+        const T change = 500 * (probe.part(1)(i, row) - probe.part(0)(i, row));
+        probe.part(0)(i, row) -= change;
+        probe.part(1)(i, row) += change;
+      }
+      const double earliest = smaller(probe.step.start(row), probe.step.end(row));
+      const double latest = larger(probe.step.start(row), probe.step.end(row));
+      const double change = 500 * (probe.t(1, row) - probe.t(0, row));
+      for (int end = 0; end < 2; ++end)
+        probe.t(end, row) =
+            smaller(larger(probe.t(end, row) + (2 * end - 1) * change, earliest), latest);
+    }
+  };
+
+  /// The change across a kink grows with the distance, and that across a jump does not.
+  struct JudgeJump {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      if (probe.flipped()(0, row) == 0) return;
+      COSTATE_ROLLED
+      for (int i = 0; i < probe.step.size; ++i) {
+        const double narrow = fabs(probe.part(4)(i, row));
+        const double wide = fabs(probe.part(3)(i, row) - probe.part(2)(i, row));
+        const T y = probe.part(0)(i, row);
+        const double least = 1e-4 * probe.stepper.tolerances()(i, row)(y, y) / probe.span(row) +
+                             16 * epsilon<T> * fabs(probe.part(2)(i, row));
+        if (narrow > least && narrow > 0.06 * wide) return probe.searches[row].note_jump();
+      }
+    }
+  };
+
+  struct Refuse {
+    COSTATE_HD void operator()(int row, const Probe& probe) const {
+      const FlipSearch& search = probe.searches[row];
+      if (probe.step.active(0, row) == 0 || !search.has_jump) return;
+      const double start = probe.step.start(row);
+      const bool has_event = probe.legs != nullptr && probe.legs[row].event != Leg::none;
+      if (has_event &&
+          fabs(search.jump - start) >= fabs(probe.outputs.end(row) - start) - probe.slack(row))
+        return;
+      probe.step.active(0, row) = 0;
+      probe.clocks[row].fail(Status::discontinuous);
+      probe.clocks[row].t = search.jump;
+    }
+  };
+
+ private:
+  static constexpr int most_scans = 2048;
+  static constexpr int allowance = 16;  // For each step.
+
+  [[nodiscard]] COSTATE_HD Probe make_probe(Team auto team, const auto& forward,
+                                            const Step<T>& step, bool after) const {
+    return {forward.stepper(),
+            step,
+            forward.progress().clocks,
+            forward.progress().y,
+            forward.outputs(),
+            forward.setting().legs,
+            searches_,
+            {times_, team.lanes()},
+            {values_, team.lanes()},
+            after,
+            refuses_jumps_};
+  }
+
+  template <class Forward>
+  COSTATE_OUTLINED COSTATE_HD static void scan(Team auto team, const Forward& forward,
+                                               const Probe& probe) {
+    team.for_each_row(Place{}, probe);
+    const Interval<T> interval{probe.point(0, probe.searching(), forward.shared_tape()),
+                               probe.point(1, probe.searching(), forward.shared_tape()),
+                               probe.after ? probe.part(2) : probe.start,
+                               probe.after ? probe.part(3) : probe.start,
+                               forward.setting().context,
+                               forward.sizes().context,
+                               probe.after,
+                               probe.findings()};
+    forward.field().scan(team, forward.setting(), interval);
+    if constexpr (Forward::traits.lock_step) {
+      for (int first = 0; first < Finding::count; first += Seat::most_largest) {
+        const int count = smaller(+Seat::most_largest, Finding::count - first);
+        share_largest(team, count,
+                      SharedFindings{probe.searching(), probe.findings().from(first), count});
+      }
+    }
+  }
+
+  COSTATE_OUTLINED COSTATE_HD static void test_for_jumps(Team auto team, const auto& forward,
+                                                         const Probe& probe) {
+    COSTATE_ROLLED
+    for (int i = 0; i < 4; ++i) {
+      if (i == 2) team.for_each_row(Widen{}, probe);
+      forward.field().evaluate(team, forward.setting(),
+                               probe.point(i % 2, probe.flipped(), forward.shared_tape()),
+                               probe.part(2 + i % 2));
+    }
+    team.for_each_row(JudgeJump{}, probe);
+  }
+
+  bool enabled_ = false;
+  bool refuses_jumps_;
+  bool resolves_state_;
+  FlipSearch* searches_ = nullptr;
+  double* times_ = nullptr;
+  T* values_ = nullptr;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,261 @@
+// Short inputs and jumps that nobody declared.
+
+#include <costate/costate.hpp>
+
+#include "instances/solves.hpp"
+#include "support/default_cases.hpp"
+#include "support/helpers.hpp"
+
+namespace costate::test {
+namespace {
+
+enum class Shape : std::uint8_t {
+  // Written with comparisons, or kinks.
+  window,
+  by_distance,
+  by_square,
+  by_sine,
+  by_remainder,
+  by_floor,
+  triangle,
+  // Smooth.
+  gaussian,
+  lorentzian,
+  two_tanh,
+  two_sigmoids,
+  sech,
+};
+
+/// An input of area `width` around `centre`, which lies in (0, 100).
+struct Input {
+  Shape shape;
+  double centre;
+  double width;
+
+  template <class N>
+  N operator()(const N& t) const {
+    const N x = (t - centre) / width;
+    const double pi = std::numbers::pi;
+    switch (shape) {
+      case Shape::window:
+        return t > centre - width / 2 && t <= centre + width / 2 ? 1 : 0;
+      case Shape::by_distance:
+        return fabs(x) < 0.5 ? 1 : 0;
+      case Shape::by_square:
+        return x * x < 0.25 ? 1 : 0;
+      case Shape::by_sine:
+        return cos((t - centre) / 20) > cos(width / 40) ? 1 : 0;
+      case Shape::by_remainder:
+        return fmod(t, centre / 2.5) < width / ceil(250 / centre) ? 1 : 0;
+      case Shape::by_floor:
+        return floor(x) == 0 ? 1 : 0;
+      case Shape::triangle:
+        return fmax(0, 2 - 4 * fabs(x));
+      case Shape::gaussian:
+        return exp(-16 * x * x) * 4 / sqrt(pi);
+      case Shape::lorentzian:
+        return 8 / pi / pow(1 + 16 * x * x, 2);
+      case Shape::two_tanh:
+        return (tanh(40 * x + 20) - tanh(40 * x - 20)) / 2;
+      case Shape::two_sigmoids:
+        return 1 / (1 + exp(fmin(-40 * x - 20, 600))) - 1 / (1 + exp(fmin(20 - 40 * x, 600)));
+      case Shape::sech:
+        return 2 / pow(cosh(fmin(4 * fabs(x), 300)), 2);
+    }
+    return 0;
+  }
+};
+
+/// The input is a function of time, or of a column that keeps time.
+struct Driven {
+  Input input;
+  Param k;
+  bool by_state = false;
+
+  void operator()(auto t, auto y, auto p, auto dy) const {
+    dy[0] = p[k] * input(by_state ? y[1] : t);
+    dy[1] = 1;
+  }
+};
+
+void expect_area(const Input& input, double k, double from, double to) {
+  Parameters<double> parameters;
+  const Driven f{input, parameters.add("k", k)};
+  const double area = (to > from ? 1 : -1) * input.width;
+  const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {from, to});
+  EXPECT_NEAR(path.final_y()(0, 0), k * area, 0.005 * k * input.width);
+  EXPECT_NEAR(path.backward(Matrix<double>{{1, 0}})[f.k].value(), area, 0.005 * input.width);
+}
+
+TEST(Inputs, OfAnyFormAreSeenIfTheyLastAHundredthOfTheSpan) {
+  for (int shape = 0; shape <= static_cast<int>(Shape::sech); ++shape) {
+    for (int i = 0; i < 6; ++i) {
+      const Input input{static_cast<Shape>(shape), 11.3 + 14.9 * i, 1};
+      SCOPED_TRACE(testing::Message() << "shape " << shape << " at " << input.centre);
+      expect_area(input, i % 3, i == 5 ? 100 : 0, i == 5 ? 0 : 100);
+    }
+  }
+}
+
+TEST(Inputs, WrittenAsComparisonsAreSeenAtAnyWidth) {
+  for (int shape = 0; shape <= static_cast<int>(Shape::triangle); ++shape) {
+    SCOPED_TRACE(testing::Message() << "shape " << shape);
+    const auto form = static_cast<Shape>(shape);
+    // The floor jumps all along, and the cosine of a smaller angle is 1.
+    const double width = form == Shape::by_floor ? 0.05 : form == Shape::by_sine ? 1e-3 : 1e-8;
+    expect_area({form, 61.3, width}, 3, 0, 100);
+  }
+}
+
+TEST(Inputs, ThatDependOnTheStateAreSeen) {
+  for (const Shape shape :
+       {Shape::window, Shape::by_distance, Shape::by_square, Shape::gaussian, Shape::two_tanh}) {
+    SCOPED_TRACE(testing::Message() << "shape " << static_cast<int>(shape));
+    Parameters<double> parameters;
+    const double width = shape < Shape::gaussian ? 1e-5 : 1;
+    const Driven f{{shape, 61.3, width}, parameters.add("k", 1.0), true};
+    const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {0, 100});
+    EXPECT_NEAR(path.final_y()(0, 0), width, 0.005 * width);
+    const auto backward = [&] { return path.backward(Matrix<double>{{1, 0}}); };
+    if (shape < Shape::gaussian) {
+      EXPECT_TRUE(throws<SolveError>("switch_when", backward));
+    } else {
+      EXPECT_NEAR(backward()[f.k].value(), width, 0.005 * width);
+    }
+  }
+}
+
+struct HandDriven {
+  Input input;
+  Param k;
+
+  [[nodiscard]] Vector<double> inputs(const Batch<double>& in) const {
+    return in.t.unaryExpr(input);
+  }
+  void evaluate(const Batch<double>& in, Columns<double> dy) const {
+    dy = in[k].value() * inputs(in);
+  }
+  void pull_back(const Batch<double>& in, ConstColumns<double> dy_bar,
+                 BatchCotangents<double>& bar) const {
+    bar.y.setZero();
+    bar.t.setZero();
+    bar[k][0] = dy_bar.col(0).dot(inputs(in));
+  }
+};
+
+TEST(Inputs, AreSeenInHandWrittenDynamics) {
+  for (const Shape shape : {Shape::window, Shape::triangle, Shape::gaussian, Shape::two_tanh}) {
+    for (int i = 0; i < 6; ++i) {
+      Parameters<double> parameters;
+      const HandDriven f{{shape, 11.3 + 14.9 * i, 1}, parameters.add("k", i % 3 * 1.0)};
+      const auto result =
+          loss_gradient(Cpu{1}, f, parameters, Matrix<double>{{0}}, {0, 100}, OrdinaryLoss{});
+      EXPECT_NEAR(result.loss, i % 3, 0.005 * (i % 3)) << static_cast<int>(shape);
+      EXPECT_NEAR(result[f.k].value(), 1, 0.005) << static_cast<int>(shape);
+    }
+  }
+}
+
+TEST(Inputs, AreSeenInANetwork) {
+  Parameters<double> parameters;
+  const Mlp f(parameters, "f", {.sizes = {1, 2, 1}, .layer_type = LayerType::concat});
+  parameters.edit(f.handles()[0]) << 40, 0, 40, 0;
+  parameters.edit(f.handles()[1]) << -40 * 61.3, -40 * 62.3;
+  parameters.edit(f.handles()[2]) << 0, 0.5, -0.5;
+  parameters.edit(f.handles()[3]) << 0;
+  EXPECT_NEAR(solve(Cpu{1}, f, parameters, Matrix<double>{{1}}, {0, 100}).final_y()(0, 0), 2,
+              0.005);
+}
+
+/// Each row has a dose of its own time.
+struct Dosed {
+  static constexpr bool branch_free = true;
+  static constexpr int state_size = 1;
+  void operator()(auto t, auto /*y*/, auto context, auto /*p*/, auto dy) const {
+    dy[0] = where(t > context[0] && t < context[0] + 0.125, 8, 0);
+  }
+};
+
+TEST(Inputs, AreSeenAcrossVectorLanesAndInLockStep) {
+  const Matrix<float> onsets = Eigen::VectorXf::LinSpaced(19, 3, 97);
+  const auto alone = solve(Cpu{1}, Dosed{}, Parameters<float>(), {0 * onsets, onsets}, {0, 100});
+  EXPECT_LT((alone.final_y().array() - 1).abs().maxCoeff(), 1e-3);
+  const auto together = solve(Cpu{2}, LockStep(Dosed{}), Parameters<float>(), {0 * onsets, onsets},
+                              {0, 100}, {.tile_rows = 8});
+  EXPECT_LT((together.final_y().array() - 1).abs().maxCoeff(), 1e-3);
+}
+
+TEST(Inputs, AreSeenInAHybridWithASignal) {
+  Parameters<double> parameters;
+  const Mlp network(parameters, "f", {.sizes = {1, 1}});
+  parameters.edit(network.handles()[0]) << 0;
+  parameters.edit(network.handles()[1]) << 500;
+  const Hybrid f([](auto /*t*/, auto /*y*/, auto context, auto learned, auto /*p*/,
+                    auto dy) { dy[0] = context[0] > 0.6 && context[0] < 0.60001 ? learned[0] : 0; },
+                 network);
+  const Signal ramp{{0, 100}, {Matrix<double>{{0}}, Matrix<double>{{1}}}};
+  EXPECT_NEAR(solve(Cpu{1}, System(f).driven_by(ramp), parameters, Matrix<double>{{0}}, {0, 100})
+                  .final_y()(0, 0),
+              0.5, 0.001);
+}
+
+TEST(Jumps, SmallMovingJumpIsRefused) {
+  for (int i = 0; i < 50; ++i)
+    EXPECT_TRUE(throws<SolveError>("switch_when", [&] {
+      return small_moving_jump(1.672 - 0.03 * i).run(Cpu{1});
+    })) << i;
+  EXPECT_TRUE(throws<SolveError>("switch_when",
+                                 [] { return small_moving_jump(1.672).run<float>(Cpu{1}); }));
+}
+
+enum class Change : std::uint8_t { jump, jump_in_time, kink, steep, steep_in_time, cube_root };
+
+/// x' changes by `size` where x, or t, passes k. Another column swings widely.
+struct Changing {
+  Change change;
+  double size;
+  Param k;
+
+  void operator()(auto t, auto y, auto p, auto dy) const {
+    const auto past =
+        (change == Change::jump_in_time || change == Change::steep_in_time ? t : y[0]) - p[k];
+    if (change == Change::steep || change == Change::steep_in_time) {
+      dy[0] = 1 + size * (1 + tanh(1e5 * past)) / 2;
+    } else if (change == Change::cube_root) {
+      dy[0] = 1 + size * cbrt(past);
+    } else {
+      dy[0] = past < 0 ? 1 : change == Change::kink ? 1 + size * past : 1 + size;
+    }
+    dy[1] = 100 * cos(3 * t);
+  }
+};
+
+template <class T = double>
+double by_threshold(Change change, double size) {
+  Parameters<T> parameters;
+  const Changing f{change, size, parameters.add("k", T(1.25))};
+  return loss_gradient(Cpu{1}, f, parameters, Matrix<T>{{0, 0}}, {0, 2}, OrdinaryLoss{})[f.k]
+      .value();
+}
+
+TEST(Jumps, ThatMoveAreRefusedAtAnySize) {
+  for (const double size : {1e-8, 1e-4, 1.0, 1e4}) {
+    for (const Change change : {Change::jump, Change::jump_in_time})
+      EXPECT_TRUE(throws<SolveError>("switch_when", [&] { return by_threshold(change, size); }))
+          << size;
+  }
+  EXPECT_TRUE(
+      throws<SolveError>("switch_when", [] { return by_threshold(Change::cube_root, 0.01); }));
+}
+
+TEST(Jumps, KinksAndSteepRisesAreDifferentiated) {
+  for (const double size : {1e-2, 1.0}) {
+    EXPECT_NEAR(by_threshold(Change::kink, size) / (1 - exp(0.75 * size)), 1, 0.01);
+    EXPECT_NEAR(by_threshold<float>(Change::kink, size) / (1 - exp(0.75 * size)), 1, 0.01);
+    EXPECT_NEAR(by_threshold(Change::steep, size) / -size, 1, 0.01);
+    EXPECT_NEAR(by_threshold(Change::steep_in_time, size) / -size, 1, 0.01);
+  }
+}
+
+}  // namespace
+}  // namespace costate::test
