@@ -25,6 +25,13 @@ namespace costate {
     "Lower shortest_step, or loosen rtol and atol.")                                              \
   X(non_finite_event, "the condition or the change of an event is not finite",                    \
     "Check the event at that time.")                                                              \
+  X(abrupt_condition, "the condition of an event jumps at zero, or is clipped to zero",           \
+    "Return a continuous number that changes sign, such as y[0] - level; join several by fmin.")  \
+  X(resting_condition,                                                                            \
+    "a condition that rested at zero starts to move, and nothing declares when",                  \
+    "Declare what sets it moving with System::jump_at or System::switch_when.")                   \
+  X(slow_edge, "an event lies where the dynamics end, and the row slows to a halt there",         \
+    "Move the event a little inside their domain: y[0] - 1e-3 in place of y[0].")                 \
   X(event_limit, "max_events ran out",                                                            \
     "Raise max_events. If they pile up, or the state slides along a switch, stop before that.")   \
   X(coincident, "a switch falls on another jump, so neither time has a derivative of its own",    \

@@ -7,7 +7,7 @@
 namespace costate::test {
 namespace {
 
-enum class Motion : std::uint8_t { falls, drifts, drags, doses, sticks };
+enum class Motion : std::uint8_t { falls, drifts, drags, doses, sticks, drains, empties };
 enum class Trigger : std::uint8_t {
   floor,
   moving_floor,
@@ -15,7 +15,14 @@ enum class Trigger : std::uint8_t {
   near_one,
   clock,
   dose_time,
-  undefined
+  undefined,
+  logarithm,
+  bump,
+  step_up,
+  step_down,
+  step_across,
+  clipped_above,
+  clipped_below
 };
 
 /// One type of system serves every test: a bounce and then a stop, either of which may never come.
@@ -30,6 +37,8 @@ struct Toy {
       if (motion == Motion::drags) dy[1] += context[0] * sin(t) - sin(0.1 * y[1]);
       if (motion == Motion::doses && t < context[0]) dy[1] = 0;
       if (motion == Motion::sticks && y[0] < 0) dy[0] = dy[1] = 0;
+      if (motion == Motion::drains) dy[0] = -0.1 * p[g] - sqrt(y[0] - context[0]);
+      if (motion == Motion::empties) dy[0] = -0.1 * p[g] * sqrt(y[0]);
     }
   };
 
@@ -52,6 +61,20 @@ struct Toy {
           return t - context[0];
         case Trigger::undefined:
           return sqrt(height - 5) + 1;
+        case Trigger::logarithm:
+          return log(height / 0.001);
+        case Trigger::bump:  // It is negative within 0.5 of the context, and flat elsewhere.
+          return fmin(1.0, 10 * (fabs(t - context[0]) - 0.5));
+        case Trigger::step_up:
+          return height < 0 ? 1.0 : 0.0;
+        case Trigger::step_down:
+          return height < 0 ? 0.0 : 1.0;
+        case Trigger::step_across:
+          return height < 0 ? -1.0 : 1.0;
+        case Trigger::clipped_above:
+          return fmin(height, 0.0);
+        case Trigger::clipped_below:
+          return fmax(height, 0.0);
         case Trigger::never:
           break;
       }
@@ -150,7 +173,52 @@ TEST_P(Events, GiveEachRowAJumpOfItsOwn) {
   EXPECT_NEAR(path.backward(Eigen::RowVector2d(0, 1)).context.value(), 10, 1e-6);
 }
 
+// It bounces at 0, lands again at s = 6 e / g, and has height 3 e^2 u - g u^2 / 2 at u = 1 - s.
+TEST_P(Events, ball_starts_on_the_floor) {
+  Toy toy{.bounces = Trigger::floor, .crossing = Crossing::falling};
+  const double g = 9.81;
+  const double e = 0.9;
+  toy.parameters.set(toy.g, g);
+  toy.parameters.set(toy.restitution, e);
+  const auto path = toy.solve(Matrix<double>{{0, -3}, {0, 6}}, {0, 1}, {.adjoint = GetParam()});
+  EXPECT_NEAR(path.final_y()(0, 0), 0.101147, 1e-6);
+  EXPECT_NEAR(path.event_times()(0, 0), 0, 1e-12);
+  EXPECT_EQ(path.reports()[0].events, 2);
+  EXPECT_EQ(path.reports()[1].events, 0);
+
+  const double s = 6 * e / g;
+  const double u = 1 - s;
+  const double speed = 3 * e * e - g * u;
+  const auto gradient = path.backward(Matrix<double>{{1, 0}, {0, 0}});
+  EXPECT_NEAR(gradient[toy.restitution].value(), 6 * e * u - speed * 6 / g, 1e-6);
+  EXPECT_NEAR(gradient[toy.g].value(), speed * s / g - u * u / 2, 1e-6);
+  // From a small height h it first lands h / 3 later, and g h / 3 faster.
+  const double by_speed = e * e * u - speed * s / 3;
+  EXPECT_NEAR(gradient.y0(0, 1), -by_speed, 1e-6);
+  EXPECT_NEAR(gradient.y0(0, 0), (g * by_speed - speed) / 3, 1e-6);
+}
+
+// With a = g / 10, y' = -a - sqrt(y) takes 2 - 2 a log(1 + 1 / a) to get from 1 to 0.
+TEST_P(Events, stop_at_the_edge) {
+  for (const double edge : {0.0, 0.7}) {
+    Toy toy{.motion = Motion::drains, .stops = Trigger::floor};
+    toy.parameters.set(toy.level, edge);
+    const auto path =
+        toy.solve(Eigen::RowVector2d(edge + 1, 0), {0, 2}, {.adjoint = GetParam()}, edge);
+    EXPECT_NEAR(path.event_times().value(), 2 - 2 * std::log(2), 1e-4);
+    if (GetParam() == Adjoint::backsolve) continue;
+    const auto gradient = path.backward(Eigen::RowVector2d(0, 0), column({1.0}));
+    EXPECT_NEAR(gradient.y0(0, 0), 0.5, 2e-3);
+    EXPECT_NEAR(gradient[toy.g].value(), 0.1 - 0.2 * std::log(2), 2e-4);
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(All, Events, testing::ValuesIn(strategies));
+
+constexpr auto counts = [](auto /*t*/, auto y, auto /*context*/, auto /*p*/) {
+  return y[0] < 0 ? 1 : -1;
+};
+static_assert(!detail::ReturnsReal<decltype(counts)>);
 
 TEST(Event, StopsOnlyItsOwnRow) {
   const auto path = Toy{.stops = Trigger::floor}.solve(Matrix<double>{{5, 0}, {500, 0}}, {0, 2, 3});
@@ -174,7 +242,7 @@ TEST(Event, ThatStopsARowLeavesLaterJumpsNoGradient) {
   EXPECT_EQ(path.backward(path.final_y()).jumps.value(), 0);
 }
 
-// x = -5 (t - 1) (t - 3), and the start of x = 5 t (2 - t) is no crossing.
+// x = -5 (t - 1) (t - 3), and the start of x = 5 t (2 - t) counts only as rising.
 TEST(Event, IsFilteredByItsDirection) {
   const auto time = [](Crossing crossing, double x, double v) {
     return Toy{.stops = Trigger::floor, .crossing = crossing}
@@ -186,7 +254,9 @@ TEST(Event, IsFilteredByItsDirection) {
   EXPECT_NEAR(time(Crossing::rising, -15, 20), 1, 1e-12);
   EXPECT_NEAR(time(Crossing::falling, -15, 20), 3, 1e-12);
   EXPECT_NEAR(time(Crossing::either, 0, 10), 2, 1e-12);
-  EXPECT_TRUE(std::isnan(time(Crossing::rising, 0, 10)));
+  EXPECT_NEAR(time(Crossing::falling, 0, 10), 2, 1e-12);
+  EXPECT_NEAR(time(Crossing::rising, 0, 10), 0, 1e-12);
+  EXPECT_TRUE(std::isnan(time(Crossing::rising, 0, -10)));
 }
 
 TEST(Event, IsFoundWhenItsConditionReturnsWithinAStep) {
@@ -200,6 +270,54 @@ TEST(Event, IsFoundWhenItsConditionReturnsWithinAStep) {
     EXPECT_NEAR(time(Trigger::near_one, options), 1 - 1e-6, 1e-9);
     EXPECT_NEAR(time(Trigger::clock, options), std::asin(0.999) / 100, 1e-12);
   }
+}
+
+TEST(Event, IsFoundIfItsConditionIsAcrossZeroForAHundredthOfTheSpan) {
+  const Toy toy{.motion = Motion::drifts, .stops = Trigger::bump};
+  for (int i = 0; i < 20; ++i) {
+    const double middle = 3 + 4.87 * i;
+    EXPECT_NEAR(toy.solve(Eigen::RowVector2d(0, 1), {0, 100}, {}, middle).event_times().value(),
+                middle - 0.5, 1e-10);
+  }
+}
+
+TEST(Event, AtTheStartNeedsNoSpeed) {
+  const Toy toy{.stops = Trigger::floor, .crossing = Crossing::falling};
+  const auto path = toy.solve(Eigen::RowVector2d(0, 0), {2, 3});
+  EXPECT_NEAR(path.event_times().value(), 2, 1e-12);
+  const auto gradient = path.backward(Eigen::RowVector2d(0, 0), column({1.0}));
+  EXPECT_NEAR(gradient.times[0], 1, 1e-9);
+  EXPECT_NEAR(gradient[toy.g].value(), 0, 1e-9);
+}
+
+TEST(Event, IsFoundJustBeforeItsConditionIsUndefined) {
+  const Toy falling{.stops = Trigger::logarithm};
+  EXPECT_NEAR(falling.solve(Eigen::RowVector2d(5.001, 0), {0, 3}).event_times().value(), 1, 1e-9);
+}
+
+// y = (1 - t / 2)^2
+TEST(Event, IsRefusedWhereTheRowHaltsAtTheEdgeOfTheDynamics) {
+  Toy tank{.motion = Motion::empties, .stops = Trigger::floor};
+  const auto time = [&] {
+    return tank.solve(Eigen::RowVector2d(1, 0), {0, 3}).event_times().value();
+  };
+  EXPECT_TRUE(throws<SolveError>("y[0] - 1e-3", time));
+  tank.parameters.set(tank.level, 1e-3);
+  EXPECT_NEAR(time(), 2 - 2 * std::sqrt(1e-3), 1e-4);
+}
+
+TEST(Event, WhoseConditionJumpsOrIsClippedIsRefused) {
+  const auto is_refused = [](Trigger trigger, Crossing crossing) {
+    return throws<SolveError>("such as y[0] - level", [&] {
+      return Toy{.stops = trigger, .crossing = crossing}.solve(Eigen::RowVector2d(5, 0), {0, 3});
+    });
+  };
+  for (const Trigger trigger : {Trigger::step_up, Trigger::step_down, Trigger::clipped_below}) {
+    for (const Crossing crossing : {Crossing::either, Crossing::rising, Crossing::falling})
+      EXPECT_TRUE(is_refused(trigger, crossing)) << static_cast<int>(trigger);
+  }
+  EXPECT_TRUE(is_refused(Trigger::step_across, Crossing::either));
+  EXPECT_TRUE(is_refused(Trigger::clipped_above, Crossing::either));
 }
 
 TEST(Event, IsNotLostToAnotherAtTheSameTime) {

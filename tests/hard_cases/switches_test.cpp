@@ -66,6 +66,79 @@ TEST(DeclaredSwitch, MayFallOnAKnotButNotOnAJump) {
                                  [&] { return problem.by_b(problem.system().jump_at({1.0})); }));
 }
 
+/// x, or with `by_speed` its speed, starts to rise at t = k. z' is 1 while x is positive.
+struct Resting {
+  struct Dynamics {
+    Param k;
+    bool by_speed;
+
+    void operator()(auto t, auto y, auto p, auto dy) const {
+      const double push = t > p[k] ? 1 : 0;
+      dy[0] = by_speed ? y[1] : 0 * y[1] + push;
+      dy[1] = push;
+      dy[2] = y[0] > 0 ? 1 : 0;
+    }
+  };
+  struct Condition {
+    Param k;
+    enum : std::uint8_t { position, onset, never } kind;
+
+    auto operator()(auto t, auto y, auto p) const {
+      return kind == position ? y[0] : t - (kind == onset ? p[k] : p[k] + 100);
+    }
+  };
+
+  Parameters<double> parameters;
+  Param k = parameters.add("k", 1);
+
+  [[nodiscard]] auto system(bool by_speed, bool declares_onset) const {
+    return System(Dynamics{k, by_speed})
+        .switch_when(Condition{k, Condition::position})
+        .switch_when(Condition{k, declares_onset ? Condition::onset : Condition::never});
+  }
+  [[nodiscard]] auto solve(const auto& dynamics, const Options& options = {}) const {
+    return costate::solve(Cpu(1), dynamics, parameters, Eigen::RowVector3d(0, 0, 0), {0, 3},
+                          options);
+  }
+};
+
+// z(3) = 3 - k
+TEST(DeclaredSwitch, condition_rests_at_zero) {
+  const Resting problem;
+  for (const bool by_speed : {false, true}) {
+    for (const bool by_switch : {false, true}) {
+      for (const Adjoint adjoint : {Adjoint::automatic, Adjoint::discrete}) {
+        SCOPED_TRACE(testing::Message() << by_speed << by_switch << static_cast<int>(adjoint));
+        const auto system = problem.system(by_speed, by_switch);
+        const auto path =
+            problem.solve(by_switch ? system : system.jump_at(problem.k), {.adjoint = adjoint});
+        EXPECT_NEAR(path.final_y()(0, 2), 2, 1e-4);
+        ASSERT_EQ(path.reports()[0].events, by_switch ? 2 : 1);
+        EXPECT_EQ(path.event_kinds()(0, by_switch ? 1 : 0), 0);
+        EXPECT_NEAR(path.event_times().maxCoeff(), 1, 1e-9);
+        EXPECT_NEAR(path.backward(Eigen::RowVector3d(0, 0, 1))[problem.k].value(), -1, 1e-6);
+      }
+    }
+  }
+}
+
+TEST(DeclaredSwitch, ThatStartsAtZeroOccursAtOnce) {
+  Resting problem;
+  problem.parameters.set(problem.k, -1);
+  for (const bool by_speed : {false, true}) {
+    const auto path = problem.solve(problem.system(by_speed, false));
+    EXPECT_NEAR(path.event_times().value(), 0, 1e-12);
+    EXPECT_NEAR(path.backward(Eigen::RowVector3d(0, 0, 1)).times[0], -1, 1e-6);
+  }
+}
+
+TEST(DeclaredSwitch, HasNoGradientIfNothingDeclaresTheEndOfItsRest) {
+  const Resting problem;
+  const auto path = problem.solve(problem.system(true, false));
+  EXPECT_NEAR(path.event_times().value(), 1, 1e-5);
+  EXPECT_TRUE(throws<SolveError>("System::jump_at", [&] { return path.backward(path.final_y()); }));
+}
+
 TEST(UndeclaredSwitch, IsFoundWhenAFrozenBlockThatMovesItIsPerturbed) {
   Geared<double> problem(true, 0.7);
   problem.parameters.freeze(problem.gate.b);

@@ -19,7 +19,8 @@ if(COSTATE_HAS_CUDA)
 endif()
 
 foreach(case "MISSING_ARGUMENT=Write the dynamics as" "NOT_CONST=Write the dynamics as"
-             "DOUBLE_TIME=Declare every argument" "LOSS=Write the loss as" "INDEX=Read a parameter by")
+             "DOUBLE_TIME=Declare every argument" "LOSS=Write the loss as" "INDEX=Read a parameter by"
+             "condition_is_a_comparison=A condition must return a real number")
   string(REPLACE "=" ";" case "${case}")
   list(POP_FRONT case name advice)
   add_test(NAME mistake.${name} COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CXX_COMPILER} "${flags}"

@@ -1,6 +1,7 @@
 // It compiles as it is, and each macro makes a newcomer's mistake.
 
 #include <costate/sharding/solve.hpp>
+#include <costate/sharding/system.hpp>
 
 struct Mistaken {
   costate::Param rate;
@@ -19,9 +20,13 @@ struct Mistaken {
 
 double mistaken_loss(const Mistaken& f, const costate::Parameters<double>& parameters,
                      const costate::Matrix<double>& y0) {
-#ifdef LOSS
+#if defined(LOSS)
   const auto loss = [](auto y) { return y[0]; };
   return costate::loss_gradient(costate::Cpu{}, f, parameters, y0, {0, 1}, loss).loss;
+#elif defined(condition_is_a_comparison)
+  static_cast<void>(
+      costate::System(f).stop_when([](auto /*t*/, auto y, auto /*p*/) { return y[0] < 0; }));
+  return 0;
 #else
   return costate::solve(costate::Cpu{}, f, parameters, y0, {0, 1}).backward(y0).y0.sum();
 #endif

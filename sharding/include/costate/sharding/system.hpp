@@ -13,8 +13,8 @@ namespace costate {
 
 /// Pass it wherever dynamics are passed. Each member returns a copy with one thing added.
 ///
-/// A condition is a functor `(t, y, p)` or `(t, y, context, p)` that returns a number, and its
-/// event happens where that passes through zero. Events are numbered from 0 as they are added.
+/// A condition is a functor `(t, y, p)` or `(t, y, context, p)` that returns a real number, and
+/// its event happens where that passes through zero. Events are numbered from 0 as they are added.
 template <class F, class Events = detail::NoEvents>
 class System {
   static_assert(!detail::nature_of<F>().legged, "A System cannot hold another");
@@ -121,6 +121,11 @@ class System {
                           detail::Effect effect) const {
     static_assert(detail::TakesRow<Condition>,
                   "A condition must be a const functor (t, y, p) or (t, y, context, p)");
+    if constexpr (detail::TakesRow<Condition>) {
+      static_assert(detail::ReturnsReal<Condition>,
+                    "A condition must return a real number that passes through zero at the event, "
+                    "not a comparison or an integer: for y[0] < level, write y[0] - level");
+    }
     using More = detail::EventList<Events, Condition, Change>;
     const detail::DeclaredEvent<Condition, Change> event{condition, change, crossing, effect};
     const More more{events_, event};

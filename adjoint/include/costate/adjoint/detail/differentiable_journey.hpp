@@ -96,8 +96,10 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
       point.t(0, row) = leg.before - copysign(leg.margin, leg.stop - leg.start);
       copy_row(point.y, route.on_leg.before_event, outputs.size, row);
 
+      if (leg.timing == Timing::undeclared)
+        route.on_leg.outcomes[row].fail(Status::resting_condition, leg.before);
       // A switch at the very start of a leg has its near side on the leg before.
-      if (leg.effect != Effect::switches || index == 0 ||
+      if (leg.effect != Effect::switches || leg.timing != Timing::condition || index == 0 ||
           fabs(leg.before - leg.start) > 3 * leg.margin)
         return;
       const Effect cause = route.departures(index, row).cause;
@@ -165,7 +167,8 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
       } else if (leg.stop == route.outputs.end(row)) {
         bars.whole.times(route.outputs.last[row], row) += stop_bar;
       }
-      bars.start(0, row) = found.times(0, row);
+      const double end_bar = found.times(last, row) + bars.start(0, row);
+      bars.start(0, row) = found.times(0, row) + (leg.timing == Timing::start ? end_bar : 0);
       copy_row(bars.whole.y0, found.y0, outputs.size, row);
       add_row(bars.whole.context, found.context, route.own_context, row);
       route.itinerary.add_sample_bars(leg, row, found.context.from(route.own_context),

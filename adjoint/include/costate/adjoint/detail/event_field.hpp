@@ -6,7 +6,9 @@
 //   ybar = a dr/dy,    lambda = -(sbar + a dr/dt + ybar . f) / (dg/dt + dg/dy . f),
 //
 // and lambda is pulled back through g, since moving g moves s (Chen, Amos and Nickel, "Learning
-// neural event functions for ordinary differential equations", 2021).
+// neural event functions for ordinary differential equations", 2021). An event whose condition
+// leaves zero as its leg starts may have no rate to divide by; there s moves with the start
+// instead.
 
 #include <costate/adjoint/detail/event_list.hpp>
 #include <costate/adjoint/detail/landing.hpp>
@@ -180,6 +182,11 @@ class EventField : public LegField<T, Inner> {
       const FieldShape& shape = gauges.shape;
       copy_row(bars.y, change.y, shape.state, row);
       add_row(bars.context, change.context, shape.context, row);
+      if (setting.legs[row].timing != Timing::condition) {
+        change.cotangent(0, row) = 0;
+        bars.t(0, row) += change.t(0, row);
+        return;
+      }
       const double time_bar =
           bars.t(0, row) + change.t(0, row) + row_dot(change.y, landing.slope, shape.state, row);
       const Reading g = gauges.read(setting.legs[row].event, row, landing.point.t(0, row), setting,

@@ -7,6 +7,9 @@
 #include <costate/solvers/crossing.hpp>
 #include <costate/solvers/detail/leg.hpp>
 
+#include <concepts>
+#include <utility>
+
 namespace costate::detail {
 
 template <class Condition, class Change>
@@ -59,6 +62,16 @@ struct EventList {
     COSTATE_HD Crossing operator()(const auto& event) const { return event.crossing; }
   };
 };
+
+/// What a condition returns when it is called in double.
+template <class Condition>
+using ConditionResult = decltype(call_in_context(
+    std::declval<const Condition&>(), std::declval<double&>(), std::declval<AnyValues&>(),
+    std::declval<AnyValues&>(), std::declval<AnyParameters&>()));
+
+/// A truth value or a whole number has no root to find, and no derivative to move it by.
+template <class Condition>
+concept ReturnsReal = std::floating_point<ConditionResult<Condition>>;
 
 struct CallCondition {
   template <class N>

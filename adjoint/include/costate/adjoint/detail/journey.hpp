@@ -139,6 +139,8 @@ class Journey {
       const Departure& departure = route.departures(index, row);
       const double span = fabs(all.end(row) - all.start(row));
       leg.start = departure.t;
+      leg.span = smaller(span, double{largest_finite<double>});
+      leg.follows_break = index > 0;
       leg.sides = departure.sides;
       route.itinerary.plan(leg, row, all.end(row), all.ascends(row));
       leg.margin = 2 * route.itinerary.breaks.time_epsilon * (fabs(leg.start) + span);

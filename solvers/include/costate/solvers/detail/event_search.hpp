@@ -6,10 +6,9 @@
 // The dynamics may jump at an event, which spoils the dense output of a step across it. So an
 // adaptive step is retried until the one that holds the event is too short for that to matter.
 
-#include <costate/solvers/crossing.hpp>
+#include <costate/solvers/detail/condition_search.hpp>
 #include <costate/solvers/detail/first_step.hpp>
 #include <costate/solvers/detail/outputs.hpp>
-#include <costate/solvers/detail/root_search.hpp>
 
 namespace costate::detail {
 
@@ -22,10 +21,6 @@ struct Attempt {
   Outputs<T> outputs;
 };
 
-COSTATE_HD inline int sign_of(double value) { return (value > 0 ? 1 : 0) - (value < 0 ? 1 : 0); }
-
-/// `Conditions` has `count`, `crossing(event)`, `effect(event)`, and `read(event, row, t,
-/// setting)`, which takes the state and its slope from `state_in(setting)` and `slope_in(setting)`.
 template <class T, class Conditions>
 class EventSearch {
  public:
@@ -42,110 +37,149 @@ class EventSearch {
   COSTATE_HD void run() {
     const Step<T>& step = attempt_.step;
     const double error = attempt_.stepper.squared_error(Site<double>{0, row_});
-    if (step.active(0, row_) == 0 || !is_finite(error) || error > 1 || start_ == end_) return;
+    if (step.active(0, row_) == 0 || start_ == end_) return;
+    if (!is_finite(error)) return look_for_edge();
+    if (error > 1) return;
 
-    Root first{false, end_, end_};
-    int event = Leg::none;
-    COSTATE_ROLLED
-    for (event_ = 0; event_ < Conditions::count; ++event_) {
-      const Root root = settle_side() ? at_once() : first_wanted(first.after);
-      if (!root.found || (first.found && fabs(root.after - start_) >= fabs(first.after - start_)))
-        continue;
-      first = root;
-      event = event_;
-    }
-
+    const bool rest_ended = find_first();
     const Clock clock = attempt_.clocks[row_];
-    const double shorter = first.found ? better_size(first.after) : 0;
-    if (faulty_ || shorter > 0) {
+    const bool faulty = first_.fault != Status::ok;
+    const double shorter = faulty ? 0 : better_size(rest_ended);
+    if (faulty || shorter > 0) {
       step.active(0, row_) = 0;
-      return faulty_ ? clock.fail(Status::non_finite_event)
-                     : attempt_.stepper.controller().retry(clock, shorter);
+      if (!faulty) return attempt_.stepper.controller().retry(clock, shorter);
+      clock.t = first_.root.before;
+      return clock.fail(first_.fault);
     }
+    if (rest_ended && first_.timing != Timing::undeclared) prolong_rest();
     COSTATE_ROLLED
-    for (event_ = 0; event_ < Conditions::count; ++event_) follow_side(first, event);
+    for (int event = 0; event < Conditions::count; ++event) follow_side(event);
     clock.notes.sides = sides_;
-    if (first.found) occur(event, first);
-  }
-
-  /// The gauge of the present event.
-  COSTATE_OUTLINED COSTATE_HD Reading operator()(double t) {
-    attempt_.step.interpolate(*attempt_.stepper.method().scheme, row_, t,
-                              conditions_.state_in(setting_), conditions_.slope_in(setting_));
-    const Reading reading = conditions_.read(event_, row_, t, setting_);
-    faulty_ = faulty_ || !is_finite(reading.value);
-    return {reading.value, end_ > start_ ? reading.rate : -reading.rate};
+    if (first_.root.found) occur();
   }
 
  private:
-  [[nodiscard]] COSTATE_HD bool wants_leaving(int side) const {
-    return conditions_.crossing(event_) != (side > 0 ? Crossing::rising : Crossing::falling);
+  [[nodiscard]] COSTATE_HD ConditionSearch<T, Conditions> condition(int event) const {
+    return {conditions_, event, setting_, *attempt_.stepper.method().scheme, attempt_.step, row_};
+  }
+  [[nodiscard]] COSTATE_HD double elapsed() const { return fabs(end_ - setting_.legs[row_].start); }
+  [[nodiscard]] COSTATE_HD double limit() const {
+    return first_.root.found ? first_.root.after : end_;
   }
 
-  [[nodiscard]] COSTATE_HD Root at_once() const {
-    const double soon = Controller::resolution(start_);
-    return {true, start_,
-            soon < fabs(end_ - start_) ? start_ + copysign(soon, end_ - start_) : end_};
-  }
-
-  /// A condition that starts at zero is on the side that it is heading for. True if its event is
-  /// due.
-  COSTATE_HD bool settle_side() {
-    std::int8_t& known = sides_.of[event_];
-    if (known % 2 != 0) return known % 3 == 0;
-    const Reading reading = (*this)(start_);
-    int side = known == 0 ? sign_of(reading.value) : 0;
-    if (side == 0) side = sign_of(reading.rate);
-    if (side == 0) side = known / 2;
-    if (side == 0 && wants_leaving(1) != wants_leaving(-1)) side = wants_leaving(1) ? 1 : -1;
-    if (side == 0) side = sign_of((*this)(start_ + (end_ - start_) / 1024).value);
-    known = static_cast<std::int8_t>(side);
-    return false;
-  }
-
-  /// Of two crossings in a row, one is wanted.
-  COSTATE_HD Root first_wanted(double limit) {
-    int side = sign_of(sides_.of[event_]);
-    Root root{side != 0, start_, start_};
-    for (; root.found; side = -side) {
-      root = RootSearch<EventSearch>(*this, side, root.after).until(limit);
-      if (wants_leaving(side)) break;
+  /// True if the dynamics ended a condition's rest at zero. Another event in the same step is taken
+  /// for the cause of that, and so comes first.
+  COSTATE_HD bool find_first() {
+    Finding rest_end;
+    int rested = Leg::none;
+    Sides resting = sides_;
+    COSTATE_ROLLED
+    for (int event = 0; event < Conditions::count; ++event) {
+      const Finding finding = condition(event).until(limit(), sides_.of[event]);
+      if (finding.timing == Timing::undeclared) {
+        if (rest_end.root.found) continue;
+        rest_end = finding;
+        rested = event;
+        continue;
+      }
+      resting.of[event] = sides_.of[event];
+      if (!finding.root.found) continue;
+      if (first_.root.found && fabs(finding.root.after - start_) >= fabs(limit() - start_))
+        continue;
+      first_ = finding;
+      event_ = event;
     }
-    return root;
+    if (rested == Leg::none) return false;
+    if (first_.root.found) {
+      sides_ = resting;
+    } else {
+      first_ = rest_end;
+      event_ = rest_end.root.found ? rested : Leg::none;
+    }
+    return true;
+  }
+
+  /// Columns that stood still have moved only in the stages beyond the event, but the dense output
+  /// would spread that over the whole step.
+  COSTATE_HD void prolong_rest() const {
+    const Step<T>& step = attempt_.step;
+    COSTATE_ROLLED
+    for (int i = 0; i < step.size; ++i) {
+      COSTATE_ROLLED
+      for (int point = 1; point < step.points && step.slopes(i, row_) == 0; ++point) {
+        step.state(point)(i, row_) = step.states(i, row_);
+        step.slope(point)(i, row_) = 0;
+      }
+    }
+  }
+
+  /// The attempt left the domain of the dynamics. Where that ends at an event, no step can cross,
+  /// so the event is due once the row is as good as there.
+  COSTATE_HD void look_for_edge() const {
+    const Step<T>& step = attempt_.step;
+    const Outputs<T>& outputs = attempt_.outputs;
+    const Leg& leg = setting_.legs[row_];
+    const double speed =
+        scaled_norm(attempt_.stepper.tolerances(), step.size, row_, step.states, step.slopes);
+    const double brief = sqrt(double{epsilon<T>}) * fabs(start_ - leg.start);
+    const double near = smaller(brief, 0.1 / speed) + 16 * Controller::resolution(start_);
+    COSTATE_ROLLED
+    for (int event = 0; event < Conditions::count; ++event) {
+      std::int8_t& side = attempt_.clocks[row_].notes.sides.of[event];
+      if (side * side != 1 || conditions_.effect(event) == Effect::switches) continue;
+      const Reading now = condition(event).at(start_, step.states, step.slopes);
+      const double approach = -side * now.rate;
+      if (!condition(event).wants_leaving(side) || fabs(now.value) > near * approach) continue;
+      side = static_cast<std::int8_t>(3 * side);
+      // The time at which it touches zero with no rate left is far less accurate than the state.
+      const Reading first = condition(event).at(leg.start, outputs.state(0), outputs.slope(0));
+      if (approach * fabs(start_ - leg.start) < 0.01 * fabs(first.value)) {
+        step.active(0, row_) = 0;
+        attempt_.clocks[row_].fail(Status::slow_edge);
+      }
+    }
   }
 
   /// Notes a crossing that was not wanted.
-  COSTATE_HD void follow_side(const Root& first, int event) {
-    const int side = sign_of(sides_.of[event_]);
-    if (wants_leaving(side)) return;
-    const bool has_left = event_ == event || side * (*this)(first.after).value < 0;
-    if (has_left) sides_.of[event_] = static_cast<std::int8_t>(-side);
+  COSTATE_HD void follow_side(int event) {
+    const int side = sign_of(sides_.of[event]);
+    if (side == 0 || condition(event).wants_leaving(side)) return;
+    const bool has_left = event == event_ || side * condition(event)(limit()).value < 0;
+    if (has_left) sides_.of[event] = static_cast<std::int8_t>(-side);
   }
 
   /// 0 if an Euler step would be as good as this one, and otherwise the step to try instead.
-  [[nodiscard]] COSTATE_HD double better_size(double root) const {
+  [[nodiscard]] COSTATE_HD double better_size(bool rest_ended) const {
+    if (!first_.root.found && !rest_ended) return 0;
     const Step<T>& step = attempt_.step;
     const Controller& controller = attempt_.stepper.controller();
     const double size = fabs(end_ - start_);
     const double shortest = larger(controller.shortest_step, Controller::resolution(end_));
     if (!controller.adaptive() || size <= 4 * shortest) return 0;
+    // Dense output does not show where in the step a rest ended.
+    if (rest_ended && size > 1e-6 * elapsed()) return size / 4;
+    if (first_.timing == Timing::undeclared) return 0;
     const double bend = size * scaled_norm(attempt_.stepper.tolerances(), step.size, row_,
                                            step.states, step.slope(step.last), step.slopes);
     if (bend <= 1) return 0;
-    const double enough = larger(0.5 * size / sqrt(bend), 2 * shortest);
-    const double distance = fabs(root - start_);
+    // A step that rounding keeps from moving the condition would never get there.
+    const double least = larger(shortest, condition(event_).blur(first_.root));
+    if (size <= 4 * least) return 0;
+    const double enough = larger(0.5 * size / sqrt(bend), 2 * least);
+    const double distance = fabs(limit() - start_);
     // The controller would stretch a step that is nearly as long back to its stop.
     return distance < 0.9 * enough ? enough : smaller(distance - enough / 2, 0.98 * size);
   }
 
-  COSTATE_HD void occur(int event, const Root& root) {
-    event_ = event;
+  COSTATE_HD void occur() const {
+    const Root& root = first_.root;
     Leg& leg = setting_.legs[row_];
-    leg.event = event;
-    leg.effect = conditions_.effect(event);
+    leg.event = event_;
+    leg.effect = conditions_.effect(event_);
+    leg.timing = first_.timing;
     leg.before = root.before;
-    const double beyond = fabs((*this)(root.after).value);
-    leg.residual = larger(beyond, fabs((*this)(root.before).value));
+    const double beyond = fabs(condition(event_)(root.after).value);
+    leg.residual = larger(beyond, fabs(condition(event_)(root.before).value));
     copy_row(setting_.before_event, conditions_.state_in(setting_), attempt_.step.size, row_);
     attempt_.outputs.cut_short(row_, root.after);
     attempt_.clocks[row_].stop = end_;
@@ -158,8 +192,8 @@ class EventSearch {
   double start_;
   double end_;
   Sides sides_;
-  int event_ = 0;
-  bool faulty_ = false;
+  Finding first_;
+  int event_ = Leg::none;
 };
 
 }  // namespace costate::detail

@@ -9,11 +9,19 @@ namespace costate::detail {
 
 enum class Effect : std::uint8_t { none, stops, changes, switches };
 
+/// What the time of an event moves with.
+enum class Timing : std::uint8_t {
+  condition,
+  start,       // Its condition was at zero when the leg started, and left at once.
+  undeclared,  // Its condition rested at zero, until the dynamics set it moving within the leg.
+};
+
 struct Leg {
   static constexpr int none = -1;
 
   double start = 0;
   double stop = 0;  // Where it ends, unless an event comes first.
+  double span = 0;  // Of the row's whole solve. It is finite.
   /// The dynamics see times that are this far inside, so they take this leg's side of a jump.
   double margin = 0;
   /// The piece of the signal.
@@ -23,11 +31,13 @@ struct Leg {
   int jump = none;            // The declared jump at `stop`.
   bool signal_jumps = false;  // There too.
   int steps = 0;              // If they are fixed.
+  bool follows_break = false;
   Sides sides;
 
   // The event that ended it.
   int event = none;
   Effect effect = Effect::none;
+  Timing timing = Timing::condition;
   double before = 0;    // The last time at which its condition had not crossed.
   double residual = 0;  // How far from zero the condition is, then and at the event.
 

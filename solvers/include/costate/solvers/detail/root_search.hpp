@@ -10,6 +10,8 @@ namespace costate::detail {
 struct Reading {
   double value;
   double rate;  // In the direction of the search.
+
+  [[nodiscard]] COSTATE_HD bool rests() const { return value == 0 && rate == 0; }
 };
 
 struct Root {
@@ -19,6 +21,7 @@ struct Root {
 };
 
 /// `gauge(t)` reads a function that starts on the side of `side`, 1 or -1, or just beyond zero.
+/// The search also ends where the function stops being finite, or comes to rest at zero.
 template <class Gauge>
 class RootSearch {
  public:
@@ -29,8 +32,9 @@ class RootSearch {
         first_(read(from)),
         level_(smaller(first_.value, 0.0)) {}
 
-  COSTATE_HD Root until(double to) {
-    const double widest = (to - from_) / 2;
+  /// Its samples are about `spacing` apart, or closer.
+  COSTATE_HD Root until(double to, double spacing) {
+    const double widest = copysign(smaller(fabs(to - from_) / 2, 2 * spacing), to - from_);
     double width = widest;
     double t = from_;
     Reading a = first_;
@@ -41,7 +45,7 @@ class RootSearch {
       const Reading m = read(middle);
       const Reading b = read(next);
       const double misfit = misfit_of(a, m, b, fabs(next - t));
-      if (misfit > 0.01 && fabs(width) > fabs(widest) / 4096) {
+      if (misfit > 0.01 && fabs(width) > fabs(to - from_) / 8192) {
         width /= 2;
         continue;
       }
@@ -62,6 +66,11 @@ class RootSearch {
     return {side_ * reading.value, side_ * reading.rate};
   }
 
+  [[nodiscard]] COSTATE_HD bool has_left(Reading reading) const {
+    return !is_finite(reading.value) || reading.value < level_ ||
+           (reading.rests() && first_.value > 0);
+  }
+
   /// How badly the cubic through both ends predicts the middle, relative to the function's size.
   COSTATE_HD static double misfit_of(Reading a, Reading m, Reading b, double length) {
     const double value = (a.value + b.value) / 2 + length * (a.rate - b.rate) / 8;
@@ -74,7 +83,7 @@ class RootSearch {
   /// Looks between two readings: at the second, and then toward any minimum that could be low
   /// enough.
   COSTATE_HD Root look(double start, Reading a, double end, Reading b) {
-    if (b.value < level_) return {true, start, end};
+    if (has_left(b)) return {true, start, end};
     const bool may_dip =
         a.rate < 0 && b.rate > 0 &&
         smaller(a.value, b.value) - fabs(end - start) * larger(-a.rate, b.rate) < level_;
@@ -82,7 +91,7 @@ class RootSearch {
     for (int i = 0; may_dip && i < most_halvings / 2; ++i) {
       const double middle = start + (end - start) / 2;
       const Reading reading = read(middle);
-      if (reading.value < level_) return {true, start, middle};
+      if (has_left(reading)) return {true, start, middle};
       (reading.rate < 0 ? start : end) = middle;
     }
     return {};
@@ -97,7 +106,7 @@ class RootSearch {
     for (int i = 0; i < most_halvings; ++i) {
       const double middle = low + (high - low) / 2;
       if (middle == low || middle == high) break;
-      (read(middle).value < level_ ? high : low) = middle;
+      (has_left(read(middle)) ? high : low) = middle;
     }
     const double room = fabs(low - from_);
     const double at_low = larger(read(low).value, level_);
@@ -106,8 +115,7 @@ class RootSearch {
     if (blur >= room) blur = fabs(high - low);
     const double margin = copysign(4 * blur, to - from_);
     const double after = 4 * blur < fabs(to - high) ? high + margin : to;
-    return {true, 4 * blur < room ? low - margin : from_,
-            read(after).value < level_ ? after : high};
+    return {true, 4 * blur < room ? low - margin : from_, has_left(read(after)) ? after : high};
   }
 
   Gauge& gauge_;
