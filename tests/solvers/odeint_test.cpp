@@ -4,6 +4,7 @@
 #include <boost/numeric/odeint/integrate/integrate_adaptive.hpp>
 #include <boost/numeric/odeint/integrate/integrate_const.hpp>
 #include <boost/numeric/odeint/integrate/integrate_times.hpp>
+#include <boost/numeric/odeint/integrate/max_step_checker.hpp>
 #include <boost/numeric/odeint/stepper/euler.hpp>
 #include <boost/numeric/odeint/stepper/runge_kutta4.hpp>
 #include <boost/numeric/odeint/stepper/runge_kutta_cash_karp54.hpp>
@@ -88,6 +89,46 @@ TEST(Odeint, DrivesOurAdaptiveSteppersBothWays) {
       drive(OdeintDenseStepper<Vector>({method, 1e-10, 1e-10}));
     }
   }
+}
+
+// A first step of dt is too long for the tolerance, so the end takes several.
+TEST(Odeint, ObservesTheEndOfAShortSpan) {
+  using Vector = std::vector<double>;
+  for (const double dt : {2.0, -2.0, 1.0, 1.5}) {
+    Vector y{1, 0};
+    const double end = std::copysign(2, dt);
+    Vector seen;
+    const auto observe = [&](const Vector& x, double t) {
+      EXPECT_NEAR(std::hypot(x[0] - std::cos(t), x[1] - std::sin(t)), 0, 1e-4) << dt << ' ' << t;
+      seen.push_back(t);
+    };
+    OdeintDenseStepper<Vector> stepper;
+    odeint::integrate_const(std::ref(stepper), circle, y, 0.0, end, dt, observe);
+    EXPECT_EQ(seen, (dt == 1 ? Vector{0, 1, 2} : Vector{0, dt}));
+    EXPECT_LE(std::abs(stepper.current_time()), 2);
+    EXPECT_TRUE(throws<UsageError>("outside the last step", [&] { stepper.calc_state(3, y); }));
+    y = {1, 0};
+    odeint::integrate_const(stepper, circle, y, 0.0, dt, dt);
+    observe(y, dt);
+  }
+  Vector y{1, 0};
+  EXPECT_THROW(odeint::integrate_const(OdeintDenseStepper<Vector>(), circle, y, 0.0, 50.0, 50.0,
+                                       odeint::null_observer(), odeint::max_step_checker(5)),
+               odeint::no_progress_error);
+}
+
+TEST(Odeint, FollowsASystemThatChangesBetweenSteps) {
+  double rate = 1;
+  const auto steady = [&](const State& /*y*/, State& dy, double /*t*/) { dy = {rate, 0}; };
+  OdeintControlledStepper<State> stepper;
+  State y{0, 0};
+  double t = 0;
+  for (const double now : {1.0, 1.001}) {
+    rate = now;
+    double dt = 1;
+    EXPECT_EQ(stepper.try_step(steady, y, t, dt), odeint::success);
+  }
+  EXPECT_NEAR(y[0], 2.001, 1e-14);
 }
 
 TEST(Odeint, IsToldOfASingularity) {

@@ -7,9 +7,14 @@
 #include <costate/solvers/detail/serial_stepper.hpp>
 #include <costate/solvers/dopri5.hpp>
 
+#include <boost/numeric/odeint/integrate/integrate_const.hpp>
 #include <boost/numeric/odeint/stepper/controlled_step_result.hpp>
 #include <boost/numeric/odeint/stepper/stepper_categories.hpp>
 
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <cstddef>
 #include <utility>
 
 namespace costate {
@@ -93,8 +98,7 @@ class OdeintControlledStepper
     return accepted ? boost::numeric::odeint::success : boost::numeric::odeint::fail;
   }
 
-  /// A step reuses the last one's final slope if x and t are unchanged. Call this if the system is
-  /// not.
+  /// Makes step control forget the earlier steps.
   void reset() { core_.forget(); }
 
  private:
@@ -111,7 +115,7 @@ class OdeintDenseStepper
 
   void initialize(const State& x, double t, double dt) {
     current_ = x;
-    time_ = t;
+    time_ = previous_time_ = t;
     step_ = dt;
     core_.forget();
   }
@@ -123,18 +127,22 @@ class OdeintDenseStepper
     previous_time_ = time_;
     bool accepted = false;
     while (!accepted) accepted = core_.attempt(system, current_, time_, step_, /*dense=*/true);
-    has_stepped_ = true;
     return {previous_time_, time_};
   }
 
   /// The state at a time within the last step.
   void calc_state(double t, State& x) {
-    if (t == time_) {
+    // Odeint's loops take times that differ by a rounding for equal.
+    const double slack = detail::Controller::resolution(1 + std::abs(t));
+    detail::require(t >= std::min(previous_time_, time_) - slack &&
+                        t <= std::max(previous_time_, time_) + slack,
+                    "OdeintDenseStepper::calc_state: t = ", t, " is outside the last step, from ",
+                    previous_time_, " to ", time_, ". Call do_step until it is reached.");
+    if (t == time_ || previous_time_ == time_) {
       x = current_;
-      return;
+    } else {
+      core_.interpolate(t, x);
     }
-    detail::require(has_stepped_, "OdeintDenseStepper::calc_state: no step has been taken.");
-    core_.interpolate(t, x);
   }
 
   [[nodiscard]] const State& current_state() const { return current_; }
@@ -150,7 +158,72 @@ class OdeintDenseStepper
   double time_ = 0;
   double previous_time_ = 0;
   double step_ = 0;
-  bool has_stepped_ = false;
 };
 
+namespace detail {
+
+template <class Given>
+using Unwrapped = typename boost::numeric::odeint::unwrap_reference<Given>::type;
+
+template <class Given>
+concept OurDenseStepper =
+    std::same_as<Unwrapped<Given>, OdeintDenseStepper<typename Unwrapped<Given>::state_type>>;
+
+struct NoStepLimit {
+  void operator()() const {}
+  void reset() const {}
+};
+
+}  // namespace detail
 }  // namespace costate
+
+// Odeint's own loop asks a dense stepper for the last state without stepping as far, and over a
+// span of one dt without any step. No stepper can answer that, so these overloads take its place.
+namespace boost::numeric::odeint {
+
+template <class Stepper, class System, class State, class Time, class Observer, class Checker>
+  requires costate::detail::OurDenseStepper<Stepper>
+std::size_t integrate_const(Stepper stepper, System system, State& start_state, Time start_time,
+                            Time end_time, Time dt, Observer observer, Checker checker) {
+  costate::detail::Unwrapped<Stepper>& dense = stepper;
+  costate::detail::Unwrapped<Observer>& observe = observer;
+  costate::detail::Unwrapped<Checker>& check = checker;
+  costate::detail::require(dt != 0,
+                           "integrate_const: dt is 0. Give the time between observations.");
+  dense.initialize(start_state, start_time, dt);
+  observe(start_state, start_time);
+  std::size_t steps = 0;
+  for (std::size_t count = 1;; ++count) {
+    const Time t = start_time + static_cast<Time>(count) * dt;
+    if (!detail::less_eq_with_sign(t, end_time, dt)) return steps;
+    for (; detail::less_with_sign<double>(dense.current_time(), t, dt); ++steps) {
+      const double remaining =
+          (dt > 0 ? std::max(t, end_time) : std::min(t, end_time)) - dense.current_time();
+      if (std::abs(dense.current_time_step()) > std::abs(remaining))
+        dense.initialize(dense.current_state(), dense.current_time(), remaining);
+      dense.do_step(system);
+      check();
+    }
+    dense.calc_state(t, start_state);
+    observe(start_state, t);
+    check.reset();
+  }
+}
+
+template <class Stepper, class System, class State, class Time, class Observer>
+  requires costate::detail::OurDenseStepper<Stepper>
+std::size_t integrate_const(Stepper stepper, System system, State& start_state, Time start_time,
+                            Time end_time, Time dt, Observer observer) {
+  return integrate_const(std::move(stepper), std::move(system), start_state, start_time, end_time,
+                         dt, std::move(observer), costate::detail::NoStepLimit());
+}
+
+template <class Stepper, class System, class State, class Time>
+  requires costate::detail::OurDenseStepper<Stepper>
+std::size_t integrate_const(Stepper stepper, System system, State& start_state, Time start_time,
+                            Time end_time, Time dt) {
+  return integrate_const(std::move(stepper), std::move(system), start_state, start_time, end_time,
+                         dt, null_observer());
+}
+
+}  // namespace boost::numeric::odeint

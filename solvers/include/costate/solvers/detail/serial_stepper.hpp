@@ -101,12 +101,12 @@ class SerialStepper {
     clock.accepted = clock.rejected = 0;
     clock.set_moving(true);
     known_ = false;  // In case the system throws.
+    // The last attempt's final slope is of no use, since the system may have changed.
     parts.stepper.attempt(SerialTeam(), Calls<System>{*this, system, dense}, parts.progress,
-                          parts.step, continued);
+                          parts.step, /*slope_is_known=*/false);
     if (clock.notes.status != Status::ok)
       throw SolveError("Odeint stepper", 0, {clock.notes.status, t});
     const bool accepted = clock.accepted > 0;
-    if (!accepted) copy(SerialTeam(), parts.progress.slope, parts.step.slopes, parts.step.size);
     known_ = true;
     write(x, parts.progress.y);
     t = clock.t;
@@ -196,7 +196,7 @@ class SerialStepper {
   Controller controller_;
   Tolerances<T> tolerances_;
   int size_ = -1;
-  bool known_ = false;  // The slope where the last attempt left off.
+  bool known_ = false;  // The clock is where the last attempt left it.
   std::vector<std::byte> memory_;
   State argument_{};
   State result_{};
