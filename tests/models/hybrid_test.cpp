@@ -107,6 +107,7 @@ TEST_F(Hybrids, MistakesAreNamed) {
 }
 
 struct Decay {
+  static constexpr bool branch_free = true;
   static constexpr int state_size = 2;
 
   void operator()(auto /*t*/, auto y, auto extra, auto /*p*/, auto dy) const {

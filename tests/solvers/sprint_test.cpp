@@ -95,5 +95,20 @@ TEST(Sprint, HasAGradientAndChecksItsSize) {
   }));
 }
 
+struct NotBranchFree {
+  static constexpr int state_size = 3;
+};
+struct NotConstant : Spinner {
+  int state_size = 3;
+};
+
+TEST(Sprint, RefusesASizeThatWouldBeIgnored) {
+  const char* const words = "state_size that would be ignored";
+  EXPECT_TRUE(throws<UsageError>(words, [] { detail::check_state_size<NotBranchFree>(3); }));
+  EXPECT_TRUE(throws<UsageError>(words, [] {
+    return solve(Cpu(1), NotConstant{}, Parameters<double>(), spinners<double>(1), {0, 1});
+  }));
+}
+
 }  // namespace
 }  // namespace costate::test

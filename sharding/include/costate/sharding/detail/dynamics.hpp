@@ -11,6 +11,7 @@
 #include <costate/adjoint/detail/composed_field.hpp>
 #include <costate/parameters.hpp>
 #include <costate/random.hpp>
+#include <costate/sharding/detail/state_size.hpp>
 #include <costate/sharding/detail/workload.hpp>
 
 #include <span>
@@ -116,11 +117,7 @@ constexpr auto require_loss() {
 /// Refuses a row functor that does not fit the rows. `remedy` says how to take a context.
 template <class F, bool Tangent>
 void require_fit(const FieldRequest& request, bool takes_context, const char* remedy) {
-  if constexpr (FixedSize<F>) {
-    const int columns = request.shape.state / (Tangent ? 2 : 1);
-    require(columns == F::state_size, "y0 has ", columns,
-            " columns, but the dynamics declare a state_size of ", +F::state_size, ".");
-  }
+  check_state_size<F>(request.shape.state / (Tangent ? 2 : 1));
   const auto [operation, complaint] = request.unread;
   require(takes_context || complaint == nullptr, operation, ": ", complaint, ". ", remedy);
 }
