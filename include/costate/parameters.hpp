@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/detail/solve_mark.hpp>
 #include <costate/errors.hpp>
 #include <costate/math.hpp>
 #include <costate/matrix.hpp>
@@ -120,9 +121,10 @@ class Parameters {
     return bind(std::move(name), values.data(), std::ssize(values), role);
   }
 
-  /// The values of a block, in row-major order. `.value()` gives a scalar's.
+  /// The values of a block, in row-major order. `.value()` gives a scalar's. Dynamics, events and
+  /// losses must read a trained block through their argument `p` instead.
   Eigen::Map<const Vector<T>> operator[](Param handle) const {
-    return {store_->data(block(handle).handle), handle.size};
+    return {values_of(handle), handle.size};
   }
 
   template <class Derived>
@@ -143,9 +145,7 @@ class Parameters {
   void set(Param handle, double value) { set(handle, Eigen::Matrix<double, 1, 1>(value)); }
 
   /// The values of a block, to be changed in place.
-  Eigen::Map<Vector<T>> edit(Param handle) {
-    return {store_->data(block(handle).handle), handle.size};
-  }
+  Eigen::Map<Vector<T>> edit(Param handle) { return {values_of(handle), handle.size}; }
 
   void freeze(Param handle) { change_role(handle, Role::frozen); }
   void thaw(Param handle) { change_role(handle, Role::trained); }
@@ -182,6 +182,16 @@ class Parameters {
       return block.bound != nullptr ? block.bound : block.owned.data();
     }
   };
+
+  [[nodiscard]] T* values_of(Param handle) const {
+    const ParameterBlock& found = block(handle);
+    detail::require(found.role != Role::trained || !detail::SolveMark::is_on(handle.registry),
+                    "Parameters: the trained block '", found.name,
+                    "' was read from the captured Parameters during a solve, so its gradient would "
+                    "miss that use. Read it through the argument p, as p[handle] or p(handle, i), "
+                    "or freeze it.");
+    return store_->data(found.handle);
+  }
 
   template <class Derived>
   static Vector<T> flatten(const Eigen::DenseBase<Derived>& values) {

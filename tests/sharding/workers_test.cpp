@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cfenv>
 
 #include "instances/flows.hpp"
@@ -88,6 +91,76 @@ TEST(Workers, RefuseANestedSolve) {
     return solve(inner.devices, nested, inner.parameters, column({0.0}), {0, 1});
   }));
   EXPECT_TRUE(throws<UsageError>("threads is 0", [] { return Cpu(0); }));
+}
+
+#ifdef __SANITIZE_THREAD__
+constexpr bool under_thread_sanitizer = true;
+#else
+constexpr bool under_thread_sanitizer = false;
+#endif
+
+TEST(Workers, AreNotInheritedThroughFork) {
+  Case problem(Equation::pendulum, 0.2);
+  problem.devices = Cpu(3);
+  const Matrix<double> y0 = normal_rows(100, 2);
+  const auto final_y = [&] { return Matrix<double>(problem.solve(y0, {0, 1}).final_y()); };
+  const Matrix<double> expected = final_y();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(30);  // Ends a child that hangs.
+    const bool refused = throws<UsageError>("inherited through fork", final_y);
+    // ThreadSanitizer lets the child of a process with threads start none.
+    problem.devices = Cpu(under_thread_sanitizer ? 1 : 2);
+    _exit(refused && same_bits(final_y(), expected) ? 0 : 1);
+  }
+  int status = -1;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(same_bits(final_y(), expected));
+}
+
+/// y' = -(k + other) y, which reads `other` from the registry itself, and not through p.
+struct Captures {
+  Parameters<double> parameters;
+  Param k = parameters.add("k", 1);
+  Cpu devices{2};
+
+  [[nodiscard]] auto gradient(const Parameters<double>& registry, Param other, bool in_loss) const {
+    const auto f = [&](auto /*t*/, auto y, auto p, auto dy) {
+      dy[0] = -(p[k] + (in_loss ? 0 : registry[other].value())) * y[0];
+    };
+    const auto loss = [&](Index /*row*/, int j, auto y) {
+      return j * y[0] / (in_loss ? registry[other].value() : 1);
+    };
+    return loss_gradient(devices, f, parameters, Matrix<double>::Ones(100, 1), {0, 1}, loss);
+  }
+};
+
+TEST(CapturedParameters, parameter_read_two_ways) {
+  const Captures problem;
+  EXPECT_TRUE(throws<UsageError>("'k' was read from the captured Parameters", [&] {
+    return problem.gradient(problem.parameters, problem.k, /*in_loss=*/false);
+  }));
+  EXPECT_EQ(problem.parameters[problem.k].value(), 1);
+}
+
+TEST(CapturedParameters, parameter_in_the_loss) {
+  const Captures problem;
+  EXPECT_TRUE(throws<UsageError>("through the argument p", [&] {
+    return problem.gradient(problem.parameters, problem.k, /*in_loss=*/true);
+  }));
+}
+
+TEST(CapturedParameters, MayBeReadIfTheSolveDoesNotTrainThem) {
+  Captures problem;
+  const Param frozen = problem.parameters.add("frozen", 1, Role::frozen);
+  Parameters<double> others;
+  const Param foreign = others.add("foreign", 1);
+  for (const auto& gradient : {problem.gradient(problem.parameters, frozen, /*in_loss=*/false),
+                               problem.gradient(others, foreign, /*in_loss=*/false)}) {
+    EXPECT_NEAR(gradient.y0(0, 0) / gradient.loss, 0.01, 1e-6);
+    EXPECT_NEAR(gradient[problem.k].value() / gradient.loss, -1, 1e-4);
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/sharding/detail/cpu_engine.hpp>
+#include <costate/sharding/detail/origin.hpp>
 
 #include <algorithm>
 #include <memory>
@@ -14,6 +15,7 @@
 namespace costate {
 
 /// CPU threads and their memory, kept between solves. Copies share them. One solve runs at a time.
+/// The child of a `fork` must make its own.
 class Cpu {
  public:
   /// A thread for each core that this process may use.
@@ -24,7 +26,7 @@ class Cpu {
   explicit Cpu(int threads, Processes processes = {}) {
     detail::require(threads >= 1 && threads <= 4096, "Cpu: the number of threads is ", threads,
                     ", but it must be from 1 to 4096.");
-    engine_ = std::make_shared<detail::CpuEngine>(threads, std::move(processes));
+    engine_ = {new detail::CpuEngine(threads, std::move(processes)), Release()};
   }
 
   /// The threads of this process.
@@ -40,6 +42,15 @@ class Cpu {
 
  private:
   friend detail::CpuEngine& engine_of(const Cpu& devices) { return *devices.engine_; }
+
+  /// The child of a fork abandons the engine, whose destructor would wait for absent threads.
+  struct Release {
+    detail::Origin origin;
+
+    void operator()(const detail::CpuEngine* engine) const {
+      if (origin.is_this_process()) delete engine;
+    }
+  };
 
   std::shared_ptr<detail::CpuEngine> engine_;
 };

@@ -5,6 +5,7 @@
 #include <costate/cuda/detail/fused.cuh>
 #include <costate/cuda/detail/gpu_engine.hpp>
 #include <costate/cuda/detail/join.cuh>
+#include <costate/detail/solve_mark.hpp>
 
 #include <atomic>
 
@@ -140,6 +141,7 @@ void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>
   const OnDevice on(gpu.device);
   TileStream& stream = gpu.tile_streams[static_cast<std::size_t>(team)];
   stream.queue.discard();
+  const SolveMark mark(given.task.parameters.registry);
   using Driven = decltype(driven_by_host<StreamTeam>(given.task));
   constexpr std::size_t task_bytes = round_up(sizeof(Driven), Arena::alignment);
   stream.objects.resize(std::max(stream.objects.size(), task_bytes + given.nearby_bytes));

@@ -3,6 +3,7 @@
 // Deals the tiles of a batch to threads and joins their sums.
 
 #include <costate/detail/cpu_team.hpp>
+#include <costate/detail/solve_mark.hpp>
 #include <costate/sharding/detail/exclusive.hpp>
 #include <costate/sharding/detail/host_memory.hpp>
 #include <costate/sharding/detail/job.hpp>
@@ -225,6 +226,7 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` has thrown otherwise
   const auto task = driven_by_host<SomeTeam>(*bound);
   const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums, Seat* seat) {
+    const SolveMark mark(job.call.parameters.layout->registry);
     Arena arena(workspace, lanes);
     Failure failure{};
     ProductState products;

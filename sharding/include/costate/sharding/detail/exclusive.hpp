@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/errors.hpp>
+#include <costate/sharding/detail/origin.hpp>
 
 #include <atomic>
 #include <memory>
@@ -8,10 +9,13 @@
 namespace costate::detail {
 
 /// Lets one call at a time use a set of devices, and refuses the others instead of waiting: a
-/// nested call would wait for ever.
+/// nested call would wait for ever, and so would one in the child of a fork.
 class Exclusive {
  public:
   [[nodiscard]] auto enter(const char* devices) {
+    require(origin_.is_this_process(), devices,
+            ": these devices were inherited through fork, which does not copy their threads. "
+            "Make new ones in the child process.");
     require(!busy_.exchange(true), devices,
             ": these devices are in the middle of another solve. Give each calling thread, and "
             "each nested solve, devices of its own.");
@@ -23,6 +27,7 @@ class Exclusive {
     void operator()(std::atomic<bool>* busy) const { *busy = false; }
   };
 
+  Origin origin_;
   std::atomic<bool> busy_{false};
 };
 
