@@ -57,8 +57,9 @@ TEST_P(OneGpu, MatchesTheCpuAtAwkwardWidths) {
                             .activation = shape.activation,
                             .train_end_time = true});
     const Matrix<double> data = normal_rows(shape.rows, shape.features);
-    const FlowOptions options{.solver = {.method = rk4, .steps = 1, .tile_rows = 64},
-                              .jacobian_weight = 1};
+    const FlowOptions options{
+        .solver = {.method = rk4, .steps = 1, .tile_rows = 64, .allow_discontinuous = true},
+        .jacobian_weight = 1};
     expect_close(loss_gradient(gpu_, flow, data, options),
                  loss_gradient(Cpu(1), flow, data, options), 1e-4);
   }

@@ -147,6 +147,22 @@ struct Logarithm {
   }
 };
 
+struct SmoothRipple : Ripple {
+  static bool has_kink() { return false; }
+};
+
+// At 0, y' = y + a sin(y) gives a slope of exp(1 + a).
+TEST_F(Stacked, APenaltyThroughAnOdeBlockAsksALayerWhetherItIsSmooth) {
+  const Ripple ripple{p_.add("a", -0.5)};
+  const auto penalty = [&](const auto& layer) {
+    return loss_gradient(cpu_, Sequential({1}, OdeBlock(layer)), p_, Matrix<double>::Zero(1, 1),
+                         GradientPenalty{});
+  };
+  EXPECT_TRUE(throws<UsageError>("has_kink()", [&] { return penalty(ripple); }));
+  EXPECT_NEAR(penalty(SmoothRipple{ripple})[ripple.a].value(), 2 * std::expm1(0.5) * std::exp(0.5),
+              1e-4);
+}
+
 struct FrugalRipple : Ripple {
   int scratch;
   // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): that is its mistake
@@ -291,6 +307,7 @@ TEST_F(Stacked, MisuseIsNamed) {
   refused("no variance", [&] {
     loss_gradient(cpu_, Sequential({2}, layer, norm), p_, x.topRows(1), GradientPenalty{});
   });
+  refused("no variance", [&] { forward_pass(cpu_, Sequential({2}, norm), p_, x.topRows(1)); });
   refused("belongs in an OdeBlock",
           [&] { infer(cpu_, Sequential({2}, Linear(p_, "c", {2, 2, true})), p_, x); });
 

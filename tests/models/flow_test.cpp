@@ -64,11 +64,42 @@ TEST(Flow, TangentsOfEveryLayerPassFiniteDifferences) {
                                .layer_type = type,
                                .activation = activation,
                                .train_end_time = true});
-      const FlowOptions options{.solver = {.method = rk4, .steps = 2}, .jacobian_weight = 1};
+      const FlowOptions options{.solver = {.method = rk4,
+                                           .steps = 2,
+                                           .allow_discontinuous = activation == Activation::relu},
+                                .jacobian_weight = 1};
       EXPECT_LT(check_gradient(Cpu(1), flow, normal_rows(3, 2), options).worst_error(), 1e-6)
           << name_of(type) << ' ' << name_of(activation);
     }
   }
+}
+
+TEST(Flow, WhoseTraceJumpsHasADensityButNoGradient) {
+  Flow<double> flow({.features = 2, .hidden = {4}, .activation = Activation::relu});
+  const Matrix<double> data = sample(Cpu(1), flow, 3, 1);
+  EXPECT_TRUE(throws<UsageError>("with relu the trace jumps",
+                                 [&] { return loss_gradient(Cpu(1), flow, data); }));
+  EXPECT_TRUE(throws<UsageError>("allow_discontinuous", [&] {
+    return Trainer(Cpu(1), flow, Optimizer<double>()).step(data);
+  }));
+  EXPECT_NEAR(loss_gradient(Cpu(1), flow, data, {.solver = {.allow_discontinuous = true}}).nll,
+              -log_density(Cpu(1), flow, data).mean(), 1e-3);
+
+  const Flow<double> images({.hidden = {2},
+                             .layer_type = LayerType::concat,
+                             .activation = Activation::relu,
+                             .image = {.shape = {1, 2, 2}}});
+  EXPECT_TRUE(throws<UsageError>("the trace jumps", [&] {
+    return loss_gradient(Cpu(1), images, Matrix<double>::Ones(1, 4));
+  }));
+}
+
+TEST(Flow, WithBatchNormIsNotTrainedOnOneRow) {
+  Flow<double> flow({.features = 2, .hidden = {4}, .batch_norm = true});
+  Trainer trainer(Cpu(1), flow, Optimizer<double>());
+  EXPECT_TRUE(throws<UsageError>("batch norm", [&] { return trainer.step(normal_rows(1, 2)); }));
+  trainer.step(normal_rows(2, 2));
+  EXPECT_EQ(trainer.steps(), 1);
 }
 
 TEST(Flow, DensityIntegratesToOneInTheUnitsOfTheData) {

@@ -48,6 +48,7 @@ struct Access {
   }
   COSTATE_REACH(check, )
   COSTATE_REACH(declared, )
+  COSTATE_REACH(has_kink, )
   COSTATE_REACH(image_blocks, )
   COSTATE_REACH(layout, )
   COSTATE_REACH(most_events, )

@@ -113,6 +113,10 @@ class Flow {
   friend detail::Access;
 
   [[nodiscard]] const std::vector<detail::FlowBlock>& ode_blocks() const { return blocks_; }
+  /// Whether the slope of its dynamics jumps, and with it their trace.
+  [[nodiscard]] bool has_kink() const {
+    return detail::has_kink(config_.activation) && !config_.hidden.empty();
+  }
   /// Empty, or one more than there are blocks.
   [[nodiscard]] const std::vector<detail::MovingNormBlocks>& norms() const { return norms_; }
   [[nodiscard]] const std::vector<detail::ImageBlock>& image_blocks() const {

@@ -92,13 +92,21 @@ class FlowGradientJob : public FlowJob<T, Chain> {
                   const FlowOptions& options, Random noise, FlowGradient<T>& result)
       : FlowJob<T, Chain>(operation, flow, result.values_, batch, options, noise,
                           /*differentiable=*/true),
-        result_(result) {
+        result_(result),
+        has_norms_(!Access::norms(flow).empty()) {
     this->call.sums = {result.values_.layout->size, FlowStatistics::count};
   }
 
   template <class Memory>
   Task bind(Memory& memory) {
     return {this->bind_flow(memory)};
+  }
+
+  /// For a step of training, which moves the running statistics toward the batch's.
+  void require_statistics(const Tiling& tiling) const {
+    require(tiling.batch_rows != 1 || !has_norms_, this->call.operation,
+            ": a batch of one row has no variance for the flow's batch norm to follow. Use at "
+            "least 2 rows a batch, or a flow without batch_norm.");
   }
 
   void finish(const double* totals, const Tiling& tiling) {
@@ -128,6 +136,7 @@ class FlowGradientJob : public FlowJob<T, Chain> {
 
  private:
   FlowGradient<T>& result_;
+  bool has_norms_;
 };
 
 }  // namespace detail

@@ -26,6 +26,9 @@ namespace detail {
 inline constexpr std::array layer_type_names{"plain", "concat", "squash", "concatsquash"};
 inline constexpr std::array activation_names{"tanh", "softplus", "silu", "elu", "relu", "identity"};
 
+/// Whether its slope jumps.
+inline bool has_kink(Activation activation) { return activation == Activation::relu; }
+
 }  // namespace detail
 
 inline const char* name_of(LayerType type) {

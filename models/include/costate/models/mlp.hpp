@@ -66,7 +66,7 @@ class Mlp final {
   static constexpr detail::Nature nature = detail::network_nature;
 
   [[nodiscard]] detail::Parts parts() const {
-    return {workload(), handles_, dropout_, shape_.layers[0].activation == Activation::relu};
+    return {workload(), handles_, dropout_, detail::has_kink(shape_.layers[0].activation)};
   }
 
   [[nodiscard]] detail::Workload workload() const {

@@ -131,6 +131,7 @@ class GpuTraining final : public Training<T> {
     return with_chain<StreamTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
       LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch, options,
                                                     noise, gradient_);
+      located.job().require_statistics(located.tiling());
       return run(located.job(), located.tiling(), flow);
     });
   }

@@ -44,6 +44,7 @@ class FlowJob {
                differentiable} {
     values.take(flow.parameters(), name);
     check(name, batch.rows.rows, batch.rows.columns);
+    if (differentiable) require_continuous_trace(name);
     if (flow.is_for_images()) adapt_to_images(name);
     call.workload.channels = FlowField<T>::channels_for(flow.features(), terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
@@ -88,6 +89,12 @@ class FlowJob {
                   flow_.parameters().block(block.sqrt_end_time).role != Role::trained,
               name, ": an image flow can train its end time only with adaptive steps.");
     }
+  }
+
+  void require_continuous_trace(const char* name) const {
+    require(options_.solver.allow_discontinuous || !Access::has_kink(flow_), name,
+            ": with relu the trace jumps, and the gradient would miss how the jumps move. Use a "
+            "smooth activation, such as softplus or tanh, or set allow_discontinuous.");
   }
 
   void check(const char* name, Index rows, Index columns) const {

@@ -66,12 +66,14 @@ class LayerList {
     return all;
   }
 
-  /// Whether the slope of a layer jumps, or with `in_ode`, that of one inside an OdeBlock.
+  /// Whether the slope of a layer jumps, or with `in_ode`, that of one inside an OdeBlock. That of
+  /// a layer which does not say is taken to.
   [[nodiscard]] bool has_kink(bool in_ode) const {
     bool found = false;
-    for_each([&]<class Layer>(const Layer& layer) {
-      if constexpr (requires { layer.has_kink(); })
-        found = found || (in_ode == solves_ode<Layer> && layer.has_kink());
+    for_each([&]<class Layer>([[maybe_unused]] const Layer& layer) {
+      bool kinked = true;
+      if constexpr (requires { layer.has_kink(); }) kinked = layer.has_kink();
+      found = found || (in_ode == solves_ode<Layer> && kinked);
     });
     return found;
   }

@@ -131,6 +131,7 @@ class ModelJobBase : private OwnSnapshot<T> {
 
   /// Without a loss, the model's output is left in `input`.
   ModelGradient<T> finish(const double* totals, const Tiling& tiling) {
+    stack_->check_batch(tiling.batch_rows);
     ModelGradient<T> result;
     result.input = std::move(results_);
     if (!differentiable()) return result;
@@ -157,12 +158,14 @@ class ModelJobBase : private OwnSnapshot<T> {
     require(!options.keep_good_rows && options.rtols.empty() && options.atols.empty(),
             call.operation,
             ": a model takes neither keep_good_rows, nor a tolerance for each column.");
-    require(!given_.objective.penalises_gradient || !given_.model.ode_has_kink ||
-                options.steps > 0 || options.allow_discontinuous,
-            call.operation,
-            ": a ReLU in an OdeBlock makes the slope of the dynamics jump, and the penalty's "
-            "gradient would miss how "
-            "that moves. Use a smooth activation or fixed steps, or set allow_discontinuous.");
+    require(
+        !given_.objective.penalises_gradient || !given_.model.ode_has_kink || options.steps > 0 ||
+            options.allow_discontinuous,
+        call.operation,
+        ": a ReLU in an OdeBlock makes the slope of the dynamics jump, and the penalty's "
+        "gradient would miss how that moves. So may a layer of your own; if it is smooth, give it "
+        "`static bool has_kink() { return false; }`. Otherwise use a smooth activation or fixed "
+        "steps, or set allow_discontinuous.");
   }
 
   void check_blocks() const {

@@ -28,6 +28,8 @@ class Stage {
   virtual ~Stage() = default;
 
   virtual void prepare(const Preparation<T>& values) const = 0;
+  /// Refuses a batch of this many rows, on all processes together, if the layer cannot take it.
+  virtual void check_batch(Index /*rows*/) const {}
   virtual void conclude(const Conclusion<T>& results) const = 0;
   /// Returns what a tile's passes get as `own`.
   virtual void* lay_out_own(Arena& /*arena*/, const TaskBase<T>& /*task*/, const TileRows& /*rows*/,
@@ -57,6 +59,10 @@ class StageOf final : public Stage<T, SomeTeam> {
   void prepare([[maybe_unused]] const Preparation<T>& values) const override {
     if constexpr (requires { layer_.prepare(this->setting, values); })
       layer_.prepare(this->setting, values);
+  }
+  void check_batch([[maybe_unused]] Index rows) const override {
+    if constexpr (requires { layer_.check_batch(this->setting, rows); })
+      layer_.check_batch(this->setting, rows);
   }
   void conclude([[maybe_unused]] const Conclusion<T>& results) const override {
     if constexpr (requires { layer_.conclude(this->setting, results); })
@@ -108,6 +114,9 @@ class Stack {
   void prepare(const Preparation<T>& values) const {
     for (const Entry& entry : entries_)
       entry.stage->prepare({values.parameters, values.derived + entry.derived_at});
+  }
+  void check_batch(Index rows) const {
+    for (const Entry& entry : entries_) entry.stage->check_batch(rows);
   }
   void conclude(const Conclusion<T>& results) const {
     for (const Entry& entry : entries_) entry.stage->conclude(results);

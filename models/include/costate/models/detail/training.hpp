@@ -65,6 +65,7 @@ class CpuTraining final : public Training<T> {
         with_chain<CpuTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
           LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch,
                                                         options, noise, gradient_);
+          located.job().require_statistics(located.tiling());
           const double* const sums = engine_of(devices_).run(located.job(), located.tiling());
           located.job().finish(sums, located.tiling());
           return sums;

@@ -87,12 +87,15 @@ class BatchNormLayer {
     pass.for_each(features, PullBack{}, pass.x_bar, pass.y_bar, pass.x, own, pass.live);
   }
 
+  void check_batch(const StageSetting& setting, Index rows) const {
+    require(!setting.training || rows * pixel_count(setting) != 1,
+            "BatchNorm: a batch of one row has one value for each channel, and so no variance. "
+            "Give at least 2 rows, or call infer, which uses the running statistics.");
+  }
+
   template <class T>
   void conclude(const StageSetting& setting, const Conclusion<T>& results) const {
-    const double count =
-        results.rows *
-        (size_of(setting.input) / config_.channels);  // NOLINT(*-integer-division): it is exact
-    require(count > 1, "BatchNorm: a batch of one value for each channel has no variance.");
+    const double count = results.rows * pixel_count(setting);
     const auto follow = [&](Param block, double divisor) {
       Vector<T>& next = results.next_state[block.block] = Vector<T>(block.size);
       for (int i = 0; i < block.size; ++i) {
@@ -200,6 +203,11 @@ class BatchNormLayer {
   };
 
  private:
+  /// The values that a row has in each channel.
+  [[nodiscard]] int pixel_count(const StageSetting& setting) const {
+    return size_of(setting.input) / config_.channels;
+  }
+
   template <class T, class SomeTeam>
   [[nodiscard]] Statistics<T> statistics(const LayerPass<T, SomeTeam>& pass) const {
     auto* const first = reinterpret_cast<Dual<T, 1>*>(pass.plain_tape.data);
@@ -210,7 +218,7 @@ class BatchNormLayer {
             first + 3 * count,
             pass.values(weight_),
             pass.values(bias_),
-            size_of(pass.setting.input) / count};
+            pixel_count(pass.setting)};
   }
 
   /// Finds each channel's mean of `terms`. This tile's sums of one part also go to `block`'s
@@ -220,7 +228,7 @@ class BatchNormLayer {
                Param block) const {
     const SomeTeam team = pass.team;
     const int features = size_of(pass.setting.input);
-    const int pixels = features / config_.channels;
+    const int pixels = pixel_count(pass.setting);
     T* const sums = pass.plain_tape.data + 8 * config_.channels;
     team.for_each_index(2 * config_.channels, Clear{}, reinterpret_cast<T*>(means));
     for (int part = 0; part < 2; ++part) {

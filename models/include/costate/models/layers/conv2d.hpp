@@ -55,6 +55,8 @@ class Conv2dLayer {
 
   [[nodiscard]] std::vector<Param> handles() const { return {weight_, bias_}; }
 
+  static bool has_kink() { return false; }
+
   [[nodiscard]] Shape output_shape(const Shape& input) const {
     require(input.size() == 3 && input[0] == config_.inputs, "Conv2d: it takes [", config_.inputs,
             ", height, width], but its input is ", shape_text(input), ".");

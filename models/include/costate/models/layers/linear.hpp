@@ -34,6 +34,8 @@ class LinearLayer {
 
   [[nodiscard]] std::vector<Param> handles() const { return {weight_, bias_}; }
 
+  static bool has_kink() { return false; }
+
   [[nodiscard]] Shape output_shape(Shape shape) const {
     require(shape.back() == config_.inputs, "Linear: it takes ", config_.inputs,
             " values along the last axis, but its input is ", shape_text(shape), ".");

@@ -80,7 +80,7 @@ class Nonlinearity final : public detail::Pointwise<Nonlinearity> {
  public:
   explicit Nonlinearity(Activation activation) : activation_(activation) {}
 
-  [[nodiscard]] bool has_kink() const { return activation_ == Activation::relu; }
+  [[nodiscard]] bool has_kink() const { return detail::has_kink(activation_); }
 
  private:
   friend Pointwise;
@@ -94,6 +94,8 @@ class Nonlinearity final : public detail::Pointwise<Nonlinearity> {
 class Sigmoid final : public detail::Pointwise<Sigmoid> {
  public:
   Sigmoid() = default;
+
+  static bool has_kink() { return false; }
 
  private:
   friend Pointwise;

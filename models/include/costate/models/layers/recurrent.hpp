@@ -53,6 +53,8 @@ class Recurrent {
     return all;
   }
 
+  static bool has_kink() { return false; }
+
   [[nodiscard]] Shape output_shape(const Shape& input) const {
     require(input.size() == 2 && input[1] == config_.inputs, Cell<double>::name,
             ": it takes [steps, ", config_.inputs, "], but its input is ", shape_text(input), ".");

@@ -13,6 +13,8 @@ class Reshape final {
     detail::require_shape("Reshape", shape_);
   }
 
+  static bool has_kink() { return false; }
+
   [[nodiscard]] Shape output_shape(const Shape& input) const {
     detail::require(size_of(input) == size_of(shape_), "Reshape: ", detail::shape_text(input),
                     " and ", detail::shape_text(shape_), " hold different numbers of values.");
