@@ -217,6 +217,11 @@ template <class F>
 concept BranchFree = F::branch_free;
 
 template <class F>
-concept FixedSize = requires { typename std::integral_constant<int, F::state_size>; };
+concept SizedByInstance = std::is_member_pointer_v<decltype(&F::state_size)>;
+
+// GCC stops with an error if the second test meets a member that is not static.
+template <class F>
+concept FixedSize =
+    !SizedByInstance<F> && requires { typename std::integral_constant<int, F::state_size>; };
 
 }  // namespace costate::detail
