@@ -90,6 +90,9 @@ TEST(Workers, RefuseANestedSolve) {
   EXPECT_TRUE(throws<UsageError>("another solve", [&] {
     return solve(inner.devices, nested, inner.parameters, column({0.0}), {0, 1});
   }));
+  EXPECT_TRUE(throws<UsageError>("Parameters of its own", [&] {
+    return solve(Cpu(1), nested, inner.parameters, column({0.0}), {0, 1});
+  }));
   EXPECT_TRUE(throws<UsageError>("threads is 0", [] { return Cpu(0); }));
 }
 

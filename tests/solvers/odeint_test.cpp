@@ -118,13 +118,13 @@ TEST(Odeint, ObservesTheEndOfAShortSpan) {
 }
 
 TEST(Odeint, FollowsASystemThatChangesBetweenSteps) {
-  double rate = 1;
-  const auto steady = [&](const State& /*y*/, State& dy, double /*t*/) { dy = {rate, 0}; };
+  double speed = 1;
+  const auto steady = [&](const State& /*y*/, State& dy, double /*t*/) { dy = {speed, 0}; };
   OdeintControlledStepper<State> stepper;
   State y{0, 0};
   double t = 0;
   for (const double now : {1.0, 1.001}) {
-    rate = now;
+    speed = now;
     double dt = 1;
     EXPECT_EQ(stepper.try_step(steady, y, t, dt), odeint::success);
   }

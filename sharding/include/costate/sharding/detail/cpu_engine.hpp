@@ -10,6 +10,7 @@
 #include <costate/sharding/detail/meetings.hpp>
 #include <costate/sharding/detail/thread_group.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -210,6 +211,12 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
   using T = typename Job::Scalar;
   using Task = typename Job::Task;
   const auto entered = exclusive_.enter("Cpu");
+  const Snapshot<T>& parameters = job.call.parameters;
+  require(!SolveMark::is_on(parameters.layout->registry) ||
+              std::ranges::count(parameters.trainable, 1) == 0,
+          job.call.operation,
+          ": it was given the captured Parameters of the solve that it runs in, whose gradient "
+          "would miss that use of the trained blocks. Give it Parameters of its own.");
   // A sprint takes two packs of doubles at once.
   const int lanes = SomeTeam::template lanes_for<std::conditional_t<Job::nature.sprints, float, T>>(
       tiling.tile_rows);
@@ -226,7 +233,7 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` has thrown otherwise
   const auto task = driven_by_host<SomeTeam>(*bound);
   const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums, Seat* seat) {
-    const SolveMark mark(job.call.parameters.layout->registry);
+    const SolveMark mark(parameters.layout->registry);
     Arena arena(workspace, lanes);
     Failure failure{};
     ProductState products;
