@@ -13,7 +13,7 @@
 namespace costate::detail {
 
 /// What a run on enclosures can find. Each is 0 if it was not found.
-struct Finding {
+struct Found {
   // Of this interval.
   static constexpr int flip = 0;   // 2 minus the fraction at which a comparison seems to change.
   static constexpr int open = 1;   // The bounds let a comparison change between the ends.
@@ -31,7 +31,7 @@ struct Finding {
 
 template <class V>
 struct Findings {
-  V of[Finding::count];
+  V of[Found::count];
   bool follows_state;  // Otherwise the state stands still, and what depends on it is not judged.
 
   template <class Mask>
@@ -230,7 +230,7 @@ struct Enclosure {
     x.note_singular();
     // A high power of time switches as steeply as an exponential.
     if (x.follows_time())
-      x.findings->note(Finding::peak, fabs(n.first) > V(6) && x.high > V(50) * x.low);
+      x.findings->note(Found::peak, fabs(n.first) > V(6) && x.high > V(50) * x.low);
     return x;
   }
   COSTATE_HD friend Enclosure atan2(const Enclosure& y, const Enclosure& x) {
@@ -305,39 +305,39 @@ struct Enclosure {
   template <class Mask>
   COSTATE_HD void note_flip(const Mask& flips, const V& fraction, const Mask& may_flip) const {
     if (findings == nullptr) return;
-    if ((sources & Source::time) != 0) findings->of[Finding::reads_time] = V(1);
-    if (follows_time()) findings->of[Finding::shapes_time] = V(1);
-    if (can_move()) findings->of[Finding::compares_moving] = V(1);
+    if ((sources & Source::time) != 0) findings->of[Found::reads_time] = V(1);
+    if (follows_time()) findings->of[Found::shapes_time] = V(1);
+    if (can_move()) findings->of[Found::compares_moving] = V(1);
     if (!is_judged()) return;
-    findings->note(Finding::flip, flips,
+    findings->note(Found::flip, flips,
                    V(2) - where(fraction >= V(0) && fraction <= V(1), fraction, V(0.5)));
-    findings->note(Finding::open, may_flip);
-    if (can_move()) findings->note(Finding::moves, flips);
+    findings->note(Found::open, may_flip);
+    if (can_move()) findings->note(Found::moves, flips);
   }
 
   /// This is the result of a function that can peak.
   COSTATE_HD void note_peak() const {
     if (!follows_time()) return;
-    findings->of[Finding::shapes_time] = V(1);
+    findings->of[Found::shapes_time] = V(1);
     const V excess = larger(high - larger(first, last), smaller(first, last) - low);
-    findings->note(Finding::peak, excess > V(0.5) * smaller(fabs(first), fabs(last)) +
-                                               V(1e-3) * larger(fabs(first), fabs(last)));
+    findings->note(Found::peak, excess > V(0.5) * smaller(fabs(first), fabs(last)) +
+                                             V(1e-3) * larger(fabs(first), fabs(last)));
   }
 
   /// This is the argument of a function that bends within `reach` of zero, on a scale of `width`.
   COSTATE_HD void note_rise(int reach, int width) const {
     if (findings == nullptr) return;
-    if (!follows_time()) findings->of[Finding::shapes_state] = V(1);
+    if (!follows_time()) findings->of[Found::shapes_state] = V(1);
     if (!is_judged()) return;
-    findings->note(Finding::peak, low < V(reach) && high > V(-reach) && high - low > V(width));
+    findings->note(Found::peak, low < V(reach) && high > V(-reach) && high - low > V(width));
     const auto rises = smaller(first, last) < V(reach) && larger(first, last) > V(-reach) &&
                        fabs(last - first) > V(width);
-    findings->note(Finding::rise, rises);
-    if (can_move()) findings->note(Finding::moves, rises);
+    findings->note(Found::rise, rises);
+    if (can_move()) findings->note(Found::moves, rises);
   }
 
   COSTATE_HD void note_singular() const {
-    if (findings != nullptr && can_move()) findings->of[Finding::may_jump] = V(1);
+    if (findings != nullptr && can_move()) findings->of[Found::may_jump] = V(1);
   }
 };
 

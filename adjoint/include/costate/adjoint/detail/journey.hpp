@@ -141,10 +141,10 @@ class Journey {
       leg.origin = all.start(row);
       leg.end = all.end(row);
       leg.start = departure.t;
+      leg.follows_break = index > 0;
       leg.sides = departure.sides;
       route.itinerary.plan(leg, row, all.end(row), all.ascends(row));
-      const double span =
-          span_of(all, route.on_leg.legs, row, is_endless(leg.stop) ? leg.start : leg.stop);
+      const double span = leg.span(is_endless(leg.stop) ? leg.start : leg.stop);
       leg.margin = 2 * route.itinerary.breaks.time_epsilon * (fabs(leg.start) + span);
       if (!route.controller.adaptive()) {
         const double share = span > 0 ? fabs(leg.stop - leg.start) / span : 0;

@@ -159,9 +159,9 @@ class RowField {
       call_in_context(self.functor_, t, y, context, p, dy);
 
       for (int i = 0; i < dy.count; ++i) {
-        if ((results[i].sources & Source::time) != 0) findings.of[Finding::reads_time] = V(1);
+        if ((results[i].sources & Source::time) != 0) findings.of[Found::reads_time] = V(1);
       }
-      for (int i = 0; i < Finding::count; ++i) {
+      for (int i = 0; i < Found::count; ++i) {
         auto& found = interval.findings[at.with_feature(i)];
         found = larger(found, static_cast<ValueAt<At>>(findings.of[i]));
       }

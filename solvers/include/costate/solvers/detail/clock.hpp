@@ -41,7 +41,7 @@ struct ClockNotes {
   int stiff_steps = 0;
   int dense_steps = 0;  // Attempts that evaluated the stages of dense output.
   int scans_spent = 0;  // Beyond the allowance of the steps so far.
-  unsigned seen = 0;    // A bit for each Finding about the dynamics' code.
+  unsigned seen = 0;    // A bit for each thing Found about the code of the dynamics.
   Sides sides;
   bool blameless = false;  // In lock-step: another row's error decided the last attempt.
   Status status = Status::ok;

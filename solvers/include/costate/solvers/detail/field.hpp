@@ -149,7 +149,7 @@ struct Interval {
   Tile<T> last_context;
   int steady_context;  // The features of the context that do not change along the solution.
   bool follows_state;  // Otherwise all four states are the same.
-  Tile<T> findings;    // A feature for each Finding.
+  Tile<T> findings;    // A feature for each index in Found.
 };
 
 /// Whether a field has `scan`.

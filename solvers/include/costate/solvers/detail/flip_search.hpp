@@ -37,7 +37,7 @@ struct FlipSearch {
 
   COSTATE_HD void halve_limit() { to = limit = start + (limit - start) / 2; }
 
-  /// Chooses the next interval, given Finding::flip and Finding::open of this one. True if this one
+  /// Chooses the next interval, given Found::flip and Found::open of this one. True if this one
   /// is a flip, as narrow as it gets.
   COSTATE_HD bool narrow(double flip, bool is_open) {
     const bool has_flip = flip != 0;

@@ -280,7 +280,7 @@ class ForwardSolve {
     const Clock clock = progress_.clocks[row];
     const ClockNotes& notes = clock.notes;
     const bool ignores_time =
-        scan_.is_enabled() && sizes_.time_weight == 0 && !notes.saw(Finding::reads_time);
+        scan_.is_enabled() && sizes_.time_weight == 0 && !notes.saw(Found::reads_time);
     const double span = span_of(outputs_, setting_.legs, row, clock.stop);
     return !ignores_time && span > 0 && sizes_.time_epsilon * fabs(clock.t) > 1e-3 * span;
   }

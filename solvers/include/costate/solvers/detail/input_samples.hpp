@@ -50,7 +50,8 @@ class InputSamples {
 
   COSTATE_HD void shorten(Team auto team, const auto& forward, const Step<T>& step) const {
     if (enabled_)
-      team.for_each_row(Shorten{}, rows_, forward.stepper(), forward.progress().clocks, step);
+      team.for_each_row(Shorten{}, rows_, forward.stepper(), forward.progress().clocks, step,
+                        forward.setting().legs);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -147,9 +148,18 @@ class InputSamples {
 
   struct Shorten {
     COSTATE_HD void operator()(int row, const Row* rows, const Stepper<T>& stepper,
-                               const Clocks& clocks, const Step<T>& step) const {
+                               const Clocks& clocks, const Step<T>& step, const Leg* legs) const {
       const Row& own = rows[row];
-      if (step.active(0, row) == 0 || own.spacing == 0) return;
+      if (step.active(0, row) == 0) return;
+      if (legs != nullptr && is_endless(legs[row].end)) {
+        // There is no span to sample, but the stages of such steps leave no gap of a hundredth.
+        const double start = step.start(row);
+        const double end = start + copysign(legs[row].span(start) / 64, own.spacing);
+        if (end != start && reaches(start, step.end(row), end))
+          stepper.template aim<double>({0, row}, step, clocks[row], end);
+        return;
+      }
+      if (own.spacing == 0) return;
       const double from = (step.start(row) - own.start) / own.spacing;
       const double to = smaller((step.end(row) - own.start) / own.spacing, double{intervals});
       // A mark next to either end is as good as sampled.

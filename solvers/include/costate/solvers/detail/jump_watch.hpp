@@ -124,7 +124,7 @@ class JumpWatch {
   struct MayHaveJumped {
     COSTATE_HD bool operator()(int row, const Clocks& clocks, const Step<T>& step,
                                bool opaque) const {
-      return step.accepted(0, row) != 0 && (opaque || clocks[row].notes.saw(Finding::may_jump));
+      return step.accepted(0, row) != 0 && (opaque || clocks[row].notes.saw(Found::may_jump));
     }
   };
 

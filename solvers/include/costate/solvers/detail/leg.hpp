@@ -14,6 +14,13 @@ inline constexpr double endless_time = 1e300;
 
 COSTATE_HD inline bool is_endless(double t) { return fabs(t) >= endless_time; }
 
+/// What the time of an event moves with.
+enum class Timing : std::uint8_t {
+  condition,
+  start,       // Its condition was at zero when the leg started, and left at once.
+  undeclared,  // Its condition rested at zero, until the dynamics set it moving within the leg.
+};
+
 struct Leg {
   static constexpr int none = -1;
 
@@ -30,13 +37,20 @@ struct Leg {
   int jump = none;            // The declared jump at `stop`.
   bool signal_jumps = false;  // There too.
   int steps = 0;              // If they are fixed.
+  bool follows_break = false;
   Sides sides;
 
   // The event that ended it.
   int event = none;
   Effect effect = Effect::none;
+  Timing timing = Timing::condition;
   double before = 0;    // The last time at which its condition had not crossed.
   double residual = 0;  // How far from zero the condition is, then and at the event.
+
+  /// The length of the whole solve. One with no end has lasted until `now`.
+  [[nodiscard]] COSTATE_HD double span(double now) const {
+    return fabs((is_endless(end) ? now : end) - origin);
+  }
 
   [[nodiscard]] COSTATE_HD double inside(double t) const {
     const double earliest = smaller(start, stop) + margin;

@@ -87,12 +87,10 @@ struct Outputs {
   };
 };
 
-/// The length of a row's whole solve, of which `outputs` may be one leg. One with no end has lasted
-/// until `now`.
+/// The length of a row's whole solve, of which `outputs` may be one leg.
 template <class T>
 COSTATE_HD double span_of(const Outputs<T>& outputs, const Leg* legs, int row, double now) {
-  if (legs == nullptr) return fabs(outputs.end(row) - outputs.start(row));
-  return fabs((is_endless(legs[row].end) ? now : legs[row].end) - legs[row].origin);
+  return legs != nullptr ? legs[row].span(now) : fabs(outputs.end(row) - outputs.start(row));
 }
 
 }  // namespace costate::detail

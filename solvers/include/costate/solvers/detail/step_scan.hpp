@@ -29,7 +29,7 @@ class StepScan {
     enabled_ = true;
     searches_ = arena.per_row<FlipSearch>();
     times_ = arena.per_row<double>(2);
-    values_ = arena.per_row<T>(2 + Finding::count + 5 * sizes.state);
+    values_ = arena.per_row<T>(2 + Found::count + 5 * sizes.state);
   }
 
   /// Notes in the clocks what the code does at the start. `opening` holds that point.
@@ -99,7 +99,7 @@ class StepScan {
     [[nodiscard]] COSTATE_HD Tile<T> findings() const { return values.from(2); }
     /// The states at both ends, their bounds or slopes, and the change of slope between them.
     [[nodiscard]] COSTATE_HD Tile<T> part(int k) const {
-      return values.from(2 + Finding::count + k * step.size);
+      return values.from(2 + Found::count + k * step.size);
     }
     [[nodiscard]] COSTATE_HD Point<T> point(int end, Tile<T> rows, Tile<T> tape) const {
       return {t.only(end), after ? part(end) : start, rows, tape};
@@ -133,9 +133,9 @@ class StepScan {
                                bool resolves_state) const {
       const Clock clock = clocks[row];
       if (!clock.moving()) return false;
-      if (!after) return clock.notes.saw(Finding::shapes_time);
-      return clock.notes.saw(Finding::compares_moving) ||
-             (resolves_state && clock.notes.saw(Finding::shapes_state));
+      if (!after) return clock.notes.saw(Found::shapes_time);
+      return clock.notes.saw(Found::compares_moving) ||
+             (resolves_state && clock.notes.saw(Found::shapes_state));
     }
   };
 
@@ -150,7 +150,7 @@ class StepScan {
   struct Remember {
     COSTATE_HD void operator()(int row, const Probe& probe) const {
       if (probe.searching()(0, row) == 0) return;
-      for (int i = Finding::reads_time; i < Finding::count; ++i)
+      for (int i = Found::reads_time; i < Found::count; ++i)
         probe.clocks[row].notes.seen |= probe.findings()(i, row) != 0 ? 1U << i : 0;
     }
   };
@@ -178,7 +178,7 @@ class StepScan {
       probe.t(0, row) = search.from;
       probe.t(1, row) = search.to;
       probe.flipped()(0, row) = 0;
-      clear_row(probe.findings(), Finding::count, row);
+      clear_row(probe.findings(), Found::count, row);
       if (!probe.after || probe.searching()(0, row) == 0) return;
       interpolate(row, probe, 0);
       interpolate(row, probe, 1);
@@ -205,10 +205,10 @@ class StepScan {
   struct Advance {
     COSTATE_HD void operator()(int row, const Probe& probe) const {
       if (probe.searching()(0, row) == 0) return;
-      const bool knew = probe.clocks[row].notes.saw(Finding::shapes_time);
+      const bool knew = probe.clocks[row].notes.saw(Found::shapes_time);
       Remember{}(row, probe);
       bool goes_on = false;
-      if (knew != probe.clocks[row].notes.saw(Finding::shapes_time)) {
+      if (knew != probe.clocks[row].notes.saw(Found::shapes_time)) {
         cut(row, probe, probe.step.end(row));  // Its next attempt is scanned beforehand.
       } else {
         goes_on = halves(row, probe) || seeks_flip(row, probe);
@@ -220,15 +220,15 @@ class StepScan {
       FlipSearch& search = probe.searches[row];
       if (!search.is_whole()) return false;
       const double span = probe.span(row);
-      const bool rises = probe.findings()(Finding::rise, row) != 0;
-      const bool peaks = probe.findings()(Finding::peak, row) != 0 && search.width() > span / 100;
+      const bool rises = probe.findings()(Found::rise, row) != 0;
+      const bool peaks = probe.findings()(Found::peak, row) != 0 && search.width() > span / 100;
       if (search.width() > larger(64 * search.finest, 100 * epsilon<T> * span) &&
           (rises || peaks)) {
         search.halve_limit();
         return true;
       }
       // A rise too steep to resolve is a jump.
-      if (rises && probe.refuses_jumps && probe.findings()(Finding::moves, row) != 0)
+      if (rises && probe.refuses_jumps && probe.findings()(Found::moves, row) != 0)
         search.note_jump();
       return false;
     }
@@ -242,8 +242,8 @@ class StepScan {
         step.active(0, row) = 0;
         return false;
       }
-      const bool found = search.narrow(probe.findings()(Finding::flip, row),
-                                       probe.findings()(Finding::open, row) != 0);
+      const bool found = search.narrow(probe.findings()(Found::flip, row),
+                                       probe.findings()(Found::open, row) != 0);
       if (found && !probe.after) {
         const bool is_there = fabs(search.from - step.start(row)) <= 4 * search.finest;
         return cut(row, probe, is_there ? search.to : search.from);
@@ -261,7 +261,7 @@ class StepScan {
           can_afford(row, probe, 64))
         return cut(row, probe, (search.first_flip + search.from) / 2);
       const bool is_at_start = fabs(search.from - probe.outputs.start(row)) <= probe.slack(row);
-      if (probe.findings()(Finding::moves, row) != 0 && !is_at_start && !search.has_jump)
+      if (probe.findings()(Found::moves, row) != 0 && !is_at_start && !search.has_jump)
         probe.flipped()(0, row) = 1;
       search.pass_flip();
       return !search.is_over();
@@ -276,7 +276,7 @@ class StepScan {
         spent += scans;
         return true;
       }
-      notes.seen |= 1U << Finding::may_jump;
+      notes.seen |= 1U << Found::may_jump;
       return false;
     }
 
@@ -381,8 +381,8 @@ class StepScan {
                                probe.findings()};
     forward.field().scan(team, forward.setting(), interval);
     if constexpr (Forward::traits.lock_step) {
-      for (int first = 0; first < Finding::count; first += Seat::most_largest) {
-        const int count = smaller(+Seat::most_largest, Finding::count - first);
+      for (int first = 0; first < Found::count; first += Seat::most_largest) {
+        const int count = smaller(+Seat::most_largest, Found::count - first);
         share_largest(team, count,
                       SharedFindings{probe.searching(), probe.findings().from(first), count});
       }
