@@ -31,9 +31,9 @@ std::optional<double> plain_number(std::string_view text) {
 
 bool is_missing(std::string_view text) {
   // As R, pandas, databases, Stata, SAS, spreadsheets and people write them.
-  constexpr std::array<std::string_view, 18> markers{"",     "na",   "n/a", "nan",  "-nan", "null",
-                                                     "none", "<na>", "\\n", "?",    "-",    "--",
-                                                     ".",    "#n/a", "#nv", "#n/d", "#n/b", "#n/v"};
+  constexpr std::array<std::string_view, 24> markers{
+      "",  "na", "n/a", "nan",  "-nan", "null", "none", "<na>", "\\n",  "?",    "-",      "--",
+      ".", "..", "...", "#n/a", "#nv",  "#n/d", "#n/b", "#n/v", "n.a.", "n.d.", "\u2013", "\u2014"};
   // A spreadsheet's errors in any language, and its sign for a column that is too narrow.
   if (text.size() > 3 && text.starts_with('#') && text.find(' ') == std::string_view::npos &&
       std::string_view("!?#").find(text.back()) != std::string_view::npos)

@@ -76,6 +76,14 @@ std::string folded(std::string_view name) {
   return result;
 }
 
+std::optional<std::size_t> place_of_name(const std::vector<std::string>& names,
+                                         const std::string& name) {
+  auto found = std::ranges::find(names, name);
+  if (found == names.end()) found = std::ranges::find(names, folded(name), folded);
+  if (found == names.end()) return std::nullopt;
+  return static_cast<std::size_t>(found - names.begin());
+}
+
 std::optional<std::size_t> position_in(std::string_view name, std::size_t count) {
   name = trimmed(name);
   std::size_t position = 0;

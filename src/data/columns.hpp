@@ -14,6 +14,10 @@ namespace costate::program {
 /// What is left of a name when case, spaces and underscores do not count.
 std::string folded(std::string_view name);
 
+/// Where `name` is among `names`: as it is written, or else folded.
+std::optional<std::size_t> place_of_name(const std::vector<std::string>& names,
+                                         const std::string& name);
+
 /// The index of the column that `name` gives by its position, from 1 to `count`.
 std::optional<std::size_t> position_in(std::string_view name, std::size_t count);
 

@@ -3,20 +3,27 @@
 #include <costate/math.hpp>
 
 #include <algorithm>
-#include <array>
 
 #include "data/columns.hpp"
 #include "data/limits.hpp"
+#include "data/summary.hpp"
 #include "data/survey.hpp"
 
 namespace costate::program {
 namespace {
 
-bool names_a_summary(std::string_view label) {
-  constexpr std::array<std::string_view, 8> labels{"summe",      "gesamt", "total", "totals",
-                                                   "grandtotal", "sum",    "mean",  "average"};
-  return label.size() < 16 && std::ranges::count(labels, folded(label)) > 0;
-}
+/// Rows whose cells are all empty. They count once a row of data follows.
+struct EmptyRows {
+  Index count = 0;
+  std::int64_t first_line = 0;
+};
+
+/// A row of totals or means. It is data after all if a row of data follows.
+struct SummaryRow {
+  std::string text;
+  std::int64_t line;
+  EmptyRows above;
+};
 
 class TextReader {
  public:
@@ -36,34 +43,40 @@ class TextReader {
     }
     choose(choice);
     if (mark_ == Decimal::unknown) mark_ = usual_mark();
+    sums_.resize(chosen_.size());
   }
 
   Table read() && {
-    Matrix<double>& values = table_.values;
-    values.resize(0, std::ssize(chosen_));
-    Index rows = 0;
-    Index dropped = 0;
-    bool ends_in_summary = false;
+    table_.values.resize(0, std::ssize(chosen_));
+    bool ends_in_label = false;
     while (next_row()) {
-      if (rows == values.rows()) grow();
-      const bool complete = parse_row(&values(rows, 0));
-      ++(complete ? rows : dropped);
-      ends_in_summary = complete && names_a_summary(record_.cells[0].text);
+      const std::optional<Summary> label = summary_label(record_);
+      if (label && is_summary(*label)) {
+        summaries_.push_back({std::string(text_), line_, std::exchange(empty_rows_, {})});
+        continue;
+      }
+      const std::int64_t line = line_;
+      add_summaries_as_data();
+      mean_is_category_ = mean_is_category_ || label == Summary::mean;
+      ends_in_label = add_row(record_, line, std::exchange(empty_rows_, {})) && label;
     }
-    // It may also be a row of that name, so it is not left out.
-    if (ends_in_summary)
+    table_.values.conservativeResize(rows_, Eigen::NoChange);
+    table_.may_be_one_column = commas_may_be_decimal();
+    for (const SummaryRow& row : summaries_)
+      remark("left out line ", row.line,
+             ", which is labelled as a total or a mean, and is that of the rows above.");
+    if (ends_in_label)
       remark(
-          "its last row is labelled as a total or a mean, and was read as data. Remove it if it is "
-          "one.");
-    values.conservativeResize(rows, Eigen::NoChange);
-    // They may be rows of which every value is missing.
+          "its last row is labelled as a total or a mean, but is not that of the rows above, so it "
+          "was read as data.");
     if (blanks_ > 0)
       remark("skipped ", blanks_, " of its lines, which are blank, between the rows.");
     if (comments_ > 0)
       remark("skipped ", comments_, " of its lines, as comments that start with #.");
+    if (headers_ > 0) remark("skipped ", headers_, " of its lines, which repeat the header.");
     if (mark_ == Decimal::comma && options_.decimal != mark_)
       remark("its numbers have decimal commas.");
-    if (dropped > 0) remark(dropped_remark(dropped, rows));
+    if (!table_.dropped.empty()) remark(dropped_remark(std::ssize(table_.dropped), rows_));
     return std::move(table_);
   }
 
@@ -141,6 +154,7 @@ class TextReader {
       const bool complete = record_.scan(text, layout_.separator) || text.size() < wanted;
       if (record_.bytes > limits::line_bytes && record_.flaw == nullptr)
         fail("this line is longer than ", limits::line_bytes >> 20, " MiB, which is the limit.");
+      text_ = text.substr(0, record_.bytes);
       if (complete || text.size() > limits::line_bytes) break;
       wanted = std::min(2 * text.size(), limits::line_bytes + 1);
     }
@@ -150,11 +164,22 @@ class TextReader {
   }
 
   bool next_row() {
-    for (Index blanks = 0; next_record(); blanks += record_.blank() ? 1 : 0) {
-      if (record_.blank() || repeats_header()) continue;
-      blanks_ += std::exchange(blanks, 0);
+    for (Index blanks = 0; next_record();) {
+      if (record_.blank()) {
+        if (!layout_.is_empty_row(record_.cells.size())) {
+          ++blanks;
+        } else if (empty_rows_.count++ == 0) {
+          empty_rows_.first_line = line_;
+        }
+        continue;
+      }
+      if (repeats_header()) {
+        ++headers_;
+        continue;
+      }
+      if (rows_ > 0) blanks_ += std::exchange(blanks, 0);
       if (record_.flaw != nullptr) fail(record_.flaw);
-      if (record_.starts_with_hash() && !layout_.holds(record_)) {
+      if (layout_.is_comment(record_)) {
         ++comments_;
         continue;
       }
@@ -178,27 +203,84 @@ class TextReader {
            !layout_.holds(record_);
   }
 
-  /// False if the row is to be dropped.
-  bool parse_row(double* values) {
+  /// Where "average" is a grade that rows have, one of them can be near the mean by chance.
+  [[nodiscard]] bool is_summary(Summary label) const {
+    return (label != Summary::mean || !mean_is_category_) &&
+           summarises(record_, label, chosen_, sums_, mark_);
+  }
+
+  void add_summaries_as_data() {
+    for (const SummaryRow& row : std::exchange(summaries_, {})) {
+      Record record;
+      record.scan(row.text, layout_.separator);
+      add_row(record, row.line, row.above);
+    }
+  }
+
+  /// False if the row is dropped.
+  bool add_row(const Record& record, std::int64_t line, EmptyRows above) {
+    line_ = above.first_line;
+    if (above.count > 0 && !options_.drop_missing) refuse_cell("", chosen_[0]);
+    for (Index i = 0; i < above.count; ++i) drop_row();
+    line_ = line;
+    if (rows_ == table_.values.rows()) grow();
+    const bool complete = parse_row(record, &table_.values(rows_, 0));
+    if (complete) {
+      ++rows_;
+    } else {
+      drop_row();
+    }
+    return complete;
+  }
+
+  void drop_row() { table_.dropped.push_back(rows_ + std::ssize(table_.dropped)); }
+
+  bool parse_row(const Record& record, double* values) {
     bool complete = true;
-    for (const std::size_t i : chosen_) {
-      const std::string_view text = record_.cells[i].text;
+    for (std::size_t place = 0; place < chosen_.size(); ++place) {
+      const std::size_t i = chosen_[place];
+      const std::string_view text = record.cells[i].text;
       if (mark_ == Decimal::unknown && text.find_first_of(".,") != std::string_view::npos)
-        learn_mark(i);
+        learn_mark(text, i);
       const std::optional<double> value = parse_number(text, mark_);
       if (value && detail::is_finite(*value)) {
-        *values++ = *value;
+        values[place] = *value;
+        sums_[place].add(*value);
+      } else if (has_only_words(record) && layout_.columns[i].kind == CellKind::number &&
+                 kind_of(text) == CellKind::text) {
+        if (!options_.drop_missing)
+          fail("column ", column_label(layout_.names, i), " holds ", quote(text),
+               ", and the row has no number.", missing_advice);
+        complete = false;
       } else if (options_.drop_missing && kind_of(text) == CellKind::missing) {
         complete = false;
       } else {
-        refuse_cell(i);
+        refuse_cell(text, i);
       }
     }
     return complete;
   }
 
-  void learn_mark(std::size_t column) {
-    const std::string_view text = record_.cells[column].text;
+  /// Such a row is missing data. Text with a digit may be a damaged number, unless it stands alone
+  /// in a wider table, as a title does.
+  [[nodiscard]] bool has_only_words(const Record& record) const {
+    const auto is_word = [&](std::size_t i) {
+      return record.cells[i].text.find_first_of("0123456789") == std::string_view::npos;
+    };
+    return std::ranges::none_of(
+               record.cells,
+               [](const Cell& cell) { return kind_of(cell.text) == CellKind::number; }) &&
+           ((record.filled() == 1 && record.cells.size() > 1) ||
+            std::ranges::all_of(chosen_, is_word));
+  }
+
+  [[nodiscard]] bool commas_may_be_decimal() const {
+    return layout_.separator == ',' && layout_.names.empty() && mark_ == Decimal::unknown &&
+           layout_.columns.size() == 2 && chosen_.size() == 2 &&
+           (table_.values.col(1).array() >= 0).all();
+  }
+
+  void learn_mark(std::string_view text, std::size_t column) {
     mark_ = mark_in(text);
     if (mark_ != Decimal::unknown || kind_of(text) != CellKind::number) return;
     // It is like 1.234 or 1,234. Semicolons are what separates numbers with decimal commas.
@@ -216,8 +298,7 @@ class TextReader {
     mark_ = comma ? Decimal::comma : Decimal::point;
   }
 
-  [[noreturn]] void refuse_cell(std::size_t column) const {
-    const std::string_view text = record_.cells[column].text;
+  [[noreturn]] void refuse_cell(std::string_view text, std::size_t column) const {
     const std::string label = "column " + column_label(layout_.names, column);
     if (trimmed(text).empty()) fail(label, " is empty.", missing_advice);
     if (kind_of(text) == CellKind::missing)
@@ -236,8 +317,15 @@ class TextReader {
   Decimal mark_;
   std::vector<std::size_t> chosen_;
   Record record_;
+  std::string_view text_;  // That of `record_`.
+  Index rows_ = 0;
+  std::vector<ColumnSum> sums_;  // Of the chosen columns, dropped rows included.
+  EmptyRows empty_rows_;
+  std::vector<SummaryRow> summaries_;
+  bool mean_is_category_ = false;
   Index comments_ = 0;
-  Index blanks_ = 0;  // Those that a row follows.
+  Index headers_ = 0;  // After the first.
+  Index blanks_ = 0;   // Those that a row follows.
   Table table_;
 };
 

@@ -13,6 +13,7 @@
 
 #include "data/columns.hpp"
 #include "data/limits.hpp"
+#include "data/units.hpp"
 
 namespace costate::program {
 namespace {
@@ -21,6 +22,8 @@ struct Line : Record {
   std::size_t offset = 0;
   std::int64_t number = 0;
   bool has_number = false;
+  /// The most cells in a blank line between the last line and this one, if there is any.
+  std::optional<std::size_t> blank_above;
 };
 
 bool is_number(const Cell& cell) { return kind_of(cell.text) == CellKind::number; }
@@ -44,9 +47,12 @@ std::vector<Line> cut_lines(const Sample& sample, char separator) {
                               cells <= 3 * limits::columns;) {
     if (!line.scan(sample.text.substr(line.offset), separator) && !sample.whole && !lines.empty())
       break;
-    if (!line.blank()) {
+    if (line.blank()) {
+      line.blank_above = std::max(line.blank_above.value_or(0), line.cells.size());
+    } else {
       line.has_number = std::ranges::any_of(line.cells, is_number);
       lines.push_back(line);
+      line.blank_above.reset();
       cells += line.cells.size();
     }
     line.offset += line.bytes;
@@ -77,6 +83,7 @@ class Reading {
   Reading(const Sample& sample, char separator, const std::set<std::string>& wanted)
       : lines_(cut_lines(sample, separator)), wanted_(&wanted) {
     layout_.separator = separator;
+    layout_.first_line = sample.first_line;
     if (lines_.empty()) return;
     layout_.columns.resize(usual_width(lines_));
     classify_columns();
@@ -85,7 +92,7 @@ class Reading {
     if (first_ == lines_.size()) first_ = lines_.size() > 1 && !lines_[0].has_number ? 1 : 0;
     find_header();
     start_ = header_ ? *header_ + 1 : 0;
-    while (start_ < first_ && is_title(lines_[start_])) ++start_;
+    while (start_ < first_ && is_skipped(start_)) ++start_;
   }
 
   /// Less is better.
@@ -117,10 +124,13 @@ class Reading {
     if (!header_ && start_ > 0) refuse_misfit_header(input, lines_[start_ - 1]);
     layout_.title_lines = static_cast<std::int64_t>(start_) - (header_ ? 1 : 0);
     if (header_) layout_.header_line = lines_[*header_].number;
-    const Line& last = lines_.back();
-    const bool any_data = start_ < lines_.size();
-    layout_.first_line = any_data ? lines_[start_].number : last.number + last.lines;
-    input.skip(any_data ? lines_[start_].offset : last.offset + last.bytes);
+    if (start_ > 0) {
+      // Blank lines under the header may be rows. Under a title they only set it off.
+      const Line& above = lines_[start_ - 1];
+      const bool from_row = !header_ && start_ < lines_.size();
+      layout_.first_line = from_row ? lines_[start_].number : above.number + above.lines;
+      input.skip(from_row ? lines_[start_].offset : above.offset + above.bytes);
+    }
     return layout_;
   }
 
@@ -178,12 +188,16 @@ class Reading {
             std::ranges::none_of(cells, is_number), std::ranges::count_if(cells, is_text)};
   }
 
-  /// Whether `below` is likelier to be a comment, or to give the columns' units, than their names.
+  /// Whether `below` is likelier to be a comment, a row of missing values or the columns' units
+  /// than their names.
   [[nodiscard]] bool yields(const Line& below, const Line& above) const {
     if (below.starts_with_hash() != above.starts_with_hash()) return below.starts_with_hash();
-    const bool bracketed = below.cells[below.cells.size() - 1].text.find_first_of("([") == 0;
+    const std::string_view last = below.cells.back().text;
+    if (!last.empty() && std::ranges::count(below.cells, last, &Cell::text) > 1) return true;
+    const bool units = last.find_first_of("([") == 0 ||
+                       std::ranges::all_of(below.cells, is_known_unit, &Cell::text);
     return below.number == above.number + above.lines &&
-           (bracketed || (width() > 2 && layout_.separator != ' '));
+           (units || (width() > 2 && layout_.separator != ' '));
   }
 
   void find_header() {
@@ -217,11 +231,38 @@ class Reading {
            std::ranges::any_of(layout_.columns, &SurveyedColumn::points_over_commas);
   }
 
-  /// What has numbers and might be a damaged row is left for the reader to report.
-  [[nodiscard]] bool is_title(const Line& line) const {
+  /// Whether a line before the data is a title, a comment or the units. What might be a row, with
+  /// damaged or missing values, is left for the reader to report.
+  [[nodiscard]] bool is_skipped(std::size_t place) const {
+    const Line& line = lines_[place];
     if (line.flaw != nullptr) return false;
-    return !line.has_number || line.starts_with_hash() ||
-           (!header_ && !line.fits(width()) && is_text(line.cells[0]));
+    if (!header_) {
+      return !line.has_number || line.starts_with_hash() ||
+             (!line.fits(width()) && is_text(line.cells[0]));
+    }
+    if (line.blank_above && layout_.is_empty_row(*line.blank_above)) return false;
+    if (line.starts_with_hash()) return layout_.is_comment(line);
+    return !line.has_number &&
+           (!line.fits(width()) || (place == *header_ + 1 && gives_units(line)));
+  }
+
+  /// Units stand over the numbers. Brackets alone do not mark them in a row that has a label.
+  [[nodiscard]] bool gives_units(const Line& line) const {
+    if (!line.fits(width())) return false;
+    bool set_off = false;
+    bool labelled = false;
+    for (std::size_t i = 0; i < width(); ++i) {
+      const Cell& cell = line.cells[i];
+      if (!is_text(cell)) continue;
+      if (layout_.columns[i].kind != CellKind::number) {
+        labelled = labelled || !is_set_off(cell.text);
+      } else if (is_known_unit(cell.text)) {
+        return true;
+      } else {
+        set_off = set_off || is_set_off(cell.text);
+      }
+    }
+    return set_off && !labelled;
   }
 
   /// One column of 1,5 and 2,5 is taken for that only under a header of one name.
@@ -288,6 +329,14 @@ bool TextLayout::holds(const Record& record) const {
   }
   // A title that a spreadsheet has padded with separators is no row.
   return any || std::ranges::none_of(record.cells, is_text);
+}
+
+bool TextLayout::is_comment(const Record& record) const {
+  if (!record.starts_with_hash() || holds(record)) return false;
+  // A row's label may start with # too, and its numbers be missing.
+  return columns.size() == 1 || columns[0].kind != CellKind::text || !record.fits(columns.size()) ||
+         record.cells[0].text.starts_with("# ") ||
+         std::any_of(record.cells.begin() + 1, record.cells.end(), is_text);
 }
 
 TextLayout survey(Input& input, const ColumnChoice& choice, Decimal mark) {

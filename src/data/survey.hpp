@@ -2,6 +2,7 @@
 
 // Learns from the first lines of a text file how its table is laid out.
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -29,13 +30,19 @@ struct TextLayout {
   /// Lines before the data that are neither blank nor the header.
   std::int64_t title_lines = 0;
   std::int64_t header_line = 0;
+  /// The line after those, which may be blank.
   std::int64_t first_line = 1;
 
   /// Whether `record` has the table's width, and no text where it has numbers.
   [[nodiscard]] bool holds(const Record& record) const;
+  [[nodiscard]] bool is_comment(const Record& record) const;
+  /// Whether a blank line of that many cells is a row whose values are all missing.
+  [[nodiscard]] bool is_empty_row(std::size_t cells) const {
+    return std::max(cells, std::size_t{1}) >= columns.size();
+  }
 };
 
-/// Leaves `input` at the first line of data. The names in `choice` help to find the header.
+/// Leaves `input` at `first_line`. The names in `choice` help to find the header.
 TextLayout survey(Input& input, const ColumnChoice& choice, Decimal mark);
 
 }  // namespace costate::program

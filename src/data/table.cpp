@@ -36,7 +36,11 @@ Table chosen_part(const std::string& source, Table table, const ColumnChoice& ch
                         chosen[static_cast<std::size_t>(i)] + 1, " is ", values(row, i), ".",
                         missing ? missing_advice : "");
     }
-    if (complete) values.row(kept++) = values.row(row);
+    if (complete) {
+      values.row(kept++) = values.row(row);
+    } else {
+      table.dropped.push_back(row);
+    }
   }
   if (kept < values.rows()) table.remarks.push_back(dropped_remark(values.rows() - kept, kept));
   values.conservativeResize(kept, Eigen::NoChange);

@@ -22,6 +22,10 @@ struct Table {
   std::vector<int> image_shape = {};
   /// What was assumed or left out in reading, for the user to see.
   std::vector<std::string> remarks = {};
+  /// The places, among all of the source's rows, of those left out for a missing value.
+  std::vector<Index> dropped = {};
+  /// Whether its two columns could as well be one, of numbers with a decimal comma.
+  bool may_be_one_column = false;
 
   /// Keeps these columns, in this order, without a second copy of the values.
   void keep_columns(std::span<const std::size_t> indices);

@@ -25,7 +25,7 @@ TEST(Text, ReadsWhatPeopleSave) {
                                        "   a     b\n   1  -2.5\n3000     4\n",
                                        "a|b\n1|\u22122.5\n3000|4\n",
                                        "sep=;\na;b\n1;-2.5\n3000;4\n",
-                                       "Results of 2024,,\n,,\na,b,\n1,-2.5,\n,,\n3000,4,\n",
+                                       "Results of 2024,,\n,,\na,b,\n1,-2.5,\n\n3000,4,\n,,\n",
                                        "Measured in May\n\na,b\n(m),(s)\n1,-2.5\n3000,4\n",
                                        "# a b\n1.0e+00 -2.5e+00\n# later\n3.0e+03 4.0e+00\n",
                                        ",a,b\n0,1,-2.5\n1,3000,4\n",
@@ -86,10 +86,73 @@ TEST(Text, SaysWhatItLeftOut) {
   EXPECT_EQ(remarks_on("name,a\nx,1\ny,2\n"), "left out the columns of text: 'name'.\n");
   EXPECT_TRUE(contains(remarks_on(",a\n0,1.5\n1,2\n"), "no name, as an index or empty: 1."));
   EXPECT_TRUE(contains(remarks_on("Title\na,b\n1,2\n"), "skipped 1 of the lines"));
-  EXPECT_TRUE(contains(remarks_on("name,a\nx,1\ny,2\nTotal,3\n"), "labelled as a total"));
-  EXPECT_TRUE(contains(remarks_on("a,b\n1,2\n,\n3,4\n\n"), "1 of its lines, which are blank"));
+  EXPECT_TRUE(contains(remarks_on("a,b\n1,2\n\n3,4\n\n"), "1 of its lines, which are blank"));
   EXPECT_TRUE(contains(remarks_on("0,1\n1,2\n"), "no header, so line 1 is data"));
+  EXPECT_TRUE(contains(remarks_on("a,b\n1,2\na,b\n3,4\n"), "which repeat the header"));
   EXPECT_EQ(remarks_on("a,b\n1,2\n\n"), "");
+}
+
+TEST(Text, ARowWithoutNumbersIsMissingData) {
+  using Places = std::vector<Index>;
+  for (const auto& [text, dropped] : std::vector<std::pair<std::string, Places>>{
+           {"a,b\n1,2\n,\n3,4\n,\n", {1}},
+           {"a,b\n,\n,\n1,2\n3,4\n", {0, 1}},
+           {"a\tb\r\n1\t2\r\n\t\r\n3\t4\r\n", {1}},
+           {",\n1,2\n3,4\n", {0}},
+           {"a\n\n1\n\n3\n\n", {0, 2}},
+           {"name,a,b\nAnn,,\nBo,1,2\nCy,3,4\nDi,,\n", {0, 3}},
+           {"name,a,b\nAnn,absent,absent\nBo,1,2\nCy,3,4\n", {0}},
+           {"name,a,b\n#1,,\n#2,1,2\n#3,,\n#4,3,4\n", {0, 2}},
+           {"a,b\nunknown,unknown\n1,2\nfailed,failed\n3,4\n", {0, 2}},
+           {"a,b\nfailed,failed\n1,2\n3,4\n", {0}},
+           {"a,b,c\nrefused,absent,n/r\n1,2,0\n3,4,0\n", {0}},
+           {"a,b\n(blank),(blank)\n1,2\n3,4\n", {0}},
+           {"name,a,b\nAnn,(withheld),---\nBo,1,2\nCy,3,4\n", {0}},
+           {"a,b\nGroup 1,\n1,2\nGroup 2,\n3,4\n", {0, 2}},
+           {"Title,,\n,,\nname,a,b\n,m,kg\n,,\nAnn,1,2\nBo,3,4\n", {0}}}) {
+    EXPECT_TRUE(refuses(text, "Give --drop-missing")) << text;
+    const Table table = table_in(text, {}, {.drop_missing = true});
+    EXPECT_EQ(table.dropped, dropped) << text;
+    EXPECT_EQ(table.values.col(0), Eigen::Vector2d(1, 3)) << text;
+  }
+  EXPECT_TRUE(refuses("a,b\n1,2\n,\n,\n3,4\n", "f:3: column 'a' is empty"));
+}
+
+TEST(Text, SkipsUnitsUnderTheHeader) {
+  for (const std::string units : {"m,kg", "degrees,%", "m/s^2,", "(knots),[AU]", "---,---"}) {
+    const Table table = table_in("a,b\n" + units + "\n1,2\n3,4\n");
+    EXPECT_EQ(table.columns, (Names{"a", "b"})) << units;
+    EXPECT_EQ(table.values, (Matrix<double>{{1, 2}, {3, 4}})) << units;
+  }
+  EXPECT_EQ(table_in("name,a,b\nUnit,m,furlongs\nAnn,1,2\n").values, (Matrix<double>{{1, 2}}));
+}
+
+TEST(Text, LeavesOutALastRowOfTotals) {
+  for (const std::string& text :
+       Names{"name,a,b\nx,1,2.5\ny,3,4.5\nTotal,4,7\n",
+             "name;a;b\nx;1;2,5\ny;3;4,5\n;;\nGesamt:;4;7,0\n\n",
+             "a,b,name\n1,2.5,x\n3,4.5,y\n4,,GRAND TOTAL\n", "a,b\n1,2.5\n3,4.5\nSum,7\n",
+             "name,a,b\nx,1,0.33\ny,3,0.33\nTotal,4,0.67\nAverage,2,0.33\n",
+             "name,a,b\nx,1,600\ny,3,700\nTotal,4,\"1,300\"\n",
+             "name,a,rate\nx,1,0.5\ny,3,0.75\nTotal,4,0.69\n"}) {
+    const Table table = table_in(text);
+    ASSERT_EQ(table.values.rows(), 2) << text;
+    EXPECT_EQ(table.values.col(0), Eigen::Vector2d(1, 3)) << text;
+    EXPECT_TRUE(contains(remarks_on(text), "labelled as a total or a mean, and is that")) << text;
+  }
+  const Table gaps = table_in("name,a,b\nx,1,2\ny,5,\nTotal,6,2\n", {}, {.drop_missing = true});
+  EXPECT_EQ(gaps.values.rows(), 1);
+  EXPECT_EQ(gaps.dropped, std::vector<Index>{1});
+}
+
+TEST(Text, KeepsARowThatOnlyLooksLikeTheTotals) {
+  const std::string firm = "name,a\nShell,1\nBP,2\nTotal,4\n";
+  EXPECT_EQ(table_in(firm).values, (Matrix<double>{{1}, {2}, {4}}));
+  EXPECT_TRUE(contains(remarks_on(firm), "so it was read as data"));
+  EXPECT_EQ(table_in("name,a\nx,1\ny,2\nz,3\n").values.rows(), 3);
+  EXPECT_EQ(table_in("name,a,b\nShell,1,0\nBP,5,0\nTotal,2,0\n").values.rows(), 3);
+  EXPECT_EQ(table_in("grade,a\npoor,1\naverage,2\ngood,3\naverage,2\n").values.rows(), 4);
+  EXPECT_EQ(table_in("name,a\nShell,1\nTotal,1\nBP,5\n").values, (Matrix<double>{{1}, {1}, {5}}));
 }
 
 TEST(Text, NamesThatItWritesStayText) {
