@@ -80,22 +80,39 @@ inline void write_all(const std::filesystem::path& path, std::FILE* file, std::s
   }
 }
 
+/// The file that writing to `path` replaces, through any links. Empty if there can be none.
+inline std::filesystem::path target_of(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+}
+
 /// A file beside its target, which goes away unless it takes the target's place.
 class Replacement {
  public:
   explicit Replacement(const std::filesystem::path& path)
       : path_(path),
-        target_(
-            std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored_), ignored_)),
+        target_(target_of(path)),
         temporary_(
-            message(target_.string(), ".", getpid(), "-", std::this_thread::get_id(), ".partial")),
-        file_(ignored_ ? nullptr : std::fopen(temporary_.c_str(), "wb")) {}
+            message(target_.string(), ".", getpid(), "-", std::this_thread::get_id(), suffix)),
+        file_(target_.empty() ? nullptr : std::fopen(temporary_.c_str(), "wb")) {}
   Replacement(const Replacement&) = delete;
   Replacement& operator=(const Replacement&) = delete;
   Replacement(Replacement&&) = delete;
   Replacement& operator=(Replacement&&) = delete;
   ~Replacement() {
     if (file_) std::filesystem::remove(temporary_, ignored_);
+  }
+
+  /// Removes those that killed processes have left. Nobody else may be writing to `path`.
+  static void remove_stale(const std::filesystem::path& path) {
+    const std::filesystem::path target = target_of(path);
+    const std::string prefix = target.filename().string() + ".";
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(target.parent_path(), ignored)) {
+      const std::string name = entry.path().filename();
+      if (name.starts_with(prefix) && is_temporary_ending(name.substr(prefix.size())))
+        std::filesystem::remove(entry.path(), ignored);
+    }
   }
 
   /// Returns once the bytes are on the disk.
@@ -117,6 +134,17 @@ class Replacement {
   }
 
  private:
+  static constexpr const char* suffix = ".partial";
+
+  /// A process, a dash, a thread and the suffix.
+  static bool is_temporary_ending(std::string_view text) {
+    constexpr const char* digits = "0123456789";
+    const std::size_t dash = text.find_first_not_of(digits);
+    if (dash == 0 || dash == std::string_view::npos || text[dash] != '-') return false;
+    const std::size_t end = text.find_first_not_of(digits, dash + 1);
+    return end > dash + 1 && end != std::string_view::npos && text.substr(end) == suffix;
+  }
+
   std::error_code ignored_;
   std::filesystem::path path_;
   std::filesystem::path target_;
@@ -124,13 +152,19 @@ class Replacement {
   File file_;
 };
 
+/// Whether `descriptor` is open on the file that `path` names now.
+inline bool is_open_as(const std::filesystem::path& path, int descriptor) {
+  struct stat named{};
+  struct stat opened{};
+  return stat(path.c_str(), &named) == 0 && fstat(descriptor, &opened) == 0 &&
+         named.st_dev == opened.st_dev && named.st_ino == opened.st_ino;
+}
+
 /// Whether `path` is the file or pipe behind standard output. Devices, such as a terminal or
 /// /dev/null, do not count: they can be shared.
 inline bool is_standard_output(const std::filesystem::path& path) {
-  struct stat file{};
-  struct stat output{};
-  return stat(path.c_str(), &file) == 0 && fstat(STDOUT_FILENO, &output) == 0 &&
-         !S_ISCHR(file.st_mode) && file.st_dev == output.st_dev && file.st_ino == output.st_ino;
+  std::error_code ignored;
+  return is_open_as(path, STDOUT_FILENO) && !std::filesystem::is_character_file(path, ignored);
 }
 
 /// Opening standard output's file anew would empty it, and write at a position of its own.
