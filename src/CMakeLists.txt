@@ -49,10 +49,11 @@ add_library(costate_processor_check OBJECT processor_check.cpp)
 target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 
 add_executable(costate_program main.cpp
-  commands/bench.cpp commands/check.cpp commands/checkpoint.cpp commands/column_checks.cpp
-  commands/conditions.cpp commands/files.cpp commands/flags.cpp commands/images.cpp
-  commands/progress.cpp commands/setup.cpp commands/spellings.cpp commands/train.cpp
-  commands/training_setup.cpp commands/use_model.cpp
+  commands/activity.cpp commands/bench.cpp commands/check.cpp commands/checkpoint.cpp
+  commands/column_checks.cpp commands/conditions.cpp commands/files.cpp commands/flags.cpp
+  commands/held_out.cpp commands/images.cpp commands/inputs.cpp commands/interruption.cpp
+  commands/outputs.cpp commands/progress.cpp commands/score.cpp commands/setup.cpp
+  commands/spellings.cpp commands/train.cpp commands/training_setup.cpp commands/use_model.cpp
   plot/scaling_plot.cpp plot/training_plot.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(costate_program

@@ -29,7 +29,7 @@ int run(int argc, char** argv, const Launch& launch) {
       if constexpr (std::is_same_v<Arguments, TrainArguments>) {
         arguments->deciding_flags =
             complete_flags(*app.get_subcommand("train"),
-                           arguments->resume ? flags_of_checkpoint(arguments->out) : Flags{});
+                           arguments->resume ? flags_to_resume(arguments->out) : Flags{});
       }
       status = command(*arguments, launch);
     });

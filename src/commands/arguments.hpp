@@ -29,6 +29,7 @@ struct SolverArguments {
   std::optional<double> memory_per_row;
   std::optional<std::string> trace;
   std::optional<std::string> noise;
+  bool allow_discontinuous = false;
 };
 
 struct ReadArguments {
@@ -72,6 +73,8 @@ struct TrainArguments {
   double validation = 0.1;
   std::uint64_t seed = 0;
   bool resume = false;
+  bool new_data = false;
+  bool force = false;
   double checkpoint_every = 60;
   std::optional<std::string> plot;
   std::optional<std::string> metrics;
@@ -99,6 +102,7 @@ struct SampleArguments {
   std::optional<std::string> given;
   ReadArguments reading;
   std::optional<std::string> plot;
+  bool force = false;
   std::uint64_t seed = 0;
   SolverArguments solver;
 };
@@ -107,6 +111,7 @@ struct CheckArguments : ScoreArguments {
   std::optional<int> rows;
   double tolerance = 1e-3;
   std::optional<std::string> save_gradient;
+  bool force = false;
 };
 
 struct BenchArguments : ScoreArguments {
@@ -115,6 +120,7 @@ struct BenchArguments : ScoreArguments {
   std::vector<double> rtols;
   bool all_workers = false;
   std::optional<std::string> save_gradient;
+  bool force = false;
   int repeat = 5;
   bool json = false;
   std::optional<std::string> plot;
@@ -123,13 +129,14 @@ struct BenchArguments : ScoreArguments {
 struct ImportArguments {
   std::string state_dict;
   std::string out;
+  bool force = false;
   std::optional<std::string> layer_type;
   std::optional<std::string> nonlinearity;
   ImageArguments image;
 };
 
-/// The deciding flags of the run that wrote a model file, if it has them.
-Flags flags_of_checkpoint(const std::string& path);
+/// The deciding flags of the run that --resume would go on with, if there is one.
+Flags flags_to_resume(const std::string& out);
 
 // Each command returns the program's exit status.
 int run_train(TrainArguments arguments, const Launch& launch);

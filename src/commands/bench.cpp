@@ -2,7 +2,9 @@
 #include <iomanip>
 #include <iostream>
 
+#include "commands/activity.hpp"
 #include "commands/gradient_file.hpp"
+#include "commands/inputs.hpp"
 #include "commands/setup.hpp"
 #include "devices/sweep.hpp"
 #include "instances/model_files.hpp"
@@ -29,7 +31,7 @@ void print_header() {
 
 void print_row(const Result& result, bool json) {
   if (json) {
-    std::cout << result.dump() << '\n';
+    std::cout << result.dump() << '\n' << std::flush;
     return;
   }
   for (const char* name : column_names) {
@@ -44,7 +46,7 @@ void print_row(const Result& result, bool json) {
     }
   }
   if (result.contains("error")) std::cout << "  " << result.at("error").get<std::string>();
-  std::cout << '\n';
+  std::cout << '\n' << std::flush;
 }
 
 double median(std::vector<double> values) {
@@ -70,7 +72,7 @@ std::vector<FlowOptions> cases(const SolverArguments& arguments, const std::vect
       narrowed.solver = solver;
       narrowed.adjoint = adjoint;
       for (const double rtol : rtols.empty() ? std::vector{1e-4} : rtols) {
-        result.push_back(make_options(narrowed, rtol, flow));
+        result.push_back(gradient_options(narrowed, rtol, flow));
         if (result.back().solver.steps > 0) break;
       }
     }
@@ -143,12 +145,14 @@ template <class T>
 int bench(const BenchArguments& arguments, const Launch& launch) {
   const Workers all = make_workers(arguments.solver, launch);
 
-  claim_outputs(all.processes(), {arguments.plot, arguments.save_gradient},
-                {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
+  const auto locks = claim_outputs(
+      all.processes(),
+      {{arguments.plot, FileKind::picture}, {arguments.save_gradient, FileKind::gradient}},
+      {arguments.model, arguments.data, arguments.solver.noise.value_or("")}, arguments.force);
   const FlowModel<T> model = load_model<T>(arguments.model);
   const std::vector<FlowOptions> all_cases =
       cases(arguments.solver, arguments.rtols, model.flow.config());
-  const Inputs given = read_inputs(arguments, model.columns, model.flow.config());
+  const Inputs given = read_inputs(arguments, model.columns, model.flow.config(), model.notes);
   const Index rows = batch_rows(arguments, all, model.flow.is_for_images(), given.data.rows());
   const bool weak = arguments.scaling == "weak";
   // The launcher has fixed the number of processes.
@@ -158,10 +162,14 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
   Inputs inputs;
   Vector<double> reference;
   std::vector<ScalingSeries> series(all_cases.size());
-  for (const int count : sweeps ? worker_counts(all.count()) : std::vector{all.count()}) {
+  const std::vector<int> counts = sweeps ? worker_counts(all.count()) : std::vector{all.count()};
+  Activity activity;
+  for (std::size_t started = 0; const int count : counts) {
     const Workers workers = sweeps ? all.first(count) : all;
     if (weak || reference.size() == 0) {
-      inputs = given.resized(weak ? rows * count : rows);
+      inputs = given.part(0, weak ? rows * count : rows);
+      activity.set(
+          detail::message("Computing the reference gradient of ", inputs.data.rows(), " rows"));
       const FlowGradient<double> tight = reference_gradient(
           all, model.flow, inputs.data, inputs.with_noise(all_cases[0], arguments.seed));
       reference = tight.flat();
@@ -170,12 +178,13 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
         save_gradient(*arguments.save_gradient, tight);
     }
     for (std::size_t i = 0; i < all_cases.size(); ++i) {
+      activity.set(
+          detail::message("Timing case ", ++started, " of ", counts.size() * all_cases.size()));
       Result result =
           measure(workers, model.flow, inputs.data, inputs.with_noise(all_cases[i], arguments.seed),
                   reference, arguments.repeat);
       result["tf32"] = arguments.solver.tf32;
-      print_row(result, arguments.json);
-      std::cout.flush();
+      activity.print([&] { print_row(result, arguments.json); });
       add_to_plot(series[i], result);
     }
   }

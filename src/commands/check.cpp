@@ -2,7 +2,9 @@
 #include <iomanip>
 #include <iostream>
 
+#include "commands/activity.hpp"
 #include "commands/gradient_file.hpp"
+#include "commands/inputs.hpp"
 #include "commands/setup.hpp"
 #include "instances/model_files.hpp"
 
@@ -31,41 +33,110 @@ void print(const GradientCheck& check) {
     print_row(entry.name, entry.gradient, entry.finite_difference, entry.error);
 }
 
+/// Roughly the multiply-adds in one evaluation of the network and its trace on one row.
+template <class T>
+double cost_of_row(const Flow<T>& flow, Trace trace) {
+  const std::vector<int> shape = flow.config().image.shape;
+  const double pixels = shape.empty() ? 1 : flow.features() / static_cast<double>(shape[0]);
+  return static_cast<double>(flow.parameters().size()) * pixels *
+         (trace == Trace::exact ? 1 + flow.features() : 2);
+}
+
+// Limits on that cost, which keep a check to seconds on a CPU: for a row's exact trace, for the
+// rows that differences are taken on, and for those whose gradient one worker repeats.
+constexpr double exact_trace_limit = 4e6;
+constexpr double differences_limit = 1.4e7;
+constexpr double repetition_limit = 2.5e8;
+
+template <class T>
+FlowOptions options_to_check(const CheckArguments& arguments, const Flow<T>& flow) {
+  FlowOptions options =
+      gradient_options(arguments.solver, fine_tolerance(arguments.solver), flow.config());
+  // A gradient that is saved must not depend on the size of the model for its meaning.
+  if (!arguments.solver.trace && !arguments.save_gradient &&
+      cost_of_row(flow, Trace::exact) > exact_trace_limit)
+    options.trace = Trace::hutchinson;
+  return options;
+}
+
+/// What was found, and on how many of the first rows.
+struct Findings {
+  Index mean_rows = 0;
+  double nll = 0;
+  Index repeated_rows = 0;
+  std::optional<bool> repeatable;
+  Index difference_rows = 0;
+  GradientCheck differences;
+};
+
+template <class T>
+Findings examine(const CheckArguments& arguments, const Workers& workers, const Flow<T>& flow,
+                 const Inputs& all, const FlowOptions& options) {
+  Activity activity;
+  const auto gradient_of = [&](const Workers& on, const Inputs& inputs) {
+    activity.set(detail::message("Computing the gradient of ", inputs.data.rows(), " rows on ",
+                                 on.description()));
+    return on.loss_gradient(flow, inputs.data, inputs.with_noise(options, arguments.seed));
+  };
+  const auto rows_within = [&, cost = cost_of_row(flow, options.trace)](double limit) {
+    return std::max(Index{1}, static_cast<Index>(limit / cost));
+  };
+  const auto tiles = [&](Index rows) { return workers.tiles(flow, options.solver, rows); };
+
+  Index rows = rows_within(repetition_limit);
+  while (rows < all.data.rows() && tiles(rows) < 2) rows *= 2;
+  const Inputs repeated = all.part(0, std::min(rows, all.data.rows()));
+  FlowGradient<T> gradient = gradient_of(workers, repeated);
+  Findings found;
+  found.mean_rows = found.repeated_rows = repeated.data.rows();
+  if (workers.count() > 1 && tiles(found.repeated_rows) > 1)
+    found.repeatable = same_bits(gradient, gradient_of(workers.first(1), repeated));
+
+  if (arguments.save_gradient) {
+    found.mean_rows = all.data.rows();
+    if (found.mean_rows > found.repeated_rows) gradient = gradient_of(workers, all);
+    if (workers.processes().rank() == 0) save_gradient(*arguments.save_gradient, gradient);
+  }
+  found.nll = gradient.nll;
+
+  const Index usual =
+      std::min<Index>(flow.is_for_images() ? 2 : 128, rows_within(differences_limit));
+  found.difference_rows = std::min(arguments.rows ? *arguments.rows : usual, all.data.rows());
+  const Inputs some = all.part(0, found.difference_rows);
+  const auto blocks =
+      std::ranges::count(flow.parameters().blocks(), Role::trained, &ParameterBlock::role);
+  found.differences = workers.check_gradient(
+      flow, some.data, some.with_noise(options, arguments.seed), [&](std::size_t done) {
+        activity.set(
+            detail::message("Taking finite differences of block ", done + 1, " of ", blocks));
+      });
+  return found;
+}
+
 template <class T>
 int check(const CheckArguments& arguments, const Launch& launch) {
   const Workers workers = make_workers(arguments.solver, launch);
-
-  claim_outputs(workers.processes(), {arguments.save_gradient},
-                {arguments.model, arguments.data, arguments.solver.noise.value_or("")});
+  const auto locks = claim_outputs(
+      workers.processes(), {{arguments.save_gradient, FileKind::gradient}},
+      {arguments.model, arguments.data, arguments.solver.noise.value_or("")}, arguments.force);
   const FlowModel<T> model = load_model<T>(arguments.model);
-  const FlowOptions chosen =
-      make_options(arguments.solver, fine_tolerance(arguments.solver), model.flow.config());
-  const Inputs all = read_inputs(arguments, model.columns, model.flow.config());
-  const FlowOptions options = all.with_noise(chosen, arguments.seed);
+  const FlowOptions options = options_to_check(arguments, model.flow);
+  const Inputs all = read_inputs(arguments, model.columns, model.flow.config(), model.notes);
+  const Findings found = examine(arguments, workers, model.flow, all, options);
+  const bool accurate = found.differences.passed(arguments.tolerance);
 
-  const FlowGradient<T> gradient = workers.loss_gradient(model.flow, all.data, options);
-  if (arguments.save_gradient && launch.leads()) save_gradient(*arguments.save_gradient, gradient);
-  const bool shared =
-      workers.count() > 1 && workers.tiles(model.flow, options.solver, all.data.rows()) > 1;
-  const bool repeatable =
-      !shared || same_bits(gradient, workers.first(1).loss_gradient(model.flow, all.data, options));
-
-  const Inputs some = all.resized(std::min<Index>(
-      arguments.rows.value_or(model.flow.is_for_images() ? 2 : 128), all.data.rows()));
-  const GradientCheck differences =
-      workers.check_gradient(model.flow, some.data, some.with_noise(chosen, arguments.seed));
-  const bool accurate = differences.passed(arguments.tolerance);
-
-  if (!differences.entries.empty()) print(differences);
-  std::cout << std::setprecision(10) << "\nMean negative log density of " << all.data.rows()
-            << " rows: " << gradient.nll << '\n'
+  if (!found.differences.entries.empty()) print(found.differences);
+  std::cout << std::setprecision(10) << "\nMean negative log density of "
+            << (found.mean_rows < all.data.rows() ? "the first " : "") << found.mean_rows
+            << " rows: " << found.nll
+            << (options.trace == Trace::hutchinson ? ", by Hutchinson's estimate\n" : "\n")
             << std::setprecision(2) << (accurate ? "PASS" : "FAIL") << "  finite differences on "
-            << some.data.rows() << " rows: worst relative error " << differences.worst_error()
-            << ", limit " << arguments.tolerance << '\n';
-  if (shared) {
-    std::cout << (repeatable ? "PASS" : "FAIL") << "  " << workers.count()
-              << " workers against 1: " << (repeatable ? "the same bits" : "the bits differ")
-              << '\n';
+            << found.difference_rows << " rows: worst relative error "
+            << found.differences.worst_error() << ", limit " << arguments.tolerance << '\n';
+  if (found.repeatable) {
+    std::cout << (*found.repeatable ? "PASS" : "FAIL") << "  " << workers.count()
+              << " workers against 1: " << (*found.repeatable ? "the same bits" : "the bits differ")
+              << " on " << found.repeated_rows << " rows\n";
   } else {
     std::cout << "SKIP  workers against 1: it takes two workers and two tiles of rows\n";
   }
@@ -74,7 +145,7 @@ int check(const CheckArguments& arguments, const Launch& launch) {
                       ? "Try it without --tf32.\n"
                       : "Try a smaller --rtol, another --adjoint, or --precision double.\n");
   }
-  return accurate && repeatable ? 0 : 1;
+  return accurate && found.repeatable.value_or(true) ? 0 : 1;
 }
 
 }  // namespace

@@ -1,10 +1,13 @@
 #include "commands/checkpoint.hpp"
 
+#include "commands/outputs.hpp"
+
 namespace costate::program {
 namespace {
 
 constexpr const char* run_note = "training";
 constexpr const char* finish_note = "finished";
+constexpr const char* held_out_attachment = "training.held_out";
 
 std::string note_text(const nlohmann::json& note) {
   return note.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
@@ -74,6 +77,14 @@ auto read_note(const std::string& path, const std::string& note, const auto& rea
 
 }  // namespace
 
+void rewind_run(RunState& state, std::int64_t step) {
+  state.skipped_in_a_row = 0;
+  state.bad_checks_in_a_row = 0;
+  for (std::vector<CurvePoint>* const curve : {&state.curves.training, &state.curves.validation})
+    std::erase_if(*curve,
+                  [&](const CurvePoint& point) { return point.x > static_cast<double>(step); });
+}
+
 template <class T>
 void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* best) {
   nlohmann::json note{{"flags", state.flags},
@@ -139,17 +150,52 @@ std::optional<FinishedRun> detach_finish(const std::string& path, Notes& notes) 
   });
 }
 
-Flags flags_of_checkpoint(const std::string& path) {
+bool is_checkpoint(const Notes& notes) { return notes.contains(run_note); }
+
+Flags flags_in(const std::string& path, const Notes& notes) {
+  const auto entry = notes.find(is_checkpoint(notes) ? run_note : finish_note);
+  if (entry == notes.end()) return {};
+  return read_note(path, entry->second,
+                   [](const nlohmann::json& note) { return note.at("flags").get<Flags>(); });
+}
+
+void attach_held_out(Attachments& attachments, const Vector<double>& fingerprints) {
+  attachments[held_out_attachment] = {{fingerprints.size()}, fingerprints};
+}
+
+std::optional<Vector<double>> detach_held_out(Attachments& attachments) {
+  const auto entry = attachments.extract(held_out_attachment);
+  if (entry.empty()) return std::nullopt;
+  return entry.mapped().values;
+}
+
+std::optional<std::string> side_checkpoint(const std::string& out) {
+  if (!detail::is_replaceable(out)) return std::nullopt;
+  std::error_code ignored;
+  return (std::filesystem::is_symlink(out, ignored) ? detail::target_of(out).string() : out) +
+         ".checkpoint";
+}
+
+std::string checkpoint_file(const std::string& out, bool resumes) {
+  const bool occupied = resumes ? holds_other_than(out, FileKind::checkpoint) : holds_anything(out);
+  return occupied ? side_checkpoint(out).value_or(out) : resumed_file(out);
+}
+
+std::string resumed_file(const std::string& out) {
+  std::error_code ignored;
+  const std::optional<std::string> side = side_checkpoint(out);
+  return side && std::filesystem::exists(*side, ignored) ? *side : out;
+}
+
+Flags flags_to_resume(const std::string& out) {
+  const std::string path = resumed_file(out);
   std::error_code ignored;
   if (!std::filesystem::exists(path, ignored)) return {};
   if (!detail::is_replaceable(path))
     detail::fail_file(
         path,
         "--resume reads --out back, so it must be an ordinary file, and not standard output.");
-  FlowModel<double> model = load_model<double>(path);
-  if (const auto finished = detach_finish(path, model.notes)) return finished->flags;
-  const auto run = detach_run(path, model);
-  return run ? run->state.flags : Flags{};
+  return flags_in(path, load_model<double>(path).notes);
 }
 
 }  // namespace costate::program

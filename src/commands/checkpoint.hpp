@@ -23,6 +23,9 @@ struct RunState {
   LossCurves curves = {};
 };
 
+/// Takes a run that has failed back to an earlier step, to go on from there.
+void rewind_run(RunState& state, std::int64_t step);
+
 template <class T>
 struct UnfinishedRun {
   RunState state;
@@ -45,9 +48,31 @@ struct FinishedRun {
 
 using Notes = std::map<std::string, std::string>;
 
+/// Whether a model's notes are those of a run that has not finished.
+bool is_checkpoint(const Notes& notes);
+
+/// The deciding flags of the run that wrote the model at `path`, if its notes have them.
+Flags flags_in(const std::string& path, const Notes& notes);
+
 void note_finish(Notes& notes, const FinishedRun& run);
 
 /// Takes it out of the notes of a model that was read from `path`, if they have one.
 std::optional<FinishedRun> detach_finish(const std::string& path, Notes& notes);
+
+using Attachments = std::map<std::string, Tensor>;
+
+/// The fingerprints of the rows that the model has never been trained on.
+void attach_held_out(Attachments& attachments, const Vector<double>& fingerprints);
+std::optional<Vector<double>> detach_held_out(Attachments& attachments);
+
+/// Where checkpoints go while `out` holds what only a finished run may replace. Empty for a pipe.
+std::optional<std::string> side_checkpoint(const std::string& out);
+
+/// The file that a run which writes `out` keeps its checkpoints in. That is `out` only if it
+/// is new, or the run `resumes` a checkpoint there.
+std::string checkpoint_file(const std::string& out, bool resumes);
+
+/// The file that --resume goes on from, if it exists.
+std::string resumed_file(const std::string& out);
 
 }  // namespace costate::program

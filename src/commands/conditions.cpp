@@ -7,6 +7,7 @@
 #include <charconv>
 
 #include "commands/files.hpp"
+#include "data/columns.hpp"
 
 namespace costate::program {
 namespace {
@@ -22,10 +23,10 @@ Vector<double> parse_conditions(const std::vector<std::string>& given,
     const std::size_t equals = text.rfind('=');
     Index place = &text - given.data();
     if (equals != std::string::npos) {
-      const auto found = std::ranges::find(names, text.substr(0, equals));
-      require(found != names.end(), "--condition: the model has no condition named ",
+      const auto found = place_of_name(names, text.substr(0, equals));
+      require(found.has_value(), "--condition: the model has no condition named ",
               quote(text.substr(0, equals)), ".");
-      place = found - names.begin();
+      place = static_cast<Index>(found.value_or(0));
     }
     require(!detail::is_finite(values[place]), "--condition: ", quote(text),
             " gives a condition again.");

@@ -78,12 +78,19 @@ void add_seed_flag(CLI::App& command, std::uint64_t& to) {
   command.add_option("--seed", to, "Of every random choice")->check(not_negative());
 }
 
-void add_layer_flags(CLI::App& command, std::optional<std::string>& layer_type,
-                     std::optional<std::string>& nonlinearity) {
+void add_force_flag(CLI::App& command, bool& to) {
+  command.add_flag("--force", to, "Let an output replace a file of another kind");
+}
+
+void add_gradient_flags(CLI::App& command, SolverArguments& to) {
+  command.add_flag(
+      "--allow-discontinuous", to.allow_discontinuous,
+      "Take the gradient of a flow with relu, which misses how the trace's jumps move");
+}
+
+void add_layer_type_flag(CLI::App& command, std::optional<std::string>& layer_type) {
   command.add_option("--layer-type", layer_type,
                      "plain, concat, squash or concatsquash, the default; concat for images");
-  command.add_option("--nonlinearity", nonlinearity,
-                     "softplus, silu, elu, relu or tanh, the default; softplus for images");
 }
 
 void add_image_flags(CLI::App& command, ImageArguments& to) {
@@ -94,7 +101,7 @@ void add_image_flags(CLI::App& command, ImageArguments& to) {
                  "Squeeze between blocks, and leave half behind at each scale");
   add_list(group, "--strides", to.strides,
            "For each layer: 1, 2 to halve the image, or -2 to double it");
-  group.add_option("--alpha", to.alpha, "The logit's margin; 1e-6 if left out, and 0 for no logit");
+  group.add_option("--alpha", to.alpha, "The logit's margin, or 0 for no logit; 1e-6 in train");
   group.add_option("--levels", to.levels,
                    "Of whole-number pixels, such as 256; 0 for reals from 0 to 1");
 }
@@ -110,9 +117,10 @@ void add_reading_flags(CLI::App& command, ReadArguments& to) {
 
 /// The options of `train`, without those that say where it runs and what it writes.
 std::vector<CLI::Option*> deciding_options(CLI::App& command) {
-  constexpr std::array<std::string_view, 12> others{
+  constexpr std::array<std::string_view, 14> others{
       "--help",    "DATA",      "--out",     "--resume", "--checkpoint-every", "--plot",
-      "--metrics", "--devices", "--kernels", "--tf32",   "--timeout",          "--memory-per-row"};
+      "--metrics", "--devices", "--kernels", "--tf32",   "--timeout",          "--memory-per-row",
+      "--force",   "--new-data"};
   std::vector<CLI::Option*> options = command.get_options();
   for (CLI::App* const group : command.get_subcommands(std::function<bool(CLI::App*)>()))
     std::ranges::copy(group->get_options(), std::back_inserter(options));
@@ -134,7 +142,9 @@ void add_flags(CLI::App& command, TrainArguments& to) {
       ->allow_extra_args(false)
       ->check(count());
   command.add_option("--num-blocks", to.num_blocks, "ODE blocks")->check(count());
-  add_layer_flags(command, to.layer_type, to.nonlinearity);
+  add_layer_type_flag(command, to.layer_type);
+  command.add_option("--nonlinearity", to.nonlinearity,
+                     "softplus, silu, elu, relu or tanh, the default; softplus for images");
   command.add_flag("--batch-norm", to.batch_norm, "Put moving batch norms around the blocks");
   command.add_option("--end-time", to.end_time, "Of each block")->check(positive());
   command.add_flag("--train-end-time", to.train_end_time, "Learn each block's end time");
@@ -155,14 +165,17 @@ void add_flags(CLI::App& command, TrainArguments& to) {
   command.add_option("--validation", to.validation, "Share of the rows to hold out")
       ->check(within(0, 0.5, "from 0 to 0.5"));
   add_seed_flag(command, to.seed);
-  command.add_flag("--resume", to.resume, "Go on from the checkpoint or model in --out");
-  command
-      .add_option("--checkpoint-every", to.checkpoint_every, "Seconds between checkpoints in --out")
+  command.add_flag("--resume", to.resume, "Go on from the checkpoint or model of --out");
+  command.add_flag("--new-data", to.new_data,
+                   "The model to resume has seen none of DATA, so any row may be held out");
+  add_force_flag(command, to.force);
+  command.add_option("--checkpoint-every", to.checkpoint_every, "Seconds between checkpoints")
       ->check(not_negative());
   command.add_option("--metrics", to.metrics,
                      "Write each step's figures to this file, as JSON lines");
   command.add_option("--plot", to.plot,
                      "Draw data, density, samples and loss, or sample images, in this PNG file");
+  add_gradient_flags(command, to.solver);
   add_image_flags(command, to.image);
   add_solver_flags(command, to.solver);
 }
@@ -188,17 +201,22 @@ void add_flags(CLI::App& command, SampleArguments& to) {
       ->excludes(rows, values);
   add_reading_flags(command, to.reading);
   command.add_option("--plot", to.plot, "Write images to this PNG file, in place of CSV");
+  add_force_flag(command, to.force);
   add_seed_flag(command, to.seed);
   add_solver_flags(command, to.solver);
 }
 
 void add_flags(CLI::App& command, CheckArguments& to) {
   add_flags(command, static_cast<ScoreArguments&>(to));
-  command.add_option("--rows", to.rows, "Rows to take finite differences on; 128, or 2 images")
+  command
+      .add_option("--rows", to.rows,
+                  "Rows to take finite differences on; 128, 2 images, or fewer for a large model")
       ->check(count());
   command.add_option("--tolerance", to.tolerance, "Largest relative error that passes")
       ->check(positive());
   command.add_option("--save-gradient", to.save_gradient, "Write the gradient as safetensors");
+  add_force_flag(command, to.force);
+  add_gradient_flags(command, to.solver);
 }
 
 void add_flags(CLI::App& command, BenchArguments& to) {
@@ -214,13 +232,21 @@ void add_flags(CLI::App& command, BenchArguments& to) {
   command.add_option("--repeat", to.repeat, "Timed runs of each case")->check(count());
   command.add_flag("--json", to.json, "Print a JSON object a line");
   command.add_option("--plot", to.plot, "Draw speed, all-reduce and error in this PNG file");
+  add_force_flag(command, to.force);
+  add_gradient_flags(command, to.solver);
 }
 
 void add_flags(CLI::App& command, ImportArguments& to) {
   command.add_option("STATE_DICT", to.state_dict, "An FFJORD state dict as safetensors")
       ->required();
   command.add_option("--out", to.out, "The model file to write")->required();
-  add_layer_flags(command, to.layer_type, to.nonlinearity);
+  add_force_flag(command, to.force);
+  add_layer_type_flag(command, to.layer_type);
+  command
+      .add_option("--nonlinearity", to.nonlinearity,
+                  "softplus, silu, elu, relu or tanh, as the model was trained; a state dict does "
+                  "not record it")
+      ->required();
   add_image_flags(command, to.image);
 }
 

@@ -5,11 +5,15 @@
 
 #include <string>
 
+#include "commands/outputs.hpp"
+
 namespace costate::program {
 
 template <class T>
 void save_gradient(const std::string& path, const ParameterGradient<T>& gradient) {
   TensorFile file;
+  // Nothing else tells it from a state dict, which must not be replaced.
+  file.metadata["format"] = gradient_format;
   for (const ParameterBlock& block : gradient.blocks()) {
     if (block.role != Role::trained) continue;
     file.tensors[block.name] = {block.shape, gradient[block.handle].template cast<double>(),

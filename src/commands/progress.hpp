@@ -7,29 +7,47 @@
 
 namespace costate::program {
 
-/// Reports training on standard error: one line that rewrites itself on a terminal, and a line
-/// every few seconds in a log.
+/// On standard error: one line that rewrites itself on a terminal, and a line each time in a log.
+class StatusLine {
+ public:
+  StatusLine();
+  StatusLine(const StatusLine&) = delete;
+  StatusLine& operator=(const StatusLine&) = delete;
+  StatusLine(StatusLine&&) = delete;
+  StatusLine& operator=(StatusLine&&) = delete;
+  ~StatusLine();
+
+  /// The seconds to leave between two showings.
+  [[nodiscard]] double interval() const { return terminal_ ? 0.5 : 5; }
+  void show(const std::string& text);
+  void erase();
+  /// Writes a line that stays.
+  void say(const std::string& text);
+
+ private:
+  bool terminal_;
+  bool open_ = false;
+};
+
+/// Such as 2:05.
+std::string clock_text(double seconds);
+
+/// Reports the steps of training.
 class Progress {
  public:
   Progress(std::int64_t first_step, std::int64_t last_step, std::int64_t batch_rows);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  Progress(Progress&&) = delete;
-  Progress& operator=(Progress&&) = delete;
-  ~Progress();
 
   /// `step` counts the steps done, this one included.
   void update(std::int64_t step, double loss, double evaluations, std::optional<double> validation);
   /// Writes a line of its own.
-  void say(const std::string& text);
+  void say(const std::string& text) { line_.say(text); }
 
  private:
   using Time = std::chrono::steady_clock;
 
   std::int64_t last_step_;
   std::int64_t batch_rows_;
-  bool terminal_;
-  bool line_open_ = false;
+  StatusLine line_;
   std::int64_t shown_step_;
   Time::time_point shown_at_ = Time::now();
   double loss_sum_ = 0;

@@ -1,13 +1,13 @@
 #pragma once
 
-// From arguments to the library's devices, options and inputs.
+// From arguments to the library's devices and options.
 
 #include <sstream>
 #include <string>
-#include <vector>
 
 #include "commands/arguments.hpp"
 #include "commands/files.hpp"
+#include "commands/outputs.hpp"
 #include "devices/launch.hpp"
 #include "devices/solver_choices.hpp"
 #include "devices/workers.hpp"
@@ -19,6 +19,10 @@ Workers make_workers(const SolverArguments& arguments, const Launch& launch);
 /// `tolerance` stands in for a missing --rtol.
 FlowOptions make_options(const SolverArguments& arguments, double tolerance,
                          const FlowConfig& flow);
+
+/// The same for a command that takes gradients.
+FlowOptions gradient_options(const SolverArguments& arguments, double tolerance,
+                             const FlowConfig& flow);
 
 /// The kinds that the flags name, or those that suit the data.
 LayerType layer_type_of(const std::optional<std::string>& name, const ImageConfig& image);
@@ -43,19 +47,5 @@ int in_precision(const SolverArguments& arguments, const Command& command) {
   return arguments.precision == "double" ? command.template operator()<double>()
                                          : command.template operator()<float>();
 }
-
-/// Rows to evaluate a model on, and Hutchinson's vectors for them if a file gives those.
-struct Inputs {
-  Matrix<double> data;
-  Matrix<double> noise;
-
-  /// The first `rows` rows, starting over if there are too few.
-  [[nodiscard]] Inputs resized(Index rows) const;
-  /// The result points into this object.
-  [[nodiscard]] FlowOptions with_noise(FlowOptions options, std::uint64_t seed) const;
-};
-
-Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
-                   const FlowConfig& flow);
 
 }  // namespace costate::program

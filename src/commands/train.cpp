@@ -3,29 +3,17 @@
 #include <iostream>
 
 #include "commands/checkpoint.hpp"
+#include "commands/held_out.hpp"
+#include "commands/interruption.hpp"
 #include "commands/metrics.hpp"
 #include "commands/picture.hpp"
 #include "commands/progress.hpp"
 #include "commands/setup.hpp"
 #include "commands/training_setup.hpp"
 #include "commands/validation.hpp"
-#include "data/split.hpp"
 
 namespace costate::program {
 namespace {
-
-// NOLINTNEXTLINE(*-avoid-non-const-global-variables): a signal handler can reach nothing else
-volatile std::sig_atomic_t stop_signal = 0;
-
-/// Lets the step in hand finish and the model be saved. A second signal ends the program at once.
-void stop_after_this_step(int signal) {
-  stop_signal = signal;
-  static_cast<void>(std::signal(signal, SIG_DFL));
-}
-
-void on_interrupt(void (*handler)(int)) {
-  for (const int signal : {SIGINT, SIGTERM}) static_cast<void>(std::signal(signal, handler));
-}
 
 /// Runs `action`, and returns why it failed if the numbers are to blame.
 std::optional<std::string> numerical_failure(const auto& action) {
@@ -64,12 +52,16 @@ class Training {
             Optimizer<T>(optimizer_, model_.optimizer.value_or(typename Optimizer<T>::State{})),
             training_options(arguments, model_.flow.config()))),
         batch_size_(arguments.batch_size.value_or(images_ ? 200 : 128)),
-        metrics_(std::move(metrics)) {
+        metrics_(std::move(metrics)),
+        checkpoint_(leads() ? checkpoint_file(arguments.out, arguments.resume) : arguments.out) {
     detail::Fingerprint fingerprint;
     fingerprint.add_all(data.reshaped<Eigen::RowMajor>());
     run_ = {arguments.deciding_flags, fingerprint.value()};
+    History history{detach_held_out(model_.attachments), {}};
+    earlier_ = detach_run(resumed_file(arguments.out), model_);
+    if (earlier_) history.unfinished = earlier_->state;
     Split split =
-        hold_out(std::move(data), arguments.validation, 8 * quick_rows(), Random(~arguments.seed));
+        split_rows(arguments, history, std::move(data), run_.data_fingerprint, 8 * quick_rows());
     training_rows_ = split.training.rows();
     some_training_ = random_rows(split.training, images_ ? quick_rows() : 20'000, Random(0));
     held_out_ = std::move(split.validation);
@@ -77,7 +69,7 @@ class Training {
   }
 
   int run() {
-    on_interrupt(stop_after_this_step);
+    defer_interruptions();
     // A reader of the metrics or the progress who leaves must not cost the model.
     static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
     announce();
@@ -85,16 +77,16 @@ class Training {
     {
       Progress progress(steps(), arguments_.iters, std::min<Index>(batch_size_, training_rows_));
       begin(progress);
-      while (!divergence && steps() < arguments_.iters && !workers_.anywhere(stop_signal != 0))
+      while (!divergence && steps() < arguments_.iters && !workers_.anywhere(stop_signal() != 0))
         divergence = advance(progress);
     }
     if (divergence) give_up(*divergence);
     if (steps() == arguments_.iters) return finish();
 
-    save_checkpoint();
-    std::cerr << "Stopped after step " << steps() << " and wrote " << arguments_.out
-              << (detail::is_replaceable(arguments_.out) ? ". Add --resume to go on.\n" : ".\n");
-    return 128 + (stop_signal != 0 ? stop_signal : SIGTERM);
+    save_checkpoint(current());
+    std::cerr << "Stopped after step " << steps() << " and wrote " << checkpoint_
+              << (detail::is_replaceable(checkpoint_) ? ". Add --resume to go on.\n" : ".\n");
+    return 128 + (stop_signal() != 0 ? stop_signal() : SIGTERM);
   }
 
  private:
@@ -129,31 +121,30 @@ class Training {
     if (workers_.on_gpus())
       std::cerr << ", with the " << workers_.kernels(model_.flow) << " kernels";
     std::cerr << '\n';
-    if (model_.flow.config().activation == Activation::relu) {
-      std::cerr << "Warning: with relu the trace jumps, and the gradient does not see the jumps "
-                   "move. A smooth --nonlinearity trains better.\n";
+    if (checkpoint_ != arguments_.out) {
+      std::cerr << "Checkpoints go to " << checkpoint_ << ", and " << arguments_.out
+                << " is written when the run has finished.\n";
     }
   }
 
   void begin(Progress& progress) {
     metrics_.write(arguments_.resume ? "resume" : "start", steps());
-    std::optional<UnfinishedRun<T>> earlier = detach_run(arguments_.out, model_);
-    const bool same_data = earlier && earlier->state.data_fingerprint == run_.data_fingerprint;
-    if (earlier)
+    const bool same_data = earlier_ && earlier_->state.data_fingerprint == run_.data_fingerprint;
+    if (std::optional<UnfinishedRun<T>> earlier = std::exchange(earlier_, {})) {
       progress.say(detail::message("Going on from step ", steps(), " with that run's flags",
-                                   same_data ? "." : ", but on other data."));
-    if (!same_data) {
-      run_.starting_loss = -score(model_.flow, watched_rows()).mean();
-      // Going on must not replace a model by a worse one.
-      if (arguments_.resume) check(progress);
-      return;
+                                   same_data ? "." : ", but on other rows, or in another order."));
+      earlier->state.flags = run_.flags;
+      earlier->state.data_fingerprint = run_.data_fingerprint;
+      run_ = std::move(earlier->state);
+      trainer_.skip(run_.skipped);
+      if (auto& best = earlier->best)
+        best_.offer(score(best->flow, held_out_.rows() > 0 ? held_out_ : watched_rows()),
+                    [&] { return std::move(*best); });
     }
-    earlier->state.flags = run_.flags;
-    run_ = std::move(earlier->state);
-    trainer_.skip(run_.skipped);
-    if (auto& best = earlier->best)
-      best_.offer(score(best->flow, held_out_.rows() > 0 ? held_out_ : watched_rows()),
-                  [&] { return std::move(*best); });
+    if (same_data) return;
+    run_.starting_loss = -score(model_.flow, watched_rows()).mean();
+    // Going on must not replace a model by a worse one.
+    if (arguments_.resume) check(progress);
   }
 
   /// Takes or skips a step. Returns why the run cannot go on, if it cannot.
@@ -209,18 +200,18 @@ class Training {
     best_.offer(std::move(scores), [&] { return current(); });
   }
 
-  void save(const FlowModel<T>& model) const {
+  void save(const std::string& path, FlowModel<T>& model) const {
+    attach_held_out(model.attachments, row_fingerprints(held_out_));
     detail::together(workers_.processes(), [&] {
-      if (leads()) save_model(arguments_.out, model);
+      if (leads()) save_model(path, model);
     });
   }
 
-  void save_checkpoint() {
-    FlowModel<T> model = current();
+  void save_checkpoint(FlowModel<T> model) {
     attach_run(model, run_, best_.get());
-    save(model);
+    save(checkpoint_, model);
     checkpointed_ = true;
-    metrics_.write("checkpoint", steps());
+    metrics_.write("checkpoint", steps_of(model));
   }
 
   void checkpoint_if_due(Progress& progress) {
@@ -229,7 +220,7 @@ class Training {
                      detail::is_replaceable(arguments_.out);
     if (run_.bad_checks_in_a_row > 0 || !workers_.anywhere(due)) return;
     try {
-      save_checkpoint();
+      save_checkpoint(current());
     } catch (const FileError& error) {
       progress.say(
           detail::message("Warning: ", error.what(), " Training goes on, and will try again."));
@@ -241,11 +232,13 @@ class Training {
   }
 
   [[noreturn]] void give_up(const std::string& cause) {
-    std::string kept = checkpointed_ ? "and " + arguments_.out + " holds its last checkpoint"
+    std::string kept = checkpointed_ ? "and " + checkpoint_ + " holds its last checkpoint"
                                      : "and nothing was written";
     if (const FlowModel<T>* const best = best_.get()) {
-      save(*best);
-      kept = detail::message("and ", arguments_.out, " holds the best model, that of step ",
+      rewind_run(run_, steps_of(*best));
+      save_checkpoint(
+          {best->flow.copy(), best->columns, best->optimizer, best->notes, best->attachments});
+      kept = detail::message("and ", checkpoint_, " holds the best model, that of step ",
                              steps_of(*best));
     }
     metrics_.write("diverged", steps(), {{"cause", cause}});
@@ -254,16 +247,20 @@ class Training {
   }
 
   int finish() {
-    std::optional<FlowModel<T>> earlier =
-        held_out_loss_ ? best_.take_if_clearly_better() : std::nullopt;
+    // Where no row could be held out, the training rows still show a model that got worse.
+    const bool compared = held_out_loss_ || (held_out_.rows() == 0 && arguments_.validation > 0);
+    std::optional<FlowModel<T>> earlier = compared ? best_.take_if_clearly_better() : std::nullopt;
     FlowModel<T> kept = earlier ? std::move(*earlier) : current();
     note_finish(kept.notes, {run_.flags, steps()});
-    save(kept);
-    on_interrupt(SIG_DFL);
+    save(arguments_.out, kept);
+    std::error_code ignored;
+    if (checkpoint_ != arguments_.out) std::filesystem::remove(checkpoint_, ignored);
+    allow_interruptions();
     metrics_.write("end", steps(), {{"kept_step", steps_of(kept)}, {"skipped", run_.skipped}});
     if (run_.skipped > 0) std::cerr << "Skipped " << run_.skipped << " of the batches.\n";
     if (earlier)
-      std::cerr << "The held-out rows got less likely later on, so an earlier model is kept.\n";
+      std::cerr << "The " << (held_out_loss_ ? "held-out" : "training")
+                << " rows got less likely later on, so an earlier model is kept.\n";
     std::cout << "Wrote " << arguments_.out << ": step " << steps_of(kept);
     if (held_out_loss_)
       std::cout << ", held-out negative log density " << density_text(model_.flow, best_.loss());
@@ -284,6 +281,8 @@ class Training {
   Trainer<T> trainer_;
   int batch_size_;
   Metrics metrics_;
+  std::string checkpoint_;
+  std::optional<UnfinishedRun<T>> earlier_;  // Until the run begins.
   Index training_rows_ = 0;
   Matrix<double> some_training_;
   Matrix<double> held_out_;
@@ -298,28 +297,36 @@ class Training {
 
 int run_train(TrainArguments arguments, const Launch& launch) {
   const Workers workers = make_workers(arguments.solver, launch);
-  claim_outputs(workers.processes(), {arguments.out, arguments.plot, arguments.metrics},
-                {arguments.data});
+  const auto locks = claim_outputs(workers.processes(),
+                                   {{arguments.out, FileKind::model},
+                                    {side_checkpoint(arguments.out), FileKind::checkpoint},
+                                    {arguments.plot, FileKind::picture},
+                                    {arguments.metrics, FileKind::metrics}},
+                                   {arguments.data}, arguments.force);
+  const std::string resumed = resumed_file(arguments.out);
   const bool keeps_metrics = arguments.resume;
   // A job that is queued again can then always say --resume.
-  if (arguments.resume && !workers.anywhere(std::filesystem::exists(arguments.out))) {
+  if (arguments.resume && !workers.anywhere(std::filesystem::exists(resumed))) {
     std::cerr << "There is no " << arguments.out << " to go on from, so training starts afresh.\n";
     arguments.resume = false;
   }
+  if (arguments.resume && resumed != arguments.out)
+    std::cerr << "Resuming the unfinished run in " << resumed << ".\n";
 
   Table table = read_training_data(arguments);
   return in_precision(arguments.solver, [&]<class T>() {
     FlowModel<T> model = starting_model<T>(arguments, table);
-    const auto finished = detach_finish(arguments.out, model.notes);
+    const auto finished = detach_finish(resumed, model.notes);
     const std::int64_t done = finished ? finished->steps : steps_of(model);
     if (done >= arguments.iters) {
-      std::cerr << arguments.out << " has had " << done
+      std::cerr << resumed << " has had " << done
                 << " steps already. Give a larger --iters to train it further.\n";
       if (arguments.plot && !std::filesystem::exists(*arguments.plot))
         std::cerr << "Warning: " << *arguments.plot << " is drawn only at the end of a run.\n";
       return 0;
     }
-    Metrics metrics(launch.leads() ? arguments.metrics : std::nullopt, keeps_metrics);
+    const std::optional<std::string> log = launch.leads() ? arguments.metrics : std::nullopt;
+    Metrics metrics(log, keeps_metrics && log && !holds_other_than(*log, FileKind::metrics));
     return Training<T>(arguments, workers, std::move(model), std::move(table.values),
                        std::move(metrics))
         .run();

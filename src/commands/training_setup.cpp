@@ -1,5 +1,6 @@
 #include "commands/training_setup.hpp"
 
+#include "commands/checkpoint.hpp"
 #include "commands/column_checks.hpp"
 #include "commands/images.hpp"
 #include "commands/setup.hpp"
@@ -19,7 +20,8 @@ void require_same_architecture(const TrainArguments& arguments, const FlowConfig
         {"--nonlinearity", activation_of(arguments.nonlinearity, flow.image) == flow.activation},
         {"--batch-norm", arguments.batch_norm == flow.batch_norm}}) {
     if (!agrees && arguments.deciding_flags.contains(flag))
-      fail_file(arguments.out, "it has another ", flag, ", which --resume cannot change.");
+      fail_file(resumed_file(arguments.out), "it has another ", flag,
+                ", which --resume cannot change.");
   }
 }
 
@@ -30,6 +32,13 @@ Table read_training_data(const TrainArguments& arguments) {
                           {500'000, arguments.seed}, arguments.reading);
   if (table.values.cols() == std::ssize(arguments.conditions))
     fail_file(arguments.data, "every column is a condition, so none is left to model.");
+  // The other commands have a model to tell them how many columns there are.
+  if (table.may_be_one_column && arguments.columns.empty() && arguments.conditions.empty() &&
+      !arguments.resume) {
+    fail_file(arguments.data,
+              "it has no header, and a line such as 1,5 could be one number or two. Give --decimal "
+              "comma for one, or --decimal point for two.");
+  }
   if (table.values.rows() < 2) fail_file(arguments.data, "training takes at least two rows.");
   try {
     static_cast<void>(nlohmann::json(table.columns).dump());
@@ -55,15 +64,16 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
   const auto conditions = static_cast<int>(arguments.conditions.size());
   const auto features = static_cast<int>(table.values.cols()) - conditions;
   if (arguments.resume) {
-    FlowModel<T> model = load_model<T>(arguments.out);
+    const std::string path = resumed_file(arguments.out);
+    FlowModel<T> model = load_model<T>(path);
     const std::string& first = model.flow.parameters().blocks().front().name;
-    if (sizeof(T) == 4 && !read_safetensors(arguments.out).tensors.at(first).single) {
-      fail_file(arguments.out, "it is in double. Add --precision double, or digits would be lost.");
+    if (sizeof(T) == 4 && !read_safetensors(path).tensors.at(first).single) {
+      fail_file(path, "it is in double. Add --precision double, or digits would be lost.");
     }
     const bool named = !model.columns.empty() && !table.columns.empty();
     if (model.flow.features() != features || model.flow.conditions() != conditions ||
         (named && !std::ranges::equal(model.columns, table.columns, {}, folded, folded))) {
-      fail_file(arguments.out,
+      fail_file(path,
                 "it was trained on other columns than these. Give the same DATA, --columns and "
                 "--condition.");
     }
@@ -92,7 +102,7 @@ template FlowModel<float> starting_model(const TrainArguments&, const Table&);
 template FlowModel<double> starting_model(const TrainArguments&, const Table&);
 
 FlowOptions training_options(const TrainArguments& arguments, const FlowConfig& flow) {
-  FlowOptions options = make_options(arguments.solver, 1e-3, flow);
+  FlowOptions options = gradient_options(arguments.solver, 1e-3, flow);
   // The exact trace costs a tangent a feature, and Hutchinson's one.
   if (!arguments.solver.trace && flow.features > 4) options.trace = Trace::hutchinson;
   options.noise_seed = arguments.seed;

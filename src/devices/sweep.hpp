@@ -33,7 +33,8 @@ FlowGradient<double> reference_gradient(const Workers& workers, const Flow<T>& f
   options.solver = {.rtol = 1e-8,
                     .atol = 1e-8,
                     .adjoint = Adjoint::discrete,
-                    .memory_per_row = options.solver.memory_per_row};
+                    .memory_per_row = options.solver.memory_per_row,
+                    .allow_discontinuous = options.solver.allow_discontinuous};
   return workers.loss_gradient(flow.template copy<double>(), data, options);
 }
 

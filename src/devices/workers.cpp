@@ -234,11 +234,12 @@ FlowGradient<T> Workers::loss_gradient(const Flow<T>& flow, const Matrix<double>
 
 template <class T>
 GradientCheck Workers::check_gradient(const Flow<T>& flow, const Matrix<double>& data,
-                                      const FlowOptions& options) const {
+                                      const FlowOptions& options,
+                                      const std::function<void(std::size_t)>& on_block) const {
   return visit([&](auto& devices) {
     return on_share(local_rows(devices, flow, data.rows(), options), data, options,
                     [&](const Rows& rows, const FlowOptions& own) {
-                      return costate::check_gradient(devices, flow, rows, own);
+                      return detail::check_flow_gradient(devices, flow, rows, own, on_block);
                     });
   });
 }
@@ -251,17 +252,18 @@ Trainer<T> Workers::trainer(Flow<T>& flow, Optimizer<T> optimizer,
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type
-#define COSTATE_WORKERS_IN(T)                                                                   \
-  template Index Workers::tiles(const Flow<T>&, const Options&, Index) const;                   \
-  template const char* Workers::kernels(const Flow<T>&) const;                                  \
-  template Vector<double> Workers::log_density(const Flow<T>&, const Matrix<double>&,           \
-                                               const FlowOptions&) const;                       \
-  template Matrix<double> Workers::sample(const Flow<T>&, const Matrix<double>&, std::uint64_t, \
-                                          const Options&) const;                                \
-  template FlowGradient<T> Workers::loss_gradient(const Flow<T>&, const Matrix<double>&,        \
-                                                  const FlowOptions&) const;                    \
-  template GradientCheck Workers::check_gradient(const Flow<T>&, const Matrix<double>&,         \
-                                                 const FlowOptions&) const;                     \
+#define COSTATE_WORKERS_IN(T)                                                                    \
+  template Index Workers::tiles(const Flow<T>&, const Options&, Index) const;                    \
+  template const char* Workers::kernels(const Flow<T>&) const;                                   \
+  template Vector<double> Workers::log_density(const Flow<T>&, const Matrix<double>&,            \
+                                               const FlowOptions&) const;                        \
+  template Matrix<double> Workers::sample(const Flow<T>&, const Matrix<double>&, std::uint64_t,  \
+                                          const Options&) const;                                 \
+  template FlowGradient<T> Workers::loss_gradient(const Flow<T>&, const Matrix<double>&,         \
+                                                  const FlowOptions&) const;                     \
+  template GradientCheck Workers::check_gradient(const Flow<T>&, const Matrix<double>&,          \
+                                                 const FlowOptions&,                             \
+                                                 const std::function<void(std::size_t)>&) const; \
   template Trainer<T> Workers::trainer(Flow<T>&, Optimizer<T>, const FlowOptions&) const;
 // NOLINTEND(bugprone-macro-parentheses)
 COSTATE_WORKERS_IN(float)

@@ -5,6 +5,7 @@
 #include <costate/sharding/gradient_check.hpp>
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -55,9 +56,11 @@ class Workers {
   // NOLINTNEXTLINE(modernize-use-nodiscard): a benchmark wants only the time
   FlowGradient<T> loss_gradient(const Flow<T>& flow, const Matrix<double>& data,
                                 const FlowOptions& options) const;
+  /// `on_block` is told how many of the trained blocks are done.
   template <class T>
-  [[nodiscard]] GradientCheck check_gradient(const Flow<T>& flow, const Matrix<double>& data,
-                                             const FlowOptions& options) const;
+  [[nodiscard]] GradientCheck check_gradient(
+      const Flow<T>& flow, const Matrix<double>& data, const FlowOptions& options,
+      const std::function<void(std::size_t)>& on_block) const;
   template <class T>
   [[nodiscard]] Trainer<T> trainer(Flow<T>& flow, Optimizer<T> optimizer,
                                    const FlowOptions& options) const;

@@ -77,7 +77,7 @@ TEST_F(Simulated, TheLayeredPathReplaysGraphsAndSeldomPolls) {
 }
 
 TEST_F(Simulated, TheFusedKernelMostlyMultipliesAndAdds) {
-  succeed("import '" COSTATE_REFERENCE_DIR "/cnf2d/model.safetensors' --out m");
+  succeed("import '" COSTATE_REFERENCE_DIR "/cnf2d/model.safetensors' --out m --nonlinearity tanh");
   const Json kernels = counts(1, "train '" COSTATE_REFERENCE_DIR
                                  "/cnf2d/x.npy' --out m --resume --iters 1 --lr 1e-9 "
                                  "--validation 0 --rtol 1e-4")[0]

@@ -36,7 +36,10 @@ TEST_F(Program, LearnsAConditionalDensity) {
   succeed("train moons --condition 1 --out unnamed --dims 2 --iters 2");
   EXPECT_TRUE(contains(run("score unnamed moons").err, "with --condition"));
   succeed("train moons --columns 2,1 --out swapped --dims 2 --iters 2");
-  EXPECT_TRUE(contains(run("score swapped moons --rtol 0.01").err, "--columns that have no names"));
+  const Result unordered = run("score swapped moons --rtol 0.01");
+  EXPECT_EQ(unordered.status, 1);
+  EXPECT_TRUE(contains(unordered.err, "Give --columns 2,1 again"));
+  succeed("score swapped moons --rtol 0.01 --columns 2,1");
   succeed("score unnamed moons --condition 1 --rtol 0.01");
 }
 
@@ -70,7 +73,117 @@ TEST_F(Program, SaysWhichColumnsAreHardToModel) {
                            "from the median: 'price'.", "left out 1 of 301 rows"})
     EXPECT_TRUE(contains(said, part));
   EXPECT_TRUE(succeed("sample m -n 1").starts_with("count,price,plain\n"));
-  EXPECT_EQ(numbers(succeed("score m mixed.csv --drop-missing")).rows(), 300);
+  EXPECT_EQ(std::ranges::count(succeed("score m mixed.csv --drop-missing"), '\n'), 301);
+}
+
+TEST_F(Program, MatchesTheModelsColumnsByName) {
+  const std::string rows = "1,20,300,4.5\n2,10,500,4.25\n4,40,100,5\n";
+  write_file(directory_ / "four.csv", "a,b,c,d\n" + rows);
+  write_file(directory_ / "renamed.csv", "A,other,C,more\n" + rows);
+  succeed("train four.csv --condition c,d --out m --dims 4 --iters 2");
+  const std::string right = succeed("score m four.csv");
+  for (const std::string choice : {"four.csv --columns b,a", "four.csv --condition d,c",
+                                   "four.csv --columns 2,1 --condition 4,3",
+                                   "renamed.csv --columns other,a --condition more,c"})
+    EXPECT_EQ(succeed("score m " + choice), right) << choice;
+  EXPECT_TRUE(contains(run("score m four.csv --columns a,c --condition b,d").err,
+                       "'c' is a condition of the model"));
+  write_file(directory_ / "bare.csv", rows);
+  EXPECT_TRUE(contains(run("score m bare.csv --columns 1,2 --condition 3,4").err,
+                       "were taken to be 'a', 'b', 'c', 'd'"));
+  EXPECT_EQ(succeed("sample m -n 2 --condition D=5,c=100"),
+            succeed("sample m -n 2 --condition 100,5"));
+}
+
+TEST_F(Program, ScoresEachRowOnItsOwnLine) {
+  succeed(train + "--out m --iters 2");
+  write_file(directory_ / "whole.csv", "name,x,y\nb,90,-1\ne,110,1\n");
+  write_file(directory_ / "gaps.csv",
+             "name,x,y\na,,\nb,90,-1\n,,\nd,NA,2\ne,110,1\nf,7,\nTotal,207,2\n");
+  const std::string scores = succeed("score m whole.csv");
+  const std::size_t second = scores.find('\n') + 1;
+  EXPECT_EQ(succeed("score m gaps.csv --drop-missing"),
+            "nan\n" + scores.substr(0, second) + "nan\nnan\n" + scores.substr(second) + "nan\n");
+  EXPECT_TRUE(contains(run("score m gaps.csv").err, "gaps.csv:2: column 'y' is empty"));
+
+  // One thread takes these rows in two parts, and two threads in one.
+  EXPECT_EQ(succeed("score m data.csv --devices cpu:1"),
+            succeed("score m data.csv --devices cpu:2"));
+  write_file(directory_ / "far.csv", file("data.csv") + "a,,\nb,1e300,0\n");
+  EXPECT_TRUE(
+      contains(run("score m far.csv --drop-missing --devices cpu:1").err, "row 201 failed"));
+}
+
+TEST_F(Program, AnOutputReplacesOnlyItsOwnKindUnlessForced) {
+  import_case();
+  const std::string brief = train + "--iters 1 ";
+  const std::string bench =
+      "bench m case/x.npy --rows 2 --solver euler --steps 1 --adjoint discrete --repeat 1 "
+      "--devices cpu:1 ";
+  const std::string table = file("data.csv");
+  const std::string state_dict = file("case/model.safetensors");
+  for (const std::string& command :
+       {brief + "--out x", brief + "--out n --metrics x", brief + "--dims 2 --out n --plot x",
+        bench + "--plot x", bench + "--save-gradient x",
+        std::string("check m case/x.npy --rows 1 --solver euler --steps 1 --save-gradient x"),
+        std::string(
+            "import case/model.safetensors --layer-type concat --nonlinearity elu --out x")}) {
+    for (const std::string& precious : {table, state_dict}) {
+      write_file(directory_ / "x", precious);
+      EXPECT_TRUE(contains(run(command).err, "give --force")) << command;
+      EXPECT_TRUE(file("x") == precious) << command;
+    }
+    succeed(command + " --force");
+    EXPECT_FALSE(file("x") == state_dict) << command;
+    succeed(command);
+  }
+  EXPECT_TRUE(contains(run(brief + "--out n --metrics m").err, "not a file of metrics"));
+  write_file(directory_ / "x", table);
+  succeed(brief + "--out fresh --resume --metrics x --force");
+  EXPECT_TRUE(file("x").starts_with("{"));
+  write_file(directory_ / "empty", "");
+  succeed(brief + "--out empty");
+}
+
+TEST_F(Program, TakesTheGradientOfReluOnlyIfAllowed) {
+  const std::string command = train + "--out m --nonlinearity relu --iters 2 ";
+  EXPECT_TRUE(contains(run(command).err, "give --allow-discontinuous"));
+  succeed(command + "--allow-discontinuous");
+  succeed("train data.csv --out m --resume --iters 3");
+  for (const std::string use : {"check", "bench --adjoint discrete --repeat 1"}) {
+    const std::string rest = " m data.csv --rows 2 --solver rk4 --steps 1 ";
+    EXPECT_TRUE(contains(run(use + rest).err, "give --allow-discontinuous"));
+    succeed(use + rest + "--allow-discontinuous");
+  }
+}
+
+TEST_F(Program, SlowCommandsShowProgress) {
+  succeed(train + "--out m --iters 1");
+  // Each would run for hours, and is ended once it has said something.
+  const Result result = shell(
+      "for use in score check 'bench --repeat 1000000'; do (name=${use%% *}; mkfifo $name; timeout "
+      "60 " +
+      program +
+      "$use m data.csv --devices cpu:1 --solver rk4 --steps 100000000 >/dev/null 2>$name & "
+      "grep -m 1 elapsed <$name; kill $!; wait) & done; wait");
+  for (const char* part :
+       {"Scoring 200 rows", "Computing the gradient of 200 rows", "Timing case 1 of 3"})
+    EXPECT_TRUE(contains(result.out, part));
+}
+
+TEST_F(Program, ChecksALargeModelOnFewerRowsAndCanStillFailIt) {
+  save_model(directory_ / "m",
+             FlowModel<float>{
+                 Flow<float>({.features = 100, .hidden = {200}, .layer_type = LayerType::plain})});
+  std::ostringstream rows;
+  rows << normal_rows(200, 100);
+  write_file(directory_ / "wide.txt", rows.str());
+  const std::string command = "check m wide.txt --solver euler --steps 1 ";
+  const std::string passed = succeed(command);
+  EXPECT_TRUE(contains(passed, "by Hutchinson's estimate"));
+  EXPECT_TRUE(contains(passed, "PASS  finite differences"));
+  EXPECT_TRUE(contains(run(command + "--adjoint checkpointed").out, "FAIL  finite differences"));
+  EXPECT_TRUE(contains(succeed(command + "--trace exact"), "PASS  finite differences on 3 rows"));
 }
 
 TEST_F(Program, ImportsScoresAndChecksFfjordsModel) {
@@ -120,25 +233,30 @@ TEST_F(Program, RefusesALauncherThatMpiDoesNotSee) {
 
 TEST_F(Program, RefusesBadInputAndWritesNothing) {
   write_file(directory_ / "flat.csv", "a,b\n1,2\n1,3\n");
+  write_file(directory_ / "commas.csv", "1,5\n2,25\n3,75\n");
   write_file(directory_ / "kept", "precious");
   const std::string before = file("data.csv");
   const std::vector<std::pair<std::string, std::string>> cases{
-      {"train data.csv --columns name --out kept", "data.csv:2: column 'name' holds 'a, b'"},
-      {"train flat.csv --columns a,b --out kept", "column 'a' is 1 in every row"},
-      {"train absent.csv --out kept", "absent.csv: cannot open"},
-      {"train 9gaussians --out kept", "8gaussians"},
+      {"train data.csv --columns name --out kept --force",
+       "data.csv:2: column 'name' holds 'a, b'"},
+      {"train flat.csv --columns a,b --out kept --force", "column 'a' is 1 in every row"},
+      {"train absent.csv --out kept --force", "absent.csv: cannot open"},
+      {"train 9gaussians --out kept --force", "8gaussians"},
       {train + "--out absent/m", "absent/m: cannot write"},
-      {train + "--out kept --metrics absent/log", "absent/log: cannot write"},
+      {train + "--out kept --force --metrics absent/log", "absent/log: cannot write"},
       {train + "--out ./data.csv", "would overwrite"},
       {"bench m case/x.npy --plot same --save-gradient same", "would overwrite"},
-      {train + "--out kept --solver rk45", "Choose from dopri5"},
-      {train + "--out kept --devices cpu:0", "cpu:N"},
-      {train + "--out kept --devices cuda", "No GPU can be used: "},
-      {train + "--out kept --devices cuda:0,", "cuda:0,1"},
-      {train + "--out kept --lr nan", "not a positive number"},
-      {train + "--out kept --resume", "not a safetensors file"},
-      {train + "--out kept --lr 1e9 --max-steps 100", "nothing was written"},
+      {train + "--out kept --force --solver rk45", "Choose from dopri5"},
+      {train + "--out kept --force --devices cpu:0", "cpu:N"},
+      {train + "--out kept --force --devices cuda", "No GPU can be used: "},
+      {train + "--out kept --force --devices cuda:0,", "cuda:0,1"},
+      {train + "--out kept --force --lr nan", "not a positive number"},
+      {train + "--out kept --force --resume", "not a safetensors file"},
+      {train + "--out kept --force --lr 1e9 --max-steps 100", "nothing was written"},
       {"score case/model.safetensors data.csv", "costate import"},
+      {train + "--out ./data.csv --force", "would overwrite"},
+      {"train commas.csv --out m", "Give --decimal comma for one"},
+      {"import case/model.safetensors --out m --layer-type concat", "--nonlinearity is required"},
       {"devices >/dev/full", "standard output"}};
   for (const auto& [arguments, part] : cases) {
     const Result result = run(arguments);

@@ -41,6 +41,7 @@ TEST_F(Images, ImportFromFfjord) {
   EXPECT_TRUE(contains(run(import).err, "give their shape"));
   EXPECT_TRUE(
       contains(run(import + "--multiscale --image-shape 3,8,8").err, "of shape [8, 4, 3, 3]"));
+  EXPECT_TRUE(contains(run(import + "--multiscale --image-shape 1,8,8").err, "Give --alpha"));
   succeed(import + "--multiscale --image-shape 1,8,8 --alpha 1e-6");
   const Vector<double> truth =
       read_safetensors(COSTATE_REFERENCE_DIR "/ffjord_image/expected.safetensors")

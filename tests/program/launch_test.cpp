@@ -24,6 +24,15 @@ TEST_F(Launched, ThreeTasksWriteTheBytesOfOne) {
   EXPECT_TRUE(contains(shell(on(3) + "check alone data.csv --rows 20").out, "the same bits"));
 }
 
+TEST_F(Launched, TasksShareOneLockAndOneCheckpoint) {
+  const std::string command = train + "--devices cpu:1 --out m ";
+  succeed(command + "--iters 2");
+  const Result result = shell(on(2) + command + "--iters 4 --resume --checkpoint-every 0");
+  EXPECT_EQ(result.status, 0);
+  EXPECT_TRUE(contains(result.err, "Checkpoints go to m.checkpoint"));
+  EXPECT_EQ(shell("ls -A | grep -e checkpoint -e lock").out, "");
+}
+
 TEST_F(Launched, AKilledTaskEndsTheRest) {
   // Each task notes its process, and the last is killed once the first has begun to train.
   write_file(directory_ / "task", "echo $$ >pid$OMPI_COMM_WORLD_RANK; exec " + program + train +

@@ -1,0 +1,39 @@
+#include "commands/activity.hpp"
+
+namespace costate::program {
+
+Activity::Activity(std::string doing) : doing_(std::move(doing)), thread_([this] { report(); }) {}
+
+Activity::~Activity() {
+  {
+    const std::scoped_lock lock(mutex_);
+    ended_ = true;
+  }
+  ending_.notify_one();
+  thread_.join();
+  line_.erase();
+}
+
+void Activity::set(std::string doing) {
+  const std::scoped_lock lock(mutex_);
+  doing_ = std::move(doing);
+}
+
+void Activity::print(const std::function<void()>& print) {
+  const std::scoped_lock lock(mutex_);
+  line_.erase();
+  print();
+}
+
+void Activity::report() {
+  using Seconds = std::chrono::duration<double>;
+  const auto start = std::chrono::steady_clock::now();
+  std::unique_lock lock(mutex_);
+  for (Seconds pause(2); !ending_.wait_for(lock, pause, [&] { return ended_; });
+       pause = Seconds(line_.interval())) {
+    const Seconds elapsed = std::chrono::steady_clock::now() - start;
+    line_.show(doing_ + "  " + clock_text(elapsed.count()) + " elapsed");
+  }
+}
+
+}  // namespace costate::program

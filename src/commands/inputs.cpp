@@ -1,0 +1,124 @@
+#include "commands/inputs.hpp"
+
+#include <iostream>
+#include <numeric>
+
+#include "commands/files.hpp"
+#include "commands/images.hpp"
+#include "data/columns.hpp"
+
+namespace costate::program {
+
+using detail::fail_file;
+using detail::require;
+
+namespace {
+
+/// Puts each column that has one of the model's names in the place of that name. The others fill
+/// the remaining places in their order.
+void match_by_name(const std::string& source, Table& table,
+                   const std::vector<std::string>& model_columns, std::size_t features) {
+  if (model_columns.empty() || table.columns == model_columns) return;
+  std::vector<std::size_t> order(model_columns.size());
+  if (table.columns.empty()) {
+    std::iota(order.begin(), order.end(), 0);
+    std::cerr << source << ": its columns have no names, and were taken to be "
+              << column_labels(model_columns, order) << ".\n";
+    return;
+  }
+  constexpr std::size_t unfilled = SIZE_MAX;
+  std::ranges::fill(order, unfilled);
+  std::vector<std::size_t> others;
+  for (std::size_t i = 0; i < order.size(); ++i) {
+    const std::optional<std::size_t> place = place_of_name(model_columns, table.columns[i]);
+    if (!place || order[*place] != unfilled) {
+      others.push_back(i);
+      continue;
+    }
+    if ((*place < features) != (i < features)) {
+      fail_file(source, "column ", quote(table.columns[i]),
+                i < features ? " is a condition of the model. Give it with --condition."
+                             : " is not a condition of the model. Give it with --columns.");
+    }
+    order[*place] = i;
+  }
+  for (const std::size_t i : others) *std::ranges::find(order, unfilled) = i;
+  if (std::ranges::is_sorted(order)) return;
+  std::cerr << source
+            << ": took the columns in the model's order: " << column_labels(table.columns, order)
+            << ".\n";
+  table.keep_columns(order);
+}
+
+/// Without names, nothing shows whether the data is in the order of the file or of the model.
+void require_known_order(const ScoreArguments& arguments, const Notes& notes, Index columns) {
+  std::vector<std::size_t> positions;
+  std::string chosen;
+  Flags flags = flags_in(arguments.model, notes);
+  for (const std::string& word : flags["--columns"]) {
+    const auto position = position_in(word, static_cast<std::size_t>(columns));
+    if (!position) return;
+    positions.push_back(*position);
+    chosen += (chosen.empty() ? "" : ",") + word;
+  }
+  require(std::ranges::is_sorted(positions),
+          "the model was trained on --columns that have no names, in the order ", chosen,
+          ". Give --columns ", chosen, " again, or wherever those columns are in this data.");
+}
+
+}  // namespace
+
+Inputs Inputs::part(Index first, Index rows) const {
+  Inputs result{Matrix<double>(rows, data.cols()), Matrix<double>(rows, noise.cols())};
+  for (Index row = 0; row < rows; ++row) {
+    result.data.row(row) = data.row((first + row) % data.rows());
+    if (noise.size() > 0) result.noise.row(row) = noise.row((first + row) % data.rows());
+  }
+  return result;
+}
+
+FlowOptions Inputs::with_noise(FlowOptions options, std::uint64_t seed) const {
+  options.noise = noise.size() > 0 ? &noise : nullptr;
+  options.noise_seed = seed;
+  return options;
+}
+
+Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
+                   const FlowConfig& flow, const Notes& notes) {
+  const int features = flow.features;
+  const bool renames_conditions = !arguments.conditions.empty();
+  require(!renames_conditions || std::ssize(arguments.conditions) == flow.conditions,
+          "--condition names ", arguments.conditions.size(), " columns, but the model has ",
+          flow.conditions, " conditions.");
+  ColumnChoice choice{arguments.columns, arguments.columns.empty(), arguments.conditions};
+  if (!model_columns.empty()) {
+    const auto first_condition = model_columns.begin() + features;
+    if (choice.from_model) choice.wanted.assign(model_columns.begin(), first_condition);
+    if (!renames_conditions) choice.last.assign(first_condition, model_columns.end());
+  }
+  require(std::ssize(choice.last) == flow.conditions,
+          "the model's columns have no names. Say which are its conditions with --condition.");
+  // Training draws a toy's rows from the seed itself; these must be others.
+  const ToyDraw fresh{10'000, ~arguments.seed};
+  Table table = read_data(arguments.data, choice, fresh, arguments.reading);
+  require_images(arguments.data, table, flow.image);
+  if (table.values.cols() != features + flow.conditions) {
+    fail_file(arguments.data, "it gives ", table.values.cols(), " columns, but the model has ",
+              features + flow.conditions, ". Choose them with --columns.");
+  }
+  if (model_columns.empty() && arguments.columns.empty())
+    require_known_order(arguments, notes, table.values.cols());
+  match_by_name(arguments.data, table, model_columns, static_cast<std::size_t>(features));
+  Inputs inputs{std::move(table.values), {}, std::move(table.dropped)};
+  if (arguments.solver.noise) {
+    inputs.noise = read_data(*arguments.solver.noise, {}, fresh, {}).values;
+    if (inputs.noise.rows() != inputs.data.rows() || inputs.noise.cols() != features) {
+      fail_file(*arguments.solver.noise, "the noise is ", inputs.noise.rows(), " x ",
+                inputs.noise.cols(), ", but the data is ", inputs.data.rows(), " x ", features,
+                ".");
+    }
+  }
+  return inputs;
+}
+
+}  // namespace costate::program

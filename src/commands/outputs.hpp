@@ -1,0 +1,57 @@
+#pragma once
+
+// Makes sure, before a command does its work, that it may write its outputs.
+
+#include <costate/models/detail/files.hpp>
+#include <costate/sharding/processes.hpp>
+
+#include <cstdint>
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace costate::program {
+
+/// A checkpoint is a model too.
+enum class FileKind : std::uint8_t { model, checkpoint, gradient, picture, metrics };
+
+/// The `format` in the metadata of a gradient's file.
+inline constexpr const char* gradient_format = "costate.gradient";
+
+/// Whether writing to `path` would destroy anything.
+bool holds_anything(const std::string& path);
+
+/// The same, but a file of that `kind` does not count.
+bool holds_other_than(const std::string& path, FileKind kind);
+
+struct Output {
+  std::optional<std::string> path;
+  FileKind kind;
+};
+
+/// Keeps other runs from writing a file. The system lets go of it however the process ends.
+class OutputLock {
+ public:
+  explicit OutputLock(const std::string& output);
+  OutputLock(const OutputLock&) = delete;
+  OutputLock& operator=(const OutputLock&) = delete;
+  OutputLock(OutputLock&&) = delete;
+  OutputLock& operator=(OutputLock&&) = delete;
+  ~OutputLock();
+
+ private:
+  std::filesystem::path path_;
+  detail::File file_;
+};
+
+/// Fails now if an output could not be written later, is another run's, or would destroy an input,
+/// another output or, unless `force`, a file of another kind. Keep the locks until all is written.
+/// Only the first process writes, so only its view of the files counts. If one of them is standard
+/// output, what the command prints goes to standard error from here on.
+[[nodiscard]] std::list<OutputLock> claim_outputs(const Processes& processes,
+                                                  const std::vector<Output>& outputs,
+                                                  const std::vector<std::string>& inputs,
+                                                  bool force);
+
+}  // namespace costate::program
