@@ -36,10 +36,10 @@ bool is_of_kind(const std::string& path, FileKind kind) {
     if (metadata.at("format") !=
         (kind == FileKind::gradient ? gradient_format : detail::model_format))
       return false;
-    return kind != FileKind::checkpoint ||
-           is_checkpoint(detail::parse_json(path, metadata.at("model").get<std::string>())
-                             .at("notes")
-                             .get<Notes>());
+    if (kind == FileKind::model || kind == FileKind::gradient) return true;
+    const auto notes =
+        detail::parse_json(path, metadata.at("model").get<std::string>()).at("notes").get<Notes>();
+    return kind == FileKind::checkpoint ? is_checkpoint(notes) : notes.empty();
   } catch (const nlohmann::json::exception&) {
     return false;
   }
@@ -63,8 +63,8 @@ void require_writable(const std::string& path, const std::vector<std::string>& t
 }
 
 void require_own_kind(const std::string& path, FileKind kind) {
-  constexpr std::array names{"a costate model", "a checkpoint", "a saved gradient", "a PNG picture",
-                             "a file of metrics"};
+  constexpr std::array names{"a costate model",  "a checkpoint",  "an imported model",
+                             "a saved gradient", "a PNG picture", "a file of metrics"};
   if (!holds_other_than(path, kind)) return;
   detail::fail_file(path, "it exists, and is not ", names.at(static_cast<std::size_t>(kind)),
                     ". Choose another name, or give --force to replace it.");

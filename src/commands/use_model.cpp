@@ -50,8 +50,8 @@ int run_sample(const SampleArguments& arguments, const Launch& launch) {
 
 int run_import(const ImportArguments& arguments, const Launch& launch) {
   if (!launch.leads()) return 0;
-  const auto locks = claim_outputs({}, {{arguments.out, FileKind::model}}, {arguments.state_dict},
-                                   arguments.force);
+  const auto locks = claim_outputs({}, {{arguments.out, FileKind::imported}},
+                                   {arguments.state_dict}, arguments.force);
   const ImageConfig image = image_config(arguments.image, {});
   Flow<double> flow =
       import_ffjord<double>(arguments.state_dict, layer_type_of(arguments.layer_type, image),

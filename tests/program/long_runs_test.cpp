@@ -117,6 +117,9 @@ TEST_F(LongRun, OnlyAFinishedRunReplacesAFinishedModel) {
   succeed(train + flags + "--out whole");
   succeed(train + "--iters 5 --out m");
   const std::string finished = file("m");
+  EXPECT_TRUE(contains(
+      run("import case/model.safetensors --out m --layer-type concat --nonlinearity softplus").err,
+      "is not an imported model"));
   EXPECT_TRUE(contains(run(train + "--out m --iters 600 --max-steps 2").err,
                        "m.checkpoint holds the best model"));
   EXPECT_TRUE(file("m") == finished);
