@@ -12,8 +12,8 @@ target_compile_options(costate_solves PRIVATE -O1)
 # What the program shares with the tests and benchmarks.
 add_library(costate_files STATIC instances/model_files.cpp
   data/array.cpp data/cells.cpp data/columns.cpp data/csv.cpp data/encoding.cpp data/gzip.cpp
-  data/idx.cpp data/input.cpp data/npy.cpp data/records.cpp data/split.cpp data/survey.cpp
-  data/table.cpp data/toys.cpp)
+  data/idx.cpp data/input.cpp data/npy.cpp data/records.cpp data/split.cpp data/summary.cpp
+  data/survey.cpp data/table.cpp data/toys.cpp data/units.cpp)
 target_include_directories(costate_files PUBLIC .)
 target_link_libraries(costate_files
   PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB Iconv::Iconv)
@@ -49,10 +49,11 @@ add_library(costate_processor_check OBJECT processor_check.cpp)
 target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 
 add_executable(costate_program main.cpp
-  commands/bench.cpp commands/check.cpp commands/checkpoint.cpp commands/column_checks.cpp
-  commands/conditions.cpp commands/files.cpp commands/flags.cpp commands/images.cpp
-  commands/progress.cpp commands/setup.cpp commands/spellings.cpp commands/train.cpp
-  commands/training_setup.cpp commands/use_model.cpp
+  commands/activity.cpp commands/bench.cpp commands/check.cpp commands/checkpoint.cpp
+  commands/column_checks.cpp commands/conditions.cpp commands/files.cpp commands/flags.cpp
+  commands/held_out.cpp commands/images.cpp commands/inputs.cpp commands/interruption.cpp
+  commands/outputs.cpp commands/progress.cpp commands/score.cpp commands/setup.cpp
+  commands/spellings.cpp commands/train.cpp commands/training_setup.cpp commands/use_model.cpp
   plot/scaling_plot.cpp plot/training_plot.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
 target_link_libraries(costate_program
