@@ -132,6 +132,15 @@ TEST(DeclaredSwitch, ThatStartsAtZeroOccursAtOnce) {
   }
 }
 
+TEST(DeclaredSwitch, MayLeaveZeroTogetherWithAnother) {
+  const Resting problem;
+  const Resting::Condition position{problem.k, Resting::Condition::position};
+  const auto system = System(Resting::Dynamics{problem.k, false}).switch_when(position);
+  const auto path = problem.solve(system.switch_when(position).jump_at(problem.k));
+  EXPECT_EQ(path.event_kinds(), Eigen::RowVector2i(0, 1));
+  EXPECT_NEAR(path.backward(Eigen::RowVector3d(0, 0, 1))[problem.k].value(), -1, 1e-6);
+}
+
 TEST(DeclaredSwitch, HasNoGradientIfNothingDeclaresTheEndOfItsRest) {
   const Resting problem;
   const auto path = problem.solve(problem.system(true, false));

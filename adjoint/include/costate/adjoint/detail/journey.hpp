@@ -17,6 +17,7 @@ struct Departure {
   int events;    // So far.
   Effect cause;  // Of the break before it. A declared jump counts as a switch.
   Sides sides;
+  Timing timing;  // Of that break.
 };
 
 /// The events of each row, in order. Unused places hold NaN and -1.
@@ -109,7 +110,8 @@ class Journey {
   struct SetOut {
     COSTATE_HD void operator()(int row, const Route& route) const {
       route.leg_counts[row] = 1;
-      const Departure first{route.outputs.start(row), 1, 0, Effect::none, Sides()};
+      const Departure first{route.outputs.start(row), 1, 0, Effect::none, Sides(),
+                            Timing::condition};
       route.departures(0, row) = first;
       copy_row(route.state_before(0), route.outputs.state(0), route.outputs.size, row);
       for (int i = 0; i < route.itinerary.breaks.most_events; ++i) {
@@ -141,6 +143,7 @@ class Journey {
       leg.start = departure.t;
       leg.span = smaller(span, double{largest_finite<double>});
       leg.follows_break = index > 0;
+      leg.previous = departure.timing;
       leg.sides = departure.sides;
       route.itinerary.plan(leg, row, all.end(row), all.ascends(row));
       leg.margin = 2 * route.itinerary.breaks.time_epsilon * (fabs(leg.start) + span);
@@ -189,6 +192,7 @@ class Journey {
       next.t = outputs.end(row);
       next.first_output += outputs.last[row] - 1;
       next.sides = leg.sides;
+      next.timing = leg.timing;
       next.cause = leg.event == Leg::none && leg.jump != Leg::none ? Effect::switches : leg.effect;
       const bool stops = leg.effect == Effect::stops;
       if (leg.event != Leg::none) {

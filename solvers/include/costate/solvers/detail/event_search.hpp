@@ -176,7 +176,9 @@ class EventSearch {
     Leg& leg = setting_.legs[row_];
     leg.event = event_;
     leg.effect = conditions_.effect(event_);
-    leg.timing = first_.timing;
+    // Conditions that leave zero together have their events one after another, with one timing.
+    const bool is_at_start = fabs(root.before - leg.start) <= 3 * leg.margin;
+    leg.timing = is_at_start && first_.timing == Timing::condition ? leg.previous : first_.timing;
     leg.before = root.before;
     const double beyond = fabs(condition(event_)(root.after).value);
     leg.residual = larger(beyond, fabs(condition(event_)(root.before).value));

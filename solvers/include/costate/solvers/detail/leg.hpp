@@ -32,6 +32,7 @@ struct Leg {
   bool signal_jumps = false;  // There too.
   int steps = 0;              // If they are fixed.
   bool follows_break = false;
+  Timing previous = Timing::condition;  // Of the event before it.
   Sides sides;
 
   // The event that ended it.
