@@ -136,7 +136,10 @@ def main() -> None:
         np.save(Path(folder, "x.npy"), x.numpy())
         np.save(Path(folder, "noise.npy"), noise.numpy())
         shape = ",".join(map(str, x.shape[1:]))
-        costate(f"import state --out model --multiscale --image-shape {shape} --alpha {ALPHA}")
+        costate(
+            "import state --out model --nonlinearity softplus --multiscale "
+            f"--image-shape {shape} --alpha {ALPHA}"
+        )
         lines = costate(
             f"bench model x.npy --noise noise.npy --rows {len(x)} --devices cpu --all-workers "
             f"--solver dopri5 --rtols {','.join(map(str, arguments.tolerances))} "

@@ -30,6 +30,10 @@ struct ParameterView {
   [[nodiscard]] COSTATE_HD bool issued(Param handle) const {
     return handle.registry == registry && handle.block < blocks;
   }
+  /// Whether a derivative is taken along value i: it is trained, or a tangent solve perturbs it.
+  [[nodiscard]] COSTATE_HD bool moves(int i) const {
+    return i < size && (trainable[i] != 0 || (stored > size && values[size + i] != 0));
+  }
   COSTATE_HD const T* operator[](Param handle) const { return values + handle.offset; }
 };
 

@@ -148,9 +148,12 @@ TEST(Jump, IsFoundAtAnyScale) {
   const Switch late(Input::pulse_at_k, 1.7e9 + 0.5);
   EXPECT_TRUE(throws<SolveError>("the dynamics jump there",
                                  [&] { return late.gradient(late.f, 1, {1.7e9, 1.7e9 + 2}); }));
+}
+
+// The speed triples at k, so y(2) = 3 - 2 k.
+TEST(Jump, ThatIsOnlySteepIsResolved) {
   const Switch steep(Input::steeper, 0.7);
-  EXPECT_TRUE(throws<SolveError>("the dynamics jump there",
-                                 [&] { return steep.gradient(steep.f, 0, {0, 2}); }));
+  EXPECT_NEAR(steep.gradient(steep.f, 0, {0, 2}).flat().value(), -2, 1e-3);
 }
 
 TEST(Jump, AtAFixedTimeOrThatIsNoneNeedsNoDeclaring) {

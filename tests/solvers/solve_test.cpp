@@ -133,7 +133,8 @@ TEST(Solve, HoldsEachColumnToItsOwnTolerance) {
         Case(Equation::two_rates, 30).solve(Eigen::RowVector2d(0, 1e-9), {0, 0.2}, options);
     return std::abs(path.final_y()(0, 1) / (1e-9 * std::exp(-6)) - 1);
   };
-  EXPECT_GT(error({}), 1e-2);
+  EXPECT_GT(error({.atol = 1e-6}), 1e-2);
+  EXPECT_LT(error({}), 1e-4);
   EXPECT_LT(error({.atols = {1e-6, 1e-20}}), 1e-4);
   EXPECT_LT(error({.rtols = {1e-3, 1e-10}, .atols = {1e-6, 1e-30}}), 1e-9);
 }

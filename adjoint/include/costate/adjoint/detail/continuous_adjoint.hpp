@@ -397,8 +397,11 @@ class ContinuousAdjoint {
     double sum = 0;
     for (int i = 0; i < sizes_.state; ++i) {
       const double expected = outputs.state(j)(i, row);
-      const double scale =
-          forward.stepper().tolerances()(i, row)(outputs.state(j)(i, row), before(i, row));
+      Tolerance<T> tolerance = forward.stepper().tolerances()(i, row);
+      // A column that never left zero has no size to go by.
+      if (forward.progress().columns.count > 0 && forward.progress().columns.peaks(i, row) == 0)
+        tolerance.atol = stepper_.tolerances().atol(Site<T>{i, row});
+      const double scale = tolerance(outputs.state(j)(i, row), before(i, row));
       const double ratio = (progress_.y(i, row) - expected) / scale;
       sum += ratio * ratio;
       progress_.y(i, row) = outputs.state(j)(i, row);

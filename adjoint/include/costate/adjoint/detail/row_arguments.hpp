@@ -214,6 +214,7 @@ struct RowParameters {
   At at;
   int first_direction;
   Status* fault;
+  bool counts_perturbed = false;  // A frozen value that a tangent solve perturbs also varies.
 
   /// A block of one value.
   COSTATE_HD Number<N, Tangent> operator[](Param handle) const {
@@ -236,9 +237,9 @@ struct RowParameters {
     if (!check_index(index, handle.size, fault)) return Number<N, Tangent>(not_a_number<T>());
     reads[at.with_feature(handle.block)] = 1;
     const int i = handle.offset + static_cast<int>(index);
-    const N value = Numbers<N>::variable(
-        parameters.values[i],
-        parameters.trainable[i] != 0 ? first_direction + reach.index_of(i) : -1);
+    const bool varies = counts_perturbed ? parameters.moves(i) : parameters.trainable[i] != 0;
+    const N value = Numbers<N>::variable(parameters.values[i],
+                                         varies ? first_direction + reach.index_of(i) : -1);
     if constexpr (Tangent) {
       return with_tangent(value, static_cast<N>(parameters.values[parameters.size + i]));
     } else {

@@ -152,7 +152,7 @@ class RowField {
                                              &findings,
                                              &fault};
       const RowParameters<N, T, At> p{
-          setting.parameters, shape.reach, setting.reads, at, 0, &fault};
+          setting.parameters, shape.reach, setting.reads, at, 0, &fault, Tangent};
       N* const results = self.results_at<N>(at, setting);
       RowResults<N> dy{results, 1,       shape.outputs / parts, results + shape.outputs / parts,
                        &fault,  &written};

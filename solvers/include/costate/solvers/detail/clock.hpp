@@ -14,7 +14,8 @@ namespace costate::detail {
 struct Sides {
   static constexpr int capacity = 8;
   /// 1 or -1 is a side, and 0 is not known yet. Twice a side has just had its event, and is still
-  /// at zero. Three times a side has crossed with another event, and its own is due.
+  /// at zero. Three times a side has its event due: it crossed with another event, or the
+  /// dynamics end there.
   std::int8_t of[capacity] = {};
 };
 

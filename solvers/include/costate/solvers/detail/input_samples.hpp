@@ -98,8 +98,7 @@ class InputSamples {
 
   struct LiftParameter {
     COSTATE_HD void operator()(int i, T* values, ParameterView<T> parameters) const {
-      const bool lifted =
-          parameters.values[i] == 0 && i < parameters.size && parameters.trainable[i] != 0;
+      const bool lifted = parameters.values[i] == 0 && parameters.moves(i);
       values[i] = lifted ? T(1e-3) : parameters.values[i];
     }
   };

@@ -203,12 +203,7 @@ class JumpWatch {
   struct NudgeValue {
     COSTATE_HD void operator()(int i, T* values, ParameterView<T> parameters, double nudge) const {
       const T value = parameters.values[i];
-      // A tangent also follows frozen values that are perturbed.
-      const bool moves =
-          i < parameters.size &&
-          (parameters.trainable[i] != 0 ||
-           (parameters.stored > parameters.size && parameters.values[parameters.size + i] != 0));
-      values[i] = nudged(value, fabs(value), 1000 + i, moves ? nudge : 0);
+      values[i] = nudged(value, fabs(value), 1000 + i, parameters.moves(i) ? nudge : 0);
     }
   };
 
