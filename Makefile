@@ -38,6 +38,7 @@ benchmarks:
 bench: benchmarks
 	build/bin/bench_workloads $(WORKLOADS) bench/workloads $(wildcard build/workloads)
 	build/bin/bench_memory
+	build/bin/bench_defaults
 
 compare: benchmarks
 	@bench/install-peers build/peers

@@ -17,6 +17,7 @@ costate_add_benchmark(workloads ${workloads})
 set_source_files_properties(lorenz_odeint.cpp PROPERTIES COMPILE_OPTIONS -O3)
 costate_add_benchmark(scaling scaling.cpp)
 costate_add_benchmark(memory memory.cpp)
+costate_add_benchmark(defaults defaults.cpp)
 
 # It counts and does not time.
 add_executable(bench_work_precision work_precision.cpp)

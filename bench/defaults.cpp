@@ -4,9 +4,6 @@
 
 #include <benchmark/benchmark.h>
 
-#include "instances/flows.hpp"
-#include "instances/solves.hpp"
-
 namespace costate::bench {
 namespace {
 

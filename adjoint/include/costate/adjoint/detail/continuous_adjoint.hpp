@@ -233,6 +233,9 @@ class ContinuousAdjoint {
     Controller controller = forward.stepper().controller();
     controller.max_steps =
         static_cast<int>(smaller(4.0 * controller.max_steps + 2.0 * forward.outputs().count, 2e9));
+    // Its steps are about as long as the forward ones that end them, so without this, half would
+    // be split in two. The controller's margin of safety leaves room for it.
+    controller.stretch = 1.4;
     return controller;
   }
 
@@ -370,7 +373,8 @@ class ContinuousAdjoint {
       const double natural =
           product > outcome.accuracy.scale ? outcome.accuracy.scale / product : 1;
       if (backsolves()) scale.seed(i, row, peak, /*from_zero=*/true);
-      scale.seed(adjoint_at_ + i, row, static_cast<T>(0.01 * natural), /*from_zero=*/true);
+      scale.seed(adjoint_at_ + i, row, static_cast<T>(sizes_.standardized ? 1 : 0.01 * natural),
+                 /*from_zero=*/true);
       largest = larger(largest, static_cast<double>(peak));
     }
     if (largest > 0 && largest < 1)

@@ -98,7 +98,7 @@ struct RowValues {
   Status* fault = nullptr;
 
   [[nodiscard]] COSTATE_HD int size() const { return features / parts; }
-  COSTATE_HD Number<N, Tangent> operator[](std::ptrdiff_t index) const {
+  COSTATE_HD COSTATE_INLINE Number<N, Tangent> operator[](std::ptrdiff_t index) const {
     if (!check_index(index, size(), fault)) return Number<N, Tangent>(not_a_number<T>());
     const int i = parts * static_cast<int>(index);
     if constexpr (Tangent) {
@@ -217,7 +217,7 @@ struct RowParameters {
   bool counts_perturbed = false;  // A frozen value that a tangent solve perturbs also varies.
 
   /// A block of one value.
-  COSTATE_HD Number<N, Tangent> operator[](Param handle) const {
+  COSTATE_HD COSTATE_INLINE Number<N, Tangent> operator[](Param handle) const {
     if (handle.size > 1) *fault = Status::index_out_of_range;
     return (*this)(handle, 0);
   }
@@ -229,7 +229,8 @@ struct RowParameters {
   }
 
   /// One value of a block, counted in row-major order.
-  COSTATE_HD Number<N, Tangent> operator()(Param handle, std::ptrdiff_t index) const {
+  COSTATE_HD COSTATE_INLINE Number<N, Tangent> operator()(Param handle,
+                                                          std::ptrdiff_t index) const {
     if (!parameters.issued(handle) || reach.excludes(handle.offset)) {
       *fault = parameters.issued(handle) ? Status::network_parameter : Status::foreign_parameter;
       return Number<N, Tangent>(not_a_number<T>());

@@ -55,7 +55,8 @@ class FlowField {
             .tape = tapes * network_.tape_size(),
             .pullback = tapes * network_.pullback_size(),
             .scratch = network_.scratch_size() + network_.probe_count(),
-            .probes = network_.probe_count()};
+            .probes = network_.probe_count(),
+            .standardized = true};
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,

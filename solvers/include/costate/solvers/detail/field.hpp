@@ -29,6 +29,7 @@ struct FieldSizes {
   bool opaque = false;           // Some of its code can only be sampled.
   double time_epsilon = 0;       // The precision in which it sees t, if it may depend on t.
   double time_weight = 0;        // The largest factor on t in its network.
+  bool standardized = false;     // Its columns are known to be of size 1.
   bool checks_stability = true;  // Under the discrete adjoint.
 };
 

@@ -63,8 +63,8 @@ struct ChooseFirstStep {
 struct GuessSizes {
   template <class T>
   COSTATE_HD void operator()(int row, const ErrorScale<T>& scale, Tile<T> y,
-                             const Outcome* outcomes) const {
-    T largest = 0;
+                             const Outcome* outcomes, T least) const {
+    T largest = least;
     for (int i = 0; i < scale.columns().count; ++i) largest = larger(largest, fabs(y(i, row)));
     scale.start(row, outcomes[row].tightening, largest > 0 ? largest : T(1));
   }
@@ -72,9 +72,9 @@ struct GuessSizes {
 
 struct SeedSizes {
   template <class T>
-  COSTATE_HD void operator()(int row, const ErrorScale<T>& scale, Tile<T> y) const {
+  COSTATE_HD void operator()(int row, const ErrorScale<T>& scale, Tile<T> y, T least) const {
     for (int i = 0; i < scale.columns().count; ++i)
-      scale.seed(i, row, fabs(y(i, row)), y(i, row) == 0);
+      scale.seed(i, row, larger(least, fabs(y(i, row))), y(i, row) == 0);
   }
 };
 

@@ -133,15 +133,16 @@ class ForwardSolve {
     team.for_each_row(CheckStart{}, *this, opening);
     if constexpr (traits.opaque) samples_.take(team, *this);
     const ErrorScale<T>& scale = stepper_.tolerances();
+    const T least_size = sizes_.standardized ? 1 : 0;
     if (scale.follows_sizes())
-      team.for_each_row(GuessSizes{}, scale, progress_.y, setting_.outcomes);
+      team.for_each_row(GuessSizes{}, scale, progress_.y, setting_.outcomes, least_size);
     if (stepper_.controller().adaptive() && first_step_ == 0) {
       team.for_each_row(PlaceProbe{}, stepper_, progress_.clocks, opening);
       (*this)(team, opening, 1);
       team.for_each_row(ChooseFirstStep{}, stepper_, progress_.clocks, opening, setting_.outcomes);
       if constexpr (traits.lock_step) share_largest(team, 1, SharedFirstStep{progress_.clocks});
     }
-    if (scale.follows_sizes()) team.for_each_row(SeedSizes{}, scale, progress_.y);
+    if (scale.follows_sizes()) team.for_each_row(SeedSizes{}, scale, progress_.y, least_size);
   }
 
   /// An attempt when no row moves changes nothing, so this may say yes once too often.
