@@ -136,6 +136,22 @@ TEST(ColumnSizes, AStartThatNoPolynomialFitsIsSolved) {
               18e-9, 1e-12);
 }
 
+TEST(ColumnSizes, AGradientBelowTheRoundingOfTheStateIsResolved) {
+  Parameters<float> parameters;
+  const Param k = parameters.add("k", 1);
+  const Param idle = parameters.add("idle", 1);
+  const auto f = [=](auto t, auto /*y*/, auto p, auto dy) {
+    dy[0] = 1e-9 * p[k] * cos(20 * t) + p[idle] * ((t + 0.7) * 3 - 2.1 - 3 * t);
+  };
+  const auto run = [&] {
+    return loss_gradient(Cpu{1}, f, parameters, Matrix<float>{{1}}, {0, 3}, OrdinaryLoss{});
+  };
+  // The derivative by `idle` is rounding noise.
+  EXPECT_LT(run().reports[0].backward_steps, 500);
+  parameters.freeze(idle);
+  EXPECT_NEAR(run()[k].value() / (1e-9 * sin(60.0) / 20), 1, 0.01);
+}
+
 TEST(Discrete, RefusesStepsThatStabilityHeld) {
   for (const char* name : {"heat_48", "heat_64"}) {
     EXPECT_TRUE(throws<SolveError>("checkpointed", [&] {

@@ -31,7 +31,8 @@ class ContinuousAdjoint {
                                                                                 : sizes_.probes),
         max_drift_(settings.max_drift),
         adjoint_at_(settings.strategy == Adjoint::backsolve ? sizes_.state : 0),
-        quadratures_{context_at(), arena.row_values<T>(), arena.row_values<T>()},
+        quadratures_{context_at(), arena.row_values<T>(), arena.row_values<T>(),
+                     arena.row_values<T>()},
         progress_(arena, probes_at() + probes_,
                   forward.progress().columns.count > 0 ? context_at() : 0),
         stepper_(arena, forward.stepper().method(), backward_controller(forward),
@@ -97,7 +98,7 @@ class ContinuousAdjoint {
       if (!forward.setting().outcomes[row].live) unit = 0;
       self.rows_[row] = {unit, outputs.start(row), outputs.last[row], false};
       self.quadratures_.span(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
-      self.quadratures_.noise(0, row) = 8 * epsilon<T>;
+      self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) = 8 * epsilon<T>;
       self.weighed_(0, row) = 0;
       if (self.stepper_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
 
@@ -151,6 +152,9 @@ class ContinuousAdjoint {
       const Outputs<T>& outputs = forward.outputs();
       Outcome& outcome = forward.setting().outcomes[row];
       if (stepped && self.step_.accepted(0, row) != 0) self.add_weighed(row, forward);
+      // So many more steps than the solution needed are a sign of noise too.
+      if (clock.accepted > 256 + 4 * outcome.report.steps + outputs.last[row])
+        self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) + smallest_normal<T>;
 
       for (; state.output >= 0 && outputs.times(state.output, row) == clock.t; --state.output) {
         if (self.backsolves() && self.has_drifted(row, forward, state.output))
@@ -170,6 +174,11 @@ class ContinuousAdjoint {
       const double next = outputs.times(state.output, row);
       clock.stop =
           fabs(next - clock.t) < fabs(state.segment_end - clock.t) ? next : state.segment_end;
+      // Steps are about as long as the forward ones, so half would be split in two at their stop.
+      // The controller's margin of safety leaves room to stretch them instead.
+      const double remaining = fabs(clock.stop - clock.t);
+      if (self.stepper_.controller().adaptive() && remaining <= 1.4 * fabs(clock.step))
+        clock.step = copysign(larger(remaining, fabs(clock.step)), clock.step);
     }
 
     // The forward solve passed through here, so the dynamics themselves are not to blame.
@@ -233,9 +242,6 @@ class ContinuousAdjoint {
     Controller controller = forward.stepper().controller();
     controller.max_steps =
         static_cast<int>(smaller(4.0 * controller.max_steps + 2.0 * forward.outputs().count, 2e9));
-    // Its steps are about as long as the forward ones that end them, so without this, half would
-    // be split in two. The controller's margin of safety leaves room for it.
-    controller.stretch = 1.4;
     return controller;
   }
 
@@ -377,8 +383,8 @@ class ContinuousAdjoint {
                  /*from_zero=*/true);
       largest = larger(largest, static_cast<double>(peak));
     }
-    if (largest > 0 && largest < 1)
-      quadratures_.noise(0, row) = static_cast<T>(8 * epsilon<T> * largest) + smallest_normal<T>;
+    if (largest > 0 && largest < 1) quadratures_.noise(0, row) *= static_cast<T>(largest);
+    quadratures_.floor(0, row) = smallest_normal<T>;
   }
 
   COSTATE_HD void note_probes(int row, const Setting<T>& setting) const {

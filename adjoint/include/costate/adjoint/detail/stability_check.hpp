@@ -32,9 +32,9 @@ class StabilityCheck {
     const Tile<T> values{values_, team.lanes()};
     const Tile<T> suspects = values.only(2);
     const double edge = forward.stepper().method().near_instability();
-    team.sum_features(values.only(0), step.size, Magnitude{}, before);
-    team.sum_features(values.only(1), step.size, Magnitude{}, after);
-    team.for_each_row(Suspect{}, rows_, values, stepped, step.h, edge);
+    team.sum_features(suspects, step.size, Excess{}, before, after, static_cast<T>(edge));
+    if (!team.any_row(IsPositive{}, suspects)) return;
+    team.for_each_row(Suspect{}, rows_, suspects, stepped, step.h, edge);
     if (!team.any_row(IsSet{}, suspects)) return;
 
     Point<T> point = forward.point_of(step, 1);
@@ -68,6 +68,16 @@ class StabilityCheck {
     COSTATE_HD auto operator()(auto at, Tile<T> tile) const { return fabs(tile[at]); }
   };
 
+  struct Excess {
+    COSTATE_HD auto operator()(auto at, Tile<T> before, Tile<T> after, T edge) const {
+      return fabs(after[at]) - edge * fabs(before[at]);
+    }
+  };
+
+  struct IsPositive {
+    COSTATE_HD bool operator()(int row, Tile<T> values) const { return values(0, row) > 0; }
+  };
+
   struct Scale {
     COSTATE_HD void operator()(auto at, Tile<T> to, Tile<T> from, Tile<T> h) const {
       to[at] = h[at] * from[at];
@@ -76,14 +86,14 @@ class StabilityCheck {
 
   /// Columns of different sizes raise suspicion at every step, so an estimate serves for several.
   struct Suspect {
-    COSTATE_HD void operator()(int row, Row* rows, Tile<T> values, Tile<T> stepped, Tile<T> h,
+    COSTATE_HD void operator()(int row, Row* rows, Tile<T> suspects, Tile<T> stepped, Tile<T> h,
                                double edge) const {
-      bool suspect = stepped(0, row) != 0 && values(1, row) > edge * values(0, row);
+      bool suspect = stepped(0, row) != 0 && suspects(0, row) > 0;
       if (suspect && rows[row].trusted > 0 && fabs(h(0, row)) * rows[row].rate < edge) {
         --rows[row].trusted;
         suspect = false;
       }
-      values(2, row) = suspect ? 1 : 0;
+      suspects(0, row) = suspect ? 1 : 0;
     }
   };
 

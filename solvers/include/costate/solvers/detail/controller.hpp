@@ -15,7 +15,6 @@ struct Controller {
   double shortest_step = 0;
   double proportional = 0;
   double integral = 1;
-  double stretch = 0;  // If set, a step may grow by this factor to reach its stop.
 
   /// Stiffness only matters to a row that runs out of steps, so only its last ones are examined.
   static constexpr int stiffness_window = 32;
@@ -46,13 +45,8 @@ struct Controller {
     const V wanted =
         longest_step > 0 ? smaller(fabs(clock.step), V(longest_step)) : fabs(clock.step);
     const V size = larger(wanted, larger(V(shortest_step), resolution(clock.t)));
-    V reach = 1.01 * size;
-    if (stretch > 0) {
-      const V stretched = stretch * fabs(clock.step);
-      reach = larger(reach, longest_step > 0 ? smaller(stretched, V(longest_step)) : stretched);
-    }
     // Two equal steps cost the same as a full one and a sliver, and are more accurate.
-    return where(remaining <= reach, clock.stop,
+    return where(remaining <= 1.01 * size, clock.stop,
                  clock.t + copysign(smaller(size, remaining / 2), clock.stop - clock.t));
   }
 

@@ -62,7 +62,7 @@ class Sprint {
       std::size_t count = 0;
       for (; count < abreast && row < lanes; row += width) start(runners[count++], row);
       const std::span heat(runners, count);
-      while (take_step(heat, slope)) {
+      while (follows_sizes_ ? take_step<true>(heat, slope) : take_step<false>(heat, slope)) {
       }
       for (const Runner& runner : heat) finish(runner);
     }
@@ -122,22 +122,24 @@ class Sprint {
   }
 
   /// False if no row had a step to take.
-  [[nodiscard]] __attribute__((flatten)) bool take_step(std::span<Runner> heat,
-                                                        const auto& slope) const {
+  template <bool FollowsSizes>
+  [[nodiscard]] __attribute__((flatten, noinline)) bool take_step(std::span<Runner> heat,
+                                                                  const auto& slope) const {
     V moving = 0;
-    for (Runner& runner : heat) moving += plan(runner);
+    for (Runner& runner : heat) moving += plan<FollowsSizes>(runner);
     if (!(moving != 0).any()) return false;
     unrolled<stages>([&](int before) {
       if (before >= last_) return;
       for (Runner& runner : heat) evaluate(runner, before + 1, slope);
     });
     for (Runner& runner : heat) {
-      follows_sizes_ ? measure_by_sizes(runner) : measure_by_atol(runner);
+      FollowsSizes ? measure_by_sizes(runner) : measure_by_atol(runner);
       judge(runner);
     }
     return true;
   }
 
+  template <bool FollowsSizes>
   V plan(Runner& runner) const {
     const Site<Time> at{0, runner.row};
     const Hands<Time> clock = progress_.clocks[at];
@@ -145,7 +147,7 @@ class Sprint {
     const Time end = controller_.plan(clock);
     const auto stays = reaches(start, end, due_[at]) || controller_.nearly_out_of_steps(clock, 1);
     Time active = where(stays, 0, clock.running);
-    if (follows_sizes_) {
+    if constexpr (FollowsSizes) {
       // The stepper has the rules for steps that are in trouble.
       const auto troubled = clock.rejections >= ErrorScale<T>::rejections_for_noise - 1 ||
                             ErrorScale<T>::is_shortest(clock, end);

@@ -174,7 +174,7 @@ class Stepper {
         for (int point = 0; point <= step.last; ++point)
           steepest = larger(steepest, fabs(step.slope(point)[at]));
         const auto own = scale.atol(at) * steepest * self.quadratures_.span[at] +
-                         scale.rtol(at) * fabs(end) + self.quadratures_.noise[at] +
+                         scale.rtol(at) * fabs(end) + self.quadratures_.floor[at] +
                          scale.waiver(at, steepest);
         allowed = smaller(allowed, own);
       }
@@ -261,11 +261,15 @@ class Stepper {
   /// A column is noise if its slopes are still erratic when the step has been cut several times.
   COSTATE_HD void find_noise(int row, const Step<T>& step) const {
     COSTATE_ROLLED
-    for (int i = 0; i < tolerances_.columns().count; ++i) {
+    for (int i = 0; tolerances_.follows_sizes() && i < step.size; ++i) {
       const Site<T> at{i, row};
       const T slope = larger(fabs(step.slopes[at]), fabs(step.slope(step.last)[at]));
-      if (1000 * fabs(method_.scheme->estimates[0](at, step.slopes, step.size)) > slope)
+      if (1000 * fabs(method_.scheme->estimates[0](at, step.slopes, step.size)) <= slope) continue;
+      if (i < quadratures_.first) {
         tolerances_.mark_as_noise(i, row);
+      } else if (1000 * fabs(step.h[at]) < quadratures_.span[at]) {
+        quadratures_.floor[at] = quadratures_.noise[at] + smallest_normal<T>;
+      }
     }
   }
 

@@ -61,12 +61,13 @@ struct ErrorGroups {
 };
 
 /// Integrals that ride along from feature `first` on, in units of the user's choosing. One that
-/// stays far below 1 over the row's `span` of time gets a smaller atol, down to the row's `noise`.
+/// stays far below 1 over the row's `span` of time gets a smaller atol, down to the row's `floor`.
 template <class T>
 struct Quadratures {
   int first = INT_MAX;
   Tile<T> span;
-  Tile<T> noise;
+  Tile<T> floor;
+  Tile<T> noise;  // What the floor is raised to if an integrand proves to be rounding error.
 };
 
 }  // namespace costate::detail
