@@ -27,6 +27,8 @@ namespace costate {
   X(stiff, "the problem is stiff: stability held the steps small until max_steps ran out",        \
     "Raise max_steps, or use a library with implicit methods.")                                   \
   X(step_limit, "max_steps ran out", "Raise max_steps, or loosen rtol and atol.")                 \
+  X(sliding, "max_steps ran out while a comparison in the dynamics changed at nearly every step", \
+    "If the state slides along a jump, smooth it with tanh or stop there; else raise max_steps.") \
   X(step_floor, "a step of shortest_step missed the tolerance",                                   \
     "Lower shortest_step, or loosen rtol and atol.")                                              \
   X(never_stopped, "the end time is infinite, and no event stopped the row",                      \

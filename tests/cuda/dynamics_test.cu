@@ -100,7 +100,7 @@ TEST_F(GpuDynamics, DefaultsAreRightOrRefuse) {
   const auto refined = run(amplified);
   amplified.expect_right(refined);
   EXPECT_LT(refined.reports[0].rtol, 2e-7);
-  const DefaultCase damped{"damped", Ordinary::heat, 10, {1, 0}, {0, 0.5}, {}, 0.5, 0};
+  const DefaultCase damped{"damped", Ordinary::heat, 10, {1, 1}, {0, 0.5}, {}, 0.5, 0};
   EXPECT_TRUE(throws<SolveError>("checkpointed",
                                  [&] { return run(damped, {.adjoint = Adjoint::discrete}); }));
   EXPECT_TRUE(throws<SolveError>("switch_when", [&] { return run(small_moving_jump(0.1)); }));

@@ -117,6 +117,41 @@ TEST(Refinement, ALossThatHasNearlyComeToRestKeepsItsGradient) {
   EXPECT_NEAR(result[k].value() / (18 * exp(-18.0)), 1, 0.01);
 }
 
+// The state falls by `step` to an offset, and is fitted to a slightly faster fall.
+TEST(Refinement, ACloseFitOnALargeOffsetIsRight) {
+  Parameters<double> parameters;
+  const Param k = parameters.add("k", 1.0);
+  const std::vector<double> times{0, 0.5, 1, 2, 3};
+  for (const auto& pair : {std::pair{101325.0, 1.0}, std::pair{300.0, 0.01}, std::pair{0.0, 1.0}}) {
+    const double offset = pair.first;
+    const double step = pair.second;
+    const auto f = [=](auto /*t*/, auto y, auto p, auto dy) { dy[0] = p[k] * (offset - y[0]); };
+    const auto loss = [&](Index /*row*/, int j, auto y) {
+      return pow(y[0] - offset - step * exp(-1.0001 * times[static_cast<std::size_t>(j)]), 2);
+    };
+    double expected = 0;
+    for (const double t : times)
+      expected -= 2 * step * step * (exp(-t) - exp(-1.0001 * t)) * t * exp(-t);
+    EXPECT_NEAR(
+        loss_gradient(Cpu{1}, f, parameters, Matrix<double>{{offset + step}}, times, loss)[k]
+                .value() /
+            expected,
+        1, 0.01)
+        << offset;
+  }
+}
+
+// y' = q - sqrt(y) reaches u^2 at t = -2 u - 2 q log(1 - u / q).
+TEST(Defaults, ATankMayFillFromEmpty) {
+  Parameters<double> parameters;
+  const Param q = parameters.add("q", 1.0);
+  const auto f = [=](auto /*t*/, auto y, auto p, auto dy) { dy[0] = p[q] - sqrt(y[0]); };
+  const auto result = loss_gradient(Cpu{1}, f, parameters, Matrix<double>{{0}},
+                                    {0, 2 * log(2.0) - 1}, OrdinaryLoss{});
+  EXPECT_NEAR(result.loss, 0.25, 1e-4);
+  EXPECT_NEAR(result[q].value(), 1 - log(2.0), 1e-3);
+}
+
 TEST(ColumnSizes, AColumnOfRoundingNoiseDoesNotHoldUpTheSteps) {
   const auto f = [](auto /*t*/, auto y, auto /*p*/, auto dy) {
     dy[0] = -y[0];
@@ -153,7 +188,7 @@ TEST(ColumnSizes, AGradientBelowTheRoundingOfTheStateIsResolved) {
 }
 
 TEST(Discrete, RefusesStepsThatStabilityHeld) {
-  for (const char* name : {"heat_48", "heat_64"}) {
+  for (const char* name : {"heat_48", "heat_64", "robertson_40"}) {
     EXPECT_TRUE(throws<SolveError>("checkpointed", [&] {
       return default_case(name).run(Cpu{1}, {.adjoint = Adjoint::discrete});
     })) << name;

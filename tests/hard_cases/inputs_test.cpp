@@ -23,6 +23,8 @@ enum class Shape : std::uint8_t {
   lorentzian,
   two_tanh,
   two_sigmoids,
+  parabola,
+  hill,
   sech,
 };
 
@@ -59,6 +61,10 @@ struct Input {
         return (tanh(40 * x + 20) - tanh(40 * x - 20)) / 2;
       case Shape::two_sigmoids:
         return 1 / (1 + exp(fmin(-40 * x - 20, 600))) - 1 / (1 + exp(fmin(20 - 40 * x, 600)));
+      case Shape::parabola:
+        return 0.75 * (1 - 4 * x * x + sqrt((1 - 4 * x * x) * (1 - 4 * x * x)));
+      case Shape::hill:
+        return sin(pi / 40) / (pi / 40) / (1 + pow(2 * x, 40));
       case Shape::sech:
         return 2 / pow(cosh(fmin(4 * fabs(x), 300)), 2);
     }
@@ -108,8 +114,8 @@ TEST(Inputs, WrittenAsComparisonsAreSeenAtAnyWidth) {
 }
 
 TEST(Inputs, ThatDependOnTheStateAreSeen) {
-  for (const Shape shape :
-       {Shape::window, Shape::by_distance, Shape::by_square, Shape::gaussian, Shape::two_tanh}) {
+  for (const Shape shape : {Shape::window, Shape::by_distance, Shape::by_square, Shape::triangle,
+                            Shape::gaussian, Shape::two_tanh, Shape::hill}) {
     SCOPED_TRACE(testing::Message() << "shape " << static_cast<int>(shape));
     Parameters<double> parameters;
     const double width = shape < Shape::gaussian ? 1e-5 : 1;
@@ -117,7 +123,7 @@ TEST(Inputs, ThatDependOnTheStateAreSeen) {
     const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {0, 100});
     EXPECT_NEAR(path.final_y()(0, 0), width, 0.005 * width);
     const auto backward = [&] { return path.backward(Matrix<double>{{1, 0}}); };
-    if (shape < Shape::gaussian) {
+    if (shape < Shape::triangle) {
       EXPECT_TRUE(throws<SolveError>("switch_when", backward));
     } else {
       EXPECT_NEAR(backward()[f.k].value(), width, 0.005 * width);
@@ -154,6 +160,37 @@ TEST(Inputs, AreSeenInHandWrittenDynamics) {
       EXPECT_NEAR(result[f.k].value(), 1, 0.005) << static_cast<int>(shape);
     }
   }
+}
+
+// These take no enclosures, since they name the type of t.
+TEST(Inputs, AreSeenOnATrendAndBehindAFactorThatStartsAtZero) {
+  const Input window{Shape::window, 6.1, 0.2};
+  const auto f = [=](double t, auto y, auto /*p*/, auto dy) {
+    dy[0] = 1;
+    dy[1] = (y[0] - 20) * window(t);
+  };
+  const auto g = [=](double t, auto /*y*/, auto /*p*/, auto dy) {
+    dy[0] = t * t + 0.3 * window(t);
+  };
+  const Parameters<double> none;
+  EXPECT_NEAR(solve(Cpu{1}, f, none, Matrix<double>{{20, 0}}, {0, 10}).final_y()(0, 1), 1.22,
+              0.005);
+  EXPECT_NEAR(solve(Cpu{1}, g, none, Matrix<double>{{0}}, {0, 10}).final_y()(0, 0) - 1000.0 / 3,
+              0.06, 0.02);
+}
+
+// Each crest above the level adds 2 (sin a - a level), where cos a is the level.
+TEST(Inputs, BetweenTwoKinksAreSeenOverManyCycles) {
+  Parameters<double> parameters;
+  const Param gain = parameters.add("gain", 1.0);
+  const auto f = [=](auto t, auto y, auto p, auto dy) {
+    dy[0] = p[gain] * fmax(0, sin(t) - y[1]);
+    dy[1] = 0;
+  };
+  const auto result = loss_gradient(Cpu{1}, f, parameters, Matrix<double>{{0, cos(0.1)}},
+                                    {0, 600 * std::numbers::pi}, OrdinaryLoss{});
+  EXPECT_NEAR(result[gain].value() / (600 * (sin(0.1) - 0.1 * cos(0.1))), 1, 0.005);
+  EXPECT_NEAR(result.y0(0, 1) / -60, 1, 0.005);
 }
 
 TEST(Inputs, AreSeenInANetwork) {
@@ -246,6 +283,53 @@ TEST(Jumps, ThatMoveAreRefusedAtAnySize) {
   }
   EXPECT_TRUE(
       throws<SolveError>("switch_when", [] { return by_threshold(Change::cube_root, 0.01); }));
+}
+
+struct Infusion {
+  static constexpr bool branch_free = true;
+  Param duration;
+  void operator()(auto t, auto /*y*/, auto p, auto dy) const {
+    dy[0] = where(t < p[duration], 3, 0);
+  }
+};
+
+TEST(Jumps, JustAfterTheStartAreRefusedUntilTheyAreDeclared) {
+  Parameters<float> parameters;
+  const Infusion f{parameters.add("duration", 0.017F)};
+  const auto by_duration = [&](const auto& dynamics) {
+    return loss_gradient(Cpu{1}, dynamics, parameters, Matrix<float>{{0}}, {0, 336}, OrdinaryLoss{})
+        .flat()[0];
+  };
+  EXPECT_TRUE(throws<SolveError>("switch_when", [&] { return by_duration(f); }));
+  const auto ends = [=](auto t, auto /*y*/, auto p) { return t - p[f.duration]; };
+  EXPECT_NEAR(by_duration(System(f).switch_when(ends)), 3, 1e-3);
+}
+
+struct Ramped {
+  static constexpr bool branch_free = true;
+  Param onset;
+  void operator()(auto t, auto /*y*/, auto p, auto dy) const {
+    dy[0] = where(t > p[onset], t - p[onset], 0);
+  }
+};
+
+TEST(Jumps, AKinkAtATrainedTimeIsNoneInFloat) {
+  for (int i = 0; i < 20; ++i) {
+    Parameters<float> parameters;
+    const float onset = 0.3F + 0.47F * static_cast<float>(i);
+    const Ramped f{parameters.add("onset", onset)};
+    EXPECT_NEAR(
+        loss_gradient(Cpu{1}, f, parameters, Matrix<float>{{0}}, {0, 10}, OrdinaryLoss{})[f.onset]
+            .value(),
+        onset - 10, 1e-3);
+  }
+}
+
+TEST(Jumps, SlidingAlongOneIsNamed) {
+  const auto f = [](auto /*t*/, auto y, auto /*p*/, auto dy) { dy[0] = y[0] > 0 ? -1 : 1; };
+  EXPECT_TRUE(throws<SolveError>("slides", [&] {
+    return solve(Cpu{1}, f, Parameters<double>(), Matrix<double>{{1}}, {0, 2}, {.max_steps = 500});
+  }));
 }
 
 TEST(Jumps, KinksAndSteepRisesAreDifferentiated) {

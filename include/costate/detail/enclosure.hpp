@@ -15,18 +15,21 @@ namespace costate::detail {
 /// What a run on enclosures can find. Each is 0 if it was not found.
 struct Found {
   // Of this interval.
-  static constexpr int flip = 0;   // 2 minus the fraction at which a comparison seems to change.
-  static constexpr int open = 1;   // The bounds let a comparison change between the ends.
-  static constexpr int peak = 2;   // The bounds let a function peak or rise between the ends.
-  static constexpr int rise = 3;   // A function changes steeply from one end to the other.
-  static constexpr int moves = 4;  // The flip or the rise depends on more than time.
+  static constexpr int flip = 0;  // 2 minus the fraction at which a comparison seems to change.
+  static constexpr int open = 1;  // The bounds let a comparison change between the ends.
+  static constexpr int peak = 2;  // The bounds let a function peak or rise between the ends.
+  static constexpr int rise = 3;  // A function changes steeply from one end to the other.
+  static constexpr int moves =
+      4;  // The flip or the rise depends on the state (1), or else on an input (2).
+  static constexpr int on_edge =
+      5;  // A comparison of the state is between equals at the first end.
   // Of the path through the code, on any interval.
-  static constexpr int reads_time = 5;
-  static constexpr int shapes_time = 6;  // A comparison or a function that can peak, of time.
-  static constexpr int compares_moving = 7;
-  static constexpr int shapes_state = 8;
-  static constexpr int may_jump = 9;  // Without a comparison, as x / |x| does.
-  static constexpr int count = 10;
+  static constexpr int reads_time = 6;
+  static constexpr int shapes_time = 7;  // A comparison or a function that can peak, of time.
+  static constexpr int compares_moving = 8;
+  static constexpr int shapes_state = 9;
+  static constexpr int may_jump = 10;  // Without a comparison, as x / |x| does.
+  static constexpr int count = 11;
 };
 
 template <class V>
@@ -179,9 +182,7 @@ struct Enclosure {
   }
 
   COSTATE_HD friend Enclosure fmax(const Enclosure& a, const Enclosure& b) {
-    // Error control finds a kink in the state, but kinks in time can make a pulse.
-    const Enclosure margin = a - b;
-    if ((margin.sources & Source::state) == 0) margin.note_sign();
+    (a - b).note_sign();
     Enclosure x = a.joined(b, fmax(a.first, b.first), fmax(a.last, b.last));
     x.include(fmax(a.low, b.low));
     x.include(fmax(a.high, b.high));
@@ -228,9 +229,15 @@ struct Enclosure {
     x.include(where(base.spans_zero(), where(n.low > V(0), V(0), V(huge)), x.low));
     x.note_peak();
     x.note_singular();
-    // A high power of time switches as steeply as an exponential.
-    if (x.follows_time())
-      x.findings->note(Found::peak, fabs(n.first) > V(6) && x.high > V(50) * x.low);
+    // A high power switches as steeply as an exponential.
+    if (x.findings == nullptr) return x;
+    const auto is_high = fabs(n.first) > V(6);
+    if (!x.follows_time()) x.findings->note(Found::shapes_state, is_high);
+    if (!x.is_judged()) return x;
+    x.findings->note(Found::peak, is_high && x.high > V(50) * x.low);
+    const V least = smaller(fabs(x.first), fabs(x.last));
+    const V most = larger(fabs(x.first), fabs(x.last));
+    x.note_steep(is_high && least < V(3000) && most > V(3e-4) && most > V(50) * least);
     return x;
   }
   COSTATE_HD friend Enclosure atan2(const Enclosure& y, const Enclosure& x) {
@@ -297,11 +304,15 @@ struct Enclosure {
   }
   [[nodiscard]] COSTATE_HD bool can_move() const { return sources != Source::time; }
 
+  [[nodiscard]] COSTATE_HD V mover() const { return V((sources & Source::state) != 0 ? 1 : 2); }
+
   /// The code branches on whether this is positive.
   COSTATE_HD void note_sign() const {
     note_flip((first > V(0) && last <= V(0)) || (first <= V(0) && last > V(0)),
               first / (first - last), low <= V(0) && high > V(0));
+    if (findings != nullptr && !follows_time()) findings->note(Found::on_edge, first == V(0));
   }
+
   template <class Mask>
   COSTATE_HD void note_flip(const Mask& flips, const V& fraction, const Mask& may_flip) const {
     if (findings == nullptr) return;
@@ -312,7 +323,7 @@ struct Enclosure {
     findings->note(Found::flip, flips,
                    V(2) - where(fraction >= V(0) && fraction <= V(1), fraction, V(0.5)));
     findings->note(Found::open, may_flip);
-    if (can_move()) findings->note(Found::moves, flips);
+    if (can_move()) findings->note(Found::moves, flips, mover());
   }
 
   /// This is the result of a function that can peak.
@@ -321,7 +332,7 @@ struct Enclosure {
     findings->of[Found::shapes_time] = V(1);
     const V excess = larger(high - larger(first, last), smaller(first, last) - low);
     findings->note(Found::peak, excess > V(0.5) * smaller(fabs(first), fabs(last)) +
-                                             V(1e-3) * larger(fabs(first), fabs(last)));
+                                             V(1e-6) * larger(fabs(first), fabs(last)));
   }
 
   /// This is the argument of a function that bends within `reach` of zero, on a scale of `width`.
@@ -330,10 +341,13 @@ struct Enclosure {
     if (!follows_time()) findings->of[Found::shapes_state] = V(1);
     if (!is_judged()) return;
     findings->note(Found::peak, low < V(reach) && high > V(-reach) && high - low > V(width));
-    const auto rises = smaller(first, last) < V(reach) && larger(first, last) > V(-reach) &&
-                       fabs(last - first) > V(width);
+    note_steep(smaller(first, last) < V(reach) && larger(first, last) > V(-reach) &&
+               fabs(last - first) > V(width));
+  }
+  template <class Mask>
+  COSTATE_HD void note_steep(const Mask& rises) const {
     findings->note(Found::rise, rises);
-    if (can_move()) findings->note(Found::moves, rises);
+    if (can_move()) findings->note(Found::moves, rises, mover());
   }
 
   COSTATE_HD void note_singular() const {

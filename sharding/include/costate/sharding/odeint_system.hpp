@@ -37,7 +37,8 @@ class OdeintSystem {
     for (int lane = 0; lane < lanes; ++lane) {
       row.point.t(0, lane) = t;
       row.point.active(0, lane) = lane == 0 ? 1 : 0;
-      row.setting.outcomes[lane] = {{}, lane == 0};
+      row.setting.outcomes[lane] = detail::Outcome();
+      row.setting.outcomes[lane].live = lane == 0;
       for (int i = 0; i < size; ++i)
         row.point.y(i, lane) = static_cast<T>(x[static_cast<Place>(i)]);
       for (std::size_t i = 0; i < context_.size(); ++i)

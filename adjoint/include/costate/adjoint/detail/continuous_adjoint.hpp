@@ -42,6 +42,7 @@ class ContinuousAdjoint {
         recalled_(arena, sizes_.state, backsolves() ? 0 : step_.points),
         errors_(arena.tile<T>(sizes_.state)),
         weighed_(arena.row_values<T>()),
+        moved_(arena.row_values<T>()),
         negated_(arena.tile<T>(sizes_.state)),
         weights_(arena.row_values<T>()),
         rows_(arena.per_row<RowState>()) {}
@@ -103,6 +104,7 @@ class ContinuousAdjoint {
       if (self.stepper_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
 
       const Clock clock = self.progress_.clocks.reset(row);
+      clock.notes.budget = forward.setting().outcomes[row].budget();
       clock.t = clock.origin = outputs.end(row);
       clock.step = -forward.progress().clocks[row].step;
     }
@@ -113,6 +115,9 @@ class ContinuousAdjoint {
                                const Step<T>& step) const {
       if (step.accepted(0, row) == 0) return;
       self.add_weighed(row, forward);
+      if (self.stepper_.tolerances().follows_sizes())
+        forward.setting().outcomes[row].accuracy.movement +=
+            self.rows_[row].unit * self.moved_(0, row);
       self.recalled_.enter(row, step, self.progress_.clocks[row].t, forward.outputs());
       self.enter(row, forward, step.start(row));
     }
@@ -309,6 +314,9 @@ class ContinuousAdjoint {
   COSTATE_HD void enter_step(Team auto team, const Forward& forward, const Step<T>& step) const {
     team.sum_features(weighed_, sizes_.state, WeighError{}, errors_, progress_.y, step,
                       stepper_.method());
+    if (stepper_.tolerances().follows_sizes())
+      team.sum_features(moved_, sizes_.state, WeighChange{}, progress_.y, step.states,
+                        step.state(step.last));
     team.for_each_row(EnterStep{}, *this, forward, step);
   }
 
@@ -396,7 +404,7 @@ class ContinuousAdjoint {
         derivative *= setting.parameters.values[i];
         accuracy.largest_derivative = larger(accuracy.largest_derivative, fabs(derivative));
       }
-      accuracy.add_derivative(i, derivative);
+      accuracy.by_parameters.add(i, derivative);
     }
   }
 
@@ -430,6 +438,7 @@ class ContinuousAdjoint {
   RecalledState<T> recalled_;
   Tile<T> errors_;   // The local errors of the forward step that is being crossed.
   Tile<T> weighed_;  // What the latest step's errors do to the loss, in the row's unit.
+  Tile<T> moved_;    // What the change over the forward step does to it.
   Tile<T> negated_;
   Tile<T> weights_;
   RowState* rows_;

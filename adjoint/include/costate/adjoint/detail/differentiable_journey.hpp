@@ -72,6 +72,7 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
         const double term =
             bars.breaks.event_times(k, row) * (route.log.times(k, row) - all.start(row));
         outcome.accuracy.scale += fabs(term);
+        outcome.accuracy.movement += fabs(term);
         outcome.accuracy.linear_loss += term;
       }
     }

@@ -89,15 +89,15 @@ class DifferentiableSolve {
         const double bar = bars.y0(i, row);
         const double first = fabs(outputs.states(i, row));
         largest = larger(largest, fabs(bar) * first);
-        accuracy.add_derivative(-1 - 2 * i,
-                                bar * (first + fabs(outputs.state(outputs.last[row])(i, row))));
+        accuracy.by_row.add(-1 - 2 * i,
+                            bar * (first + fabs(outputs.state(outputs.last[row])(i, row))));
       }
       COSTATE_ROLLED
       for (int i = 0; i < forward.sizes().context; ++i) {
         const double derivative =
             static_cast<double>(bars.context(i, row)) * forward.setting().context(i, row);
         largest = larger(largest, fabs(derivative));
-        accuracy.add_derivative(-2 - 2 * i, derivative);
+        accuracy.by_row.add(-2 - 2 * i, derivative);
       }
       if (accuracy.largest_derivative > 0)
         accuracy.largest_derivative = larger(accuracy.largest_derivative, largest);

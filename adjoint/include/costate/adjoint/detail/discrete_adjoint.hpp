@@ -37,6 +37,7 @@ class DiscreteAdjoint {
         kept_(arena.tile<T>(forward.sizes().pullback)),
         errors_(arena.tile<T>(size_)),
         weighed_(arena.row_values<T>()),
+        moved_(arena.row_values<T>()),
         stability_(arena, forward.sizes().checks_stability && !on_grid(forward)) {}
 
   /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
@@ -77,6 +78,8 @@ class DiscreteAdjoint {
       const auto range = outputs.within(step, row);
       double& error = forward.setting().outcomes[row].accuracy.error;
       error += self.weighed_(0, row);
+      if (forward.stepper().tolerances().follows_sizes())
+        forward.setting().outcomes[row].accuracy.movement += self.moved_(0, row);
       COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
         const Tile<T> bar = bars.outputs.from(j * step.size);
@@ -186,6 +189,8 @@ class DiscreteAdjoint {
     copy(team, state_bar(last), bars.y0, size_);
     team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step,
                       forward.stepper().method());
+    if (forward.stepper().tolerances().follows_sizes())
+      team.sum_features(moved_, size_, WeighChange{}, bars.y0, step.states, step.state(step.last));
     team.for_each_row(Seed{}, *this, forward, step, bars);
 
     COSTATE_ROLLED
@@ -243,6 +248,7 @@ class DiscreteAdjoint {
   Tile<T> kept_;
   Tile<T> errors_;   // The step's local errors.
   Tile<T> weighed_;  // What they do to the loss.
+  Tile<T> moved_;    // What the change over the step does to it.
   StabilityCheck<T> stability_;
 };
 

@@ -222,7 +222,7 @@ class Journey {
       if (stops || next.t == all.end(row)) return;
 
       const int attempts = outcome.report.steps + outcome.report.rejected;
-      if (route.controller.adaptive() && attempts >= route.controller.max_steps)
+      if (route.controller.adaptive() && attempts >= route.controller.max_steps * outcome.budget())
         return outcome.fail(Status::step_limit, next.t);
       route.departures(index + 1, row) = next;
       copy_row(route.state_before(index + 1), route.landing.after, all.size, row);

@@ -79,6 +79,7 @@ COSTATE_HD void weigh_outputs(int row, const Outputs<T>& outputs, Tile<T> bars, 
       const double bar = bars(j * outputs.size + i, row);
       if (bar == 0) continue;
       outcome.accuracy.scale += fabs(bar) * outputs.magnitude(j, i, row, outcome.report.steps);
+      outcome.accuracy.movement += fabs(bar * (outputs.state(j)(i, row) - outputs.states(i, row)));
       outcome.accuracy.linear_loss += bar * outputs.state(j)(i, row);
     }
   }
@@ -91,6 +92,12 @@ COSTATE_HD double row_weight(Tile<T> a, Tile<T> b, int features, int row) {
   for (int i = 0; i < features; ++i) sum += fabs(static_cast<double>(a(i, row))) * b(i, row);
   return sum;
 }
+
+struct WeighChange {
+  COSTATE_HD auto operator()(auto at, auto adjoint, auto start, auto end) const {
+    return fabs(adjoint[at] * (end[at] - start[at]));
+  }
+};
 
 /// Writes the local error of a forward step at a site, and weighs it by the adjoint: an error e at
 /// time t changes the loss by a(t) . e (Cao and Petzold, "A posteriori error estimation and global

@@ -56,7 +56,9 @@ class RecalledState {
     template <class V>
     COSTATE_HD void operator()(Site<V> at, Tile<T> y, Tile<T> fractions, Tile<T> entry,
                                Tile<T> errors, const Step<T>& step, const Scheme<T>* scheme) const {
-      const V value = step.interpolate(*scheme, at, fractions[at]);
+      // A derivative may be infinite, and yet integrable, where a column leaves zero.
+      const V fraction = larger(fractions[at], where(step.states[at] == 0, V(1e-12), V(0)));
+      const V value = step.interpolate(*scheme, at, fraction);
       // A column that rises from zero must not dip below it, where the dynamics may be undefined.
       const auto dips =
           value < 0 && -value <= 10 * errors[at] && smaller(step.states[at], entry[at]) >= 0;

@@ -44,6 +44,7 @@ struct SeedRow {
                              Tile<T> bars, const LossInputs<T>& inputs, Tile<double> losses) const {
     if (!inputs.setting.outcomes[row].live) return;
     losses(0, row) = seed(range.first + row, row, outputs, bars, inputs);
+    inputs.setting.outcomes[row].accuracy.loss = losses(0, row);
   }
 };
 

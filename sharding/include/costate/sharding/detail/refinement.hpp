@@ -58,9 +58,12 @@ class Refinement {
     RowReport& report = outcome.report;
     if (!outcome.is_repeat || !row.settled) {
       const bool is_last = report.rtol < 50 * settings_.finest_rtol;
-      row.difference = outcome.is_repeat ? difference(row.before, now) : largest_finite<double>;
-      row.settled = row.difference <= agreement ||
-                    (report.gradient_error <= suspicious && (is_last || !is_faint(now)));
+      // Two solves whose steps the tolerance did not hold would agree in their errors too.
+      const bool compares = outcome.is_repeat && (is_last || now.error < row.before.error / 3);
+      row.difference = compares ? difference(row.before, now) : largest_finite<double>;
+      const bool passes =
+          report.gradient_error <= suspicious && !is_swamped(now) && (is_last || !is_faint(now));
+      row.settled = row.difference <= agreement || passes;
       row.before = now;
       if (!row.settled && is_last) outcome.fail(Status::inaccurate, 0);
       if (!row.settled) outcome.tightening /= 100;
@@ -70,23 +73,33 @@ class Refinement {
     return row.settled;
   }
 
-  /// Whether the loss hardly depends on any input, as when the state has nearly come to rest.
-  COSTATE_HD static bool is_faint(const Accuracy& now) {
-    return now.largest_derivative > 0 && now.error > 0.03 * now.largest_derivative;
+  /// Whether the error is not small beside what the state does, as with one pascal on a bar.
+  COSTATE_HD static bool is_swamped(const Accuracy& now) {
+    return now.movement > 0 && now.error > 10 * suspicious * now.movement;
   }
 
-  /// The relative change of the gradient between two passes, or of the loss if that is larger.
+  /// Whether the error is not small beside the gradient, as when the state has come to rest, or
+  /// beside the loss, as when it is a close fit. Either may truly be zero, so this fails no row.
+  COSTATE_HD static bool is_faint(const Accuracy& now) {
+    return (now.largest_derivative > 0 && now.error > 0.03 * now.largest_derivative) ||
+           (now.loss != 0 && now.error > 0.05 * fabs(now.loss));
+  }
+
+  /// The largest relative change between two passes: of the whole gradient, of its part by the
+  /// parameters, and of the loss.
   COSTATE_HD static double difference(const Accuracy& before, const Accuracy& now) {
-    double change = 0;
-    double size = 0;
-    for (int k = 0; k < Accuracy::projections; ++k) {
-      change += fabs(now.derivatives[k] - before.derivatives[k]);
-      size += fabs(now.derivatives[k]);
-    }
-    const double loss_change = fabs(now.linear_loss - before.linear_loss);
-    const double worst =
-        larger(change == 0 ? 0 : change / size, loss_change == 0 ? 0 : loss_change / now.scale);
-    return is_finite(worst) ? worst : largest_finite<double>;
+    const Projections zero;
+    const double change = now.by_parameters.distance(before.by_parameters);
+    const double size = now.by_parameters.distance(zero);
+    const double whole =
+        share(change + now.by_row.distance(before.by_row), size + now.by_row.distance(zero));
+    return larger(larger(whole, share(change, size)),
+                  share(fabs(now.linear_loss - before.linear_loss), now.scale));
+  }
+
+  COSTATE_HD static double share(double part, double whole) {
+    if (part == 0) return 0;
+    return is_finite(part / whole) ? part / whole : largest_finite<double>;
   }
 
   Settings settings_;

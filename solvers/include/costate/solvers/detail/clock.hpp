@@ -40,9 +40,13 @@ struct Hands {
 
 struct ClockNotes {
   int stiff_steps = 0;
-  int dense_steps = 0;  // Attempts that evaluated the stages of dense output.
-  int scans_spent = 0;  // Beyond the allowance of the steps so far.
-  unsigned seen = 0;    // A bit for each thing Found about the code of the dynamics.
+  int dense_steps = 0;    // Attempts that evaluated the stages of dense output.
+  double jump = 0;        // A moving jump that no event has declared yet,
+  double jump_slack = 0;  // and how soon after it one must. 0 if there is none.
+  double budget = 1;      // The factor on max_steps.
+  int last_flip = 0;      // The last step in which a comparison changed, counted from 1.
+  int scans_spent = 0;    // Beyond the allowance of the steps so far.
+  unsigned seen = 0;      // A bit for each thing Found about the code of the dynamics.
   Sides sides;
   bool blameless = false;  // In lock-step: another row's error decided the last attempt.
   Status status = Status::ok;

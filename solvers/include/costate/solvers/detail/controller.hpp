@@ -107,7 +107,8 @@ struct Controller {
 
  private:
   COSTATE_HD void check_budget(const Clock& clock) const {
-    if (adaptive() && clock.moving() && clock.accepted + clock.rejected >= max_steps)
+    if (adaptive() && clock.moving() &&
+        clock.accepted + clock.rejected >= max_steps * clock.notes.budget)
       clock.fail(2 * clock.notes.stiff_steps > stiffness_window ? Status::stiff
                                                                 : Status::step_limit);
   }

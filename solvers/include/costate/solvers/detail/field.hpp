@@ -6,6 +6,7 @@
 #include <costate/detail/enclosure.hpp>
 #include <costate/detail/team.hpp>
 #include <costate/param.hpp>
+#include <costate/solvers/detail/accuracy.hpp>
 #include <costate/solvers/detail/leg.hpp>
 #include <costate/status.hpp>
 
@@ -49,32 +50,6 @@ struct FieldTraits {
   }
 };
 
-/// What one pass of a row, forward and backward, has found out about its own error.
-struct Accuracy {
-  static constexpr int projections = 4;
-
-  double error = 0;        // Of the loss: the sum over steps of |adjoint| . |local error|.
-  double scale = 0;        // Of the loss: the sum over outputs of |dloss/dy| . |y|.
-  double linear_loss = 0;  // The sum over outputs of dloss/dy . y.
-  // Each derivative of the loss counts in units of its input, as x dloss/dx.
-  double largest_derivative = 0;  // 0 unless those by the parameters are known.
-  double derivatives[projections] = {};
-  bool outputs_moved = false;  // From those that the caller worked out dloss/dy from.
-
-  COSTATE_HD void add_derivative(int index, double derivative) {
-    COSTATE_ROLLED
-    for (int k = 0; k < projections; ++k)
-      derivatives[k] += hashed_sign(projections * index + k) * derivative;
-  }
-
-  /// Adds a part of the solve whose outputs are not the loss's own.
-  COSTATE_HD void add_part(const Accuracy& part) {
-    error += part.error;
-    largest_derivative = larger(largest_derivative, part.largest_derivative);
-    for (int k = 0; k < projections; ++k) derivatives[k] += part.derivatives[k];
-  }
-};
-
 /// The state of a row across everything that its tile goes through.
 struct Outcome {
   RowReport report;
@@ -84,6 +59,11 @@ struct Outcome {
   double tightening = 1;   // The factor on rtol.
   bool is_repeat = false;  // Its tile has been solved before in this call.
   Accuracy accuracy;
+
+  /// The factor on max_steps, which keeps up with the steps of a tighter solve.
+  [[nodiscard]] COSTATE_HD double budget() const {
+    return rough_exp2(-0.2 * rough_log2(tightening));
+  }
 
   /// The first failure is the cause; later ones follow from it.
   COSTATE_HD void fail(Status cause, double time) {

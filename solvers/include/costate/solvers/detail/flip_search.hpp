@@ -17,6 +17,7 @@ struct FlipSearch {
   double margin = 0;   // The least share of an interval that is allowed for the secant's error.
   double first_flip = 0;
   double jump = 0;
+  double jump_slack = 0;
   int flips = 0;
   int scans = 0;
   int expected = 0;  // 1 if the secant puts the flip in the interval, and -1 if beyond it.
@@ -34,6 +35,10 @@ struct FlipSearch {
   [[nodiscard]] COSTATE_HD double width() const { return fabs(to - from); }
   [[nodiscard]] COSTATE_HD bool is_whole() const { return from == start && to == limit; }
   [[nodiscard]] COSTATE_HD bool is_over() const { return from == limit; }
+
+  [[nodiscard]] COSTATE_HD bool has_bracket() const {
+    return fabs(bracket - start) > fabs(from - start);
+  }
 
   COSTATE_HD void halve_limit() { to = limit = start + (limit - start) / 2; }
 
@@ -61,7 +66,8 @@ struct FlipSearch {
     margin = 0;
   }
 
-  COSTATE_HD void note_jump() {
+  COSTATE_HD void note_jump(double slack) {
+    jump_slack = slack;
     has_jump = true;
     jump = from;
   }
@@ -81,9 +87,10 @@ struct FlipSearch {
 
   COSTATE_HD void move_on() {
     const double passed = to - from;
-    const bool has_bracket = fabs(bracket - start) > fabs(to - start);
     from = to;
-    to = has_bracket ? bracket : fabs(limit - from) <= 2 * fabs(passed) ? limit : from + 2 * passed;
+    to = has_bracket()                            ? bracket
+         : fabs(limit - from) <= 2 * fabs(passed) ? limit
+                                                  : from + 2 * passed;
   }
 };
 

@@ -131,7 +131,7 @@ class ForwardSolve {
     }
     if constexpr (Scanner<Dynamics>) scan_.survey(team, *this, opening);
     team.for_each_row(CheckStart{}, *this, opening);
-    if constexpr (traits.opaque) samples_.take(team, *this);
+    if constexpr (traits.opaque) samples_.begin(team, setting_.parameters);
     const ErrorScale<T>& scale = stepper_.tolerances();
     const T least_size = sizes_.standardized ? 1 : 0;
     if (scale.follows_sizes())
@@ -196,6 +196,7 @@ class ForwardSolve {
           !row_is_finite(self.setting_.context, self.sizes_.context, row)) {
         outcome.fail(Status::non_finite_input, clock.t);
       }
+      clock.notes.budget = outcome.budget();
       clock.set_moving(outcome.live);
       self.due_(0, row) = self.outputs_.times(smaller(1, self.outputs_.last[row]), row);
       opening.times(0, row) = clock.t;
@@ -271,7 +272,11 @@ class ForwardSolve {
       if (clock.notes.status == Status::ok) return;
       const bool overflowed = clock.notes.status == Status::non_finite_dynamics &&
                               clock.accepted > 0 && self.nears_overflow(row);
-      outcome.fail(overflowed ? Status::blow_up : clock.notes.status, clock.t);
+      const bool slides =
+          (clock.notes.status == Status::step_limit || clock.notes.status == Status::stiff) &&
+          clock.notes.last_flip > larger(clock.accepted - 8, 0.0);
+      const Status cause = slides ? Status::sliding : clock.notes.status;
+      outcome.fail(overflowed ? Status::blow_up : cause, clock.t);
     }
   };
 

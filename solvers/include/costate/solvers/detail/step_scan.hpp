@@ -6,9 +6,10 @@
 // Before a step, with the state held still, the scan ends the step at the first time at which a
 // comparison of t changes. The next step crosses that time, and is a few roundings long.
 //
-// After a step, along its dense output, the scan finds the comparisons that depend on the state. If
-// two change, the step is retried to end between them, where error control sees the difference. If
-// one makes the dynamics jump, a gradient would miss how that jump moves, so the row fails.
+// After a step, along its dense output, the scan finds the comparisons that depend on the state.
+// The step is retried to end where one changes, or between two that change close together, where
+// error control sees the difference. If one makes the dynamics jump, a gradient would miss how that
+// jump moves, so the row fails.
 //
 // Both halve a step that hides a peak or a steep rise of a function.
 
@@ -29,7 +30,7 @@ class StepScan {
     enabled_ = true;
     searches_ = arena.per_row<FlipSearch>();
     times_ = arena.per_row<double>(2);
-    values_ = arena.per_row<T>(2 + Found::count + 5 * sizes.state);
+    values_ = arena.per_row<T>(2 + Found::count + 6 * sizes.state);
   }
 
   /// Notes in the clocks what the code does at the start. `opening` holds that point.
@@ -39,7 +40,7 @@ class StepScan {
     const Probe probe = make_probe(team, forward, opening, /*after=*/false);
     team.for_each_row(OpenSurvey{}, probe);
     scan(team, forward, probe);
-    team.for_each_row(Remember{}, probe);
+    team.for_each_row(Remember{}, probe, +Found::on_edge);
   }
 
   [[nodiscard]] COSTATE_HD bool is_enabled() const { return enabled_; }
@@ -97,7 +98,7 @@ class StepScan {
     [[nodiscard]] COSTATE_HD Tile<T> searching() const { return values.only(0); }
     [[nodiscard]] COSTATE_HD Tile<T> flipped() const { return values.only(1); }
     [[nodiscard]] COSTATE_HD Tile<T> findings() const { return values.from(2); }
-    /// The states at both ends, their bounds or slopes, and the change of slope between them.
+    /// The states at both ends, then their bounds or slopes, and then the slopes at a flip.
     [[nodiscard]] COSTATE_HD Tile<T> part(int k) const {
       return values.from(2 + Found::count + k * step.size);
     }
@@ -107,10 +108,19 @@ class StepScan {
     [[nodiscard]] COSTATE_HD double span(int row) const {
       return span_of(outputs, legs, row, step.end(row));
     }
-    /// A jump this near the start or an event belongs to it.
+    /// A jump this near a declared break, or near a start on its edge, belongs to that. One that
+    /// depends on the state is blurred by the state's rounding.
     [[nodiscard]] COSTATE_HD double slack(int row) const {
-      return larger(1000.0 * epsilon<T>, legs != nullptr ? 1e-7 : 0) * span(row) +
-             64 * searches[row].finest;
+      const double of_time =
+          64 * searches[row].finest + (legs != nullptr ? 4 * legs[row].margin : 0);
+      if (findings()(Found::moves, row) != 1) return of_time;
+      return of_time + larger(1000.0 * epsilon<T>, legs != nullptr ? 1e-7 : 0) * span(row);
+    }
+    [[nodiscard]] COSTATE_HD bool is_declared(int row, double time) const {
+      const bool follows_break = legs != nullptr && legs[row].follows_break;
+      const bool began_on_edge =
+          clocks[row].notes.saw(Found::on_edge) && findings()(Found::moves, row) == 1;
+      return (follows_break || began_on_edge) && fabs(time - outputs.start(row)) <= slack(row);
     }
   };
 
@@ -148,9 +158,9 @@ class StepScan {
   };
 
   struct Remember {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
+    COSTATE_HD void operator()(int row, const Probe& probe, int first) const {
       if (probe.searching()(0, row) == 0) return;
-      for (int i = Found::reads_time; i < Found::count; ++i)
+      for (int i = first; i < Found::count; ++i)
         probe.clocks[row].notes.seen |= probe.findings()(i, row) != 0 ? 1U << i : 0;
     }
   };
@@ -206,7 +216,7 @@ class StepScan {
     COSTATE_HD void operator()(int row, const Probe& probe) const {
       if (probe.searching()(0, row) == 0) return;
       const bool knew = probe.clocks[row].notes.saw(Found::shapes_time);
-      Remember{}(row, probe);
+      Remember{}(row, probe, Found::reads_time);
       bool goes_on = false;
       if (knew != probe.clocks[row].notes.saw(Found::shapes_time)) {
         cut(row, probe, probe.step.end(row));  // Its next attempt is scanned beforehand.
@@ -229,7 +239,7 @@ class StepScan {
       }
       // A rise too steep to resolve is a jump.
       if (rises && probe.refuses_jumps && probe.findings()(Found::moves, row) != 0)
-        search.note_jump();
+        search.note_jump(probe.slack(row));
       return false;
     }
 
@@ -242,42 +252,59 @@ class StepScan {
         step.active(0, row) = 0;
         return false;
       }
-      const bool found = search.narrow(probe.findings()(Found::flip, row),
-                                       probe.findings()(Found::open, row) != 0);
+      const T flip = probe.findings()(Found::flip, row);
+      const Clock clock = probe.clocks[row];
+      if (flip != 0 && probe.after) clock.notes.last_flip = static_cast<int>(clock.accepted) + 1;
+      const bool found = search.narrow(flip, probe.findings()(Found::open, row) != 0);
       if (found && !probe.after) {
         const bool is_there = fabs(search.from - step.start(row)) <= 4 * search.finest;
         return cut(row, probe, is_there ? search.to : search.from);
       }
       if (found) return passes_flip(row, probe);
-      if (!search.is_over() && can_afford(row, probe, 1)) return true;
-      return !probe.after && cut(row, probe, search.limit);
+      if (search.is_over()) return !probe.after && cut(row, probe, search.limit);
+      return can_afford(row, probe, search.has_bracket() ? 0 : 1) || give_up(row, probe);
     }
 
     COSTATE_HD static bool passes_flip(int row, const Probe& probe) {
       FlipSearch& search = probe.searches[row];
       const double near =
           larger(64 * search.finest, 16.0 * epsilon<T> * fabs(probe.step.h(0, row)));
-      if (search.flips > 0 && !search.has_jump && fabs(search.from - search.first_flip) > near &&
-          can_afford(row, probe, 64))
-        return cut(row, probe, (search.first_flip + search.from) / 2);
-      const bool is_at_start = fabs(search.from - probe.outputs.start(row)) <= probe.slack(row);
-      if (probe.findings()(Found::moves, row) != 0 && !is_at_start && !search.has_jump)
+      // The error estimate is unreliable across a kink, so a step should end at it.
+      const double fraction = probe.step.fraction(row, search.from);
+      const bool is_inside = fraction > 0.003 && fraction < 0.997 &&
+                             fabs(probe.step.h(0, row)) > 1000 * epsilon<T> * probe.span(row);
+      if (search.flips == 0 && is_inside && 2 * probe.clocks[row].notes.scans_spent < most_scans &&
+          can_afford(row, probe, cost_of_cut))
+        return cut(row, probe, search.to);
+      if (search.flips > 0 && !search.has_jump) {
+        if (!can_afford(row, probe, cost_of_cut)) return give_up(row, probe);
+        if (fabs(search.from - search.first_flip) > near)
+          return cut(row, probe, (search.first_flip + search.from) / 2);
+      }
+      if (search.has_jump) return false;
+      if (probe.findings()(Found::moves, row) != 0 && !probe.is_declared(row, search.from))
         probe.flipped()(0, row) = 1;
       search.pass_flip();
       return !search.is_over();
     }
 
     /// Bounds can be loose, and noise can flip a comparison at any scale, so scans are rationed.
-    /// JumpWatch takes over where they run out.
     COSTATE_HD static bool can_afford(int row, const Probe& probe, int scans) {
-      ClockNotes& notes = probe.clocks[row].notes;
-      int& spent = probe.after ? notes.scans_spent : probe.searches[row].scans;
-      if (spent < most_scans) {
-        spent += scans;
-        return true;
-      }
-      notes.seen |= 1U << Found::may_jump;
-      return false;
+      int& spent = probe.after ? probe.clocks[row].notes.scans_spent : probe.searches[row].scans;
+      if (spent >= most_scans) return false;
+      spent += scans;
+      return true;
+    }
+
+    /// Where they run out, steps stay within a hundredth of the span, and JumpWatch takes over.
+    COSTATE_HD static bool give_up(int row, const Probe& probe) {
+      probe.clocks[row].notes.seen |= 1U << Found::may_jump;
+      const FlipSearch& search = probe.searches[row];
+      const double size = search.limit - search.start;
+      const double longest = probe.span(row) / 100;
+      if (fabs(size) > longest)
+        return cut(row, probe, search.start + copysign(0.9 * longest, size));
+      return !probe.after && cut(row, probe, search.limit);
     }
 
     /// Makes the step end at `end`, and ends the search.
@@ -297,60 +324,92 @@ class StepScan {
     }
   };
 
-  /// Keeps the change of slope across the flip, and moves both ends a thousand times as far apart.
+  /// Keeps the slopes on both sides of the flip, and moves the two points far apart.
   struct Widen {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
+    COSTATE_HD void operator()(int row, const Probe& probe, double time_epsilon) const {
       if (probe.flipped()(0, row) == 0) return;
+      const double factor = widening(row, probe);
+      copy_row(probe.part(4), probe.part(2), 2 * probe.step.size, row);
       COSTATE_ROLLED
       for (int i = 0; i < probe.step.size; ++i) {
-        probe.part(4)(i, row) = probe.part(3)(i, row) - probe.part(2)(i, row);
-        const T change = 500 * (probe.part(1)(i, row) - probe.part(0)(i, row));
+        const T change = static_cast<T>(factor) * (probe.part(1)(i, row) - probe.part(0)(i, row));
         probe.part(0)(i, row) -= change;
         probe.part(1)(i, row) += change;
       }
-      const double earliest = smaller(probe.step.start(row), probe.step.end(row));
-      const double latest = larger(probe.step.start(row), probe.step.end(row));
-      const double change = 500 * (probe.t(1, row) - probe.t(0, row));
+      const double earliest = smaller(probe.outputs.start(row), probe.outputs.end(row));
+      const double latest = larger(probe.outputs.start(row), probe.outputs.end(row));
+      const double width = probe.t(1, row) - probe.t(0, row);
+      const double change =
+          copysign(factor * larger(fabs(width), time_epsilon * fabs(probe.t(0, row))), width);
       for (int end = 0; end < 2; ++end)
         probe.t(end, row) =
             smaller(larger(probe.t(end, row) + (2 * end - 1) * change, earliest), latest);
     }
   };
 
-  /// The change across a kink grows with the distance, and that across a jump does not.
+  /// The change beside a kink grows with the distance, and that beside a jump does not. The line
+  /// between them lies just short of a cube root, whose slope no step can integrate.
   struct JudgeJump {
     COSTATE_HD void operator()(int row, const Probe& probe) const {
       if (probe.flipped()(0, row) == 0) return;
+      const double share = 0.4 / cbrt(widening(row, probe));
+      T steepest = 0;
+      for (int i = 0; i < probe.step.size; ++i)
+        steepest = larger(steepest, fabs(probe.part(4)(i, row)));
       COSTATE_ROLLED
       for (int i = 0; i < probe.step.size; ++i) {
-        const double narrow = fabs(probe.part(4)(i, row));
-        const double wide = fabs(probe.part(3)(i, row) - probe.part(2)(i, row));
+        const T before = probe.part(4)(i, row);
+        const T after = probe.part(5)(i, row);
+        const double across = fabs(after - before);
+        const double beside =
+            fabs(probe.part(2)(i, row) - before) + fabs(probe.part(3)(i, row) - after);
+        // A slope that is only the rounding error of larger terms changes at random.
         const T y = probe.part(0)(i, row);
-        const double least = 1e-4 * probe.stepper.tolerances()(i, row)(y, y) / probe.span(row) +
-                             16 * epsilon<T> * fabs(probe.part(2)(i, row));
-        if (narrow > least && narrow > 0.06 * wide) return probe.searches[row].note_jump();
+        const double negligible = 1e-4 * probe.stepper.tolerances()(i, row)(y, y) / probe.span(row);
+        const double least =
+            smaller(negligible, 16.0 * epsilon<T> * steepest) + 4 * epsilon<T> * fabs(before);
+        if (across > least && across > share * beside)
+          return probe.searches[row].note_jump(probe.slack(row));
       }
     }
   };
 
+  /// Rounding may put a jump just before the event that declares it, in an earlier step.
   struct Refuse {
     COSTATE_HD void operator()(int row, const Probe& probe) const {
       const FlipSearch& search = probe.searches[row];
-      if (probe.step.active(0, row) == 0 || !search.has_jump) return;
-      const double start = probe.step.start(row);
-      const bool has_event = probe.legs != nullptr && probe.legs[row].event != Leg::none;
-      if (has_event &&
-          fabs(search.jump - start) >= fabs(probe.outputs.end(row) - start) - probe.slack(row))
-        return;
+      const Clock clock = probe.clocks[row];
+      ClockNotes& notes = clock.notes;
+      const double error = probe.stepper.squared_error(Site<double>{0, row});
+      if (probe.step.active(0, row) == 0 || !is_finite(error) || error > 1) return;
+      if (search.has_jump && notes.jump_slack == 0) {
+        notes.jump = search.jump;
+        notes.jump_slack = search.jump_slack;
+      }
+      if (notes.jump_slack == 0) return;
+      if (probe.legs != nullptr) {
+        const double start = probe.outputs.start(row);
+        const double reached =
+            smaller(fabs(probe.step.end(row) - start), fabs(probe.outputs.end(row) - start));
+        if (reached <= fabs(notes.jump - start) + notes.jump_slack) return;
+      }
       probe.step.active(0, row) = 0;
-      probe.clocks[row].fail(Status::discontinuous);
-      probe.clocks[row].t = search.jump;
+      clock.fail(Status::discontinuous);
+      clock.t = notes.jump;
     }
   };
 
  private:
   static constexpr int most_scans = 2048;
   static constexpr int allowance = 16;  // For each step.
+  static constexpr int cost_of_cut = 64;
+
+  /// Far enough for the rounding of a slope to be small beside its change, and still near the flip.
+  COSTATE_HD static double widening(int row, const Probe& probe) {
+    return sizeof(T) == 4
+               ? 1000
+               : larger(1000.0, smaller(1e6, 1e-4 * probe.span(row) / probe.searches[row].finest));
+  }
 
   [[nodiscard]] COSTATE_HD Probe make_probe(Team auto team, const auto& forward,
                                             const Step<T>& step, bool after) const {
@@ -393,7 +452,7 @@ class StepScan {
                                                          const Probe& probe) {
     COSTATE_ROLLED
     for (int i = 0; i < 4; ++i) {
-      if (i == 2) team.for_each_row(Widen{}, probe);
+      if (i == 2) team.for_each_row(Widen{}, probe, forward.sizes().time_epsilon);
       forward.field().evaluate(team, forward.setting(),
                                probe.point(i % 2, probe.flipped(), forward.shared_tape()),
                                probe.part(2 + i % 2));

@@ -1,0 +1,51 @@
+#pragma once
+
+// The measures by which the gradient of a row is judged.
+
+#include <costate/math.hpp>
+
+namespace costate::detail {
+
+/// A few sums of a vector's elements, with signs that look random, which stand in for the vector.
+struct Projections {
+  static constexpr int count = 4;
+  double sums[count] = {};
+
+  COSTATE_HD void add(int index, double element) {
+    COSTATE_ROLLED
+    for (int k = 0; k < count; ++k) sums[k] += hashed_sign(count * index + k) * element;
+  }
+  COSTATE_HD void add(const Projections& other) {
+    for (int k = 0; k < count; ++k) sums[k] += other.sums[k];
+  }
+  [[nodiscard]] COSTATE_HD double distance(const Projections& other) const {
+    double sum = 0;
+    for (int k = 0; k < count; ++k) sum += fabs(sums[k] - other.sums[k]);
+    return sum;
+  }
+};
+
+/// What one pass of a row, forward and backward, has found out about its own error.
+struct Accuracy {
+  double error = 0;        // Of the loss: the sum over steps of |adjoint| . |local error|.
+  double scale = 0;        // Of the loss: the sum over outputs of |dloss/dy| . |y|.
+  double movement = 0;     // Like `scale`, but with the changes of y, which no offset enters.
+  double linear_loss = 0;  // The sum over outputs of dloss/dy . y.
+  double loss = 0;         // 0 if it is not known.
+  // Each derivative of the loss counts in units of its input, as x dloss/dx.
+  double largest_derivative = 0;  // 0 unless those by the parameters are known.
+  Projections by_parameters;
+  Projections by_row;          // By y0 and the context.
+  bool outputs_moved = false;  // From those that the caller worked out dloss/dy from.
+
+  /// Adds a part of the solve whose outputs are not the loss's own.
+  COSTATE_HD void add_part(const Accuracy& part) {
+    error += part.error;
+    largest_derivative = larger(largest_derivative, part.largest_derivative);
+    movement += part.movement;
+    by_parameters.add(part.by_parameters);
+    by_row.add(part.by_row);
+  }
+};
+
+}  // namespace costate::detail
