@@ -90,7 +90,8 @@ struct DenseWeights {
 
   /// `method` has a tableau's `b` and `dense`.
   template <class Coefficients>
-  COSTATE_HD constexpr DenseWeights(const Coefficients& method, int points, int end, double theta) {
+  COSTATE_HD COSTATE_INLINE constexpr DenseWeights(const Coefficients& method, int points, int end,
+                                                   double theta) {
     COSTATE_ROLLED
     for (int i = 0; i < points; ++i) {
       const DenseTerms<double> terms{

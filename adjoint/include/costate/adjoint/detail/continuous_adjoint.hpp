@@ -392,7 +392,9 @@ class ContinuousAdjoint {
       largest = larger(largest, static_cast<double>(peak));
     }
     if (largest > 0 && largest < 1) quadratures_.noise(0, row) *= static_cast<T>(largest);
-    quadratures_.floor(0, row) = smallest_normal<T>;
+    // A network's probes mix many values, so they are never far below their natural size.
+    quadratures_.floor(0, row) =
+        (sizes_.probes_are_parameters ? 0 : quadratures_.noise(0, row)) + smallest_normal<T>;
   }
 
   COSTATE_HD void note_probes(int row, const Setting<T>& setting) const {

@@ -71,11 +71,11 @@ class Clocks {
       : hands_(arena.tile<double>(Hands<double>::count)), notes_(arena.per_row<ClockNotes>()) {}
 
   template <class V>
-  COSTATE_HD Hands<V> operator[](Site<V> at) const {
+  COSTATE_HD COSTATE_INLINE Hands<V> operator[](Site<V> at) const {
     return {hand(at, 0), hand(at, 1), hand(at, 2), hand(at, 3), hand(at, 4),
             hand(at, 5), hand(at, 6), hand(at, 7), hand(at, 8), hand(at, 9)};
   }
-  COSTATE_HD Clock operator[](int row) const {
+  COSTATE_HD COSTATE_INLINE Clock operator[](int row) const {
     return {(*this)[Site<double>{0, row}], notes_[row]};
   }
 

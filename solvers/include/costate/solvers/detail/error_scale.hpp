@@ -116,11 +116,8 @@ class ErrorScale {
   }
 
   /// The tolerance of a column at its peak, for comparisons other than a step's error.
-  COSTATE_HD Tolerance<T> operator()(int column, int row) const {
-    if (column >= columns_.count) return given_[column];
-    const Site<T> at{column, row};
-    const RowScale<T> at_peak{mean_size(row), T(all_memory), 0};
-    return {rtol(at), allowed<T>(rtol(at), at_peak, columns_.peaks[at], columns_.floors[at], 0, 0)};
+  COSTATE_HD COSTATE_INLINE Tolerance<T> operator()(int column, int row) const {
+    return column < columns_.count ? at_peak({column, row}) : given_[column];
   }
 
   /// Begins a row whose rtol is the given one times `tighter`, with `peak` in every column.
@@ -157,8 +154,9 @@ class ErrorScale {
   static constexpr double all_memory = 1e20;
 
   [[nodiscard]] COSTATE_HD Tile<T> tightening() const { return rows_.only(1); }
-  [[nodiscard]] COSTATE_HD T mean_size(int row) const {
-    return row_sums()(0, row) / static_cast<T>(columns_.count);
+  [[nodiscard]] COSTATE_HD Tolerance<T> at_peak(Site<T> at) const {
+    const RowScale<T> row{row_sums()[at] / static_cast<T>(columns_.count), T(all_memory), 0};
+    return {rtol(at), allowed<T>(rtol(at), row, columns_.peaks[at], columns_.floors[at], 0, 0)};
   }
 
   Tolerances<T> given_;

@@ -30,9 +30,10 @@ struct PlaceProbe {
     const Tile<T> y = opening.state(0);
     const Tile<T> slope = opening.slope(0);
     const double span = clock.stop - clock.t;
-    const double size =
-        Controller::probe_step(clock, scaled_norm(stepper.tolerances(), opening.size, row, y, y),
-                               scaled_norm(stepper.tolerances(), opening.size, row, y, slope));
+    // Until the first step is chosen, the clock keeps the size of the slope in its place.
+    clock.step = scaled_norm(stepper.tolerances(), opening.size, row, y, slope);
+    const double size = Controller::probe_step(
+        clock, scaled_norm(stepper.tolerances(), opening.size, row, y, y), clock.step);
     const double h = copysign(size, span);
     opening.times(1, row) = size == fabs(span) ? clock.stop : clock.t + h;
     for (int i = 0; i < opening.size; ++i) {
@@ -46,12 +47,13 @@ struct ChooseFirstStep {
   COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const Clocks& clocks,
                              const Step<T>& opening, Outcome* outcomes) const {
     const Clock clock = clocks[row];
+    const double slope = clock.step;
+    clock.step = copysign(0.0, clock.stop - clock.t);
     if (!clock.moving()) return;
     ++outcomes[row].report.evaluations;
     const double probe = fabs(opening.times(1, row) - clock.t);
     if (probe == 0) return;
     const Tile<T> y = opening.state(0);
-    const double slope = scaled_norm(stepper.tolerances(), opening.size, row, y, opening.slope(0));
     const double change =
         scaled_norm(stepper.tolerances(), opening.size, row, y, opening.slope(1), opening.slope(0));
     clock.step = copysign(stepper.controller().first_step(probe, slope, change / probe),

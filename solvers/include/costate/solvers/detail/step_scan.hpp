@@ -255,6 +255,7 @@ class StepScan {
       const T flip = probe.findings()(Found::flip, row);
       const Clock clock = probe.clocks[row];
       if (flip != 0 && probe.after) clock.notes.last_flip = static_cast<int>(clock.accepted) + 1;
+      if (flip != 0 && probe.after && lands(row, probe)) return cut(row, probe, search.to);
       const bool found = search.narrow(flip, probe.findings()(Found::open, row) != 0);
       if (found && !probe.after) {
         const bool is_there = fabs(search.from - step.start(row)) <= 4 * search.finest;
@@ -265,17 +266,21 @@ class StepScan {
       return can_afford(row, probe, search.has_bracket() ? 0 : 1) || give_up(row, probe);
     }
 
+    /// The error estimate is unreliable across a kink, so a step should end at the first one.
+    COSTATE_HD static bool lands(int row, const Probe& probe) {
+      const FlipSearch& search = probe.searches[row];
+      const double size = fabs(probe.step.h(0, row));
+      const double fraction = probe.step.fraction(row, search.from);
+      return search.flips == 0 && search.width() < 1e-4 * size && fraction > 0.003 &&
+             fraction < 0.997 && size > 1000 * epsilon<T> * probe.span(row) &&
+             2 * probe.clocks[row].notes.scans_spent < most_scans &&
+             can_afford(row, probe, cost_of_cut);
+    }
+
     COSTATE_HD static bool passes_flip(int row, const Probe& probe) {
       FlipSearch& search = probe.searches[row];
       const double near =
           larger(64 * search.finest, 16.0 * epsilon<T> * fabs(probe.step.h(0, row)));
-      // The error estimate is unreliable across a kink, so a step should end at it.
-      const double fraction = probe.step.fraction(row, search.from);
-      const bool is_inside = fraction > 0.003 && fraction < 0.997 &&
-                             fabs(probe.step.h(0, row)) > 1000 * epsilon<T> * probe.span(row);
-      if (search.flips == 0 && is_inside && 2 * probe.clocks[row].notes.scans_spent < most_scans &&
-          can_afford(row, probe, cost_of_cut))
-        return cut(row, probe, search.to);
       if (search.flips > 0 && !search.has_jump) {
         if (!can_afford(row, probe, cost_of_cut)) return give_up(row, probe);
         if (fabs(search.from - search.first_flip) > near)
