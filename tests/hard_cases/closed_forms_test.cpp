@@ -51,9 +51,8 @@ struct Draw {
     t0 = index % 3 == 0 ? span * between(0.1, 100) : 0;
     const double most[families] = {60, 60, 100, 30, 30, 15, 10, 20, 20, 10};
     k = between(0.05, most[index % families]) / span;
-    shape = family == Family::chain        ? between(2, 100)
-            : family == Family::oscillator ? between(1e-4, 0.9)
-                                           : between(1e-8, 0.9);
+    const double least_shape = family == Family::oscillator ? 1e-4 : 1e-8;
+    shape = family == Family::chain ? between(2, 100) : between(least_shape, 0.9);
     gain = between(1e-9, 1e9);
     centre = 0.2 + 0.6 * random.uniform(used++);
     width = family == Family::bump ? between(0.0025, 0.03) : between(1e-7, 0.19);

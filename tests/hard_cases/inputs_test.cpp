@@ -9,7 +9,7 @@
 namespace costate::test {
 namespace {
 
-enum class Shape : std::uint8_t {
+enum class Form : std::uint8_t {
   // Written with comparisons, or kinks.
   window,
   by_distance,
@@ -29,8 +29,8 @@ enum class Shape : std::uint8_t {
 };
 
 /// An input of area `width` around `centre`, which lies in (0, 100).
-struct Input {
-  Shape shape;
+struct Pulse {
+  Form shape;
   double centre;
   double width;
 
@@ -39,33 +39,33 @@ struct Input {
     const N x = (t - centre) / width;
     const double pi = std::numbers::pi;
     switch (shape) {
-      case Shape::window:
+      case Form::window:
         return t > centre - width / 2 && t <= centre + width / 2 ? 1 : 0;
-      case Shape::by_distance:
+      case Form::by_distance:
         return fabs(x) < 0.5 ? 1 : 0;
-      case Shape::by_square:
+      case Form::by_square:
         return x * x < 0.25 ? 1 : 0;
-      case Shape::by_sine:
+      case Form::by_sine:
         return cos((t - centre) / 20) > cos(width / 40) ? 1 : 0;
-      case Shape::by_remainder:
+      case Form::by_remainder:
         return fmod(t, centre / 2.5) < width / ceil(250 / centre) ? 1 : 0;
-      case Shape::by_floor:
+      case Form::by_floor:
         return floor(x) == 0 ? 1 : 0;
-      case Shape::triangle:
+      case Form::triangle:
         return fmax(0, 2 - 4 * fabs(x));
-      case Shape::gaussian:
+      case Form::gaussian:
         return exp(-16 * x * x) * 4 / sqrt(pi);
-      case Shape::lorentzian:
+      case Form::lorentzian:
         return 8 / pi / pow(1 + 16 * x * x, 2);
-      case Shape::two_tanh:
+      case Form::two_tanh:
         return (tanh(40 * x + 20) - tanh(40 * x - 20)) / 2;
-      case Shape::two_sigmoids:
+      case Form::two_sigmoids:
         return 1 / (1 + exp(fmin(-40 * x - 20, 600))) - 1 / (1 + exp(fmin(20 - 40 * x, 600)));
-      case Shape::parabola:
+      case Form::parabola:
         return 0.75 * (1 - 4 * x * x + sqrt((1 - 4 * x * x) * (1 - 4 * x * x)));
-      case Shape::hill:
+      case Form::hill:
         return sin(pi / 40) / (pi / 40) / (1 + pow(2 * x, 40));
-      case Shape::sech:
+      case Form::sech:
         return 2 / pow(cosh(fmin(4 * fabs(x), 300)), 2);
     }
     return 0;
@@ -74,7 +74,7 @@ struct Input {
 
 /// The input is a function of time, or of a column that keeps time.
 struct Driven {
-  Input input;
+  Pulse input;
   Param k;
   bool by_state = false;
 
@@ -84,7 +84,7 @@ struct Driven {
   }
 };
 
-void expect_area(const Input& input, double k, double from, double to) {
+void expect_area(const Pulse& input, double k, double from, double to) {
   Parameters<double> parameters;
   const Driven f{input, parameters.add("k", k)};
   const double area = (to > from ? 1 : -1) * input.width;
@@ -94,9 +94,9 @@ void expect_area(const Input& input, double k, double from, double to) {
 }
 
 TEST(Inputs, OfAnyFormAreSeenIfTheyLastAHundredthOfTheSpan) {
-  for (int shape = 0; shape <= static_cast<int>(Shape::sech); ++shape) {
+  for (int shape = 0; shape <= static_cast<int>(Form::sech); ++shape) {
     for (int i = 0; i < 6; ++i) {
-      const Input input{static_cast<Shape>(shape), 11.3 + 14.9 * i, 1};
+      const Pulse input{static_cast<Form>(shape), 11.3 + 14.9 * i, 1};
       SCOPED_TRACE(testing::Message() << "shape " << shape << " at " << input.centre);
       expect_area(input, i % 3, i == 5 ? 100 : 0, i == 5 ? 0 : 100);
     }
@@ -104,26 +104,27 @@ TEST(Inputs, OfAnyFormAreSeenIfTheyLastAHundredthOfTheSpan) {
 }
 
 TEST(Inputs, WrittenAsComparisonsAreSeenAtAnyWidth) {
-  for (int shape = 0; shape <= static_cast<int>(Shape::triangle); ++shape) {
+  for (int shape = 0; shape <= static_cast<int>(Form::triangle); ++shape) {
     SCOPED_TRACE(testing::Message() << "shape " << shape);
-    const auto form = static_cast<Shape>(shape);
+    const auto form = static_cast<Form>(shape);
     // The floor jumps all along, and the cosine of a smaller angle is 1.
-    const double width = form == Shape::by_floor ? 0.05 : form == Shape::by_sine ? 1e-3 : 1e-8;
+    double width = form == Form::by_sine ? 1e-3 : 1e-8;
+    if (form == Form::by_floor) width = 0.05;
     expect_area({form, 61.3, width}, 3, 0, 100);
   }
 }
 
 TEST(Inputs, ThatDependOnTheStateAreSeen) {
-  for (const Shape shape : {Shape::window, Shape::by_distance, Shape::by_square, Shape::triangle,
-                            Shape::gaussian, Shape::two_tanh, Shape::hill}) {
+  for (const Form shape : {Form::window, Form::by_distance, Form::by_square, Form::triangle,
+                           Form::gaussian, Form::two_tanh, Form::hill}) {
     SCOPED_TRACE(testing::Message() << "shape " << static_cast<int>(shape));
     Parameters<double> parameters;
-    const double width = shape < Shape::gaussian ? 1e-5 : 1;
+    const double width = shape < Form::gaussian ? 1e-5 : 1;
     const Driven f{{shape, 61.3, width}, parameters.add("k", 1.0), true};
     const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {0, 100});
     EXPECT_NEAR(path.final_y()(0, 0), width, 0.005 * width);
     const auto backward = [&] { return path.backward(Matrix<double>{{1, 0}}); };
-    if (shape < Shape::triangle) {
+    if (shape < Form::triangle) {
       EXPECT_TRUE(throws<SolveError>("switch_when", backward));
     } else {
       EXPECT_NEAR(backward()[f.k].value(), width, 0.005 * width);
@@ -132,7 +133,7 @@ TEST(Inputs, ThatDependOnTheStateAreSeen) {
 }
 
 struct HandDriven {
-  Input input;
+  Pulse input;
   Param k;
 
   [[nodiscard]] Vector<double> inputs(const Batch<double>& in) const {
@@ -150,7 +151,7 @@ struct HandDriven {
 };
 
 TEST(Inputs, AreSeenInHandWrittenDynamics) {
-  for (const Shape shape : {Shape::window, Shape::triangle, Shape::gaussian, Shape::two_tanh}) {
+  for (const Form shape : {Form::window, Form::triangle, Form::gaussian, Form::two_tanh}) {
     for (int i = 0; i < 6; ++i) {
       Parameters<double> parameters;
       const HandDriven f{{shape, 11.3 + 14.9 * i, 1}, parameters.add("k", i % 3 * 1.0)};
@@ -164,7 +165,7 @@ TEST(Inputs, AreSeenInHandWrittenDynamics) {
 
 // These take no enclosures, since they name the type of t.
 TEST(Inputs, AreSeenOnATrendAndBehindAFactorThatStartsAtZero) {
-  const Input window{Shape::window, 6.1, 0.2};
+  const Pulse window{Form::window, 6.1, 0.2};
   const auto f = [=](double t, auto y, auto /*p*/, auto dy) {
     dy[0] = 1;
     dy[1] = (y[0] - 20) * window(t);
@@ -260,8 +261,10 @@ struct Changing {
       dy[0] = 1 + size * (1 + tanh(1e5 * past)) / 2;
     } else if (change == Change::cube_root) {
       dy[0] = 1 + size * cbrt(past);
+    } else if (past < 0) {
+      dy[0] = 1;
     } else {
-      dy[0] = past < 0 ? 1 : change == Change::kink ? 1 + size * past : 1 + size;
+      dy[0] = change == Change::kink ? 1 + size * past : 1 + size;
     }
     dy[1] = 100 * cos(3 * t);
   }

@@ -30,9 +30,8 @@ class Refinement {
     const Accuracy& now = outcome.accuracy;
     RowReport& report = outcome.report;
     report.rtol = settings_.rtol * outcome.tightening;
-    report.gradient_error = !settings_.adaptive ? not_a_number<double>()
-                            : now.error == 0    ? 0
-                                                : now.error / now.scale;
+    report.gradient_error =
+        settings_.adaptive ? share(now.error, now.scale) : not_a_number<double>();
     if (refines() && !settles(rows_[row], outcome)) return;
     if (!now.outputs_moved) return;
     if (!refines()) report.rtol /= 100;

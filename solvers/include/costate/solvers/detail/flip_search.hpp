@@ -88,9 +88,8 @@ struct FlipSearch {
   COSTATE_HD void move_on() {
     const double passed = to - from;
     from = to;
-    to = has_bracket()                            ? bracket
-         : fabs(limit - from) <= 2 * fabs(passed) ? limit
-                                                  : from + 2 * passed;
+    const double doubled = fabs(limit - from) <= 2 * fabs(passed) ? limit : from + 2 * passed;
+    to = has_bracket() ? bracket : doubled;
   }
 };
 

@@ -112,8 +112,9 @@ class InputSamples {
       probe.t(0, row) = probe.step.start(row);
       T largest = 0;
       for (int i = 0; i < probe.step.size; ++i) largest = larger(largest, fabs(y(i, row)));
+      if (largest == 0) largest = 1;
       for (int i = 0; i < probe.step.size; ++i) {
-        const T scale = y(i, row) != 0 ? y(i, row) : largest > 0 ? largest : 1;
+        const T scale = y(i, row) != 0 ? y(i, row) : largest;
         probe.first_y()(i, row) = y(i, row) + T(1e-3) * static_cast<T>(2 + hashed_sign(i)) * scale;
       }
     }
