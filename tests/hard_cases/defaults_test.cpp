@@ -152,6 +152,25 @@ TEST(Defaults, ATankMayFillFromEmpty) {
   EXPECT_NEAR(result[q].value(), 1 - log(2.0), 1e-3);
 }
 
+// A turns into B at the rate k = 5, and B into C at 3, so B = k (exp(-3 t) - exp(-k t)) / (k - 3).
+TEST(Refinement, ReachesAColumnThatHasDecayedBesideAnother) {
+  Parameters<double> parameters;
+  const Param k = parameters.add("k", 5.0);
+  const auto f = [=](auto /*t*/, auto y, auto p, auto dy) {
+    dy[0] = -p[k] * y[0];
+    dy[1] = p[k] * y[0] - 3 * y[1];
+    dy[2] = 3 * y[1];
+  };
+  const Matrix<double> y0{{1, 0, 0}};
+  for (const double end : {10.0, 12.0, 15.0}) {
+    const OrdinaryLoss loss{Measure::logarithm, 1};
+    EXPECT_NEAR(loss_gradient(Cpu{1}, f, parameters, y0, {0, end}, loss)[k].value(), -0.3, 1e-3);
+  }
+  // Outputs that hardly count in the loss need not be right.
+  const auto path = solve(Cpu{1}, f, parameters, y0, {0, 15});
+  EXPECT_NEAR(path.backward(path.final_y()).y0(0, 0), 1, 1e-3);
+}
+
 TEST(ColumnSizes, AColumnOfRoundingNoiseDoesNotHoldUpTheSteps) {
   const auto f = [](auto /*t*/, auto y, auto /*p*/, auto dy) {
     dy[0] = -y[0];

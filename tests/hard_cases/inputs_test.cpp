@@ -114,22 +114,23 @@ TEST(Inputs, WrittenAsComparisonsAreSeenAtAnyWidth) {
   }
 }
 
+double gradient_by_state(Form form, double width) {
+  SCOPED_TRACE(testing::Message() << "form " << static_cast<int>(form));
+  Parameters<double> parameters;
+  const Driven f{{form, 61.3, width}, parameters.add("k", 1.0), true};
+  const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {0, 100});
+  EXPECT_NEAR(path.final_y()(0, 0), width, 0.005 * width);
+  return path.backward(Matrix<double>{{1, 0}})[f.k].value();
+}
+
 TEST(Inputs, ThatDependOnTheStateAreSeen) {
-  for (const Form shape : {Form::window, Form::by_distance, Form::by_square, Form::triangle,
-                           Form::gaussian, Form::two_tanh, Form::hill}) {
-    SCOPED_TRACE(testing::Message() << "shape " << static_cast<int>(shape));
-    Parameters<double> parameters;
-    const double width = shape < Form::gaussian ? 1e-5 : 1;
-    const Driven f{{shape, 61.3, width}, parameters.add("k", 1.0), true};
-    const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {0, 100});
-    EXPECT_NEAR(path.final_y()(0, 0), width, 0.005 * width);
-    const auto backward = [&] { return path.backward(Matrix<double>{{1, 0}}); };
-    if (shape < Form::triangle) {
-      EXPECT_TRUE(throws<SolveError>("switch_when", backward));
-    } else {
-      EXPECT_NEAR(backward()[f.k].value(), width, 0.005 * width);
-    }
-  }
+  for (const Form form : {Form::triangle, Form::gaussian, Form::two_tanh, Form::hill})
+    EXPECT_NEAR(gradient_by_state(form, 1), 1, 0.005);
+  for (const Form form : {Form::window, Form::by_distance, Form::by_square})
+    EXPECT_TRUE(throws<SolveError>("switch_when", [&] { return gradient_by_state(form, 1e-5); }));
+  // The derivative by the clock's start is a difference of terms 200,000 times the loss.
+  EXPECT_TRUE(
+      throws<SolveError>("still changes", [] { return gradient_by_state(Form::triangle, 1e-5); }));
 }
 
 struct HandDriven {
@@ -326,6 +327,38 @@ TEST(Jumps, AKinkAtATrainedTimeIsNoneInFloat) {
             .value(),
         onset - 10, 1e-3);
   }
+}
+
+// y falls at 2 until k and then at 1, so y(1) = k - 1 + (y0 - k) / 2.
+TEST(Jumps, ThatAreDeclaredAreRightWhereFloatRoundsOntoTheThreshold) {
+  Parameters<float> parameters;
+  const Param k = parameters.add("k", 20.25F);
+  const auto f = [=](auto /*t*/, auto y, auto p, auto dy) { dy[0] = y[0] > p[k] ? -2 : -1; };
+  const auto system =
+      System(f).switch_when([=](auto /*t*/, auto y, auto p) { return y[0] - p[k]; });
+  const Matrix<float> y0 = Eigen::VectorXf::LinSpaced(200, 20.4F, 22);
+  const auto result = loss_gradient(Cpu{1}, system, parameters, y0, {0, 1}, OrdinaryLoss{});
+  EXPECT_LT((result.y0.array() - 0.5F).abs().maxCoeff(), 1e-3);
+}
+
+// A limiter compares differences that are rounding noise wherever the profile is flat. It conserves
+// the sum, so only the decay changes that.
+TEST(Jumps, AFluxLimiterIsDifferentiated) {
+  Parameters<double> parameters;
+  const Param k = parameters.add("k", 0.4);
+  const auto f = [=](auto /*t*/, auto y, auto p, auto dy) {
+    const auto face = [&](int i) {
+      const auto behind = y[i % 12] - y[(i + 11) % 12];
+      const auto ahead = y[(i + 1) % 12] - y[i % 12];
+      if (behind * ahead <= 0) return y[i % 12];
+      return y[i % 12] + (fabs(behind) < fabs(ahead) ? behind : ahead) / 2;
+    };
+    for (int i = 0; i < 12; ++i) dy[i] = 12 * (face(i + 11) - face(i)) - p[k] * y[i];
+  };
+  Matrix<double> y0 = Matrix<double>::Zero(1, 12);
+  y0.middleCols(2, 4).setOnes();
+  const auto path = solve(Cpu{1}, f, parameters, y0, {0, 0.5});
+  EXPECT_NEAR(path.backward(Matrix<double>::Ones(1, 12))[k].value(), -2 * exp(-0.2), 1e-3);
 }
 
 TEST(Jumps, SlidingAlongOneIsNamed) {

@@ -16,7 +16,7 @@ namespace costate::detail {
 struct Found {
   // Of this interval.
   static constexpr int flip = 0;  // 2 minus the fraction at which a comparison seems to change.
-  static constexpr int open = 1;  // The bounds let a comparison change between the ends.
+  static constexpr int open = 1;  // The bounds let a comparison change, and change back.
   static constexpr int peak = 2;  // The bounds let a function peak or rise between the ends.
   static constexpr int rise = 3;  // A function changes steeply from one end to the other.
   static constexpr int moves =
@@ -322,7 +322,7 @@ struct Enclosure {
     if (!is_judged()) return;
     findings->note(Found::flip, flips,
                    V(2) - where(fraction >= V(0) && fraction <= V(1), fraction, V(0.5)));
-    findings->note(Found::open, may_flip);
+    findings->note(Found::open, may_flip && !flips);
     if (can_move()) findings->note(Found::moves, flips, mover());
   }
 

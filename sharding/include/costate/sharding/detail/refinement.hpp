@@ -38,6 +38,13 @@ class Refinement {
     outcome.fail(Status::inaccurate_outputs, 0);
   }
 
+  /// A loss such as a logarithm may be undefined only because a tiny output came out negative.
+  [[nodiscard]] COSTATE_HD bool may_mend_loss(const Outcome& outcome) const {
+    const double rtol = settings_.rtol * outcome.tightening;
+    return outcome.report.status == Status::non_finite_loss &&
+           rtol > 50 * larger(settings_.finest_rtol, 1e-9);
+  }
+
   [[nodiscard]] COSTATE_HD bool is_doubtful(int row, const Outcome& outcome) const {
     return refines() && outcome.live && !rows_[row].settled;
   }

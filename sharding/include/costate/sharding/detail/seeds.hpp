@@ -38,6 +38,7 @@ struct GivenSeed {
     COSTATE_HD double operator()(Index batch_row, int row, const Outputs<T>& outputs, Tile<T> bars,
                                  const LossInputs<T>& inputs) const {
       Outcome& outcome = inputs.setting.outcomes[row];
+      double excess = 0;  // Over 1%, with each output weighed as the loss weighs it.
       for (int j = 0, at = 0; j <= outputs.last[row]; ++j) {
         for (int i = 0; i < outputs.size; ++i, ++at) {
           bars(at, row) = derivatives.row(batch_row)[at];
@@ -45,9 +46,10 @@ struct GivenSeed {
           const double size = outputs.magnitude(j, i, row, outcome.report.steps);
           if (!is_finite(change) || (!unchanged && !outcome.is_repeat && change > slack * size))
             outcome.fail(Status::changed_dynamics, outputs.times(j, row));
-          if (bars(at, row) != 0 && change > 0.01 * size) outcome.accuracy.outputs_moved = true;
+          excess += fabs(bars(at, row)) * (change - 0.01 * size);
         }
       }
+      outcome.accuracy.outputs_moved = excess > 0;
       return 0;
     }
   };

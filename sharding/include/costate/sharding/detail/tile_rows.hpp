@@ -73,8 +73,11 @@ class TileRows {
   template <class Work>
   COSTATE_HD bool differentiate(Team auto team, RowRange range, Work& work) const {
     for (bool is_repeat = false;; is_repeat = true) {
-      team.for_each_row(ClearReport{}, outcomes_, is_repeat);
-      work.forward(team, range);
+      do {
+        team.for_each_row(ClearReport{}, outcomes_, is_repeat);
+        team.for_each_row(MarkLive{}, was_live_, outcomes_);
+        work.forward(team, range);
+      } while (refinement_.refines() && retries_loss(team));
       if (team.any_row(EndsCall{}, *this)) return false;
       team.for_each_row(MarkLive{}, was_live_, outcomes_);
       work.backward(team);
@@ -141,6 +144,20 @@ class TileRows {
     }
   };
 
+  struct MayMendLoss {
+    COSTATE_HD bool operator()(int row, const TileRows& self) const {
+      return self.was_live_(0, row) != 0 && self.refinement_.may_mend_loss(self.outcomes_[row]);
+    }
+  };
+
+  struct Revive {
+    COSTATE_HD void operator()(int row, const TileRows& self) const {
+      if (!MayMendLoss{}(row, self)) return;
+      self.outcomes_[row].live = true;
+      self.outcomes_[row].tightening /= 100;
+    }
+  };
+
   struct Judge {
     COSTATE_HD void operator()(int row, const TileRows& self) const {
       if (self.outcomes_[row].live) self.refinement_.judge(row, self.outcomes_[row]);
@@ -187,6 +204,12 @@ class TileRows {
   };
 
  private:
+  [[nodiscard]] COSTATE_HD bool retries_loss(Team auto team) const {
+    if (!team.any_row(MayMendLoss{}, *this)) return false;
+    team.for_each_row(Revive{}, *this);
+    return true;
+  }
+
   /// A mistake in the call ends it even with `keep_good_rows`.
   [[nodiscard]] COSTATE_HD bool ends_call(int row) const {
     const Status status = outcomes_[row].report.status;

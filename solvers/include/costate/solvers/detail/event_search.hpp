@@ -183,8 +183,37 @@ class EventSearch {
     const double beyond = fabs(condition(event_)(root.after).value);
     leg.residual = larger(beyond, fabs(condition(event_)(root.before).value));
     copy_row(setting_.before_event, conditions_.state_in(setting_), attempt_.step.size, row_);
+    if (first_.timing == Timing::condition && start_ != leg.start) back_off(root);
     attempt_.outputs.cut_short(row_, root.after);
     attempt_.clocks[row_].stop = end_;
+  }
+
+  /// A step can start within rounding of the event, where the dynamics may already take the far
+  /// branch. The state before the event then lies a few roundings back along the tangent.
+  COSTATE_HD void back_off(const Root& root) const {
+    const Step<T>& step = attempt_.step;
+    const ConditionSearch<T, Conditions> search = condition(event_);
+    const double at_start = search(start_).value;
+    const int near_side = -sign_of(search(root.after).value);
+    const bool is_clear = root.before != start_ && near_side * search(root.before).value > 0;
+    if (is_clear || conditions_.effect(event_) != Effect::switches) return;
+    double back = epsilon<T> * (end_ - start_);
+    COSTATE_ROLLED
+    for (; fabs(back) < 1e-3 * elapsed(); back *= 2) {
+      place_before(back);
+      const double value = search.at(start_, setting_.before_event, step.slopes).value;
+      if (near_side * value > larger(near_side * at_start, 0.0)) return place_before(4 * back);
+    }
+    // The condition depends on time alone.
+    static_cast<void>(search(root.before));
+    copy_row(setting_.before_event, conditions_.state_in(setting_), step.size, row_);
+  }
+
+  COSTATE_HD void place_before(double back) const {
+    const Step<T>& step = attempt_.step;
+    for (int i = 0; i < step.size; ++i)
+      setting_.before_event(i, row_) =
+          static_cast<T>(step.states(i, row_) - back * step.slopes(i, row_));
   }
 
   const Conditions& conditions_;

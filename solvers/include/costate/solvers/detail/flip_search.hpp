@@ -22,6 +22,7 @@ struct FlipSearch {
   int scans = 0;
   int expected = 0;  // 1 if the secant puts the flip in the interval, and -1 if beyond it.
   bool has_jump = false;
+  bool may_hide = false;  // A comparison may change and change back within the whole step.
 
   FlipSearch() = default;
   COSTATE_HD FlipSearch(double first, double last)

@@ -94,6 +94,7 @@ class StepScan {
     Tile<T> values;
     bool after;
     bool refuses_jumps;
+    bool is_shared;  // In lock-step, where the changes of all rows fall in the same steps.
 
     [[nodiscard]] COSTATE_HD Tile<T> searching() const { return values.only(0); }
     [[nodiscard]] COSTATE_HD Tile<T> flipped() const { return values.only(1); }
@@ -255,6 +256,7 @@ class StepScan {
       const T flip = probe.findings()(Found::flip, row);
       const Clock clock = probe.clocks[row];
       if (flip != 0 && probe.after) clock.notes.last_flip = static_cast<int>(clock.accepted) + 1;
+      if (search.is_whole()) search.may_hide = probe.findings()(Found::open, row) != 0;
       if (flip != 0 && probe.after && lands(row, probe)) return cut(row, probe, search.to);
       const bool found = search.narrow(flip, probe.findings()(Found::open, row) != 0);
       if (found && !probe.after) {
@@ -263,7 +265,7 @@ class StepScan {
       }
       if (found) return passes_flip(row, probe);
       if (search.is_over()) return !probe.after && cut(row, probe, search.limit);
-      return can_afford(row, probe, search.has_bracket() ? 0 : 1) || give_up(row, probe);
+      return can_afford(row, probe, flip != 0 && !probe.is_shared ? 0 : 1) || give_up(row, probe);
     }
 
     /// The error estimate is unreliable across a kink, so a step should end at the first one.
@@ -271,8 +273,8 @@ class StepScan {
       const FlipSearch& search = probe.searches[row];
       const double size = fabs(probe.step.h(0, row));
       const double fraction = probe.step.fraction(row, search.from);
-      return search.flips == 0 && search.width() < 1e-4 * size && fraction > 0.003 &&
-             fraction < 0.997 && size > 1000 * epsilon<T> * probe.span(row) &&
+      return !probe.is_shared && search.flips == 0 && search.width() < 1e-4 * size &&
+             fraction > 0.003 && fraction < 0.997 && size > 1000 * epsilon<T> * probe.span(row) &&
              2 * probe.clocks[row].notes.scans_spent < most_scans &&
              can_afford(row, probe, cost_of_cut);
     }
@@ -301,14 +303,17 @@ class StepScan {
       return true;
     }
 
-    /// Where they run out, steps stay within a hundredth of the span, and JumpWatch takes over.
+    /// Where they run out, JumpWatch takes over, and a step that may hide a change stays within a
+    /// hundredth of the span.
     COSTATE_HD static bool give_up(int row, const Probe& probe) {
       probe.clocks[row].notes.seen |= 1U << Found::may_jump;
       const FlipSearch& search = probe.searches[row];
       const double size = search.limit - search.start;
       const double longest = probe.span(row) / 100;
-      if (fabs(size) > longest)
+      if (search.may_hide && fabs(size) > longest) {
+        if (probe.after) probe.clocks[row].rejections = 1;  // The step after it does not grow.
         return cut(row, probe, search.start + copysign(0.9 * longest, size));
+      }
       return !probe.after && cut(row, probe, search.limit);
     }
 
@@ -405,9 +410,9 @@ class StepScan {
   };
 
  private:
-  static constexpr int most_scans = 2048;
-  static constexpr int allowance = 16;  // For each step.
-  static constexpr int cost_of_cut = 64;
+  static constexpr int most_scans = 768;
+  static constexpr int allowance = 12;  // For each step.
+  static constexpr int cost_of_cut = 32;
 
   /// Far enough for the rounding of a slope to be small beside its change, and still near the flip.
   COSTATE_HD static double widening(int row, const Probe& probe) {
@@ -416,8 +421,11 @@ class StepScan {
                : larger(1000.0, smaller(1e6, 1e-4 * probe.span(row) / probe.searches[row].finest));
   }
 
-  [[nodiscard]] COSTATE_HD Probe make_probe(Team auto team, const auto& forward,
+  template <class Forward>
+  [[nodiscard]] COSTATE_HD Probe make_probe(Team auto team, const Forward& forward,
                                             const Step<T>& step, bool after) const {
+    bool is_shared = false;
+    if constexpr (Forward::traits.lock_step) is_shared = team.mailbox() != nullptr;
     return {forward.stepper(),
             step,
             forward.progress().clocks,
@@ -428,7 +436,8 @@ class StepScan {
             {times_, team.lanes()},
             {values_, team.lanes()},
             after,
-            refuses_jumps_};
+            refuses_jumps_,
+            is_shared};
   }
 
   template <class Forward>
