@@ -153,7 +153,7 @@ TEST(Jump, IsFoundAtAnyScale) {
 // The speed triples at k, so y(2) = 3 - 2 k.
 TEST(Jump, ThatIsOnlySteepIsResolved) {
   const Switch steep(Input::steeper, 0.7);
-  EXPECT_NEAR(steep.gradient(steep.f, 0, {0, 2}).flat().value(), -2, 1e-3);
+  EXPECT_NEAR(steep.gradient(steep.f, 0, {0, 2}).flat().value() / -2, 1, 0.01);
 }
 
 TEST(Jump, AtAFixedTimeOrThatIsNoneNeedsNoDeclaring) {

@@ -39,7 +39,9 @@ TEST(FastMath, RoundingIsNotTakenForChangedDynamics) {
   y0.col(0).setLinSpaced(1, 2);
   const Parameters<float> none;
   const auto path = solve(Cpu(1), Lorenz{&rho}, none, y0, {0, 25});
-  EXPECT_GT(path.backward(y0).y0.norm(), 1);
+  // It is the chaos that is refused, and not the call.
+  EXPECT_THROW(static_cast<void>(path.backward(y0)), SolveError);
+  EXPECT_GT(solve(Cpu(1), Lorenz{&rho}, none, y0, {0, 2}).backward(y0).y0.norm(), 1);
   rho = 27;
   EXPECT_THROW(static_cast<void>(path.backward(y0)), UsageError);
 }

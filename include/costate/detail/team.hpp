@@ -19,10 +19,6 @@ struct Fill {
   COSTATE_HD void operator()(auto at, auto to, auto value) const { to[at] = value; }
 };
 
-struct FillSigns {
-  COSTATE_HD void operator()(auto at, auto tile) const { tile[at] = hashed_sign(at.feature); }
-};
-
 struct Copy {
   COSTATE_HD void operator()(auto at, auto to, auto from) const { to[at] = from[at]; }
 };

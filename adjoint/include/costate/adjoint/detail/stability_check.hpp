@@ -39,7 +39,7 @@ class StabilityCheck {
 
     Point<T> point = forward.point_of(step, 1);
     point.active = suspects;
-    team.template for_each<T>(step.size, FillSigns{}, room.cotangent);
+    team.template for_each<T>(step.size, Scatter{}, room.cotangent);
     COSTATE_ROLLED
     for (int power = 1; power <= first_power + powers; ++power) {
       team.template for_each<T>(step.size, ZeroUnless{}, room.cotangent, suspects);
@@ -62,6 +62,13 @@ class StabilityCheck {
 
   struct Begin {
     COSTATE_HD void operator()(int row, Row* rows) const { rows[row] = Row(); }
+  };
+
+  /// The sizes differ too, since equal values are often an eigenvector.
+  struct Scatter {
+    COSTATE_HD void operator()(auto at, Tile<T> tile) const {
+      tile[at] = static_cast<T>(hashed_sign(at.feature) * (16 + at.feature * 7 % 13));
+    }
   };
 
   struct Magnitude {
@@ -105,7 +112,7 @@ class StabilityCheck {
       rows[row].rate = growth / fabs(step.h(0, row));
       rows[row].trusted = 16;
       if (growth > 1.2 * edge) ++rows[row].held;
-      if (growth > 2.4 * edge || rows[row].held >= 8)
+      if (!is_finite(growth) || growth > 2.4 * edge || rows[row].held >= 8)
         outcomes[row].fail(Status::unstable, step.start(row));
     }
   };

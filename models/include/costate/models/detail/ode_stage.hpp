@@ -85,6 +85,10 @@ struct SetInterval {
   }
 };
 
+struct FillSigns {
+  COSTATE_HD void operator()(auto at, auto tile) const { tile[at] = hashed_sign(at.feature); }
+};
+
 /// Padding is not solved. As a copy of a real row, it suits whatever layers follow.
 struct CopyFirstRow {
   template <class T>

@@ -29,50 +29,37 @@ class InputSamples {
     if (enabled_) team.for_each_index(parameters.stored, LiftParameter{}, parameters_, parameters);
   }
 
-  template <class Forward>
-  COSTATE_OUTLINED COSTATE_HD void shorten(Team auto team, const Forward& forward,
-                                           const Step<T>& step) const {
+  COSTATE_HD void shorten(Team auto team, const auto& forward, const Step<T>& step) const {
     if (!enabled_) return;
-    const Probe probe{step,    forward.outputs(), forward.setting().legs,
-                      counts_, {times_, 0},       {values_, team.lanes()}};
-    Setting<T> setting = forward.setting();
-    setting.nudged = parameters_;
-    team.for_each_row(Open{}, probe, forward.progress().y, least_span_);
     COSTATE_ROLLED
-    for (int k = 0; team.any_row(IsSet{}, probe.sampled()); ++k) {
-      team.template for_each<T>(step.size, Extrapolate{}, probe.y(), probe.first_y(),
-                                probe.elapsed(), forward.progress().slope);
-      const Point<T> point{probe.t, probe.y(), probe.sampled(), forward.shared_tape()};
-      forward.field().evaluate(team, setting, point, probe.slope(k));
-      if (k >= window - 1) {
-        team.sum_features(probe.bends(), step.size, BendsSharply{}, probe.slope(k - 4),
-                          probe.slope(k - 3), probe.slope(k - 2), probe.slope(k - 1),
-                          probe.slope(k));
-        if constexpr (Forward::traits.lock_step) share_largest(team, 1, probe);
-      }
-      team.for_each_row(Advance{}, probe, forward.stepper(), forward.progress().clocks, k);
-    }
+    for (int k = 0; afresh(*this).advance(team, afresh(forward), step, k); ++k)
+      afresh(*this).sample(team, afresh(forward), k);
   }
 
   // The operations of a team, which nvcc needs to be public.
 
-  struct Probe {
-    Step<T> step;
-    Outputs<T> outputs;
-    const Leg* legs;
-    int* counts;  // Of the intervals in each row's step.
+  struct Samples {
     Tile<double> t;
     Tile<T> values;
+    int size;
 
     [[nodiscard]] COSTATE_HD Tile<T> sampled() const { return values.only(0); }
     [[nodiscard]] COSTATE_HD Tile<T> bends() const { return values.only(1); }
     [[nodiscard]] COSTATE_HD Tile<T> elapsed() const { return values.only(2); }
     [[nodiscard]] COSTATE_HD Tile<T> first_y() const { return values.from(3); }
-    [[nodiscard]] COSTATE_HD Tile<T> y() const { return values.from(3 + step.size); }
+    [[nodiscard]] COSTATE_HD Tile<T> y() const { return values.from(3 + size); }
     /// Of sample k, while it is in the window.
     [[nodiscard]] COSTATE_HD Tile<T> slope(int k) const {
-      return values.from(3 + (2 + k % window) * step.size);
+      return values.from(3 + (2 + k % window) * size);
     }
+  };
+
+  struct Probe : Samples {
+    Step<T> step;
+    Outputs<T> outputs;
+    const Leg* legs;
+    int* counts;  // Of the intervals in each row's step.
+
     [[nodiscard]] COSTATE_HD double span(int row) const {
       return span_of(outputs, legs, row, step.end(row));
     }
@@ -83,10 +70,10 @@ class InputSamples {
     // In lock-step, all rows end their step together.
 
     [[nodiscard]] COSTATE_HD double read(int row, int /*index*/) const {
-      return sampled()(0, row) != 0 ? bends()(0, row) : T(0);
+      return this->sampled()(0, row) != 0 ? this->bends()(0, row) : T(0);
     }
     COSTATE_HD void write(int row, const double* largest) const {
-      bends()(0, row) = static_cast<T>(*largest);
+      this->bends()(0, row) = static_cast<T>(*largest);
     }
   };
 
@@ -163,6 +150,40 @@ class InputSamples {
   };
 
  private:
+  /// Judges the samples before number k, and places that one. False if no row needs it.
+  template <class Forward>
+  [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool advance(Team auto team, const Forward& forward,
+                                                         const Step<T>& step, int k) const {
+    const Probe probe{samples(team, step.size), step, forward.outputs(), forward.setting().legs,
+                      counts_};
+    if (k == 0) team.for_each_row(Open{}, probe, forward.progress().y, least_span_);
+    if (k >= window) {
+      team.sum_features(probe.bends(), step.size, BendsSharply{}, probe.slope(k - 5),
+                        probe.slope(k - 4), probe.slope(k - 3), probe.slope(k - 2),
+                        probe.slope(k - 1));
+      if constexpr (Forward::traits.lock_step) share_largest(team, 1, probe);
+    }
+    if (k > 0)
+      team.for_each_row(Advance{}, probe, forward.stepper(), forward.progress().clocks, k - 1);
+    if (!team.any_row(IsSet{}, probe.sampled())) return false;
+    team.template for_each<T>(step.size, Extrapolate{}, probe.y(), probe.first_y(), probe.elapsed(),
+                              forward.progress().slope);
+    return true;
+  }
+
+  /// It holds nothing across the evaluation, which needs nearly all of a GPU thread's registers.
+  COSTATE_HD void sample(Team auto team, const auto& forward, int k) const {
+    const Samples own = samples(team, forward.sizes().state);
+    Setting<T> setting = forward.setting();
+    setting.nudged = parameters_;
+    const Point<T> point{own.t, own.y(), own.sampled(), forward.shared_tape()};
+    forward.field().evaluate(team, setting, point, own.slope(k));
+  }
+
+  [[nodiscard]] COSTATE_HD Samples samples(Team auto team, int size) const {
+    return {{times_, 0}, {values_, team.lanes()}, size};
+  }
+
   /// Over the whole span, so that an input which lasts a hundredth of it holds a sample.
   static constexpr int intervals = 128;
   static constexpr int window = 5;
