@@ -3,6 +3,7 @@
 
 #include <costate/costate.hpp>
 
+#include <complex>
 #include <cstdlib>
 #include <iostream>
 
@@ -39,6 +40,7 @@ struct Draw {
   double width;
 
   static constexpr int cells = 24;
+  using Complex = std::complex<long double>;
 
   explicit Draw(int index) : family(static_cast<Family>(index % families)) {
     const Random random = Random(16).stream(static_cast<std::uint64_t>(index));
@@ -116,41 +118,44 @@ struct Draw {
   [[nodiscard]] int column() const { return family == Family::ring ? cells / 4 : 0; }
 
   /// That column at the end, where x is the rate times the span.
-  [[nodiscard]] long double solution(long double x) const {
+  [[nodiscard]] Complex solution(Complex x) const {
     const long double pi = std::numbers::pi_v<long double>;
+    const long double one = 1;
+    const long double s = size;
+    const long double r = shape;
+    const long double w = width;
     const long double left = 1 - centre;
     switch (family) {
       case Family::decay:
-        return size * expl(-x);
+        return s * exp(-x);
       case Family::growth:
-        return size * expl(x);
+        return s * exp(x);
       case Family::oscillator: {
-        const long double root = sqrtl(1 - shape * shape);
-        return size * expl(-shape * x) * (cosl(root * x) + shape / root * sinl(root * x));
+        const long double root = sqrtl(1 - r * r);
+        return s * exp(-r * x) * (cos(root * x) + r / root * sin(root * x));
       }
       case Family::chain:
-        return size * gain * shape / (shape - 1) * (expl(-x) - expl(-shape * x));
+        return s * gain * r / (r - 1) * (exp(-x) - exp(-r * x));
       case Family::logistic:
-        return size / (1 + (1 / shape - 1) * expl(-x));
+        return s / (one + (1 / r - 1) * exp(-x));
       case Family::relaxation:
-        return -size * expm1l(-x);
+        return s * (one - exp(-x));
       case Family::ring:
-        return size * (0.5 + 0.25 * expl(-x / 10 * powl(cells * sinl(pi / cells), 2)));
+        return s / 2 + s / 4 * exp(-x * powl(cells * sinl(pi / cells), 2) / 10.0L);
       case Family::window:
-        return size * expl(-x * left) * expm1l(x * width) / x;
+        return s * exp(-x * left) * (exp(x * w) - one) / x;
       case Family::bump:
-        return size * width * sqrtl(pi) * expl(powl(x * width / 2, 2) - x * left);
+        return s * w * sqrtl(pi) * exp(x * x * (w * w / 4) - x * left);
       case Family::threshold:
-        return threshold() + (1 + shape) * (size * x - threshold());
+        return (1 + r) * s * x - r * threshold();
     }
     return 0;
   }
 
-  [[nodiscard]] double value() const { return static_cast<double>(solution(k * span)); }
+  [[nodiscard]] double value() const { return static_cast<double>(solution(k * span).real()); }
+  /// A complex step, since differences would lose a gradient that is 1e-12 of the value.
   [[nodiscard]] double gradient() const {
-    const long double x = k * span;
-    return static_cast<double>((solution(x * (1 + 1e-6L)) - solution(x * (1 - 1e-6L))) /
-                               (2e-6L * k));
+    return static_cast<double>(solution({k * span, 1e-30L}).imag() * 1e30L * span);
   }
 };
 

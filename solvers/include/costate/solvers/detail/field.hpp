@@ -62,7 +62,7 @@ struct Outcome {
 
   /// The factor on max_steps, which keeps up with the steps of a tighter solve.
   [[nodiscard]] COSTATE_HD double budget() const {
-    return rough_exp2(-0.2 * rough_log2(tightening));
+    return tightening == 1 ? 1 : rough_exp2(-0.2 * rough_log2(tightening));
   }
 
   /// The first failure is the cause; later ones follow from it.

@@ -287,8 +287,9 @@ class ForwardSolve {
     const ClockNotes& notes = clock.notes;
     const bool ignores_time =
         scan_.is_enabled() && sizes_.time_weight == 0 && !notes.saw(Found::reads_time);
+    if (ignores_time) return false;
     const double span = span_of(outputs_, setting_.legs, row, clock.stop);
-    return !ignores_time && span > 0 && sizes_.time_epsilon * fabs(clock.t) > 1e-3 * span;
+    return span > 0 && sizes_.time_epsilon * fabs(clock.t) > 1e-3 * span;
   }
 
   [[nodiscard]] COSTATE_HD bool nears_overflow(int row) const {

@@ -143,17 +143,19 @@ class StepScan {
     COSTATE_HD bool operator()(int row, const Clocks& clocks, bool after,
                                bool resolves_state) const {
       const Clock clock = clocks[row];
-      if (!clock.moving()) return false;
-      if (!after) return clock.notes.saw(Found::shapes_time);
-      return clock.notes.saw(Found::compares_moving) ||
-             (resolves_state && clock.notes.saw(Found::shapes_state));
+      const unsigned of_state =
+          1U << Found::compares_moving | (resolves_state ? 1U << Found::shapes_state : 0);
+      return (clock.notes.seen & (after ? of_state : 1U << Found::shapes_time)) != 0 &&
+             clock.moving();
     }
   };
 
   struct OpenSurvey {
     COSTATE_HD void operator()(int row, const Probe& probe) const {
       const Clock clock = probe.clocks[row];
-      probe.searches[row] = FlipSearch(clock.t, clock.t);
+      FlipSearch& search = probe.searches[row];
+      search.from = search.to = clock.t;
+      search.has_jump = false;
       probe.searching()(0, row) = clock.moving() ? 1 : 0;
     }
   };
@@ -161,8 +163,10 @@ class StepScan {
   struct Remember {
     COSTATE_HD void operator()(int row, const Probe& probe, int first) const {
       if (probe.searching()(0, row) == 0) return;
+      unsigned seen = 0;
       for (int i = first; i < Found::count; ++i)
-        probe.clocks[row].notes.seen |= probe.findings()(i, row) != 0 ? 1U << i : 0;
+        seen |= probe.findings()(i, row) != 0 ? 1U << i : 0;
+      probe.clocks[row].notes.seen |= seen;
     }
   };
 
@@ -189,7 +193,6 @@ class StepScan {
       probe.t(0, row) = search.from;
       probe.t(1, row) = search.to;
       probe.flipped()(0, row) = 0;
-      clear_row(probe.findings(), Found::count, row);
       if (!probe.after || probe.searching()(0, row) == 0) return;
       interpolate(row, probe, 0);
       interpolate(row, probe, 1);
@@ -443,6 +446,7 @@ class StepScan {
   template <class Forward>
   COSTATE_OUTLINED COSTATE_HD static void scan(Team auto team, const Forward& forward,
                                                const Probe& probe) {
+    fill(team, probe.findings(), Found::count, 0);
     team.for_each_row(Place{}, probe);
     const Interval<T> interval{probe.point(0, probe.searching(), forward.shared_tape()),
                                probe.point(1, probe.searching(), forward.shared_tape()),
