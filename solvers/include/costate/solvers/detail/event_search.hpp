@@ -199,10 +199,11 @@ class EventSearch {
     if (is_clear || conditions_.effect(event_) != Effect::switches) return;
     double back = epsilon<T> * (end_ - start_);
     COSTATE_ROLLED
-    for (; fabs(back) < 1e-3 * elapsed(); back *= 2) {
+    while (back != 0 && fabs(back) < 1e-3 * elapsed()) {
       place_before(back);
       const double value = search.at(start_, setting_.before_event, step.slopes).value;
       if (near_side * value > larger(near_side * at_start, 0.0)) return place_before(4 * back);
+      back *= 2;
     }
     // The condition depends on time alone.
     static_cast<void>(search(root.before));
