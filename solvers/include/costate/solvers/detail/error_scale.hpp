@@ -29,7 +29,10 @@ struct ColumnSizes {
 
   ColumnSizes() = default;
   COSTATE_HD ColumnSizes(Arena& arena, int columns)
-      : count(columns), peaks(arena.tile<T>(2 * columns)), floors(peaks.from(columns)) {}
+      : count(columns), peaks(arena.tile<T>(2 * columns)), floors(peaks) {
+    // An arena that only measures has no memory to point into.
+    if (peaks.data != nullptr) floors = peaks.from(columns);
+  }
 };
 
 /// What the columns of a row have in common in one attempt. V is a T, or a pack for several rows.
