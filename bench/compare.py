@@ -4,6 +4,7 @@
 """
 
 import argparse
+import importlib.util
 import json
 import math
 import statistics
@@ -14,14 +15,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
-import in_diffrax
-import in_torchdiffeq
-from problem import Problem, Step
-from wide_flow import write_wide_flow
+from problem import Problem, Step, write_copies
 
 ROOT = Path(__file__).resolve().parent.parent
 WORKLOADS = ("spiral", "cnf2d", "cnf6d", "cnf43d", "lorenz")
+# cnf2d's rows 128 times over, which fill a GPU. It runs only when it is named.
+LARGE = "cnf2d_large"
 TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
 MOST_ERROR = 1e-3
 SHORTEST_TIMING = 0.5
@@ -34,6 +35,7 @@ class Timing:
 
 
 Timer = Callable[[], Timing]
+Peers = dict[str, ModuleType]
 
 
 @dataclass(frozen=True)
@@ -52,10 +54,10 @@ def enter(label: str, tolerance: float, timer: Timer) -> Entry:
     return entry
 
 
-def time_case(case: str, arguments: list[str], tolerance: float) -> Timing:
+def time_case(programs: Path, case: str, arguments: list[str], tolerance: float) -> Timing:
     """Runs a case of bench_workloads. One that fails to solve has an infinite error."""
     command = [
-        str(ROOT / "build/bin/bench_workloads"),
+        str(programs / "bench_workloads"),
         f"--benchmark_filter=^{case}/",
         f"--benchmark_min_time={SHORTEST_TIMING}",
         "--benchmark_format=json",
@@ -109,12 +111,12 @@ def fastest(library: str, strategies: Iterable[str], timer: Callable[[str, float
     return best
 
 
-def gradient_entries(folder: Path, on_gpu: bool) -> list[Entry]:
+def gradient_entries(programs: Path, peers: Peers, folder: Path, on_gpu: bool) -> list[Entry]:
     problem = Problem.read(folder)
     arguments = ["--devices", "cuda:0" if on_gpu else "cpu", str(folder.parent)]
 
     def own(strategy: str, tolerance: float) -> Timer:
-        return partial(time_case, f"{problem.name}/{strategy}", arguments, tolerance)
+        return partial(time_case, programs, f"{problem.name}/{strategy}", arguments, tolerance)
 
     def peer(prepare: Callable[..., Step], strategy: str, tolerance: float) -> Timer:
         step = prepare(problem, strategy, tolerance, on_gpu)
@@ -125,19 +127,18 @@ def gradient_entries(folder: Path, on_gpu: bool) -> list[Entry]:
             return lambda: Timing(math.inf, math.inf)
         return partial(time_step, problem, step)
 
-    return [
-        fastest("costate", ["discrete"], own),
-        fastest("Diffrax", in_diffrax.STRATEGIES, partial(peer, in_diffrax.prepare)),
-        fastest("torchdiffeq", in_torchdiffeq.STRATEGIES, partial(peer, in_torchdiffeq.prepare)),
+    return [fastest("costate", ["discrete"], own)] + [
+        fastest(name, module.STRATEGIES, partial(peer, module.prepare))
+        for name, module in peers.items()
     ]
 
 
-def lorenz_entries() -> list[list[Entry]]:
+def lorenz_entries(programs: Path) -> list[list[Entry]]:
     """At one tolerance, and then with costate's as loose as leaves it no less accurate."""
     arguments = ["--devices", "cpu", str(ROOT / "bench/workloads")]
 
     def side(label: str, case: str, tolerance: float) -> Entry:
-        return enter(label, tolerance, partial(time_case, case, arguments, tolerance))
+        return enter(label, tolerance, partial(time_case, programs, case, arguments, tolerance))
 
     odeint = side("Odeint", "lorenz/odeint", 1e-8)
     own = {t: side("costate", "lorenz/costate", t) for t in (1e-7, 5e-8, 3e-8, 2e-8, 1e-8, 3e-9)}
@@ -165,21 +166,28 @@ def table_row(name: str, entries: list[Entry], rounds: int) -> str:
 
 def find_folder(name: str, first: Path | None) -> Path:
     made = ROOT / "build/workloads"
+    if name == LARGE:
+        return write_copies(find_folder("cnf2d", first), 128, made / "large")
     for folder in (first, ROOT / "bench/workloads", made):
         if folder and (folder / name).is_dir():
             return folder / name
     print(f"Training {name} and finding its gradient, once.", file=sys.stderr, flush=True)
-    write_wide_flow(made / name)
+    importlib.import_module("wide_flow").write_wide_flow(made / name)  # It needs PyTorch.
     return made / name
 
 
-def all_have_a_gpu() -> bool:
-    listed = subprocess.run([ROOT / "build/bin/costate", "devices"], capture_output=True, text=True)
-    have = {
-        "costate": "cuda:0" in listed.stdout,
-        "Diffrax": in_diffrax.has_gpu(),
-        "torchdiffeq": in_torchdiffeq.has_gpu(),
+def installed_peers() -> Peers:
+    return {
+        name: importlib.import_module(f"in_{name.lower()}")
+        for name in ("Diffrax", "torchdiffeq")
+        if importlib.util.find_spec(name.lower())
     }
+
+
+def all_have_a_gpu(programs: Path, peers: Peers) -> bool:
+    listed = subprocess.run([programs / "costate", "devices"], capture_output=True, text=True)
+    have = {name: module.has_gpu() for name, module in peers.items()}
+    have["costate"] = "cuda:0" in listed.stdout
     if any(have.values()) and not all(have.values()):
         lacking = " and ".join(library for library, has in have.items() if not has)
         print(f"Using the CPU, because {lacking} found no GPU.", file=sys.stderr)
@@ -188,28 +196,33 @@ def all_have_a_gpu() -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(WORKLOADS)}")
+    parser.add_argument("workloads", nargs="*", help=f"some of {', '.join(WORKLOADS)}, {LARGE}")
+    parser.add_argument("--programs", type=Path, default=ROOT / "build/bin", help="costate's")
     parser.add_argument("--folder", type=Path, help="where to look for workloads first")
     parser.add_argument("--rounds", type=int, default=5, help="timings of each library's best")
     arguments = parser.parse_args()
-    for name in set(arguments.workloads) - set(WORKLOADS):
+    for name in set(arguments.workloads) - {*WORKLOADS, LARGE}:
         parser.error(f"there is no workload {name!r}")
     if arguments.folder and not arguments.folder.is_dir():
         parser.error(f"{arguments.folder} is not a folder")
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
 
-    gpu = all_have_a_gpu()
+    peers = installed_peers()
+    if not peers:
+        sys.exit("compare: this Python has neither Diffrax nor torchdiffeq.")
+    gpu = all_have_a_gpu(arguments.programs, peers)
     rows = []
     for name in arguments.workloads or WORKLOADS:
         print(name, file=sys.stderr, flush=True)
         if name == "lorenz":
             labels = ("`lorenz`", "`lorenz`, equal error")
-            pairs = zip(labels, lorenz_entries(), strict=True)
+            pairs = zip(labels, lorenz_entries(arguments.programs), strict=True)
             rows += [table_row(label, entries, arguments.rounds) for label, entries in pairs]
         else:
             on_gpu = gpu and name != "spiral"
-            entries = gradient_entries(find_folder(name, arguments.folder), on_gpu)
+            folder = find_folder(name, arguments.folder)
+            entries = gradient_entries(arguments.programs, peers, folder, on_gpu)
             label = f"`{name}`" + (", one GPU" if on_gpu else "")
             rows.append(table_row(label, entries, arguments.rounds))
     print("| Workload | Against the best peer | costate: time, error | Peers |\n|---|---|---|---|")

@@ -3,7 +3,7 @@
     python bench/image_flow.py MODEL IMAGES-idx3-ubyte.gz
 
 MODEL is a multiscale flow of concat layers with softplus and stride 1. Both sides use Dopri5,
-float, all cores, the same pixels and the same Hutchinson vectors. Errors are relative to costate's
+float, all cores or with --gpu one GPU, the same pixels and the same Hutchinson vectors. Errors are relative to costate's
 gradient in double at a tolerance of 1e-8. It needs numpy, safetensors, torch and torchdiffeq.
 """
 
@@ -53,7 +53,7 @@ def cross_block(
             (row,) = torch.autograd.grad(x, start, probe, create_graph=wants_graph)
         return x if wants_graph else x.detach(), (row * probe).flatten(1).sum(1)
 
-    times = torch.tensor([0.0, weights[block + "sqrt_end_time"].item() ** 2])
+    times = z.new_tensor([0.0, weights[block + "sqrt_end_time"].item() ** 2])
     trained = [tensor for pair in layers for tensor in pair]
     path, traces = odeint_adjoint(
         dynamics, (z, z.new_zeros(len(z))), times, adjoint_params=trained, **solver
@@ -88,6 +88,7 @@ def time_peer(
     for _ in range(repeat):
         start = time.perf_counter()
         gradient = torch.autograd.grad(mean_loss(weights, x, noise, solver), trained)
+        gradient = tuple(tensor.cpu() for tensor in gradient)  # This waits for a GPU.
         seconds.append(time.perf_counter() - start)
     error = sum(
         float((got - wanted).square().sum())
@@ -110,6 +111,7 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("images", type=Path)
     parser.add_argument("--program", default="build/bin/costate")
+    parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--rows", type=int, default=16)
     parser.add_argument("--repeat", type=int, default=1)
     parser.add_argument("--tolerances", type=float, nargs="+", default=[1e-1, 1e-2, 1e-3, 1e-4])
@@ -141,12 +143,17 @@ def main() -> None:
             f"--image-shape {shape} --alpha {ALPHA}"
         )
         lines = costate(
-            f"bench model x.npy --noise noise.npy --rows {len(x)} --devices cpu --all-workers "
+            f"bench model x.npy --noise noise.npy --rows {len(x)} --all-workers "
+            f"--devices {'cuda:0' if arguments.gpu else 'cpu'} "
             f"--solver dopri5 --rtols {','.join(map(str, arguments.tolerances))} "
             f"--repeat {arguments.repeat} --json --save-gradient truth"
         )
         truth = load_file(Path(folder, "truth"))
 
+    if arguments.gpu:
+        torch.backends.cudnn.allow_tf32 = False  # costate multiplies in float.
+        weights = {name: tensor.cuda() for name, tensor in weights.items()}
+        x, noise = x.cuda(), noise.cuda()
     for ours in map(json.loads, lines.splitlines()):
         tolerance = ours["rtol"]
         results = {"costate": (ours["median_ms"] / 1000, ours["gradient_error"])}
@@ -155,7 +162,7 @@ def main() -> None:
             results[name] = time_peer(weights, x, noise, solver, truth, arguments.repeat)
         for name, (seconds, error) in results.items():
             print(
-                f"{name:22} tolerance {tolerance:.0e}  {seconds:6.2f} s  error {error:.1e}",
+                f"{name:22} tolerance {tolerance:.0e}  {seconds:7.3f} s  error {error:.1e}",
                 flush=True,
             )
 

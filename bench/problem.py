@@ -1,5 +1,6 @@
 """A workload as its folder holds it."""
 
+import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,18 @@ def layers_of(weights: Arrays) -> list[list[Any]]:
     """The tensors of a concatsquash network, layer by layer in the order of LAYER_PARTS."""
     depth = len(weights) // len(LAYER_PARTS)
     return [[weights[name] for name in layer_names(index)] for index in range(depth)]
+
+
+def write_copies(folder: Path, copies: int, parent: Path) -> Path:
+    """A flow's workload with its rows repeated. The loss is a mean, so its gradient stays."""
+    target = parent / folder.name
+    target.mkdir(parents=True, exist_ok=True)
+    for path in folder.iterdir():
+        if path.suffix == ".npy":
+            np.save(target / path.name, np.tile(np.load(path), (copies, 1)))
+        else:
+            shutil.copyfile(path, target / path.name)
+    return target
 
 
 @dataclass(frozen=True)
