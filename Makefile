@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test benchmarks bench compare gpu-check package-check clean
+.PHONY: all configure demo test benchmarks bench compare gpu-kit gpu-check cluster-check package-check clean
 
 # For the tools that install-dependencies had to unpack.
 deps := $(CURDIR)/build/deps
@@ -44,8 +44,15 @@ compare: benchmarks
 	@bench/install-peers build/peers
 	build/peers/bin/python bench/compare.py $(if $(WORKLOADS),--folder $(WORKLOADS)) $(ONLY)
 
+gpu-kit:
+	tests/cuda/gpu-kit
+
+# STAGES chooses some.
 gpu-check:
-	tests/cuda/gpu-check
+	tests/cuda/gpu-check $(STAGES)
+
+cluster-check:
+	tests/cluster/check
 
 package-check:
 	tests/package/check

@@ -6,7 +6,8 @@ find_package(CLI11 2.1 REQUIRED)
 add_custom_target(benchmarks DEPENDS costate_program)
 function(costate_add_benchmark name)
   add_executable(bench_${name} EXCLUDE_FROM_ALL ${ARGN})
-  target_link_libraries(bench_${name} PRIVATE costate_devices costate_processor_check
+  costate_uses_devices(bench_${name})
+  target_link_libraries(bench_${name} PRIVATE costate_processor_check
     benchmark::benchmark Boost::headers CLI11::CLI11)
   set_target_properties(bench_${name} PROPERTIES UNITY_BUILD ON)
   add_dependencies(benchmarks bench_${name})
@@ -18,13 +19,18 @@ set_source_files_properties(lorenz_odeint.cpp PROPERTIES COMPILE_OPTIONS -O3)
 costate_add_benchmark(scaling scaling.cpp)
 costate_add_benchmark(memory memory.cpp)
 costate_add_benchmark(defaults defaults.cpp)
+if(COSTATE_HAS_CUDA)
+  add_executable(bench_lorenz_gpu EXCLUDE_FROM_ALL lorenz_gpu.cu lorenz_odeint.cpp)
+  target_link_libraries(bench_lorenz_gpu
+    PRIVATE costate_cuda_settings costate_build_settings benchmark::benchmark Boost::headers)
+endif()
 
 # It counts and does not time.
 add_executable(bench_work_precision work_precision.cpp)
 target_link_libraries(bench_work_precision PRIVATE costate_solves costate_plot Boost::headers)
 target_compile_options(bench_work_precision PRIVATE -Og)
 
-if(COSTATE_BUILD_TESTS)
+if(COSTATE_BUILD_TESTS AND NOT COSTATE_GPU_TESTS_ONLY)
   add_test(NAME bench.work_precision COMMAND bench_work_precision)
 
   # The same sources, quickly compiled, to test the answers that they time.

@@ -200,6 +200,9 @@ def main() -> None:
     parser.add_argument("--programs", type=Path, default=ROOT / "build/bin", help="costate's")
     parser.add_argument("--folder", type=Path, help="where to look for workloads first")
     parser.add_argument("--rounds", type=int, default=5, help="timings of each library's best")
+    parser.add_argument(
+        "--prepare", action="store_true", help="only make the workloads and fill JAX's cache"
+    )
     arguments = parser.parse_args()
     for name in set(arguments.workloads) - {*WORKLOADS, LARGE}:
         parser.error(f"there is no workload {name!r}")
@@ -211,6 +214,14 @@ def main() -> None:
     peers = installed_peers()
     if not peers:
         sys.exit("compare: this Python has neither Diffrax nor torchdiffeq.")
+    if arguments.prepare:
+        for name in set(arguments.workloads) - {"lorenz"}:
+            problem = Problem.read(find_folder(name, arguments.folder))
+            if diffrax := peers.get("Diffrax"):
+                for strategy in diffrax.STRATEGIES:
+                    diffrax.prepare(problem, strategy, TOLERANCES[0], diffrax.has_gpu())
+        return
+
     gpu = all_have_a_gpu(arguments.programs, peers)
     rows = []
     for name in arguments.workloads or WORKLOADS:

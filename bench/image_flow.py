@@ -3,8 +3,9 @@
     python bench/image_flow.py MODEL IMAGES-idx3-ubyte.gz
 
 MODEL is a multiscale flow of concat layers with softplus and stride 1. Both sides use Dopri5,
-float, all cores or with --gpu one GPU, the same pixels and the same Hutchinson vectors. Errors are relative to costate's
-gradient in double at a tolerance of 1e-8. It needs numpy, safetensors, torch and torchdiffeq.
+float, all cores or with --gpu one GPU, the same pixels and the same Hutchinson vectors. Errors are
+relative to costate's gradient in double at a tolerance of 1e-8. It needs numpy, safetensors, torch
+and torchdiffeq.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 
 import diffrax
 import jax
@@ -17,6 +18,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 STRATEGIES = ("checkpoint", "backsolve")
 Solve = Callable[..., diffrax.Solution]
+COMPILED: dict[object, jax.stages.Compiled] = {}
 
 
 def has_gpu() -> bool:
@@ -57,9 +59,15 @@ def spiral_loss(weights: Arrays, inputs: Arrays, solve: Solve) -> Array:
     return jnp.mean((path - inputs["target"]) ** 2)
 
 
-def prepare(problem: Problem, strategy: str, tolerance: float, on_gpu: bool) -> Step:
+def loss_at(problem: Problem, strategy: str) -> Callable[[Arrays, Arrays, Array], Array]:
+    """The loss of weights and inputs. The tolerance is an argument, so it is compiled once."""
+
     def solve(
-        dynamics: Callable[..., object], y0: object, weights: Arrays, save: diffrax.SaveAt
+        tolerance: Array,
+        dynamics: Callable[..., object],
+        y0: object,
+        weights: Arrays,
+        save: diffrax.SaveAt,
     ) -> diffrax.Solution:
         # With a checkpoint for every step that these solves take, nothing is computed again.
         adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints=64)
@@ -82,16 +90,25 @@ def prepare(problem: Problem, strategy: str, tolerance: float, on_gpu: bool) -> 
             max_steps=256,
         )
 
-    def loss(weights: Arrays, inputs: Arrays) -> Array:
+    def loss(weights: Arrays, inputs: Arrays, tolerance: Array) -> Array:
         if problem.name == "spiral":
-            return spiral_loss(weights, inputs, solve)
-        return flow_loss(weights, inputs | constants, problem.uses_softplus, solve)
+            return spiral_loss(weights, inputs, partial(solve, tolerance))
+        softplus = problem.uses_softplus
+        return flow_loss(weights, inputs | constants, softplus, partial(solve, tolerance))
 
     # The backward solve's dynamics cannot refer to a traced value.
     constants = {name: values for name, values in problem.inputs.items() if name == "noise"}
+    return loss
+
+
+def prepare(problem: Problem, strategy: str, tolerance: float, on_gpu: bool) -> Step:
     device = jax.devices("gpu" if on_gpu else "cpu")[0]
-    arguments = jax.device_put((problem.weights, problem.inputs), device)
-    compiled = jax.jit(jax.value_and_grad(loss)).lower(*arguments).compile()
+    arguments = jax.device_put((problem.weights, problem.inputs, np.float32(tolerance)), device)
+    key = (problem.name, strategy, device, *(values.shape for values in problem.inputs.values()))
+    if key not in COMPILED:
+        differentiate = jax.jit(jax.value_and_grad(loss_at(problem, strategy)))
+        COMPILED[key] = differentiate.lower(*arguments).compile()
+    compiled = COMPILED[key]
 
     def step() -> Arrays:
         gradient: Arrays = jax.block_until_ready(compiled(*arguments))[1]

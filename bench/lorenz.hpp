@@ -2,6 +2,8 @@
 
 // The Lorenz system from (1, 0, 0) over [0, 1], for many values of rho.
 
+#include <costate/config.hpp>
+
 #include <array>
 #include <span>
 
@@ -9,7 +11,7 @@ namespace costate::bench {
 
 using LorenzState = std::array<double, 3>;
 
-inline void lorenz_slope(const auto& y, const auto& rho, auto& dy) {
+COSTATE_HD inline void lorenz_slope(const auto& y, const auto& rho, auto& dy) {
   dy[0] = 10 * (y[1] - y[0]);
   dy[1] = y[0] * (rho - y[2]) - y[1];
   dy[2] = y[0] * y[1] - 8.0 / 3 * y[2];

@@ -8,6 +8,10 @@ install(TARGETS ${COSTATE_LAYERS} costate_costate EXPORT costate-targets FILE_SE
 if(TARGET costate_program)
   install(TARGETS costate_program)
 endif()
+if(TARGET costate_gpu)
+  # Optional, since `make demo` on a machine without a GPU does not build it.
+  install(TARGETS costate_gpu LIBRARY DESTINATION "${CMAKE_INSTALL_BINDIR}/../lib/costate" OPTIONAL)
+endif()
 install(FILES LICENSE DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/costate")
 
 set(destination "${CMAKE_INSTALL_DATADIR}/cmake/costate")

@@ -13,5 +13,7 @@
 #SBATCH --signal=TERM@300
 set -eu
 
-# Every task sees all the GPUs of its machine, so NCCL can use the links between them.
-srun --mpi=pmix "${COSTATE:-build/bin/costate}" train "$1" --out "$2" --devices cuda "${@:3}"
+# Every task sees all the GPUs of its machine, so NCCL can use the links between them. Slurm 22.05
+# and 23.02 do not pass --cpus-per-task on to srun.
+srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+  "${COSTATE:-build/bin/costate}" train "$1" --out "$2" --devices "${DEVICES:-cuda}" "${@:3}"

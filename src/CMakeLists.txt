@@ -31,15 +31,35 @@ if(COSTATE_FONT)
   target_compile_definitions(costate_plot PRIVATE COSTATE_FONT="${COSTATE_FONT}")
 endif()
 
-# The devices that are chosen at run time. Only what uses them waits for the kernels to compile.
-add_library(costate_devices STATIC devices/launch.cpp devices/workers.cpp)
-target_link_libraries(costate_devices PUBLIC costate_flows)
+# The devices that are chosen at run time.
+add_library(costate_devices STATIC devices/gpu_loader.cpp devices/launch.cpp devices/workers.cpp)
+target_link_libraries(costate_devices PUBLIC costate_flows PRIVATE ${CMAKE_DL_LIBS})
 if(COSTATE_HAS_CUDA)
   add_library(costate_gpu_flows OBJECT instances/gpu_flows_double.cu instances/gpu_flows_float.cu)
   target_link_libraries(costate_gpu_flows PUBLIC costate_flows costate_cuda_settings)
-  target_link_libraries(costate_devices PRIVATE costate_gpu_flows)
-  target_compile_definitions(costate_devices PRIVATE COSTATE_WITH_CUDA)
+
+  # The GPU half, which a program loads when it wants GPUs. What the two share is the program's.
+  add_library(costate_gpu MODULE devices/gpu_module.cpp $<TARGET_OBJECTS:costate_gpu_flows>)
+  target_include_directories(costate_gpu PRIVATE .)
+  target_link_libraries(costate_gpu PRIVATE costate::cuda costate_build_settings)
+  target_compile_options(costate_gpu PRIVATE -O1)
+  set_target_properties(costate_gpu costate_gpu_flows PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(costate_gpu PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/costate")
+else()
+  target_compile_definitions(costate_devices PRIVATE COSTATE_WHY_NO_CUDA="${COSTATE_WHY_NO_CUDA}")
 endif()
+
+# Without a GPU or tests that need it, a program does not wait for the GPU half to compile.
+function(costate_uses_devices target)
+  target_link_libraries(${target} PRIVATE costate_devices)
+  set_target_properties(${target} PROPERTIES ENABLE_EXPORTS ON
+    BUILD_RPATH "$ORIGIN/../lib/costate" INSTALL_RPATH "$ORIGIN/../lib/costate")
+  if(COSTATE_HAS_CUDA AND (COSTATE_LOCAL_GPUS OR COSTATE_BUILD_TESTS))
+    add_dependencies(${target} costate_gpu)
+  endif()
+endfunction()
+
 if(COSTATE_HAS_MPI)
   target_link_libraries(costate_devices PRIVATE MPI::MPI_CXX)
   target_compile_definitions(costate_devices PRIVATE COSTATE_WITH_MPI)
@@ -56,8 +76,8 @@ add_executable(costate_program main.cpp
   commands/spellings.cpp commands/train.cpp commands/training_setup.cpp commands/use_model.cpp
   plot/scaling_plot.cpp plot/training_plot.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
-target_link_libraries(costate_program
-  PRIVATE costate_devices costate_plot costate_processor_check CLI11::CLI11)
+costate_uses_devices(costate_program)
+target_link_libraries(costate_program PRIVATE costate_plot costate_processor_check CLI11::CLI11)
 
 # These spend their time in the library, and compile much faster this way.
 target_compile_options(costate_program PRIVATE -O1)

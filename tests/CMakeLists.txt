@@ -1,6 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(Boost 1.74 REQUIRED CONFIG)
-find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
 # Tests spend far longer compiling than running, so they are not optimised.
@@ -48,6 +46,18 @@ function(costate_runs_program target)
     target_compile_definitions(${target} PRIVATE COSTATE_MPIRUN="${command}")
   endif()
 endfunction()
+
+set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
+get_target_property(eigen_folders Eigen3::Eigen INTERFACE_INCLUDE_DIRECTORIES)
+list(GET eigen_folders 0 eigen_folder)
+if(COSTATE_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()
+if(COSTATE_GPU_TESTS_ONLY)
+  return()
+endif()
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(rapidcheck REQUIRED)
 
 costate_add_test(core core/cpu_team_test.cpp core/numbers_test.cpp core/parameters_test.cpp)
 costate_add_test(solvers solvers/methods_test.cpp solvers/odeint_test.cpp solvers/solve_test.cpp
@@ -113,7 +123,6 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   target_compile_options(avx512_warnings PRIVATE -O2 -march=skylake-avx512 -Wall -Werror)
 endif()
 
-set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
 add_test(NAME package.install COMMAND ${CMAKE_COMMAND} --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
 add_test(NAME package.consume COMMAND ${CMAKE_CTEST_COMMAND}
   --build-and-test "${CMAKE_CURRENT_SOURCE_DIR}/package" "${CMAKE_CURRENT_BINARY_DIR}/consumer"
@@ -126,6 +135,3 @@ set_tests_properties(package.consume PROPERTIES FIXTURES_REQUIRED installed)
 
 add_subdirectory(compatibility)
 add_subdirectory(manual)
-if(COSTATE_HAS_CUDA)
-  add_subdirectory(cuda)
-endif()

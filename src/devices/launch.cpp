@@ -5,9 +5,12 @@
 #include <costate/sharding/mpi.hpp>
 #endif
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <iostream>
+#include <span>
+#include <string_view>
 
 namespace costate::program {
 namespace {
@@ -15,6 +18,24 @@ namespace {
 // SLURM_NTASKS is not among them: a batch script has it too, and may start just one process.
 constexpr std::array task_count_variables{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE",
                                           "SLURM_STEP_NUM_TASKS"};
+// Some launchers tell a task only its rank.
+constexpr std::array rank_variables{"PMIX_RANK", "PALS_RANKID"};
+constexpr const char* alone_advice = "If each task is a run of its own, set COSTATE_ALONE=1.";
+
+/// Empty if it is not set.
+std::string_view variable(const char* name) {
+  const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no threads yet
+  return value == nullptr ? "" : value;
+}
+
+int number_in(const char* name) {
+  return static_cast<int>(std::strtol(std::string(variable(name)).c_str(), nullptr, 10));
+}
+
+const char* first_set(std::span<const char* const> names) {
+  const auto found = std::ranges::find_if_not(names, &std::string_view::empty, variable);
+  return found == names.end() ? nullptr : *found;
+}
 
 std::streambuf* nowhere() {
   struct Discard : std::streambuf {
@@ -62,14 +83,21 @@ constexpr const char* mpi_advice = "This costate was built without MPI.";
 }  // namespace
 
 Launch::Launch() : output_(std::cout.rdbuf()), errors_(std::cerr.rdbuf()) {
-  for (const char* const name : task_count_variables) {
-    const char* const value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): no threads yet
-    if (value == nullptr) continue;
-    launcher_variable_ = name;
-    tasks_ = static_cast<int>(std::strtol(value, nullptr, 10));
-    break;
+  if (number_in("COSTATE_ALONE") != 0) return;
+  if (const char* const count = first_set(task_count_variables)) {
+    launcher_variable_ = count;
+    tasks_ = number_in(count);
+    uses_mpi_ = tasks_ > 1;
+  } else if (const char* const rank = first_set(rank_variables)) {
+    launcher_variable_ = rank;
+    tasks_ = number_in(rank) + 1;
+    uses_mpi_ = true;
   }
-  if (tasks_ > 1) rank_ = start_mpi();
+  if (!uses_mpi_) return;
+  // A step may be a shell or a sweep. MPI then waits or aborts, and nothing can be said afterwards.
+  if (launcher_variable_ == task_count_variables.back() && variable("SLURM_PROCID") == "0")
+    std::cerr << "Joining the " << tasks_ << " tasks of this Slurm step. " << alone_advice << '\n';
+  rank_ = start_mpi();
   if (leads()) return;
   std::cout.rdbuf(nowhere());
   std::cerr.rdbuf(nowhere());
@@ -78,20 +106,21 @@ Launch::Launch() : output_(std::cout.rdbuf()), errors_(std::cerr.rdbuf()) {
 Launch::~Launch() {
   std::cout.rdbuf(output_);
   std::cerr.rdbuf(errors_);
-  if (tasks_ > 1) stop_mpi();
+  if (uses_mpi_) stop_mpi();
 }
 
 Processes Launch::connect(double timeout) const {
-  if (tasks_ <= 1) return {};
+  if (!uses_mpi_) return {};
   Processes processes = mpi_world(timeout);
-  detail::require(processes.size() >= tasks_, launcher_variable_, " says that ", tasks_,
+  detail::require(processes.size() >= tasks_, launcher_variable_, " says that at least ", tasks_,
                   " tasks were started, but MPI sees ", processes.size(),
-                  ". Each would do all of the work, and overwrite the others' files. ", mpi_advice);
+                  ". Each would do all of the work, and overwrite the others' files. ", mpi_advice,
+                  ' ', alone_advice);
   return processes;
 }
 
 void Launch::fail(const std::string& cause) const {
-  if (tasks_ <= 1 || all_tasks_arrive()) {
+  if (!uses_mpi_ || all_tasks_arrive()) {
     std::cerr << "costate: " << cause << '\n';
     return;
   }

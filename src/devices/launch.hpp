@@ -11,7 +11,7 @@ namespace costate::program {
 /// task prints.
 class Launch {
  public:
-  /// Starts MPI if a launcher says that there are several tasks.
+  /// Starts MPI if a launcher says that there may be several tasks, unless COSTATE_ALONE is 1.
   Launch();
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
@@ -30,7 +30,8 @@ class Launch {
 
  private:
   const char* launcher_variable_ = nullptr;
-  int tasks_ = 1;
+  int tasks_ = 1;  // Or more, if the launcher gave only a rank.
+  bool uses_mpi_ = false;
   int rank_ = 0;
   std::streambuf* output_;
   std::streambuf* errors_;

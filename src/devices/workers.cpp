@@ -1,18 +1,14 @@
 #include "devices/workers.hpp"
 
-#include <costate/models/layer_kinds.hpp>
-
 #include <array>
 #include <bit>
 #include <charconv>
 #include <iostream>
-#include <variant>
 
 #include "data/cells.hpp"
+#include "devices/backend_on.hpp"
+#include "devices/gpu_loader.hpp"
 #include "instances/flows.hpp"
-#ifdef COSTATE_WITH_CUDA
-#include "instances/gpu_flows.hpp"
-#endif
 
 namespace costate::program {
 namespace {
@@ -41,12 +37,6 @@ DeviceName parse_devices(const std::string& name) {
   return result;
 }
 
-bool on_any_process(const Processes& processes, bool condition) {
-  std::array<std::int32_t, 1> flag{condition ? 1 : 0};
-  if (detail::ProcessGroup* const group = group_of(processes)) group->all_reduce_max(flag);
-  return flag[0] != 0;
-}
-
 /// Puts every process's `own` rows in their places. Adding zeros to their bits changes none.
 Matrix<double> whole_batch(const Processes& processes, Matrix<double> own, RowShare share,
                            Index rows) {
@@ -71,107 +61,68 @@ auto on_share(RowShare share, const Matrix<double>& data, FlowOptions options,
   return action(data.middleRows(share.first, share.count), options);
 }
 
-#ifdef COSTATE_WITH_CUDA
-using AnyDevices = std::variant<Cpu, cuda::Gpus>;
-
-std::string why_no_gpu() { return cuda::availability().why_none; }
-
-AnyDevices open_gpus(const DeviceName& name, const DeviceRequest& request,
-                     const Processes& processes) {
-  const auto kernels = detail::parse_name<cuda::Kernels>(
-      request.kernels, std::array{"automatic", "fused", "layered"}, "a kind of kernels");
-  return cuda::Gpus({name.numbers, processes, kernels, request.timeout, request.tf32});
+Backend open_cpu(int threads, const DeviceRequest& request, const Processes& processes) {
+  require(!request.tf32, "--tf32 needs GPUs, but the devices are CPU threads.");
+  const Cpu cpu(threads, processes);
+  Backend backend = backend_on(cpu);
+  backend.multiply_adds = [cpu] { return engine_of(cpu).multiply_adds(); };
+  return backend;
 }
 
-std::string name_of_first(const cuda::Gpus& devices, int count) {
-  std::string name = "cuda";
-  for (const detail::Gpu& gpu : engine_of(devices).gpus().first(static_cast<std::size_t>(count)))
-    name += message(name == "cuda" ? ':' : ',', gpu.device);
-  return name;
+Backend open_gpus(const std::vector<int>& numbers, const DeviceRequest& request,
+                  const Processes& processes) {
+  detail::together(processes, [] {
+    if (load_gpus().module == nullptr)
+      throw DeviceError("No GPU can be used: " + load_gpus().why_none + ".");
+  });
+  Backend backend = load_gpus().module->open(numbers, request, processes);
+  for (const std::string& reason : backend.gpus_left_out)
+    std::cerr << "Leaving out a GPU, because " << reason << ".\n";
+  return backend;
 }
 
-const char* kernels_of(const cuda::Gpus& devices, const detail::Workload& workload) {
-  return engine_of(devices).plan(workload).layered() ? "layered" : "fused";
-}
-
-std::string list_gpus() {
-  std::string lines;
-  for (int device = 0; device < cuda::availability().gpus; ++device) {
-    const cudaDeviceProp gpu = detail::Gpu::properties_of(device);
-    lines +=
-        message("cuda:", device, "  ", gpu.name, ", sm_", gpu.major, gpu.minor, ", ",
-                gpu.multiProcessorCount, " multiprocessors, ", gpu.totalGlobalMem >> 20, " MiB\n");
+Backend open_devices(const DeviceRequest& request, const Processes& processes) {
+  if (!request.devices.empty()) {
+    const DeviceName name = parse_devices(request.devices);
+    if (name.gpus) return open_gpus(name.numbers, request, processes);
+    return open_cpu(name.numbers.empty() ? Cpu::available_cores() : name.numbers[0], request,
+                    processes);
   }
-  return lines;
-}
-#else
-using AnyDevices = std::variant<Cpu>;
-
-std::string why_no_gpu() { return "this costate was built without CUDA 13 and NCCL"; }
-std::string list_gpus() { return {}; }
-
-AnyDevices open_gpus(const DeviceName& /*name*/, const DeviceRequest& /*request*/,
-                     const Processes& /*processes*/) {
-  throw DeviceError("No GPU can be used: " + why_no_gpu() + ".");
-}
-#endif
-
-std::string name_of_first(const Cpu& /*devices*/, int count) { return message("cpu:", count); }
-const char* kernels_of(const Cpu& /*devices*/, const detail::Workload& /*workload*/) {
-  return nullptr;
-}
-
-AnyDevices open_devices(const DeviceRequest& request, const Processes& processes) {
-  std::string name = request.devices;
-  if (name.empty()) {
-    const std::string obstacle = why_no_gpu();
-    name = on_any_process(processes, !obstacle.empty()) ? "cpu" : "cuda";
-    if (name == "cpu") {
-      std::cerr << "Using the CPU, because "
-                << (obstacle.empty() ? "another process has no GPU" : obstacle) << ".\n";
+  const std::string& obstacle = load_gpus().why_none;
+  if (detail::holds_anywhere(processes, !obstacle.empty())) {
+    std::cerr << "Using the CPU, because "
+              << (obstacle.empty() ? "another process has no GPU" : obstacle) << ".\n";
+  } else {
+    try {
+      return open_gpus({}, request, processes);
+    } catch (const DeviceError& error) {
+      std::cerr << "Using the CPU. " << error.what() << '\n';
     }
   }
-  const DeviceName parsed = parse_devices(name);
-  if (parsed.gpus) return open_gpus(parsed, request, processes);
-  require(!request.tf32, "--tf32 needs GPUs, but the devices are CPU threads.");
-  return Cpu(parsed.numbers.empty() ? Cpu::available_cores() : parsed.numbers[0], processes);
+  return open_cpu(Cpu::available_cores(), request, processes);
+}
+
+int count_workers(const Backend& backend) {
+  std::array<std::int64_t, 1> count{backend.workers};
+  if (detail::ProcessGroup* const group = group_of(backend.processes)) group->all_reduce_sum(count);
+  return static_cast<int>(count[0]);
 }
 
 }  // namespace
 
-struct Workers::Chosen {
-  AnyDevices devices;
-  int count;
-};
+Workers::Workers(const DeviceRequest& request, const Processes& processes)
+    : request_(request),
+      backend_(std::make_shared<Backend>(open_devices(request, processes))),
+      count_(count_workers(*backend_)) {}
 
-template <class Action>
-decltype(auto) Workers::visit(const Action& action) const {
-  return std::visit(action, chosen_->devices);
+int Workers::count() const { return count_; }
+bool Workers::on_gpus() const { return !backend_->gpus.empty(); }
+bool Workers::anywhere(bool condition) const {
+  return detail::holds_anywhere(processes(), condition);
 }
-
-Workers::Workers(const DeviceRequest& request, const Processes& processes) : request_(request) {
-  AnyDevices devices = open_devices(request, processes);
-  std::array<std::int64_t, 1> count{std::visit([](auto& own) { return own.workers(); }, devices)};
-  if (detail::ProcessGroup* const group = group_of(processes)) group->all_reduce_sum(count);
-  chosen_ = std::make_shared<Chosen>(Chosen{std::move(devices), static_cast<int>(count[0])});
-}
-
-int Workers::count() const { return chosen_->count; }
-bool Workers::on_gpus() const { return !std::holds_alternative<Cpu>(chosen_->devices); }
-bool Workers::anywhere(bool condition) const { return on_any_process(processes(), condition); }
-
-const Processes& Workers::processes() const {
-  return visit([](auto& devices) -> const Processes& { return engine_of(devices).processes(); });
-}
-
-double Workers::all_reduce_seconds() const {
-  return visit([](auto& devices) { return engine_of(devices).all_reduce_seconds(); });
-}
-
-std::int64_t Workers::multiply_adds() const {
-  const Cpu* const cpu = std::get_if<Cpu>(&chosen_->devices);
-  return cpu != nullptr ? engine_of(*cpu).multiply_adds() : 0;
-}
+const Processes& Workers::processes() const { return backend_->processes; }
+double Workers::all_reduce_seconds() const { return backend_->all_reduce_seconds(); }
+std::int64_t Workers::multiply_adds() const { return on_gpus() ? 0 : backend_->multiply_adds(); }
 
 std::string Workers::description() const {
   return message(count(), on_gpus() ? " GPU" : " thread", count() == 1 ? "" : "s",
@@ -181,74 +132,64 @@ std::string Workers::description() const {
 Workers Workers::first(int count) const {
   if (count == this->count() && processes().size() == 1) return *this;
   DeviceRequest fewer = request_;
-  fewer.devices = visit([&](auto& devices) { return name_of_first(devices, count); });
+  fewer.devices = on_gpus() ? "cuda" : message("cpu:", count);
+  for (int i = 0; on_gpus() && i < count; ++i)
+    fewer.devices += message(i == 0 ? ':' : ',', backend_->gpus.at(static_cast<std::size_t>(i)));
   return Workers(fewer);
 }
 
 template <class T>
 Index Workers::tiles(const Flow<T>& flow, const Options& options, Index rows) const {
-  return visit([&](auto& devices) {
-    return detail::whole_tiling(devices, detail::Access::workload(flow), options, rows).tiles();
-  });
+  return calls<T>().tiles(flow, options, rows);
 }
 
 template <class T>
 const char* Workers::kernels(const Flow<T>& flow) const {
-  return visit([&](auto& devices) { return kernels_of(devices, detail::Access::workload(flow)); });
+  if (!on_gpus()) return nullptr;
+  return backend_->is_layered(detail::Access::workload(flow)) ? "layered" : "fused";
 }
 
 template <class T>
 Vector<double> Workers::log_density(const Flow<T>& flow, const Matrix<double>& data,
                                     const FlowOptions& options) const {
-  return visit([&](auto& devices) {
-    const RowShare share = local_rows(devices, flow, data.rows(), options);
-    return whole_batch(processes(),
-                       on_share(share, data, options,
-                                [&](const Rows& rows, const FlowOptions& own) {
-                                  return costate::log_density(devices, flow, rows, own);
-                                }),
-                       share, data.rows());
-  });
+  const RowShare share = calls<T>().local_rows(flow, data.rows(), options);
+  const auto score = [&](const Rows& rows, const FlowOptions& own) {
+    return calls<T>().log_density(flow, rows, own);
+  };
+  return whole_batch(processes(), on_share(share, data, options, score), share, data.rows());
 }
 
 template <class T>
 Matrix<double> Workers::sample(const Flow<T>& flow, const Matrix<double>& conditions,
                                std::uint64_t seed, const Options& solver) const {
   const FlowOptions options{solver};
-  return visit([&](auto& devices) {
-    return whole_batch(processes(), sample_given(devices, flow, conditions, seed, options),
-                       local_rows(devices, flow, conditions.rows(), options), conditions.rows());
-  });
+  return whole_batch(processes(), calls<T>().sample_given(flow, conditions, seed, options),
+                     calls<T>().local_rows(flow, conditions.rows(), options), conditions.rows());
 }
 
 template <class T>
 FlowGradient<T> Workers::loss_gradient(const Flow<T>& flow, const Matrix<double>& data,
                                        const FlowOptions& options) const {
-  return visit([&](auto& devices) {
-    return on_share(local_rows(devices, flow, data.rows(), options), data, options,
-                    [&](const Rows& rows, const FlowOptions& own) {
-                      return costate::loss_gradient(devices, flow, rows, own);
-                    });
-  });
+  return on_share(calls<T>().local_rows(flow, data.rows(), options), data, options,
+                  [&](const Rows& rows, const FlowOptions& own) {
+                    return calls<T>().loss_gradient(flow, rows, own);
+                  });
 }
 
 template <class T>
 GradientCheck Workers::check_gradient(const Flow<T>& flow, const Matrix<double>& data,
                                       const FlowOptions& options,
                                       const std::function<void(std::size_t)>& on_block) const {
-  return visit([&](auto& devices) {
-    return on_share(local_rows(devices, flow, data.rows(), options), data, options,
-                    [&](const Rows& rows, const FlowOptions& own) {
-                      return detail::check_flow_gradient(devices, flow, rows, own, on_block);
-                    });
-  });
+  return on_share(calls<T>().local_rows(flow, data.rows(), options), data, options,
+                  [&](const Rows& rows, const FlowOptions& own) {
+                    return calls<T>().check_gradient(flow, rows, own, on_block);
+                  });
 }
 
 template <class T>
 Trainer<T> Workers::trainer(Flow<T>& flow, Optimizer<T> optimizer,
                             const FlowOptions& options) const {
-  return visit(
-      [&](auto& devices) { return Trainer<T>(devices, flow, std::move(optimizer), options); });
+  return calls<T>().trainer(flow, std::move(optimizer), options);
 }
 
 // NOLINTBEGIN(bugprone-macro-parentheses): T is a type
@@ -271,8 +212,8 @@ COSTATE_WORKERS_IN(double)
 #undef COSTATE_WORKERS_IN
 
 std::string describe_gpus() {
-  const std::string obstacle = why_no_gpu();
-  return obstacle.empty() ? list_gpus() : "cuda    unavailable: " + obstacle + '\n';
+  const LoadedGpus& gpus = load_gpus();
+  return gpus.module ? gpus.module->describe() : "cuda    unavailable: " + gpus.why_none + '\n';
 }
 
 }  // namespace costate::program

@@ -1,23 +1,8 @@
 #pragma once
 
-#include <costate/models/density.hpp>
-#include <costate/models/trainer.hpp>
-#include <costate/sharding/gradient_check.hpp>
-
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <string>
+#include "devices/backend.hpp"
 
 namespace costate::program {
-
-struct DeviceRequest {
-  /// cpu, cpu:N, cuda or cuda:0,1. Empty for all GPUs, or else all cores.
-  std::string devices = {};
-  std::string kernels = "automatic";
-  double timeout = 600;
-  bool tf32 = false;
-};
 
 /// CPU threads or GPUs, in one process or in several, chosen when the program runs. Unlike the
 /// library's calls, these take the whole batch on every process, and give each the whole result.
@@ -66,13 +51,14 @@ class Workers {
                                    const FlowOptions& options) const;
 
  private:
-  struct Chosen;
-
-  template <class Action>
-  decltype(auto) visit(const Action& action) const;
+  template <class T>
+  [[nodiscard]] const FlowCalls<T>& calls() const {
+    return *std::get<std::unique_ptr<FlowCalls<T>>>(backend_->calls);
+  }
 
   DeviceRequest request_;
-  std::shared_ptr<const Chosen> chosen_;
+  std::shared_ptr<const Backend> backend_;
+  int count_;
 };
 
 /// A line for each GPU, or one that says why there is none.

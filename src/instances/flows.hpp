@@ -11,9 +11,9 @@
 #endif
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a keyword and types
-#define COSTATE_FLOW_JOBS(linkage, Engine, T, ...)                                        \
-  linkage template const double* Engine::run(FlowMapJob<T, __VA_ARGS__>&, const Tiling&); \
-  linkage template const double* Engine::run(FlowGradientJob<T, __VA_ARGS__>&, const Tiling&);
+#define COSTATE_FLOW_JOBS(linkage, Engine, T, ...)                                 \
+  linkage template Totals Engine::run(FlowMapJob<T, __VA_ARGS__>&, const Tiling&); \
+  linkage template Totals Engine::run(FlowGradientJob<T, __VA_ARGS__>&, const Tiling&);
 #define COSTATE_FLOWS(linkage, Engine, T)                                \
   COSTATE_FLOW_JOBS(linkage, Engine, T, DenseChain<T, Engine::HostTeam>) \
   COSTATE_FLOW_JOBS(linkage, Engine, T, ImageChain<T, Engine::HostTeam>)

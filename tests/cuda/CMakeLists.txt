@@ -21,6 +21,18 @@ target_link_libraries(cuda_layers_test
 costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParallel*)
 costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*DataParallel*)
 
+add_custom_target(cuda_tests DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test gpusim)
+if(COSTATE_GPU_TESTS_ONLY)
+  # These are the longest compiles, and nothing times their kernels.
+  foreach(target cuda_dynamics cuda_layers_test)
+    target_compile_options(${target} PRIVATE --split-compile=0 -Xptxas=--split-compile=0)
+  endforeach()
+endif()
+if(NOT COSTATE_HAS_NCCL)
+  return()
+endif()
+add_dependencies(cuda_tests gpusim_cases)
+
 costate_add_test(simulated program_test.cpp)
 costate_runs_program(simulated_test)
 target_compile_definitions(simulated_test PRIVATE COSTATE_GPUSIM="$<TARGET_FILE:gpusim>")
@@ -29,13 +41,17 @@ add_dependencies(simulated_test gpusim)
 if(COSTATE_HAS_MPI)
   add_executable(cuda_ranks_test ranks_test.cpp)
   target_link_libraries(cuda_ranks_test PRIVATE test_mpi_main costate_gpu_flows)
-  set(two_ranks "${CMAKE_CURRENT_SOURCE_DIR}/run-on-gpus" $<TARGET_FILE:gpusim> 2
-    ${mpirun} -n 2 $<TARGET_FILE:cuda_ranks_test>)
+  add_executable(cuda_mpi_program mpi_program.cpp)
+  target_link_libraries(cuda_mpi_program PRIVATE costate_gpu_flows MPI::MPI_CXX)
+  add_dependencies(cuda_tests cuda_ranks_test cuda_mpi_program)
+  set(launch "${CMAKE_CURRENT_SOURCE_DIR}/run-on-gpus" $<TARGET_FILE:gpusim> 2 ${mpirun} -n 2)
+  set(two_ranks ${launch} $<TARGET_FILE:cuda_ranks_test>)
+  add_test(NAME cuda.mpi_program COMMAND ${launch} $<TARGET_FILE:cuda_mpi_program>)
   add_test(NAME cuda.ranks COMMAND ${two_ranks} --gtest_filter=-*Adopt*)
   # With NCCL as their only link, one process must wait in a collective while another allocates.
   # NCCL forbids that only within a process; --pedantic forbids it across them too.
   add_test(NAME cuda.ranks_without_mpi COMMAND env GPUSIM_FLAGS= ${two_ranks} --gtest_filter=*Adopt*)
-  set_tests_properties(cuda.ranks cuda.ranks_without_mpi PROPERTIES SKIP_RETURN_CODE 77)
+  set_tests_properties(cuda.mpi_program cuda.ranks cuda.ranks_without_mpi PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
 set(check "${CMAKE_CURRENT_SOURCE_DIR}/check-spills" "${CUDAToolkit_BIN_DIR}/ptxas")
@@ -54,12 +70,12 @@ add_test(NAME nvcc.documented_line_runs
   COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/run-on-gpus" $<TARGET_FILE:gpusim> 1-2 "${work}/decay")
 set_tests_properties(nvcc.documented_line_builds PROPERTIES FIXTURES_REQUIRED installed
   FIXTURES_SETUP documented ENVIRONMENT_MODIFICATION 
-  "PATH=path_list_prepend:${CUDAToolkit_BIN_DIR};CPLUS_INCLUDE_PATH=path_list_append:${EIGEN3_INCLUDE_DIR}")
+  "PATH=path_list_prepend:${CUDAToolkit_BIN_DIR};CPLUS_INCLUDE_PATH=path_list_append:${eigen_folder}")
 set_tests_properties(nvcc.documented_line_runs PROPERTIES FIXTURES_REQUIRED documented)
 
 # The installed headers are system headers, in which nvcc would not even warn.
 add_test(NAME nvcc.host_only_functor_does_not_compile COMMAND ${CMAKE_CUDA_COMPILER} -std=c++20 -ptx
-  -isystem "${prefix}/include" -isystem "${EIGEN3_INCLUDE_DIR}" -I "${NCCL_INCLUDE_DIR}"
+  -isystem "${prefix}/include" -isystem "${eigen_folder}" -I "${NCCL_INCLUDE_DIR}"
   "${CMAKE_CURRENT_SOURCE_DIR}/host_only_functor.cu")
 set_tests_properties(nvcc.host_only_functor_does_not_compile PROPERTIES FIXTURES_REQUIRED installed
   PASS_REGULAR_EXPRESSION "error: calling a __host__ function[^\n]*from a __device__ function")
@@ -77,12 +93,3 @@ set_tests_properties(cuda.runner_counts_gpus PROPERTIES
 set_tests_properties(cuda.ffjord.fused cuda.ffjord.layered cuda.sharding.fused cuda.sharding.layered
   cuda.data_parallel spills.flows.sm_80 spills.flows.sm_90 spills.dynamics.sm_90
   nvcc.documented_line_builds PROPERTIES COST 100)
-
-# What gpu-check runs.
-add_custom_target(gpu_check DEPENDS costate_program cuda_flows_test cuda_dynamics_test
-  cuda_layers_test gpusim)
-foreach(target bench_workloads cuda_ranks_test gpusim_cases)
-  if(TARGET ${target})
-    add_dependencies(gpu_check ${target})
-  endif()
-endforeach()

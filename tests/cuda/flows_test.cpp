@@ -2,6 +2,8 @@
 #include <costate/solvers/midpoint.hpp>
 #include <costate/solvers/rk4.hpp>
 
+#include <thread>
+
 #include "cuda/models.hpp"
 #include "instances/gpu_flows.hpp"
 #include "support/ffjord.hpp"
@@ -66,6 +68,7 @@ TEST_P(OneGpu, MatchesTheCpuAtAwkwardWidths) {
 }
 
 TEST_P(OneGpu, KeepsThreeDigitsInTf32) {
+  if (detail::architecture_of(0) < 80) GTEST_SKIP() << "This GPU has no TF32.";
   const cuda::Gpus rough({.devices = {0}, .kernels = GetParam(), .tf32 = true});
   // Across the edges of squares, of their depth, and of a panel, with a last part of 32 columns.
   const Flow<float> flow({.features = 2, .hidden = {9, 67, 20}});
@@ -75,7 +78,10 @@ TEST_P(OneGpu, KeepsThreeDigitsInTf32) {
   const FlowGradient<float> gradient = loss_gradient(rough, flow, data, options);
   // Each factor is within 2^-11, and a gradient passes through several products.
   expect_close(gradient, expected, 4.0 / 2048);
-  EXPECT_GT((gradient.flat() - expected.flat()).norm(), 1e-5 * expected.flat().norm());
+  // cuBLAS may use tensor cores, but need not.
+  if (GetParam() == cuda::Kernels::fused) {
+    EXPECT_GT((gradient.flat() - expected.flat()).norm(), 1e-5 * expected.flat().norm());
+  }
   EXPECT_TRUE(throws<UsageError>("finer than TF32 resolves",
                                  [&] { return loss_gradient(rough, flow, data).loss; }));
 
@@ -144,6 +150,29 @@ TEST_P(OneGpu, KeepsTheGoodRows) {
   expect_close(gradient, loss_gradient(Cpu(1), flow, data.topRows(3), options), 1e-3);
 }
 
+// One thread synchronises the device, which spoils a capture, and launches the same kernel with
+// less shared memory.
+TEST_P(OneGpu, IsUndisturbedByAnotherThread) {
+  const Matrix<double> data = normal_rows(2, 1);
+  const FlowOptions options{.solver = {.method = midpoint, .steps = 3}};
+  const Flow<float> wide({.features = 1, .hidden = {100}});
+  const Vector<double> expected = log_density(gpu_, wide, data, options);
+  const std::jthread other([&](const std::stop_token& stop) {
+    const cuda::Gpus own = first_gpus(1, cuda::Kernels::fused);
+    const Flow<float> narrow({.features = 1, .hidden = {2}});
+    while (!stop.stop_requested()) {
+      static_cast<void>(cudaDeviceSynchronize());  // It fails if it meets a capture.
+      static_cast<void>(cudaGetLastError());
+      EXPECT_TRUE(log_density(own, narrow, data, options).allFinite());
+    }
+  });
+  for (int run = 0; run < 4; ++run) {
+    const cuda::Gpus fresh = first_gpus(1, GetParam());
+    for (int call = 0; call < 2; ++call)
+      EXPECT_TRUE(same_bits(log_density(fresh, wide, data, options), expected));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(On, OneGpu, testing::ValuesIn(paths), path_name);
 
 TEST(OneGpuChoice, SendsAWideModelToTheLayeredPath) {
@@ -169,6 +198,24 @@ TEST(OneGpuChoice, FusesTheWidestModelThatFits) {
   const Flow<float> flow = flow_of(width);
   expect_close(loss_gradient(gpu, flow, data, options), loss_gradient(Cpu(1), flow, data, options),
                1e-4);
+}
+
+// Warps and blocks run side by side only on hardware, and only with more tiles than it holds at
+// once.
+TEST(OneGpuAtLength, RepeatsItsBitsAndMatchesTheCpu) {
+  const Flow<float> flow({.features = 2, .hidden = {64, 64, 64}, .train_end_time = true});
+  const Matrix<double> data = normal_rows(20'011, 2);
+  for (const Adjoint adjoint : strategies) {
+    const FlowOptions options{.solver = {.adjoint = adjoint}};
+    const FlowGradient<float> expected = loss_gradient(Cpu(), flow, data, options);
+    for (const cuda::Kernels kernels : paths) {
+      const cuda::Gpus gpu = first_gpus(1, kernels);
+      const FlowGradient<float> gradient = loss_gradient(gpu, flow, data, options);
+      expect_close(gradient, expected, 1e-3);
+      for (int run = 0; run < 3; ++run)
+        EXPECT_TRUE(same_bits(loss_gradient(gpu, flow, data, options).flat(), gradient.flat()));
+    }
+  }
 }
 
 TEST(OneGpuChoice, NamesWhatIsWrong) {

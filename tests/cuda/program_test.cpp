@@ -146,6 +146,71 @@ TEST_F(Simulated, TrainsAndScoresInTf32WithTheSameBytesOnTwoGpus) {
   EXPECT_TRUE(contains(simulate("", "score m few.csv --tf32 --precision double").err, "floats"));
 }
 
+TEST_F(Simulated, MakesNoContextOnAGpuThatItDoesNotUse) {
+  for (const char* kernels : {"fused", "layered"}) {
+    const Json devices = counts(3, brief + "--iters 2 --devices cuda:1,2 --kernels " + kernels);
+    EXPECT_FALSE(devices[0].at("has_context")) << kernels;
+    EXPECT_TRUE(devices[1].at("has_context"));
+  }
+}
+
+TEST_F(Simulated, LeavesOutGpusThatCannotRunItsKernels) {
+  const auto says = [&](const char* gpus, const char* flags, const char* reason, const char* end) {
+    const std::string said = simulate(gpus, brief + "--iters 1 " + flags).err;
+    EXPECT_TRUE(contains(said, reason));
+    EXPECT_TRUE(contains(said, end));
+  };
+  says("--devices 2 --architectures 70,80", "", "GPU 0 is sm_70", "on 1 GPU");
+  says("--devices 3 --architectures 80,61,80", "", "GPU 1 is sm_61", "on 2 GPUs");
+  says("--devices 2 --busy 0", "", "busy or unavailable", "on 1 GPU");
+  says("--architectures 70", "", "Using the CPU, because GPU 0 is sm_70", " thread");
+  says("--devices 2 --architectures 70,80", "--devices cuda:0", "costate: Gpus:", "needs sm_75");
+  if (!contains(simulate("--architectures 75", brief + "--iters 1").err, "Using the CPU"))
+    GTEST_SKIP() << "These kernels are compiled for sm_75.";
+  says("--devices 2 --architectures 80,75", "", "no kernel image", "on 1 GPU");
+}
+
+TEST_F(Simulated, TrainsOnTheCpuWithoutItsGpuHalf) {
+  EXPECT_FALSE(contains(shell("ldd '" COSTATE_PROGRAM "'").out, "libcu"));
+  std::filesystem::copy_file(COSTATE_PROGRAM, directory_ / "alone");
+  program = "./alone ";
+  const Result result = simulate("", brief + "--iters 1");
+  EXPECT_EQ(result.status, 0);
+  EXPECT_TRUE(contains(result.err, "Using the CPU, because its GPU half did not load"));
+}
+
+TEST_F(Simulated, SplitsItsLaunchesUnderAWatchdog) {
+  const std::string command =
+      train + "--iters 1 --tile-rows 1 --validation 0 --solver euler --steps 1 --out m";
+  const auto launches = [&](const char* options) {
+    std::filesystem::remove(directory_ / "m");
+    EXPECT_EQ(simulate(std::string("--report report ") + options, command).status, 0);
+    return Json::parse(file("report")).at("devices")[0].at("launches").get<int>();
+  };
+  const int whole = launches("");
+  const std::string expected = file("m");
+  EXPECT_GT(launches("--watchdog"), whole);
+  EXPECT_TRUE(file("m") == expected);
+}
+
+TEST_F(Simulated, LaunchesDirectlyIfCapturesAreSpoilt) {
+  const std::string command = brief + "--kernels layered --iters 3";
+  EXPECT_GT(counts(1, command)[0].at("graph_launches"), 0);
+  const std::string expected = file("m");
+  EXPECT_EQ(simulate("--spoil-captures --report report", command).status, 0);
+  EXPECT_EQ(Json::parse(file("report")).at("devices")[0].at("graph_launches"), 0);
+  EXPECT_TRUE(file("m") == expected);
+}
+
+TEST_F(Simulated, EndsEvenIfNcclNeverLetsGo) {
+  const std::string start = "timeout 60 '" COSTATE_GPUSIM "' --devices 2 --hang-on-release ";
+  const std::string training = program + "train few.csv --dims 2 --validation 0 --iters 2 --out ";
+  const Result result = shell(start + training + "m & " + start + "--fail-collective 2 " +
+                              training + "failed; echo $?; wait $!; echo $?");
+  EXPECT_EQ(result.out.substr(result.out.size() - 4), "1\n0\n");
+  EXPECT_TRUE(contains(result.err, "could not sum the gradient"));
+}
+
 TEST_F(Simulated, RefusesBlockingLaunchesOnSeveralGpus) {
   EXPECT_TRUE(
       contains(simulate("--devices 2", brief, "env CUDA_LAUNCH_BLOCKING=1 ").err, "would hang"));
@@ -180,6 +245,17 @@ TEST_F(Simulated, TwoProcessesWriteTheBytesOfOne) {
         simulate("--devices 2", brief + "--iters 3 --kernels " + kernels, COSTATE_MPIRUN " -n 2 ");
     EXPECT_TRUE(contains(shared.err, "on 2 GPUs in 2 processes"));
     EXPECT_TRUE(shared.status == 0 && file("m") == alone) << kernels;
+  }
+}
+
+TEST_F(Simulated, EachProcessMakesOneContext) {
+  const std::string two = COSTATE_MPIRUN " -n 2 ";
+  EXPECT_EQ(simulate("--devices 2 --report report", brief + "--iters 2", two).status, 0);
+  std::istringstream lines(file("report"));
+  for (int process = 0; process < 2; ++process) {
+    Json report;
+    lines >> report;
+    EXPECT_NE(report.at("devices")[0].at("has_context"), report.at("devices")[1].at("has_context"));
   }
 }
 

@@ -99,7 +99,7 @@ TEST_P(FusedRanks, GiveUpOnOneThatIsAbsentFromAnAllReduce) {
   detail::clear_async(word.get(), sizeof(int), gpu.stream.get());
   detail::Collectives collectives({{gpu.device, gpu.stream.get()}}, world_, 1);
   const auto all_reduce = [&](double timeout) {
-    collectives.all_reduce(ncclInt32, ncclMax, 1, [&](std::size_t) { return word.get(); });
+    collectives.all_reduce_max(1, [&](std::size_t) { return word.get(); });
     collectives.wait(
         [&](std::size_t) { return detail::is_done(cudaStreamQuery(gpu.stream.get())); }, timeout);
   };

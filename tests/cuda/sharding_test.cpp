@@ -78,6 +78,7 @@ TEST(ManyGpusRows, ComeFromAnyOfThemAfterTheCallersStream) {
   const auto rows = [&](cudaStream_t after) {
     return cuda::rows(buffer.get<float>(), 8, 3, after);
   };
+  ASSERT_EQ(cudaSetDevice(0), cudaSuccess);
   const cuda::Gpus gpus{0, 1};
   detail::copy_async(buffer.get(), data.data(), bytes, stream.get());
   EXPECT_TRUE(same_bits(log_density(gpus, flow, rows(stream.get()), full_options()),

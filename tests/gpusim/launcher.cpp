@@ -30,7 +30,20 @@ int main(int argc, char** argv) try {
   app.add_option("--at-collective", settings.kill_at_collective,
                  "... at its N-th collective; 1 if left out")
       ->needs(kill);
+  std::vector<int> architectures;
+  app.add_option("--architectures", architectures, "Those of the first devices, such as 70,90")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(50, 200));
+  app.add_option("--busy", settings.busy_device, "Another process has this device to itself");
+  app.add_flag("--watchdog", settings.watchdog, "The devices say that they drive a display");
+  app.add_flag("--spoil-captures", settings.spoil_captures,
+               "Every capture is invalidated, as if by another thread");
+  app.add_flag("--hang-on-release", settings.hang_on_release,
+               "ncclCommAbort and ncclCommDestroy never return");
   CLI11_PARSE(app, argc, argv);
+  std::copy_n(architectures.begin(), std::min(architectures.size(), settings.architectures.size()),
+              settings.architectures.begin());
   if (kill->count() > 0) settings.kill_at_collective = std::max(settings.kill_at_collective, 1);
 
   std::vector<std::string> command = app.remaining();
@@ -54,7 +67,8 @@ int main(int argc, char** argv) try {
     setenv(variable, (old == nullptr ? value : value + ":" + old).c_str(), 1);
   };
   prepend("LD_LIBRARY_PATH", libraries);
-  prepend("LD_PRELOAD", "libgpusim_cudart.so:libgpusim_cublas.so:libgpusim_nccl.so");
+  prepend("LD_PRELOAD", "libgpusim_driver.so:libgpusim_cudart.so:libgpusim_cublas.so");
+  if (fs::exists(libraries / "libgpusim_nccl.so")) prepend("LD_PRELOAD", "libgpusim_nccl.so");
   setenv(gpusim::settings_variable, settings.encode().c_str(), 1);
   // NOLINTEND(concurrency-mt-unsafe)
 

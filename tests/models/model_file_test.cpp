@@ -105,6 +105,18 @@ TEST_F(ModelFile, RefusesAHeaderPastTheLimits) {
       refused("needs 8 bytes", R"({"a":{"dtype":"F32","shape":[2],"data_offsets":[0,4]}})"));
 }
 
+TEST_F(ModelFile, ReadsHalfPrecisionUnderAnIndentedHeader) {
+  const std::string header = R"(  {"half":{"dtype":"F16","shape":[3],"data_offsets":[0,6]},
+      "brain":{"dtype":"BF16","shape":[2],"data_offsets":[6,10]}})";
+  const std::uint64_t length = header.size();
+  const std::array<std::uint16_t, 5> bits{0xC100, 0x0001, 0x7BFF, 0x3FC0, 0xFF00};
+  write_file(path_, std::string(reinterpret_cast<const char*>(&length), sizeof length) + header +
+                        std::string(reinterpret_cast<const char*>(bits.data()), sizeof bits));
+  const TensorFile file = read_safetensors(path_);
+  EXPECT_EQ(file.tensors.at("half").values, Eigen::Vector3d(-2.5, 0x1p-24, 65504));
+  EXPECT_EQ(file.tensors.at("brain").values, Eigen::Vector2d(1.5, -0x1p127));
+}
+
 TEST_F(ModelFile, AFailedSaveKeepsTheOldFile) {
   const std::string before = read_file(path_);
   model_.columns[0] = "\xFF";

@@ -228,7 +228,24 @@ TEST_F(Program, RefusesALauncherThatMpiDoesNotSee) {
   const Result result = shell("SLURM_STEP_NUM_TASKS=4 " + program + train + "--out m");
   EXPECT_EQ(result.status, 1);
   EXPECT_TRUE(contains(result.err, "4 tasks were started, but MPI sees 1"));
+  EXPECT_TRUE(contains(result.err, "COSTATE_ALONE=1"));
+  // This launcher gives a rank and no size.
+  EXPECT_TRUE(contains(shell("PALS_RANKID=2 " + program + train + "--out m").err,
+                       "at least 3 tasks were started, but MPI sees 1"));
   EXPECT_FALSE(std::filesystem::exists(directory_ / "m"));
+}
+
+TEST_F(Program, RunsAloneInASlurmStepIfToldTo) {
+  const std::string step = "SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 PMIX_RANK=0 ";
+  EXPECT_EQ(shell(step + "COSTATE_ALONE=1 " + program + train + "--iters 1 --out m").status, 0);
+  EXPECT_TRUE(std::filesystem::exists(directory_ / "m"));
+}
+
+TEST_F(Program, TheBatchScriptGivesSrunItsCores) {
+  const Result result = shell(
+      "ln -s /bin/echo srun; PATH=.:$PATH SLURM_CPUS_PER_TASK=4 bash "
+      "'" COSTATE_REFERENCE_DIR "/../../examples/train.sbatch' data model");
+  EXPECT_TRUE(contains(result.out, "--cpus-per-task=4"));
 }
 
 TEST_F(Program, RefusesBadInputAndWritesNothing) {

@@ -131,6 +131,21 @@ TEST_F(CpuRanks, RefuseOptionsOrParametersThatDiffer) {
   }));
 }
 
+TEST_F(CpuRanks, AllThrowWhatBackwardFindsOnOne) {
+  const auto path = shared_.solve(normal_rows<float>(4, 2), {0, 1});
+  EXPECT_TRUE(throws<UsageError>("rank 1: backward: the states are 4 x 2", [&] {
+    return path.backward(Matrix<float>::Ones(world_.rank() == 1 ? 3 : 4, 2));
+  }));
+
+  double rate = 1;
+  const auto captured = [&](auto /*t*/, auto y, auto /*p*/, auto dy) { dy[0] = -rate * y[0]; };
+  const Parameters<double> none;
+  const auto decay = solve(shared_.devices, captured, none, column({1.0}), {0, 1});
+  if (world_.rank() == 2) rate = 2;
+  EXPECT_TRUE(
+      throws<UsageError>("rank 2: backward", [&] { return decay.backward(column({1.0})); }));
+}
+
 TEST_F(CpuRanks, GiveUpOnOneThatIsAbsent) {
   MPI_Barrier(MPI_COMM_WORLD);
   shared_.devices = Cpu(1, mpi_processes(MPI_COMM_WORLD, 2));

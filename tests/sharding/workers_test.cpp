@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cfenv>
+#include <thread>
 
 #include "instances/flows.hpp"
 #include "instances/model_files.hpp"
@@ -48,6 +49,25 @@ TEST(Workers, TrainByteIdenticalModelFiles) {
   };
   const std::string expected = train(1);
   for (const int threads : {2, 3, 8}) EXPECT_TRUE(train(threads) == expected) << threads;
+}
+
+TEST(Workers, GiveEachOfTwoCallersItsOwnSumsOrRefuse) {
+  const Cpu shared(1);
+  const auto call_often = [&](double k) {
+    Case problem(Equation::growth, k);
+    problem.devices = shared;
+    for (int served = 0; served < 100;) {
+      try {
+        const auto gradient = problem.gradient_of_sum(column({1.0}), {0, 1});
+        EXPECT_NEAR(gradient[problem.f.k].value(), std::exp(k), 1e-3);
+        ++served;
+      } catch (const UsageError& error) {
+        EXPECT_TRUE(contains(error.what(), "in the middle of another solve"));
+      }
+    }
+  };
+  const std::jthread other(call_often, 1.0);
+  call_often(-1.0);
 }
 
 TEST(Workers, ReportTheFirstFailedRow) {

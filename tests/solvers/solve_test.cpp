@@ -40,9 +40,9 @@ TEST(Solve, TakesEmptyBatchesAndEmptyIntervals) {
 
 TEST(Solve, TakesStridedExpressions) {
   const Eigen::MatrixXd wide = normal_rows(4, 5);
-  const auto path =
-      Case(Equation::growth, 1)
-          .solve(wide(Eigen::all, Eigen::seq(0, 4, 2)).array().abs(), {0, 1}, tight());
+  const auto path = Case(Equation::growth, 1)
+                        .solve(wide(Eigen::seqN(0, wide.rows()), Eigen::seq(0, 4, 2)).array().abs(),
+                               {0, 1}, tight());
   EXPECT_NEAR(path.final_y()(3, 2), std::abs(wide(3, 4)) * std::exp(1), 1e-8);
 }
 

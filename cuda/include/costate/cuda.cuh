@@ -7,5 +7,7 @@
 #include <costate/cuda/detail/run.cuh>
 #include <costate/cuda/gpus.hpp>
 #include <costate/cuda/hand_written.cuh>
-#include <costate/cuda/nccl.hpp>
 #include <costate/cuda/rows.hpp>
+#ifndef COSTATE_NO_NCCL
+#include <costate/cuda/nccl.hpp>
+#endif

@@ -13,6 +13,7 @@ cudaError_t allocate(void** pointer, std::size_t bytes, Kind kind) {
   static int calls = 0;
   *pointer = nullptr;
   if (bytes == 0) return cudaSuccess;
+  the<Counts>().on(current_device()).has_context = true;
   ++the<Counts>().on(current_device()).allocations;
   const Region* const region = ++calls == settings().fail_allocation
                                    ? nullptr

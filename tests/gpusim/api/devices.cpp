@@ -1,5 +1,6 @@
 // The runtime's devices, their properties, and errors.
 
+#include <dlfcn.h>
 #include <utility>
 
 #include "api/runtime.hpp"
@@ -21,7 +22,8 @@ cudaDeviceProp properties(int device) {
   std::string("gpusim").copy(p.name, sizeof p.name - 1);
   p.uuid.bytes[0] = static_cast<char>(device + 1);
   p.pciBusID = device;
-  p.major = 8;
+  p.major = architecture_of(device) / 10;
+  p.minor = architecture_of(device) % 10;
   p.totalGlobalMem = Memory::device_bytes;
   p.totalConstMem = 64 << 10;
   p.multiProcessorCount = 4;
@@ -65,6 +67,7 @@ int attribute(const cudaDeviceProp& p, cudaDeviceAttr which) {
       {cudaDevAttrL2CacheSize, p.l2CacheSize},
       {cudaDevAttrUnifiedAddressing, p.unifiedAddressing},
       {cudaDevAttrMemoryPoolsSupported, p.memoryPoolsSupported},
+      {cudaDevAttrKernelExecTimeout, settings().watchdog ? 1 : 0},
       {cudaDevAttrCooperativeLaunch, p.cooperativeLaunch},
       {cudaDevAttrPageableMemoryAccess, p.pageableMemoryAccess}};
   if (!values.contains(which)) unsupported("device attribute ", which);
@@ -81,6 +84,11 @@ std::pair<const char*, const char*> describe(cudaError_t error) {
       return {"cudaErrorMemoryAllocation", "out of memory"};
     case cudaErrorInvalidDevice:
       return {"cudaErrorInvalidDevice", "invalid device ordinal"};
+    case cudaErrorDevicesUnavailable:
+      return {"cudaErrorDevicesUnavailable", "CUDA-capable device(s) is/are busy or unavailable"};
+    case cudaErrorNoKernelImageForDevice:
+      return {"cudaErrorNoKernelImageForDevice",
+              "no kernel image is available for execution on the device"};
     case cudaErrorNotReady:
       return {"cudaErrorNotReady", "device not ready"};
     case cudaErrorPeerAccessAlreadyEnabled:
@@ -119,7 +127,19 @@ cudaError_t cudaGetDevice(int* device) {
 
 cudaError_t cudaSetDevice(int device) {
   if (!exists(device)) return failed(cudaErrorInvalidDevice);
+  if (device == settings().busy_device) return failed(cudaErrorDevicesUnavailable);
+  const ApiCall call;
   current_device() = device;
+  the<Counts>().on(device).has_context = true;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long /*flags*/,
+                                             cudaDriverEntryPointQueryResult* status) {
+  *function = dlsym(RTLD_DEFAULT, name);
+  if (*function == nullptr) unsupported("the driver's ", name);
+  if (status != nullptr) *status = cudaDriverEntryPointSuccess;
   return cudaSuccess;
 }
 

@@ -29,6 +29,9 @@ struct Kernel : Symbol {
   std::map<int, std::size_t> dynamic_shared_limits = {};  // By device.
 
   [[nodiscard]] const Function& function() const { return binary->module().functions.at(name); }
+  [[nodiscard]] bool loads() const {
+    return binary->module().architecture <= architecture_of(current_device());
+  }
   const Program& program() {
     return decoded ? *decoded : decoded.emplace(decode(binary->module(), function()));
   }
@@ -101,6 +104,9 @@ cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3 block, void**
                              std::size_t shared, cudaStream_t stream) {
   const ApiCall call;
   auto& kernel = registered<Kernel>(function);
+  if (!kernel.loads()) return failed(cudaErrorNoKernelImageForDevice);
+  if (settings().spoil_captures && stream_of(stream).capture)
+    return failed(cudaErrorStreamCaptureInvalidated);
   Launch launch{demangled(kernel.name),
                 &kernel.binary->module(),
                 &kernel.program(),
@@ -142,6 +148,7 @@ cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribu
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
   const ApiCall call;
   auto& kernel = registered<Kernel>(function);
+  if (!kernel.loads()) return failed(cudaErrorNoKernelImageForDevice);
   *attributes = {};
   attributes->ptxVersion = attributes->binaryVersion = kernel.binary->module().architecture;
   attributes->maxThreadsPerBlock = static_cast<int>(kernel.function().max_threads);

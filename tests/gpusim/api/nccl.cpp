@@ -84,6 +84,7 @@ ncclResult_t join(ncclComm_t* handle, int ranks, const ncclUniqueId& id, int ran
 }
 
 ncclResult_t leave(ncclComm_t handle, bool abort) {
+  while (settings().hang_on_release) pause();
   const ApiCall call;
   if (handle == nullptr) return ncclSuccess;
   (abort ? Handles<Communicator>::get(handle) : idle(handle))->close(abort);

@@ -187,6 +187,8 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
     }
     stream->capture = nullptr;
   }
+  *graph = nullptr;
+  if (settings().spoil_captures) return failed(cudaErrorStreamCaptureInvalidated);
   Handles<Graph>::issue(graph, {&origin, capture->commands});
   return cudaSuccess;
 }

@@ -18,6 +18,10 @@ inline constexpr std::size_t opt_in_shared_limit = 163 << 10;
 /// Records an error for cudaGetLastError, and returns it.
 cudaError_t failed(cudaError_t error);
 
+inline int architecture_of(int device) {
+  return settings().architectures.at(static_cast<std::size_t>(device));
+}
+
 inline Stream& stream_of(cudaStream_t handle) { return the<Streams>().resolve(handle); }
 
 /// The stream of a kernel or an event, which must be on the given device.

@@ -1,6 +1,5 @@
 add_executable(gpusim_cases
   collectives.cu host_faults.cu instructions.cu kernel_faults.cu libraries.cu main.cu)
-set_property(TARGET gpusim_cases PROPERTY CUDA_ARCHITECTURES 80-virtual)
 target_link_libraries(gpusim_cases PRIVATE costate_cuda_settings)
 
 # Passes if the output, followed by the exit status, matches `expected`.
@@ -49,6 +48,7 @@ gpusim_add_fault("race between streams"
   write_after_reads unfinished_memset early_async_free graph_race cublas_race)
 gpusim_add_fault("deadlock" warp_deadlock)
 gpusim_add_fault("divergent warp instruction" own_mask warp_matrices)
+gpusim_add_fault("overlapping matrix" matrix_stride)
 gpusim_add_fault("divergent barrier" divergent_barrier)
 gpusim_add_fault("failed assertion: holds" assertion)
 gpusim_add_fault("trap" trap)

@@ -146,9 +146,10 @@ __global__ void intrinsics(int* wrong_line, unsigned one) {
   check(__shfl_sync(~0U, lane, 3, 16) == lane / 16 * 16 + 3 && __ballot_sync(~0U, lane < 3) == 7 &&
             __all_sync(~0U, lane < 31) == 0,
         __LINE__);
-  check(__reduce_add_sync(0xFFFFU << (lane & 16), lane) == (lane < 16 ? 120 : 376) &&
-            __match_any_sync(~0U, lane / 4) == 0xFU << lane / 4 * 4,
-        __LINE__);
+#if __CUDA_ARCH__ >= 800
+  check(__reduce_add_sync(0xFFFFU << (lane & 16), lane) == (lane < 16 ? 120 : 376), __LINE__);
+#endif
+  check(__match_any_sync(~0U, lane / 4) == 0xFU << lane / 4 * 4, __LINE__);
   check(__syncthreads_count(lane < 5) == 10 && __syncthreads_or(threadIdx.x == 40) != 0 &&
             __syncthreads_and(threadIdx.x != 40) == 0,
         __LINE__);
@@ -189,24 +190,24 @@ void run_intrinsics(bool /*faulty*/) {
   expect(wrong_line.read()[0] == 0);
 }
 
-__global__ void half_product(const __half* a, float* c) {
+__global__ void half_product(const __half* a, float* c, unsigned stride) {
   namespace wmma = nvcuda::wmma;
   wmma::fragment<wmma::matrix_a, 16, 16, 16, __half, wmma::col_major> left;
   wmma::fragment<wmma::matrix_b, 16, 16, 16, __half, wmma::row_major> right;
   wmma::fragment<wmma::accumulator, 16, 16, 16, float> sum;
   wmma::fill_fragment(sum, 1);
-  wmma::load_matrix_sync(left, a, 16);
+  wmma::load_matrix_sync(left, a, stride);
   wmma::load_matrix_sync(right, a + 256, 16);
   wmma::mma_sync(sum, left, right, sum);
   wmma::store_matrix_sync(c, sum, 16, wmma::mem_row_major);
 }
 
-void warp_matrices(bool faulty) {
+void multiply_halves(unsigned threads, unsigned stride) {
   const auto entry = [](int i) { return static_cast<float>(i * 7 % 11); };
   std::vector<__half> values(512);
   for (int i = 0; i < 512; ++i) values[i] = entry(i);
   const Array<float> product(256);
-  half_product<<<1, faulty ? 16 : 32>>>(Array<__half>(values).data(), product.data());
+  half_product<<<1, threads>>>(Array<__half>(values).data(), product.data(), stride);
   const std::vector<float> got = product.read();
   for (int i = 0; i < 256; ++i) {
     float sum = 1;
@@ -228,7 +229,8 @@ __global__ void strided(const int* from, int* to) {
 Cases instructions() {
   return {{"arithmetic", arithmetic},
           {"intrinsics", run_intrinsics},
-          {"warp_matrices", warp_matrices},
+          {"warp_matrices", [](bool faulty) { multiply_halves(faulty ? 16 : 32, 16); }},
+          {"matrix_stride", [](bool faulty) { multiply_halves(32, faulty ? 8 : 16); }},
           {"counted", [](bool /*faulty*/) {
              strided<<<1, 32>>>(Array<int>(256).data(), Array<int>(32).data());
            }}};

@@ -27,7 +27,8 @@ void Counts::append_to(const std::string& path) const {
                        {"generic_bank_conflicts", kernel.generic_bank_conflicts}};
       launches += kernel.launches;
     }
-    report["devices"].push_back({{"launches", launches},
+    report["devices"].push_back({{"has_context", device.has_context},
+                                 {"launches", launches},
                                  {"graph_launches", device.graph_launches},
                                  {"host_synchronisations", device.host_synchronisations},
                                  {"allocations", device.allocations},

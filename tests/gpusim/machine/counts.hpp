@@ -42,6 +42,7 @@ struct KernelCounts {
 };
 
 struct DeviceCounts {
+  bool has_context = false;
   std::uint64_t graph_launches = 0;
   std::uint64_t host_synchronisations = 0;
   std::uint64_t allocations = 0;

@@ -55,6 +55,7 @@ bool ActivityWatch::stirred() {
 }
 
 Stream& Streams::create(int device, bool blocking) {
+  the<Counts>().on(device).has_context = true;
   return *streams_.emplace_back(
       std::make_unique<Stream>(Stream{streams_.size(), device, blocking}));
 }

@@ -78,6 +78,10 @@ void transfer(Warp& warp, const Instruction& instruction, Mask mask) {
   if (stride * fragment.bytes() % 16 != 0)
     fault("misaligned access", "a wmma stride of ", stride,
           " elements is not a multiple of 16 bytes");
+  if (const unsigned leading = operation.by_columns ? fragment.rows : fragment.columns;
+      stride < leading)
+    fault("overlapping matrix", "a wmma stride of ", stride, " is below the leading dimension, ",
+          leading);
 
   std::vector<Address> addresses;
   for (unsigned index = 0; index < warp_size * fragment.per_lane(); ++index) {

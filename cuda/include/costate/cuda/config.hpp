@@ -1,9 +1,8 @@
 #pragma once
 
+#include <costate/cuda/detail/usable_gpus.hpp>
 #include <costate/sharding/detail/deadline.hpp>
 #include <costate/sharding/processes.hpp>
-
-#include <cuda_runtime_api.h>
 
 #include <cstdint>
 #include <string>
@@ -19,7 +18,7 @@ enum class Kernels : std::uint8_t {
 };
 
 struct GpuConfig {
-  /// CUDA's numbers of the GPUs. Empty for all that are visible or, among several processes, for
+  /// CUDA's numbers of the GPUs. Empty for all that can be used or, among several processes, for
   /// the one of this process's rank within its machine.
   std::vector<int> devices = {};
   Processes processes = {};
@@ -35,17 +34,11 @@ struct Availability {
   std::string why_none;
 };
 
-/// How many GPUs this process can see. It is safe to call without a driver.
+/// How many GPUs from sm_75 on this process can see. It is safe to call without a driver, and
+/// takes no memory on any GPU.
 inline Availability availability() {
-  int count = 0;  // Without a driver, the call leaves it unwritten.
-  const cudaError_t result = cudaGetDeviceCount(&count);
-  if (result == cudaSuccess && count > 0) return {count, {}};
-  if (result == cudaErrorInsufficientDriver || result == cudaErrorStubLibrary) {
-    return {0, detail::message("there is no NVIDIA driver, or it is too old for CUDA ",
-                               CUDART_VERSION / 1000)};
-  }
-  if (result == cudaSuccess || result == cudaErrorNoDevice) return {0, "no GPU is visible"};
-  return {0, cudaGetErrorString(result)};
+  const detail::GpuList found = detail::visible_gpus().without(detail::why_too_old);
+  return {static_cast<int>(found.devices.size()), found.devices.empty() ? found.reasons() : ""};
 }
 
 }  // namespace costate::cuda

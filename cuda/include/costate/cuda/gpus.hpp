@@ -9,6 +9,8 @@
 
 #include <initializer_list>
 #include <memory>
+#include <string>
+#include <vector>
 
 namespace costate {
 namespace cuda {
@@ -17,13 +19,15 @@ namespace cuda {
 /// them. One solve runs at a time. CUDA ends with `main`, so never make this a static.
 class Gpus {
  public:
-  /// Every visible GPU.
+  /// Every visible GPU that can run the kernels.
   Gpus() : Gpus(GpuConfig{}) {}
   Gpus(std::initializer_list<int> devices) : Gpus(GpuConfig{.devices = devices}) {}
   explicit Gpus(const GpuConfig& config) : engine_(std::make_shared<detail::GpuEngine>(config)) {}
 
   /// The GPUs of this process.
   [[nodiscard]] int workers() const { return static_cast<int>(engine_->gpus().size()); }
+  /// Why a visible GPU is not among them, for each that was not named and cannot be used.
+  [[nodiscard]] std::vector<std::string> left_out() const { return engine_->left_out(); }
 
  private:
   friend detail::GpuEngine& engine_of(const Gpus& devices) { return *devices.engine_; }

@@ -7,6 +7,7 @@
 #include <costate/models/detail/json.hpp>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstdint>
 #include <cstring>
@@ -20,7 +21,8 @@ namespace costate {
 struct Tensor {
   std::vector<Index> shape;
   Vector<double> values;
-  /// Whether the file holds it as F32, and not as F64. Either way no digit is lost in reading.
+  /// Whether the file holds it as F32 or narrower, and not as F64. Either way no digit is lost in
+  /// reading.
   bool single = false;
 };
 
@@ -38,7 +40,7 @@ inline constexpr const char* metadata_key = "__metadata__";
 template <class Stored>
 Vector<double> decode_values(std::string_view bytes) {
   Vector<Stored> values(static_cast<Index>(bytes.size() / sizeof(Stored)));
-  if (!bytes.empty()) std::memcpy(values.data(), bytes.data(), bytes.size());
+  if (!bytes.empty()) std::memcpy(static_cast<void*>(values.data()), bytes.data(), bytes.size());
   return values.template cast<double>();
 }
 
@@ -50,22 +52,37 @@ void encode_values(const Vector<double>& values, std::string& bytes) {
   }
 }
 
+struct StoredType {
+  std::string_view name;
+  int bytes;
+  Vector<double> (*decode)(std::string_view);
+};
+inline constexpr std::array stored_types{StoredType{"F16", 2, decode_values<Eigen::half>},
+                                         StoredType{"BF16", 2, decode_values<Eigen::bfloat16>},
+                                         StoredType{"F32", 4, decode_values<float>},
+                                         StoredType{"F64", 8, decode_values<double>},
+                                         StoredType{"I64", 8, decode_values<std::int64_t>}};
+
 /// A tensor as the header describes it.
 struct TensorEntry {
   std::string name;
-  std::string type;
+  StoredType type;
   std::vector<Index> shape;
   std::size_t begin;
   std::size_t end;
 
   TensorEntry(const std::filesystem::path& path, std::string key, const nlohmann::json& entry)
       : name(std::move(key)),
-        type(entry.at("dtype").get<std::string>()),
         begin(integer_in<std::size_t>(entry.at("data_offsets").at(0))),
         end(integer_in<std::size_t>(entry.at("data_offsets").at(1))) {
-    if (type != "F32" && type != "F64" && type != "I64")
-      fail_file(path, "tensor '", name, "' has type ", type, ". Save it as F32 or F64.");
-    double bytes = type == "F32" ? 4 : 8;  // In double, a damaged shape cannot overflow.
+    const auto type_name = entry.at("dtype").get<std::string>();
+    const auto* const found = std::ranges::find(stored_types, type_name, &StoredType::name);
+    if (found == stored_types.end()) {
+      fail_file(path, "tensor '", name, "' has type ", type_name,
+                ". Save it as F16, BF16, F32 or F64.");
+    }
+    type = *found;
+    double bytes = type.bytes;  // In double, a damaged shape cannot overflow.
     for (const nlohmann::json& extent : entry.at("shape")) {
       if (!extent.is_number_unsigned() || extent > std::numeric_limits<int>::max())
         fail_file(path, "tensor '", name, "' has an extent that is not from 0 to 2^31 - 1.");
@@ -78,16 +95,15 @@ struct TensorEntry {
   }
 
   [[nodiscard]] Tensor decode(std::string_view bytes) const {
-    if (type == "F32") return {shape, decode_values<float>(bytes), true};
-    return {shape,
-            type == "F64" ? decode_values<double>(bytes) : decode_values<std::int64_t>(bytes)};
+    return {shape, type.decode(bytes), type.bytes <= 4};
   }
 };
 
 inline std::string read_header(const std::filesystem::path& path, InputFile& input) {
   std::uint64_t length = 0;
   const std::string start = input.read_up_to(sizeof length + 1);
-  if (start.size() <= sizeof length || start.back() != '{') {
+  constexpr std::string_view openings = "{ \t\r\n";  // JSON may start with white space.
+  if (start.size() <= sizeof length || openings.find(start.back()) == std::string_view::npos) {
     fail_file(path, "this is not a safetensors file.",
               start.starts_with("PK")
                   ? " Convert a torch.save file with safetensors.torch.save_file."
@@ -97,7 +113,7 @@ inline std::string read_header(const std::filesystem::path& path, InputFile& inp
   if (length == 0 || length > most_header_bytes)
     fail_file(path, "its header claims ", length, " bytes, and the limit is ", most_header_bytes,
               ".");
-  std::string header = '{' + input.read_up_to(length - 1);
+  std::string header = start.back() + input.read_up_to(length - 1);
   if (header.size() < length) fail_file(path, "the file ends inside its header.");
   return header;
 }

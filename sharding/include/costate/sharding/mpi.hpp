@@ -49,6 +49,7 @@ class MpiGroup final : public ProcessGroup {
   }
 
   void progress() override {
+    if (!running()) return;  // Gpus may outlive MPI, and wait for NCCL as they end.
     int arrived = 0;
     check(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator(), &arrived, MPI_STATUS_IGNORE));
   }

@@ -5,6 +5,7 @@
 #include <costate/sharding/detail/solve_job.hpp>
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -66,26 +67,26 @@ class Path : public States<T> {
   /// a path holds no more than its outputs.
   [[nodiscard]] Gradient<T> backward(const std::vector<Matrix<T>>& dloss_dy,
                                      const Matrix<double>& dloss_devent_times = {}) const {
-    detail::require(std::ssize(dloss_dy) == problem_.time_count(), "backward: the path has ",
-                    problem_.time_count(), " times, the first included, but dloss_dy has ",
-                    dloss_dy.size(), ".");
-    const Index size = problem_.state_size();
-    Matrix<T> seeds(problem_.rows(), this->all().cols());
-    for (Index j = 0; j < problem_.time_count(); ++j)
-      seeds.middleCols(j * size, size) = checked(dloss_dy[static_cast<std::size_t>(j)], j);
-    return pull_back(seeds, dloss_devent_times);
+    return pull_back(dloss_devent_times, [&](Matrix<T>& seeds) {
+      detail::require(std::ssize(dloss_dy) == problem_.time_count(), "backward: the path has ",
+                      problem_.time_count(), " times, the first included, but dloss_dy has ",
+                      dloss_dy.size(), ".");
+      const Index size = problem_.state_size();
+      for (Index j = 0; j < problem_.time_count(); ++j)
+        seeds.middleCols(j * size, size) = checked(dloss_dy[static_cast<std::size_t>(j)], j);
+    });
   }
 
   /// The same, for a loss that depends on no state but `final_y()`.
   template <class Derived>
   [[nodiscard]] Gradient<T> backward(const Eigen::DenseBase<Derived>& dloss_dy,
                                      const Matrix<double>& dloss_devent_times = {}) const {
-    const Matrix<T> given = dloss_dy.derived().template cast<T>();
-    const Index size = checked(given, problem_.time_count() - 1).cols();
-    Matrix<T> seeds = Matrix<T>::Zero(problem_.rows(), this->all().cols());
-    for (Index row = 0; row < seeds.rows(); ++row)
-      std::copy_n(&given(row, 0), size, &seeds(row, problem_.times.last_of(row) * size));
-    return pull_back(seeds, dloss_devent_times);
+    return pull_back(dloss_devent_times, [&](Matrix<T>& seeds) {
+      const Matrix<T> given = dloss_dy.derived().template cast<T>();
+      const Index size = checked(given, problem_.time_count() - 1).cols();
+      for (Index row = 0; row < seeds.rows(); ++row)
+        std::copy_n(&given(row, 0), size, &seeds(row, problem_.times.last_of(row) * size));
+    });
   }
 
  private:
@@ -107,14 +108,23 @@ class Path : public States<T> {
     return dloss_dy;  // NOLINT(bugprone-return-const-ref-from-parameter): callers pass named ones
   }
 
-  [[nodiscard]] Gradient<T> pull_back(const Matrix<T>& seeds, Matrix<double> by_events) const {
-    if (by_events.size() == 0) by_events.resize(problem_.rows(), 0);
-    detail::require(by_events.size() == 0 || (by_events.rows() == event_times_.rows() &&
-                                              by_events.cols() == event_times_.cols()),
-                    "backward: event_times() is ", event_times_.rows(), " x ", event_times_.cols(),
-                    ", but dloss_devent_times is ", by_events.rows(), " x ", by_events.cols(), ".");
+  [[nodiscard]] const Processes& processes() const { return engine_of(devices_).processes(); }
+
+  /// `fill(seeds)` checks the caller's derivatives, and writes them over zeros.
+  [[nodiscard]] Gradient<T> pull_back(Matrix<double> by_events,
+                                      const std::function<void(Matrix<T>&)>& fill) const {
     detail::require_differentiable<F>();
-    problem_.parameters.require_unchanged("backward");
+    Matrix<T> seeds = Matrix<T>::Zero(problem_.rows(), this->all().cols());
+    if (by_events.size() == 0) by_events.resize(problem_.rows(), 0);
+    detail::together(processes(), [&] {
+      fill(seeds);
+      detail::require(
+          by_events.size() == 0 ||
+              (by_events.rows() == event_times_.rows() && by_events.cols() == event_times_.cols()),
+          "backward: event_times() is ", event_times_.rows(), " x ", event_times_.cols(),
+          ", but dloss_devent_times is ", by_events.rows(), " x ", by_events.cols(), ".");
+      problem_.parameters.require_unchanged("backward");
+    });
     // Hand-written dynamics may sum in another order each time, and so take other steps.
     const double slack = detail::nature_of<F>().hand_written
                              ? 10 * detail::strictest(problem_.options.rtol, problem_.options.rtols)
@@ -134,13 +144,15 @@ class Path : public States<T> {
     }
   }
 
+  /// All processes get the same answer, since it decides what they run next.
   [[nodiscard]] bool solves_as_before() const {
     const Matrix<T> again =
         detail::run_job<detail::SolveJob<detail::Problem<T, F>>>(devices_, problem_).states;
     const auto bits = [](const Matrix<T>& states) {
       return std::as_bytes(std::span(states.data(), static_cast<std::size_t>(states.size())));
     };
-    return std::ranges::equal(bits(again), bits(this->all()));
+    return !detail::holds_anywhere(processes(),
+                                   !std::ranges::equal(bits(again), bits(this->all())));
   }
 
   Devices devices_;

@@ -7,13 +7,18 @@
 #include <costate/sharding/detail/agreement.hpp>
 
 #include <algorithm>
+#include <chrono>
 #include <cstdlib>
+#include <future>
+#include <thread>
 #include <vector>
 
 namespace costate::detail {
 
 class Collectives {
  public:
+  static constexpr bool can_join_gpus = true;
+
   struct Member {
     int device;
     cudaStream_t stream;
@@ -29,10 +34,10 @@ class Collectives {
   ~Collectives() {
     if (!connected()) return;
     try {
-      call_timeout_ = 10;  // Nothing is lost by not waiting for a dead rank.
+      call_timeout_ = longest_shutdown;
       in_group([](Member& member, int /*index*/) { return ncclCommFinalize(member.communicator); },
                "shut down");
-      for (const Member& member : members_) static_cast<void>(ncclCommDestroy(member.communicator));
+      release(/*abort=*/false);
     } catch (...) {
       abort();
     }
@@ -66,18 +71,13 @@ class Collectives {
         action);
   }
 
-  /// Queues an all-reduce, in place, of `count` words at `buffer_of(index)` on each GPU.
-  template <class BufferOf>
-  void all_reduce(ncclDataType_t type, ncclRedOp_t operation, std::size_t count,
-                  const BufferOf& buffer_of) {
-    in_group(
-        [&](Member& member, int index) {
-          void* const buffer = buffer_of(static_cast<std::size_t>(index));
-          return ncclAllReduce(buffer, buffer, count, type, operation, member.communicator,
-                               member.stream);
-        },
-        reducing);
-    call_timeout_ = timeout_;
+  /// These queue an all-reduce, in place, of `count` words at `buffer_of(index)` on each GPU: of
+  /// int32 for the maximum, and of int64 for the sum.
+  void all_reduce_max(std::size_t count, const auto& buffer_of) {
+    all_reduce(ncclInt32, ncclMax, count, buffer_of);
+  }
+  void all_reduce_sum(std::size_t count, const auto& buffer_of) {
+    all_reduce(ncclInt64, ncclSum, count, buffer_of);
   }
 
   /// Waits for `done(index)` on every GPU, while watching for a failure.
@@ -95,17 +95,46 @@ class Collectives {
   }
 
   /// Releases the streams from their collectives. The other ranks may not notice.
-  void abort() noexcept {
-    static_cast<void>(ncclGroupStart());
-    for (Member& member : members_) {
-      if (member.communicator != nullptr) static_cast<void>(ncclCommAbort(member.communicator));
-      member.communicator = nullptr;
-    }
-    static_cast<void>(ncclGroupEnd());
-  }
+  void abort() noexcept { release(/*abort=*/true); }
 
  private:
   static constexpr const char* reducing = "sum the gradient";
+  /// In seconds. Nothing is lost by not waiting longer for a dead rank.
+  static constexpr double longest_shutdown = 10;
+
+  template <class BufferOf>
+  void all_reduce(ncclDataType_t type, ncclRedOp_t operation, std::size_t count,
+                  const BufferOf& buffer_of) {
+    in_group(
+        [&](Member& member, int index) {
+          void* const buffer = buffer_of(static_cast<std::size_t>(index));
+          return ncclAllReduce(buffer, buffer, count, type, operation, member.communicator,
+                               member.stream);
+        },
+        reducing);
+    call_timeout_ = timeout_;
+  }
+
+  /// Aborting and destroying block even a non-blocking communicator, perhaps for ever. So they run
+  /// on a thread that can be left behind.
+  void release(bool abort) noexcept {
+    std::packaged_task<void()> task([members = members_, abort] {
+      if (abort) static_cast<void>(ncclGroupStart());
+      for (const Member& member : members) {
+        if (member.communicator == nullptr) continue;
+        static_cast<void>(cudaSetDevice(member.device));
+        static_cast<void>((abort ? ncclCommAbort : ncclCommDestroy)(member.communicator));
+      }
+      if (abort) static_cast<void>(ncclGroupEnd());
+    });
+    for (Member& member : members_) member.communicator = nullptr;
+    const std::future<void> done = task.get_future();
+    std::thread thread(std::move(task));
+    if (done.wait_for(std::chrono::duration<double>(longest_shutdown)) == std::future_status::ready)
+      return thread.join();
+    thread.detach();
+    collective_is_stuck() = true;
+  }
 
   /// No stream may be given more work until the calls have been carried out.
   template <class Call>

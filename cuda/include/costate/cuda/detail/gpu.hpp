@@ -20,6 +20,7 @@ struct Gpu {
 
   int device;
   cudaDeviceProp properties;
+  bool has_watchdog;  // It drives a display, and ends a kernel that runs for seconds.
   Stream stream;
   Event ordering;
   Event computed;  // Its tiles are done.
@@ -35,6 +36,7 @@ struct Gpu {
   explicit Gpu(int number)
       : device(number),
         properties(properties_of(number)),
+        has_watchdog(attribute_of(number, cudaDevAttrKernelExecTimeout) != 0),
         stream(make_stream(number)),
         ordering(make_event(number)),
         computed(make_event(number, cudaEventDefault)),
@@ -48,6 +50,7 @@ struct Gpu {
 
   /// Waits for all its work, whatever has gone wrong, so that nothing is in use any longer.
   void drain() const noexcept {
+    if (collective_is_stuck()) return;
     for (const TileStream& other : tile_streams)
       static_cast<void>(cudaStreamSynchronize(other.queue.stream()));
     static_cast<void>(cudaStreamSynchronize(stream.get()));
@@ -60,36 +63,56 @@ struct Gpu {
   }
 };
 
-/// The GPUs that `config` gives this process.
-inline std::vector<int> choose_gpus(const cuda::GpuConfig& config) {
-  const cuda::Availability found = cuda::availability();
-  if (found.gpus == 0) throw DeviceError("No GPU can be used: " + found.why_none + ".");
-  std::vector<int> chosen = config.devices;
-  for (const int device : chosen) {
-    require(device >= 0 && device < found.gpus, "Gpus: there is no GPU ", device, "; ", found.gpus,
-            found.gpus == 1 ? " is" : " are", " visible.");
-    require(std::ranges::count(chosen, device) == 1, "Gpus: GPU ", device, " is listed twice.");
-  }
-  const ProcessGroup* const group = group_of(config.processes);
-  if (group == nullptr) {
-    for (int device = 0; config.devices.empty() && device < found.gpus; ++device)
-      chosen.push_back(device);
-    return chosen;
-  }
-
-  const ProcessGroup::Place& place = group->place();
+/// The one of `choices` that belongs to a process among several.
+inline int gpu_of_rank(const ProcessGroup::Place& place, const std::vector<int>& choices,
+                       bool named) {
   if (place.gpu >= 0) {
-    require(chosen.empty() || chosen == std::vector{place.gpu},
+    require(!named || choices == std::vector{place.gpu},
             "Gpus: this rank's NCCL communicator is on GPU ", place.gpu, ", but GPU ",
-            chosen.empty() ? 0 : chosen.back(), " was asked for.");
-    return {place.gpu};
+            choices.back(), " was asked for.");
+    return place.gpu;
   }
   // A launcher may have bound each process to a GPU of its own already.
-  const int choices = chosen.empty() ? found.gpus : static_cast<int>(chosen.size());
-  const int index = choices == 1 ? 0 : place.rank_in_node;
-  require(index < choices, "Gpus: this is process ", index + 1, " on its machine, which has only ",
-          choices, " GPUs for it. Start one process a GPU.");
-  return {chosen.empty() ? index : chosen[static_cast<std::size_t>(index)]};
+  const int index = choices.size() == 1 ? 0 : place.rank_in_node;
+  require(index < std::ssize(choices), "Gpus: this is process ", index + 1,
+          " on its machine, which has only ", choices.size(),
+          " GPUs for it. Start one process a GPU.");
+  return choices[static_cast<std::size_t>(index)];
+}
+
+/// The GPUs that `config` gives this process. One that it names must work; others are left out.
+inline GpuList choose_gpus(const cuda::GpuConfig& config, bool several_allowed) {
+  const bool named = !config.devices.empty();
+  GpuList list = visible_gpus();
+  const auto require_enough = [&] {
+    if (list.devices.empty() || (named && !list.left_out.empty()))
+      throw DeviceError((named ? "Gpus: " : "No GPU can be used: ") + list.reasons() + ".");
+  };
+  if (list.devices.empty()) throw DeviceError("No GPU can be used: " + list.reasons() + ".");
+  const auto visible = std::ssize(list.devices);
+  for (const int device : config.devices) {
+    require(device >= 0 && device < visible, "Gpus: there is no GPU ", device, "; ", visible,
+            visible == 1 ? " is" : " are", " visible.");
+    require(std::ranges::count(config.devices, device) == 1, "Gpus: GPU ", device,
+            " is listed twice.");
+  }
+  if (named) list.devices = config.devices;
+  list = list.without(why_too_old);
+  require_enough();
+  // A rank must not touch the GPUs of the others, so it chooses before it tries any.
+  if (const ProcessGroup* const group = group_of(config.processes))
+    list.devices = {gpu_of_rank(group->place(), list.devices, named)};
+
+  bool found = false;
+  list = list.without([&](int device) {
+    if (found && !several_allowed)
+      return message("GPU ", device, " would be a second one, but this was built without NCCL");
+    std::string reason = why_kernels_fail(device);
+    found = found || reason.empty();
+    return reason;
+  });
+  require_enough();
+  return list;
 }
 
 }  // namespace costate::detail

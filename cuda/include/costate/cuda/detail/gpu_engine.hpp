@@ -3,13 +3,18 @@
 // Gives each GPU a run of tiles and joins their sums. This half is plain C++; run.cuh has the half
 // that launches kernels.
 
-#include <costate/cuda/detail/collectives.hpp>
 #include <costate/cuda/detail/device_memory.hpp>
 #include <costate/cuda/detail/plan.hpp>
 #include <costate/sharding/detail/exclusive.hpp>
 #include <costate/sharding/detail/job.hpp>
 #include <costate/sharding/detail/meetings.hpp>
 #include <costate/sharding/detail/thread_group.hpp>
+
+#ifdef COSTATE_NO_NCCL
+#include <costate/cuda/detail/no_collectives.hpp>
+#else
+#include <costate/cuda/detail/collectives.hpp>
+#endif
 
 #include <functional>
 #include <limits>
@@ -40,12 +45,13 @@ class GpuEngine {
         kernels_(config.kernels),
         tf32_(config.tf32),
         timeout_(Deadline::checked(config.timeout, "Gpus")),
-        gpus_(open(config)),
+        gpus_(open(config, left_out_)),
         limits_(common_limits()),
         totals_(gpus_[0].device),
         collectives_(members(), processes_, timeout_) {}
 
   [[nodiscard]] std::span<Gpu> gpus() { return gpus_; }
+  [[nodiscard]] const std::vector<std::string>& left_out() const { return left_out_; }
   [[nodiscard]] const Processes& processes() const { return processes_; }
   [[nodiscard]] KernelPlan plan(const Workload& workload) const {
     return {workload, limits_, kernels_, tf32_};
@@ -68,15 +74,17 @@ class GpuEngine {
     return 1e-3 * least;
   }
 
-  /// Returns the sums over the tiles of all processes, which last until the next call.
   template <class Job>
-  const double* run(Job& job, const Tiling& tiling);
+  Totals run(Job& job, const Tiling& tiling);
+  /// What the sequel leaves in this engine may be read for as long as the result is held.
   template <class Job>
-  void run(Job& job, const Tiling& tiling, const Sequel& sequel);
+  [[nodiscard]] Exclusive::Entry run(Job& job, const Tiling& tiling, const Sequel& sequel);
 
   /// Refuses devices that have failed, or that are in use.
-  [[nodiscard]] auto enter() {
+  [[nodiscard]] Exclusive::Entry enter() {
     if (!failure_.empty()) throw DeviceError("These Gpus cannot be used any more. " + failure_);
+    if (collective_is_stuck())
+      throw DeviceError("NCCL could not end a collective, so this process's GPUs are lost to it.");
     return exclusive_.enter("Gpus");
   }
 
@@ -98,11 +106,12 @@ class GpuEngine {
  private:
   static constexpr int streams_per_gpu = 4;
 
-  static std::vector<Gpu> open(const cuda::GpuConfig& config) {
+  static std::vector<Gpu> open(const cuda::GpuConfig& config, std::vector<std::string>& left_out) {
     std::vector<Gpu> gpus;
     together(config.processes, [&] {
-      const std::vector<int> chosen = choose_gpus(config);
-      gpus = std::vector<Gpu>(chosen.begin(), chosen.end());
+      const GpuList chosen = choose_gpus(config, Collectives::can_join_gpus);
+      gpus = std::vector<Gpu>(chosen.devices.begin(), chosen.devices.end());
+      left_out = chosen.left_out;
       for (const Gpu& gpu : gpus) {
         require(!config.tf32 || gpu.properties.major >= 8,
                 "Gpus: TF32 needs sm_80 or later, but GPU ", gpu.device, " is sm_",
@@ -256,6 +265,7 @@ class GpuEngine {
   cuda::Kernels kernels_;
   bool tf32_;
   double timeout_;
+  std::vector<std::string> left_out_;
   std::vector<Gpu> gpus_;
   SharedLimits limits_;
   std::vector<Replicated> replicas_;

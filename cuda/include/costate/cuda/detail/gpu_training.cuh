@@ -173,14 +173,15 @@ class GpuTraining final : public Training<T> {
 
   template <class Job>
   FlowLoss run(Job& job, const Tiling& tiling, Flow<T>& flow) {
-    engine().run(
+    Exclusive::Entry entry = engine().run(
         job, tiling,
         {[&] { prepare(flow); },
          [&](std::size_t index, const JoinedSums& joined) { update(flow, index, joined); }});
     const StepReport& report = *report_.get<StepReport>();
     const FlowLoss loss = job.loss(report.statistics, tiling);
     if (!report.updated) {
-      job.finish(engine().run(job, tiling), tiling);  // It names the block that is to blame.
+      entry.reset();
+      job.finish(engine().run(job, tiling).values, tiling);  // It names the block that is to blame.
       throw Error("Trainer::step: the norm of the gradient overflowed. Scale the data.");
     }
     const T* const values = engine().parameters().template mirror<T>();

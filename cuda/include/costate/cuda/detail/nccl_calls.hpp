@@ -3,7 +3,12 @@
 #include <costate/cuda/detail/runtime.hpp>
 #include <costate/sharding/detail/deadline.hpp>
 
+#if !__has_include(<nccl.h>)
+#error "nccl.h was not found. Add its folder with -I, or define COSTATE_NO_NCCL to use one GPU."
+#endif
 #include <nccl.h>
+
+static_assert(NCCL_VERSION_CODE >= NCCL_VERSION(2, 14, 0), "costate needs NCCL 2.14 or later");
 
 namespace costate::detail {
 

@@ -130,7 +130,10 @@ class KernelPlan {
     layout_.matrix_count = static_cast<int>(workload.matrices.size());
     used += round_up(workload.matrices.size() * sizeof(PackedMatrix), Arena::alignment);
     for (const MatrixPlace& matrix : workload.matrices) {
-      matrices_.push_back({matrix, static_cast<int>(used), round_up(matrix.columns, 4) | 4});
+      // Tensor cores read a whole square's width of a transposed matrix, within its stride.
+      const bool on_tensor_cores = tf32_ && matrix.columns > narrow_features;
+      const int width = std::max(matrix.columns, on_tensor_cores ? tensor_side : 0);
+      matrices_.push_back({matrix, static_cast<int>(used), round_up(width, 4) | 4});
       const int rows = round_up(matrix.rows, matrix.rows <= narrow_features ? 4 : warp_size);
       used += bytes(rows, matrices_.back().stride) + bytes(1, warp_size);
     }

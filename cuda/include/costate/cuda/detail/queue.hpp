@@ -14,6 +14,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <exception>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -74,10 +75,10 @@ class Queue {
   /// Hands the stream all that has been written down.
   void flush() {
     const auto known = graphs_.find(commands_);
-    if (known != graphs_.end()) {
-      check(cudaGraphLaunch(known->second.get(), stream()), "launch a graph");
-    } else if (is_worth_a_graph()) {
-      check(cudaGraphLaunch(capture(), stream()), "launch a graph");
+    cudaGraphExec_t graph = known != graphs_.end() ? known->second.get() : nullptr;
+    if (graph == nullptr && is_worth_a_graph()) graph = capture();
+    if (graph != nullptr) {
+      check(cudaGraphLaunch(graph, stream()), "launch a graph");
     } else {
       issue();
     }
@@ -124,19 +125,26 @@ class Queue {
     return !seen_.insert(std::hash<std::string>{}(commands_)).second;
   }
 
+  /// Null if another thread has spoilt the capture, as it does by synchronising the device.
   cudaGraphExec_t capture() {
     constexpr std::size_t most_graphs = 512;
     if (graphs_.size() >= most_graphs) graphs_.clear();
     cudaGraph_t captured = nullptr;
     check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "begin a capture");
+    std::exception_ptr error;
     try {
       issue();
     } catch (...) {
-      if (cudaStreamEndCapture(stream(), &captured) == cudaSuccess) cudaGraphDestroy(captured);
-      throw;
+      error = std::current_exception();
     }
-    check(cudaStreamEndCapture(stream(), &captured), "end a capture");
+    const cudaError_t ended = cudaStreamEndCapture(stream(), &captured);
     const Owned<cudaGraph_t, cudaGraphDestroy> owned(captured, {device_});
+    if (ended == cudaErrorStreamCaptureInvalidated) {
+      static_cast<void>(cudaGetLastError());
+      return nullptr;
+    }
+    if (error) std::rethrow_exception(error);
+    check(ended, "end a capture");
     cudaGraphExec_t graph = nullptr;
     check(cudaGraphInstantiate(&graph, captured, 0), "make a graph");
     return graphs_.emplace(commands_, Graph(graph, {device_})).first->second.get();

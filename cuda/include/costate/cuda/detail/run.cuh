@@ -8,25 +8,31 @@
 #include <costate/detail/solve_mark.hpp>
 
 #include <atomic>
-
 #include <vector>
 
 namespace costate::detail {
+
+template <class = void>
+__global__ void do_nothing() {}
+inline const void* const probe_in_use = probe_kernel() =
+    reinterpret_cast<const void*>(do_nothing<>);
 
 /// How many blocks of the fused kernel the GPU runs at once.
 template <class Job>
 int resident_blocks(const Gpu& gpu, int lanes, const SharedLayout& shared) {
   using Kernel = FusedKernel<Job>;
-  check(cudaFuncSetAttribute(Kernel::function(), cudaFuncAttributeMaxDynamicSharedMemorySize,
-                             shared.bytes()),
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, Kernel::function()), "load the fused kernel");
+  require(shared.squares_at == 0 || attributes.ptxVersion >= 80,
+          "TF32 needs kernels that are compiled for sm_80 or later, but these are for sm_",
+          attributes.ptxVersion, ".");
+  // The limit is the kernel's, and other Gpus may be about to launch it. So all set the most.
+  const auto most =
+      static_cast<int>(gpu.properties.sharedMemPerBlockOptin - attributes.sharedSizeBytes);
+  if (attributes.maxDynamicSharedSizeBytes != most) {
+    check(
+        cudaFuncSetAttribute(Kernel::function(), cudaFuncAttributeMaxDynamicSharedMemorySize, most),
         "load the fused kernel");
-  if (shared.squares_at > 0) {
-    cudaFuncAttributes attributes{};
-    check(cudaFuncGetAttributes(&attributes, Kernel::function()), "load the fused kernel");
-    require(attributes.ptxVersion >= 80,
-            "TF32 needs kernels that are compiled for sm_80 or later, "
-            "but these are for sm_",
-            attributes.ptxVersion, ".");
   }
   int each = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, Kernel::function(),
@@ -168,23 +174,33 @@ void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments
   order_streams(drivers, /*before_work=*/false);
 }
 
+/// One launch takes all the tiles, unless a watchdog would end it. Then each gives a block one.
+template <class Job, class Task>
+void launch_fused(const Gpu& gpu, const Assignment<Task>& all) {
+  const int teams = all.tallies.teams;
+  if (teams == 0) return;
+  const OnDevice on(gpu.device);
+  const int launches =
+      gpu.has_watchdog ? static_cast<int>((all.tiling.tiles() - 1) / teams + 1) : 1;
+  for (int index = 0; index < launches; ++index) {
+    Assignment<Task> given = all;
+    given.tiling = all.tiling.part(index, launches);
+    void* arguments[] = {&given};
+    check(cudaLaunchKernel(FusedKernel<Job>::function(),
+                           static_cast<unsigned>(std::min<Index>(teams, given.tiling.tiles())),
+                           static_cast<unsigned>(FusedKernel<Job>::threads(given.lanes)), arguments,
+                           static_cast<std::size_t>(given.shared.bytes()), gpu.stream.get()),
+          "launch the fused kernel");
+  }
+}
+
 template <class Job, class Task>
 void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan) {
   if constexpr (Job::nature.network || Job::nature.streamed) {
     if (plan.layered()) return compute_layered(assignments, Job::nature.lock_step);
   }
   if constexpr (!Job::nature.streamed) {
-    for (std::size_t i = 0; i < gpus_.size(); ++i) {
-      Assignment<Task> given = assignments[i];
-      if (given.tallies.teams == 0) continue;
-      const OnDevice on(gpus_[i].device);
-      void* arguments[] = {&given};
-      check(
-          cudaLaunchKernel(FusedKernel<Job>::function(), static_cast<unsigned>(given.tallies.teams),
-                           static_cast<unsigned>(FusedKernel<Job>::threads(given.lanes)), arguments,
-                           static_cast<std::size_t>(given.shared.bytes()), gpus_[i].stream.get()),
-          "launch the fused kernel");
-    }
+    for (std::size_t i = 0; i < gpus_.size(); ++i) launch_fused<Job>(gpus_[i], assignments[i]);
   }
 }
 
@@ -203,20 +219,19 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
   };
   step(join_step<FindLeadingBins>, &Gpu::computed, nullptr);
   if (reduces) {
-    collectives_.all_reduce(ncclInt32, ncclMax, shape.count + 1,
-                            [&](std::size_t i) { return assignments[i].joined.sums.leading; });
+    collectives_.all_reduce_max(shape.count + 1,
+                                [&](std::size_t i) { return assignments[i].joined.sums.leading; });
   }
   step(join_step<AddTotals>, nullptr, nullptr);
   if (reduces) {
-    collectives_.all_reduce(ncclInt64, ncclSum,
-                            shape.count * static_cast<std::size_t>(shape.sums.bins),
-                            [&](std::size_t i) { return assignments[i].joined.sums.totals; });
+    collectives_.all_reduce_sum(shape.count * static_cast<std::size_t>(shape.sums.bins),
+                                [&](std::size_t i) { return assignments[i].joined.sums.totals; });
   }
   step(join_step<ReadValues>, nullptr, &Gpu::joined);
 }
 
 template <class Job>
-void GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
+Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
   using Task = typename Job::Task;
   static_assert(
       !Job::nature.uses_eigen,
@@ -224,7 +239,7 @@ void GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
   static_assert(std::is_trivially_copyable_v<Task>,
                 "Dynamics and losses are copied to the GPU byte by byte, so they must be trivially "
                 "copyable: hold Params and numbers, not containers");
-  const auto entered = enter();
+  Exclusive::Entry entry = enter();
   const KernelPlan chosen = plan(job.call.workload);
   const bool reduces = job.call.sums.total() > 0 && collectives_.ranks() > 1;
   std::vector<Assignment<Task>> assignments;
@@ -253,17 +268,19 @@ void GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
     });
     conclude(job.call.operation, reduces);
   });
+  return entry;
 }
 
 template <class Job>
-const double* GpuEngine::run(Job& job, const Tiling& tiling) {
+Totals GpuEngine::run(Job& job, const Tiling& tiling) {
   const std::size_t bytes = sizeof(double) * job.call.sums.total();
-  run(job, tiling,
-      {[&] { totals_.reserve(bytes, purpose::model); },
-       [&](std::size_t index, const JoinedSums& joined) {
-         if (index == 0) copy_async(totals_.get(), joined.values, bytes, gpus_[0].stream.get());
-       }});
-  return totals_.get<double>();
+  Exclusive::Entry entry =
+      run(job, tiling,
+          {[&] { totals_.reserve(bytes, purpose::model); },
+           [&](std::size_t index, const JoinedSums& joined) {
+             if (index == 0) copy_async(totals_.get(), joined.values, bytes, gpus_[0].stream.get());
+           }});
+  return {totals_.get<double>(), std::move(entry)};
 }
 
 }  // namespace costate::detail

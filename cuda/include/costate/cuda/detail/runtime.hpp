@@ -6,44 +6,80 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
+#include <new>
 #include <string>
 #include <type_traits>
 
+static_assert(CUDART_VERSION >= 12080, "costate needs CUDA 12.8 or later");
+
 namespace costate::detail {
+
+inline const char* remedy_for(cudaError_t error) {
+  if (error == cudaErrorIllegalAddress) {
+    return " Dynamics and losses are copied to each GPU, and must not point to the host's memory "
+           "or another GPU's.";
+  }
+  if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion)
+    return " Compile for this GPU, with nvcc's -arch or CMake's CUDAARCHS.";
+  return "";
+}
 
 inline void check(cudaError_t result, const char* action) {
   if (result == cudaSuccess) return;
   static_cast<void>(cudaGetLastError());  // Or the caller's next launch would seem to fail.
-  const bool bad_pointer = result == cudaErrorIllegalAddress;
-  throw DeviceError(message(
-      "CUDA could not ", action, ": ", cudaGetErrorString(result), ".",
-      bad_pointer ? " Dynamics and losses are copied to each GPU, and must not point to the host's "
-                    "memory or another GPU's."
-                  : ""));
+  throw DeviceError(message("CUDA could not ", action, ": ", cudaGetErrorString(result), ".",
+                            remedy_for(result)));
 }
 
-/// Makes a device current, and puts the caller's back.
+/// Whether this process has a context on `device`. Only the driver can tell without making one.
+inline bool has_context(int device) noexcept {
+  using GetState = int (*)(int device, unsigned* flags, int* active);
+  static const auto get_state = [] {
+    void* function = nullptr;
+    static_cast<void>(cudaGetDriverEntryPointByVersion("cuDevicePrimaryCtxGetState", &function,
+                                                       12000, cudaEnableDefault, nullptr));
+    return reinterpret_cast<GetState>(function);
+  }();
+  unsigned flags = 0;
+  int active = 0;
+  return get_state != nullptr && get_state(device, &flags, &active) == 0 && active != 0;
+}
+
+/// Makes a device current, and puts the caller's back if it has a context. Selecting any other
+/// would make one, which takes hundreds of MiB of a GPU that may be another process's.
 class OnDevice {
  public:
-  /// A failure here shows in the call that follows, so that destructors can use this too.
-  explicit OnDevice(int device) noexcept : device_(device) {
-    if (cudaGetDevice(&before_) != cudaSuccess) before_ = device;
-    static_cast<void>(cudaSetDevice(device));
-  }
+  explicit OnDevice(int device) : OnDevice(device, std::nothrow) { check(result_, "select a GPU"); }
+  OnDevice(int device, std::nothrow_t /*for destructors*/) noexcept
+      : device_(device), before_(current_or(device)), result_(cudaSetDevice(device)) {}
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
   OnDevice(OnDevice&&) = delete;
   OnDevice& operator=(OnDevice&&) = delete;
   ~OnDevice() {
-    if (before_ != device_) static_cast<void>(cudaSetDevice(before_));
+    if (before_ != device_ && has_context(before_)) static_cast<void>(cudaSetDevice(before_));
   }
 
  private:
+  static int current_or(int otherwise) noexcept {
+    int device = 0;
+    return cudaGetDevice(&device) == cudaSuccess ? device : otherwise;
+  }
+
   int device_;
-  int before_ = 0;
+  int before_;
+  cudaError_t result_;
 };
+
+/// Set once a collective could not be ended. Freeing anything would then wait for it for ever, and
+/// that is true of the whole process.
+inline std::atomic<bool>& collective_is_stuck() {
+  static std::atomic<bool> stuck{false};
+  return stuck;
+}
 
 template <auto Release>
 struct ReleaseOn {
@@ -51,7 +87,8 @@ struct ReleaseOn {
 
   template <class Handle>
   void operator()(Handle handle) const {
-    const OnDevice on(device);
+    if (collective_is_stuck()) return;
+    const OnDevice on(device, std::nothrow);
     static_cast<void>(Release(handle));
   }
 };
@@ -75,6 +112,12 @@ inline Event make_event(int device, unsigned flags = cudaEventDisableTiming) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, flags), "create an event");
   return {event, {device}};
+}
+
+inline int attribute_of(int device, cudaDeviceAttr attribute) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, device), "describe a GPU");
+  return value;
 }
 
 inline void record(const Event& event, cudaStream_t stream) {

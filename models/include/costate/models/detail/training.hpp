@@ -61,22 +61,22 @@ class CpuTraining final : public Training<T> {
 
   FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
                 Random noise) override {
-    const double* const totals =
-        with_chain<CpuTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
-          LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch,
-                                                        options, noise, gradient_);
-          located.job().require_statistics(located.tiling());
-          const double* const sums = engine_of(devices_).run(located.job(), located.tiling());
-          located.job().finish(sums, located.tiling());
-          return sums;
-        });
+    const Totals totals = with_chain<CpuTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
+      LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch, options,
+                                                    noise, gradient_);
+      located.job().require_statistics(located.tiling());
+      Totals sums = engine_of(devices_).run(located.job(), located.tiling());
+      located.job().finish(sums.values, located.tiling());
+      return sums;
+    });
     Parameters<T>& parameters = flow.parameters();
     optimizer_.step(parameters, gradient_);
-    const double rows = totals[parameters.size() + FlowStatistics::live_rows];
+    const double rows = totals.values[parameters.size() + FlowStatistics::live_rows];
     for (const MovingNormBlocks& norm : Access::norms(flow)) {
       for (int i = 0; i < flow.features(); ++i) {
         MovingNorm<T>::follow(parameters.edit(norm.mean)[i], parameters.edit(norm.variance)[i],
-                              totals[norm.mean.offset + i], totals[norm.variance.offset + i], rows);
+                              totals.values[norm.mean.offset + i],
+                              totals.values[norm.variance.offset + i], rows);
       }
     }
     return static_cast<const FlowLoss&>(gradient_);

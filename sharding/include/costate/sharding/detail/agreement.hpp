@@ -35,6 +35,12 @@ inline std::vector<std::int64_t> gather(ProcessGroup& group, std::int64_t own) {
   return all;
 }
 
+inline bool holds_anywhere(const Processes& processes, bool condition) {
+  std::array<std::int32_t, 1> flag{condition ? 1 : 0};
+  if (ProcessGroup* const group = group_of(processes)) group->all_reduce_max(flag);
+  return flag[0] != 0;
+}
+
 /// An exception as plain data.
 class ErrorRecord {
  public:

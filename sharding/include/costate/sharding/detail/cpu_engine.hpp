@@ -80,9 +80,8 @@ class CpuEngine {
     return std::max(size, static_cast<int>(least));
   }
 
-  /// Returns the sums over the tiles of all processes, which last until the next call.
   template <class Job, class SomeTeam = CpuTeam>
-  const double* run(Job& job, const Tiling& tiling);
+  Totals run(Job& job, const Tiling& tiling);
 
  private:
   using Time = std::chrono::steady_clock;
@@ -207,10 +206,10 @@ class CpuEngine {
 
 // Out of line, so that `extern template` can keep a program to one instantiation.
 template <class Job, class SomeTeam>
-const double* CpuEngine::run(Job& job, const Tiling& tiling) {
+Totals CpuEngine::run(Job& job, const Tiling& tiling) {
   using T = typename Job::Scalar;
   using Task = typename Job::Task;
-  const auto entered = exclusive_.enter("Cpu");
+  Exclusive::Entry entry = exclusive_.enter("Cpu");
   const Snapshot<T>& parameters = job.call.parameters;
   require(!SolveMark::is_on(parameters.layout->registry) ||
               std::ranges::count(parameters.trainable, 1) == 0,
@@ -243,9 +242,9 @@ const double* CpuEngine::run(Job& job, const Tiling& tiling) {
     failure.throw_if_occurred(job.call.operation);
   };
   // A reference allocates nothing.
-  if constexpr (Job::nature.lock_step)
-    return deal_in_lock_step(workers, std::cref(run_one), tiling);
-  return deal(workers, std::cref(run_one), tiling);
+  constexpr auto deal_tiles =
+      Job::nature.lock_step ? &CpuEngine::deal_in_lock_step : &CpuEngine::deal;
+  return {(this->*deal_tiles)(workers, std::cref(run_one), tiling), std::move(entry)};
 }
 
 }  // namespace costate::detail

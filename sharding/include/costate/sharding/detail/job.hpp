@@ -10,6 +10,7 @@
 
 #include <costate/detail/snapshot.hpp>
 #include <costate/sharding/detail/agreement.hpp>
+#include <costate/sharding/detail/exclusive.hpp>
 #include <costate/sharding/detail/settings.hpp>
 #include <costate/sharding/detail/task.hpp>
 #include <costate/sharding/detail/workload.hpp>
@@ -158,9 +159,9 @@ class LocatedJob {
 template <class Job, DeviceSet Devices, class... Arguments>
 auto run_job(const Devices& devices, Arguments&&... arguments) {
   LocatedJob<Job> located(devices, arguments...);
-  const double* const totals = engine_of(devices).run(located.job(), located.tiling());
+  const Totals totals = engine_of(devices).run(located.job(), located.tiling());
   try {
-    return located.job().finish(totals, located.tiling());
+    return located.job().finish(totals.values, located.tiling());
   } catch (const Error&) {
     // All have the same totals, so all are here; but only one may know the row to blame.
     together(engine_of(devices).processes(), [] { throw; });

@@ -85,11 +85,14 @@ class Sprint {
     int row;
   };
 
-  template <int Count>
-  static void unrolled(const auto& body) {
-    [&]<int... I>(std::integer_sequence<int, I...>) {
-      (body(I), ...);
-    }(std::make_integer_sequence<int, Count>{});
+  // Not a lambda with template parameters, which nvcc 12 cannot compile here.
+  template <class Body, int... I>
+  static void call_with_each(const Body& body, std::integer_sequence<int, I...> /*indices*/) {
+    (body(I), ...);
+  }
+  template <int Count, class Body>
+  static void unrolled(const Body& body) {
+    call_with_each(body, std::make_integer_sequence<int, Count>{});
   }
 
   static Tile<T> as_tile(V* values) { return {reinterpret_cast<T*>(values), width}; }
