@@ -140,6 +140,18 @@ TEST_F(Stacked, AnOdeBlockFollowsATinySpring) {
   EXPECT_NEAR(-2 * gradient[p_.find("weight")][2], -2e-6 * std::sin(20), 1e-9);
 }
 
+TEST_F(Stacked, AnOdeBlockFollowsAColumnThatDecaysBesideALargeOne) {
+  const Sequential model({2}, OdeBlock(Linear(p_, "", {2, 2})));
+  p_.set(p_.find("weight"), Matrix<double>{{-30, 0}, {0, -1}});
+  p_.set(p_.find("bias"), Eigen::Vector2d::Zero());
+  for (const double start : {1, 0}) {
+    const ForwardPass pass = forward_pass(cpu_, model, p_, Matrix<double>{{start, 1}});
+    const ModelGradient gradient = pass.backward(Matrix<double>{{1, 0}});
+    EXPECT_NEAR(gradient.input(0, 0) / std::exp(-30), 1, 0.01);
+    EXPECT_NEAR(gradient[p_.find("weight")][0] / std::exp(-30), start, 0.01);
+  }
+}
+
 /// It is singular at 0, and keeps a value where cotangents go, which only the scratch allows.
 struct Logarithm {
   bool in_scratch;

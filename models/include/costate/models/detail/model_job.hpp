@@ -100,6 +100,7 @@ class ModelJobBase : private OwnSnapshot<T> {
     if (!differentiable()) return;
     take_targets();
     unprepared_ = this->values.values;
+    call.follow_decay = true;
     call.sums = {this->values.layout->size, 1};
     if (given.model.solves_ode)
       call.adjoint.strategy = discrete_only(given.options, "an OdeBlock", given.operation);

@@ -48,6 +48,7 @@ struct Call {
   std::vector<Tolerance<T>> column_tolerances;
   AdjointSettings adjoint;
   bool watch_jumps = false;
+  bool follow_decay = false;
   SumCounts sums = {};
   /// Further numbers that must be the same on every process.
   Fingerprint particulars = {};
@@ -78,6 +79,7 @@ struct Call {
     const Method<T> method(options.method, memory.replicate(std::span(&scheme, 1)));
     Tolerances<T> tolerances{tolerance};
     tolerances.follow_sizes = follows_sizes(options);
+    tolerances.follow_decay = follow_decay;
     if (!column_tolerances.empty()) {
       tolerances.own = memory.replicate(std::span(column_tolerances));
       tolerances.count = static_cast<int>(column_tolerances.size());

@@ -22,6 +22,8 @@ class Refinement {
       : settings_(settings), rows_(arena.per_row<Row>(settings.refines ? 1 : 0)) {}
 
   [[nodiscard]] COSTATE_HD bool refines() const { return settings_.refines; }
+  COSTATE_HD static void tighten(Outcome& outcome) { outcome.tightening /= factor; }
+  COSTATE_HD static void loosen(Outcome& outcome) { outcome.tightening *= factor; }
 
   // The rest reads the tile, so it belongs inside a team's operation.
 
@@ -34,15 +36,33 @@ class Refinement {
         settings_.adaptive ? share(now.error, now.scale) : not_a_number<double>();
     if (refines() && !settles(rows_[row], outcome)) return;
     if (!now.outputs_moved) return;
-    if (!refines()) report.rtol /= 100;
+    if (!refines()) report.rtol /= factor;
     outcome.fail(Status::inaccurate_outputs, 0);
+  }
+
+  /// The same for a pass that gave `tangents`. They have no estimate, so only agreement settles
+  /// them.
+  COSTATE_HD void judge_tangents(int row, Outcome& outcome, const Projections& tangents) const {
+    Row& own = rows_[row];
+    outcome.report.rtol = settings_.rtol * outcome.tightening;
+    if (!outcome.is_repeat || !own.settled) {
+      const double change = tangents.distance(own.before.by_row);
+      own.difference = share(change, tangents.distance({}));
+      // Tangents that are truly zero never agree, but end far below the direction, which is 1.
+      own.settled = outcome.is_repeat &&
+                    (own.difference <= agreement || (is_last(outcome) && change <= suspicious));
+      own.before.by_row = tangents;
+      if (!own.settled && is_last(outcome)) outcome.fail(Status::inaccurate, 0);
+      if (!own.settled) tighten(outcome);
+    }
+    outcome.report.gradient_error = own.difference;
   }
 
   /// A loss such as a logarithm may be undefined only because a tiny output came out negative.
   [[nodiscard]] COSTATE_HD bool may_mend_loss(const Outcome& outcome) const {
     const double rtol = settings_.rtol * outcome.tightening;
     return outcome.report.status == Status::non_finite_loss &&
-           rtol > 50 * larger(settings_.finest_rtol, 1e-9);
+           rtol > factor / 2 * larger(settings_.finest_rtol, 1e-9);
   }
 
   [[nodiscard]] COSTATE_HD bool is_doubtful(int row, const Outcome& outcome) const {
@@ -56,14 +76,19 @@ class Refinement {
     bool settled;
   };
 
+  static constexpr double factor = 100;
   static constexpr double suspicious = 1e-3;
   static constexpr double agreement = 1e-2;
+
+  [[nodiscard]] COSTATE_HD bool is_last(const Outcome& outcome) const {
+    return outcome.report.rtol < factor / 2 * settings_.finest_rtol;
+  }
 
   COSTATE_HD bool settles(Row& row, Outcome& outcome) const {
     const Accuracy& now = outcome.accuracy;
     RowReport& report = outcome.report;
     if (!outcome.is_repeat || !row.settled) {
-      const bool is_last = report.rtol < 50 * settings_.finest_rtol;
+      const bool is_last = this->is_last(outcome);
       // Two solves whose steps the tolerance did not hold would agree in their errors too.
       const bool compares = outcome.is_repeat && (is_last || now.error < row.before.error / 3);
       row.difference = compares ? difference(row.before, now) : largest_finite<double>;
@@ -72,7 +97,7 @@ class Refinement {
       row.settled = row.difference <= agreement || passes;
       row.before = now;
       if (!row.settled && is_last) outcome.fail(Status::inaccurate, 0);
-      if (!row.settled) outcome.tightening /= 100;
+      if (!row.settled) tighten(outcome);
     }
     if (row.difference <= agreement)
       report.gradient_error = smaller(row.difference, report.gradient_error);

@@ -22,6 +22,7 @@ struct SolveRows : ProblemTask<T> {
   RowsView<RowReport> reports;
   RowsView<double> event_times;
   RowsView<int> event_kinds;
+  bool checks_tangents;
 };
 
 /// Solves forward, and keeps nothing but the outputs.
@@ -50,8 +51,12 @@ struct SolveTask : SolveRows<T> {
           solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count) {}
 
     [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) {
-      task.load(team, range, setting, solve);
-      solve.forward(team);
+      for (bool is_repeat = false;; is_repeat = true) {
+        if (task.checks_tangents) this->rows.begin_tangents(team, is_repeat);
+        task.load(team, range, setting, solve);
+        solve.forward(team);
+        if (!task.checks_tangents || !this->rows.doubts_tangents(team, solve.outputs())) break;
+      }
       this->rows.store(team, range, task.states, solve.outputs().states, not_a_number<T>());
       this->rows.store(team, range, task.reports);
       if constexpr (Legged) {
@@ -73,6 +78,7 @@ class SolveJob : public ProblemJob<P> {
   explicit SolveJob(const P& problem) : ProblemJob<P>(problem, problem.operation) {
     // A tangent is a derivative, and would miss how a jump moves.
     this->call.watch_jumps = P::parts == 2 && !problem.options.allow_discontinuous;
+    this->call.follow_decay = P::parts == 2;
     solution_.states.resize(problem.rows(), problem.time_count() * problem.state_size());
     solution_.reports.resize(static_cast<std::size_t>(problem.rows()));
     solution_.event_times.resize(problem.rows(), this->schedule().breaks.most_events);
@@ -81,10 +87,12 @@ class SolveJob : public ProblemJob<P> {
 
   template <class Memory>
   Task bind(Memory& memory) {
-    const SolveRows<T> rows{this->bind_problem(memory), output_to(memory, solution_.states),
+    const SolveRows<T> rows{this->bind_problem(memory),
+                            output_to(memory, solution_.states),
                             memory.output(solution_.reports.data(), 1),
                             output_to(memory, solution_.event_times),
-                            output_to(memory, solution_.event_kinds)};
+                            output_to(memory, solution_.event_kinds),
+                            P::parts == 2 && refinement_for<T>(this->call.options).refines};
     return {rows, this->problem().field(memory.lanes())};
   }
 

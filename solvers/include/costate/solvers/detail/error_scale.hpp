@@ -7,7 +7,8 @@
 //   atol = min(1e-6, rtol / 10) min(1, the largest |y| that the column has had).
 //
 // It is lower still once the whole row has decayed, and falls steeply with an rtol below the usual
-// one, so that a second solve resolves what the first lost.
+// one, so that a second solve resolves what the first lost. Where there is no such solve, it falls
+// with the column itself, down to 1e-26 of its peak.
 // A purely relative tolerance cannot be met by a column that starts at zero, holds only rounding
 // noise, or jumps, so each of these has a floor.
 
@@ -80,11 +81,13 @@ class ErrorScale {
   }
 
   /// The error allowed in a column whose largest `magnitude` and `slope` in the step are given.
+  /// Once it has decayed, it is measured against its row, or with `alone`, against itself.
   template <class V>
   COSTATE_HD static V allowed(const V& rtol, const RowScale<V>& row, const V& peak, const V& floor,
-                              const V& magnitude, const V& slope) {
+                              const V& magnitude, const V& slope, bool alone = false) {
     const V remembered = atol_for(rtol) * smaller(peak, V(1));
-    const V decayed = row.memory * (T(3e-4) * row.size + T(1 / all_memory) * remembered);
+    const V least = alone ? T(1e-4) * magnitude : T(3e-4) * row.size;
+    const V decayed = row.memory * (least + T(1 / all_memory) * remembered);
     const V atol = larger(smaller(remembered, decayed), floor * (row.size + T(1e-30)));
     // The bound on the waiver keeps a step from crossing a pole.
     const V waiver = row.waived * slope;
@@ -115,7 +118,8 @@ class ErrorScale {
     if (at.feature >= columns_.count) return atol(at) + rtol(at) * magnitude + waiver(at, slope);
     const RowScale<V> row{row_sums()[at] * (T(1) / static_cast<T>(columns_.count)),
                           rows_.only(2)[at], rows_.only(3)[at]};
-    return allowed(rtol(at), row, columns_.peaks[at], columns_.floors[at], magnitude, slope);
+    return allowed(rtol(at), row, columns_.peaks[at], columns_.floors[at], magnitude, slope,
+                   given_.follow_decay);
   }
 
   /// The tolerance of a column at its peak, for comparisons other than a step's error.

@@ -1,0 +1,79 @@
+// jvp with every option at its default.
+
+#include <costate/sharding/second_order.hpp>
+
+#include "instances/solves.hpp"
+#include "support/default_cases.hpp"
+#include "support/helpers.hpp"
+
+namespace costate::test {
+namespace {
+
+/// The derivatives by the one parameter.
+template <class T, class F>
+Tangents<T> tangents_of(F f, double k, const Matrix<double>& y0, const Times& times,
+                        const Options& options = {}) {
+  Parameters<T> parameters;
+  f.rate = parameters.add("k", static_cast<T>(k));
+  Perturbation direction(parameters);
+  direction.flat().setOnes();
+  return jvp(Cpu{1}, f, parameters, y0.cast<T>(), times, direction, options);
+}
+
+struct Cascade {
+  Param rate;
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const {
+    dy[0] = -p[rate] * y[0];
+    dy[1] = p[rate] * y[0] - 0.01 * y[1];
+  }
+};
+
+struct Swing {
+  Param rate;
+  void operator()(auto t, auto /*y*/, auto p, auto dy) const { dy[0] = p[rate] * cos(t); }
+};
+
+TEST(DefaultTangents, AreRightOnEveryCaseWhoseLossIsAColumn) {
+  for (const DefaultCase& each : default_cases()) {
+    if (each.loss.measure != Measure::column) continue;
+    const Eigen::Map<const Matrix<double>> y0(each.y0.data(), 1, std::ssize(each.y0));
+    const auto tangents =
+        tangents_of<double>(OrdinaryDynamics{each.kind, {}}, each.k, y0, each.times);
+    EXPECT_NEAR(tangents.derivatives.y(each.loss.when)(0, each.loss.column) / each.gradient, 1,
+                0.01)
+        << each.name;
+  }
+}
+
+TEST(DefaultTangents, FollowAColumnThatDecaysBesideALargeOne) {
+  const Matrix<double> y0{{1, 0}};
+  const double expected = -5 * exp(-40.0);
+  EXPECT_NEAR(tangents_of<double>(Cascade{}, 8, y0, {0, 5}).derivatives.final_y()(0, 0) / expected,
+              1, 0.01);
+  EXPECT_NEAR(tangents_of<float>(Cascade{}, 8, y0, {0, 5}).derivatives.final_y()(0, 0) / expected,
+              1, 0.01);
+}
+
+TEST(DefaultTangents, MayBeZero) {
+  const Times period{0, 2 * std::numbers::pi};
+  EXPECT_NEAR(
+      tangents_of<double>(Swing{}, 1, Matrix<double>{{0}}, period).derivatives.final_y().value(), 0,
+      1e-6);
+  EXPECT_NEAR(
+      tangents_of<float>(Swing{}, 1, Matrix<double>{{0}}, period).derivatives.final_y().value(), 0,
+      1e-4);
+}
+
+TEST(DefaultTangents, AreRefusedWherePrecisionRunsOut) {
+  const OrdinaryDynamics lorenz{Ordinary::lorenz, {}};
+  const Matrix<double> rows{{0, 0, 1}, {1, 0, 0}};  // The first only decays.
+  EXPECT_TRUE(
+      throws<SolveError>("row 1", [&] { return tangents_of<float>(lorenz, 28, rows, {0, 60}); }));
+  const auto kept = tangents_of<float>(lorenz, 28, rows, {0, 60}, {.keep_good_rows = true});
+  EXPECT_EQ(kept.reports[0].status, Status::ok);
+  EXPECT_EQ(kept.reports[0].rtol, 1e-5);
+  EXPECT_EQ(kept.reports[1].status, Status::inaccurate);
+}
+
+}  // namespace
+}  // namespace costate::test
