@@ -7,7 +7,7 @@
 namespace costate::bench {
 namespace {
 
-enum class Ordinary : std::uint8_t { pendulum, forced, fading, prey, dose, contact };
+enum class Ordinary : std::uint8_t { pendulum, forced, fading, prey, dose, contact, drag };
 
 struct OrdinaryModel {
   Ordinary kind;
@@ -26,8 +26,24 @@ struct OrdinaryModel {
       dy[1] = -p[a] * sin(y[0]) - p[b] * y[1];
       if (kind == Ordinary::forced) dy[1] += 0.5 * cos(2 * t);
       if (kind == Ordinary::fading) dy[1] += exp(-t);
+      if (kind == Ordinary::drag) dy[1] -= p[b] * y[1] * fabs(y[1]);
       if (kind == Ordinary::contact && y[0] < 0) dy[1] -= 3 * y[0];
     }
+  }
+};
+
+/// Advection on a ring with the minmod limiter, which has several kinks in most steps.
+struct Limited {
+  Param speed;
+
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const {
+    const int n = y.size();
+    const auto face = [&](int i) {
+      const auto left = y[i % n] - y[(i - 1) % n];
+      const auto right = y[(i + 1) % n] - y[i % n];
+      return y[i % n] + (fmax(0.0, fmin(left, right)) + fmin(0.0, fmax(left, right))) / 2;
+    };
+    for (int i = 0; i < n; ++i) dy[i] = -p[speed] * n * (face(n + i) - face(n + i - 1));
   }
 };
 
@@ -52,8 +68,8 @@ struct Misfit {
 };
 
 template <class T>
-Matrix<T> starts(Index rows) {
-  Matrix<T> y0(rows, 2);
+Matrix<T> starts(Index rows, Index columns = 2) {
+  Matrix<T> y0(rows, columns);
   for (Index i = 0; i < y0.size(); ++i) y0.data()[i] = static_cast<T>(0.5 + Random(1).uniform(i));
   return y0;
 }
@@ -75,6 +91,12 @@ void functor(benchmark::State& state, Ordinary kind) {
   Matrix<double> y0 = starts<double>(state.range(0));
   if (kind != Ordinary::prey) y0.col(1).setZero();
   time_gradient(state, f, parameters, y0, 10);
+}
+
+void limited(benchmark::State& state) {
+  Parameters<double> parameters;
+  time_gradient(state, Limited{parameters.add("speed", 0.15)}, parameters,
+                starts<double>(state.range(0), 12), 3);
 }
 
 void hand_written(benchmark::State& state) {
@@ -114,6 +136,8 @@ int main(int argc, char** argv) {
   add("predators_and_prey", functor, Ordinary::prey);
   add("oral_dose", functor, Ordinary::dose);
   add("contact", functor, Ordinary::contact);
+  add("drag", functor, Ordinary::drag);
+  add("flux_limiter", limited);
   add("hand_written", hand_written);
   add("mlp", network, costate::LayerType::plain);
   add("concat_mlp", network, costate::LayerType::concat);

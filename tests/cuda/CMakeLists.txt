@@ -9,7 +9,15 @@ costate_add_gpu_test(cuda.images 1 cuda_flows_test --gtest_filter=GpuImages.*)
 costate_add_gpu_test(cuda.choice 1 cuda_flows_test --gtest_filter=OneGpuChoice.*)
 costate_add_gpu_test(cuda.rows 2 cuda_flows_test --gtest_filter=ManyGpusRows.*)
 
-add_library(cuda_dynamics OBJECT dynamics_test.cu)
+# As one file, these share their layered kernels. gpu-check has cores to spare, and machine code to make.
+set(sources dynamics_test.cu host_driven_test.cu hybrids_test.cu systems_test.cu)
+if(NOT COSTATE_GPU_TESTS_ONLY)
+  list(TRANSFORM sources REPLACE "(.+)" "#include \"cuda/\\1\"\n")
+  list(JOIN sources "" includes)
+  set(sources "${CMAKE_CURRENT_BINARY_DIR}/all_dynamics.cu")
+  file(CONFIGURE OUTPUT "${sources}" CONTENT "${includes}")
+endif()
+add_library(cuda_dynamics OBJECT ${sources})
 target_link_libraries(cuda_dynamics PUBLIC test_support costate_cuda_settings)
 add_executable(cuda_dynamics_test)
 target_link_libraries(cuda_dynamics_test PRIVATE cuda_dynamics costate_gpu_flows)
@@ -23,10 +31,8 @@ costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*Dat
 
 add_custom_target(cuda_tests DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test gpusim)
 if(COSTATE_GPU_TESTS_ONLY)
-  # These are the longest compiles, and nothing times their kernels.
-  foreach(target cuda_dynamics cuda_layers_test)
-    target_compile_options(${target} PRIVATE --split-compile=0 -Xptxas=--split-compile=0)
-  endforeach()
+  # These take longest to assemble, and nothing times them.
+  target_compile_options(cuda_dynamics PRIVATE -Xptxas=--split-compile=0)
 endif()
 if(NOT COSTATE_HAS_NCCL)
   return()

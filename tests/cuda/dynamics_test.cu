@@ -5,7 +5,6 @@
 #include <thrust/device_vector.h>
 
 #include "cuda/models.hpp"
-#include "cuda/systems_test.cuh"
 #include "instances/gpu_flows.hpp"
 #include "support/default_cases.hpp"
 
@@ -34,19 +33,19 @@ struct Forced {
   }
 };
 
+/// It adds `weight` times y[0] at the second time, if that names a parameter.
 struct Squares {
-  COSTATE_HD auto operator()(Index row, int j, auto y) const {
-    return y[0] * y[0] + y[1] * static_cast<double>(row % 3 + j);
+  Param weight = {};
+
+  COSTATE_HD auto operator()(Index row, int j, auto y, auto p) const {
+    const auto sum = y[0] * y[0] + y[1] * static_cast<double>(row % 3 + j);
+    return weight.size > 0 && j == 1 ? sum + p[weight] * y[0] : sum;
   }
 };
 
 namespace {
 
-class GpuDynamics : public testing::Test {
- protected:
-  cuda::Gpus gpus_;
-  Parameters<float> parameters_;
-};
+using GpuDynamics = OnGpus;
 
 TEST_F(GpuDynamics, AFunctorMatchesItsClosedForm) {
   const Growth f{parameters_.add("k", 0.5)};
@@ -142,6 +141,24 @@ TEST_F(GpuDynamics, AFunctorInOnePassMatchesTheCpu) {
   EXPECT_NEAR(gradient.loss / expected.loss, 1, 1e-5);
   EXPECT_TRUE(gradient.y0.isApprox(expected.y0, 1e-4F));
   EXPECT_TRUE(gradient.times.isApprox(expected.times, 1e-4));
+}
+
+TEST_F(GpuDynamics, ALossReadsAParameter) {
+  const Forced f{parameters_.add("k", 0.2)};
+  const Squares loss{parameters_.add("weight", 3)};
+  const Matrix<float> y0{{0.5, 0}};
+  const auto gradient = loss_gradient(gpus_, f, parameters_, y0, {0, 1}, loss);
+  EXPECT_NEAR(gradient[loss.weight].value(),
+              solve(Cpu(1), f, parameters_, y0, {0, 1}).final_y()(0, 0), 1e-4);
+}
+
+TEST_F(GpuDynamics, ANetworkRefusesATimeTooLargeForFloat) {
+  const Mlp f(parameters_, "f", {.sizes = {2, 2}, .layer_type = LayerType::concat});
+  EXPECT_TRUE(throws<SolveError>("too large", [&] {
+    return loss_gradient(gpus_, f, parameters_, Matrix<float>{{0, 0}}, {1.7e9, 1.7e9 + 60},
+                         Squares{})
+        .loss;
+  }));
 }
 
 TEST_F(GpuDynamics, ANetworkMatchesTheCpuOnBothPaths) {

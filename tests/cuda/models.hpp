@@ -20,6 +20,12 @@ inline cuda::Gpus first_gpus(int count, cuda::Kernels kernels = cuda::Kernels::a
   return cuda::Gpus({devices, {}, kernels});
 }
 
+class OnGpus : public testing::Test {
+ protected:
+  cuda::Gpus gpus_;
+  Parameters<float> parameters_;
+};
+
 /// It has every kind of block: weights, gates, shifts, end times, and norms with their state.
 template <class T = float>
 Flow<T> full_flow() {

@@ -37,10 +37,6 @@ struct FlipSearch {
   [[nodiscard]] COSTATE_HD bool is_whole() const { return from == start && to == limit; }
   [[nodiscard]] COSTATE_HD bool is_over() const { return from == limit; }
 
-  [[nodiscard]] COSTATE_HD bool has_bracket() const {
-    return fabs(bracket - start) > fabs(from - start);
-  }
-
   COSTATE_HD void halve_limit() { to = limit = start + (limit - start) / 2; }
 
   /// Chooses the next interval, given Found::flip and Found::open of this one. True if this one
@@ -74,6 +70,10 @@ struct FlipSearch {
   }
 
  private:
+  [[nodiscard]] COSTATE_HD bool has_bracket() const {
+    return fabs(bracket - start) > fabs(from - start);
+  }
+
   /// The split is moved toward the middle, so the flip falls in the smaller part, and the interval
   /// shrinks from both ends.
   COSTATE_HD void split_near(double fraction) {

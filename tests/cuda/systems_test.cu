@@ -1,0 +1,81 @@
+// Events, jumps and signals.
+
+#include <costate/cuda.cuh>
+
+#include "cuda/models.hpp"
+#include "support/hard_cases.hpp"
+
+namespace costate::test {
+
+struct Rebound {
+  COSTATE_HD void operator()(auto /*t*/, auto y, auto /*p*/, auto after) const {
+    after[1] = -0.5 * y[1];
+  }
+};
+
+using GpuSystems = OnGpus;
+
+// Rows that start at 5 and 20 land at t = 1 and 2.
+TEST_F(GpuSystems, BallsBounceOnTimesOfTheirOwn) {
+  const HardDynamics fall{Hard::fall, parameters_.add("g", 10)};
+  const Level floor{parameters_.add("level", 0)};
+  const auto ball = System(fall).change_when(floor, Rebound{});
+  Matrix<float> y0(3, 2);
+  y0 << 5, 0, 20, 0, 500, 0;
+  const std::vector<std::vector<double>> times{{0, 1.5, 2.2}, {0, 3}, {0, 1}};
+  for (const Adjoint adjoint : strategies) {
+    Options options;
+    options.adjoint = adjoint;
+    options.method = adjoint == Adjoint::discrete ? dop853 : dopri5;
+    options.tile_rows = 2;
+    const auto differentiate = [&](const cuda::Gpus& gpus) {
+      const auto path = solve(gpus, ball, parameters_, y0, times, options);
+      EXPECT_NEAR(path.y(1)(0, 0), 1.25, 1e-4);
+      EXPECT_NEAR(path.event_times()(0, 1), 2, 1e-4);
+      EXPECT_EQ(path.event_kinds()(2, 0), -1);
+      return path.backward(0 * y0, Matrix<double>::Ones(3, 2));
+    };
+    const Gradient<float> gradient = differentiate(gpus_);
+    EXPECT_NEAR(gradient[fall.a].value(), -(1 + 2 + 2) / 20.0, 1e-4);
+    EXPECT_NEAR(gradient[floor.height].value(), -0.3 - 0.05, 1e-4);
+    EXPECT_NEAR(gradient.row_times(0, 0), 2, 1e-3);
+    EXPECT_TRUE(same_bits(differentiate(first_gpus(1)).flat(), gradient.flat()));
+  }
+}
+
+TEST_F(GpuSystems, ABallThatStartsOnTheFloorBouncesAtOnce) {
+  const HardDynamics fall{Hard::fall, parameters_.add("g", 10)};
+  const auto ball =
+      System(fall).change_when(Level{parameters_.add("level", 0)}, Rebound{}, Crossing::falling);
+  const auto path = solve(gpus_, ball, parameters_, Matrix<float>{{0, -4}, {0, 4}}, {0, 0.3});
+  EXPECT_NEAR(path.final_y()(0, 0), 2 * 0.3 - 5 * 0.09, 1e-4);
+  EXPECT_NEAR(path.final_y()(1, 0), 4 * 0.3 - 5 * 0.09, 1e-4);
+}
+
+TEST_F(GpuSystems, JumpsAndSignalsMatchTheirClosedForms) {
+  const Param a = parameters_.add("a", 2);
+  const Matrix<float> one = Matrix<float>::Ones(1, 1);
+  const auto system = [&](Hard kind) {
+    return System(HardDynamics{kind, a}).change_when(Level{}, Rebound{});
+  };
+  const auto gradient = [&](const auto& dynamics, float y0, double end) {
+    return solve(gpus_, dynamics, parameters_, y0 * one, {0, end}).backward(one);
+  };
+
+  const Gradient<float> pulse = gradient(system(Hard::pulse).jump_at({5, 5.01}), 0.5F, 10);
+  EXPECT_TRUE(matches(pulse[a].value(), 10 * (1 - std::exp(-0.001)) * std::exp(-0.499), 1e-3));
+  EXPECT_TRUE(matches(pulse.jumps[0], -2 * std::exp(-0.5), 1e-3));
+
+  // y(1) = y0 exp(-a (u0 + u1) / 2)
+  const Signal ramp{Times({0.0, 1.0}), {Matrix<double>::Zero(1, 1), Matrix<double>::Ones(1, 1)}};
+  EXPECT_TRUE(matches(gradient(system(Hard::by_context).driven_by(ramp), 0.5F, 1).signal[0].value(),
+                      -0.5 * std::exp(-1), 1e-3));
+
+  const Level elsewhere{parameters_.add("far", 9, Role::frozen)};
+  const auto undeclared =
+      System(HardDynamics{Hard::threshold, a}).change_when(elsewhere, Rebound{});
+  EXPECT_TRUE(
+      throws<SolveError>("the dynamics jump there", [&] { return gradient(undeclared, 0, 1); }));
+}
+
+}  // namespace costate::test
