@@ -71,6 +71,8 @@ struct Backend {
 struct GpuModule {
   /// Empty if there is a GPU.
   std::string (*why_none)();
+  /// Empty if the kernels load on a GPU that this process would take by default.
+  std::string (*why_none_works)(const Processes&);
   /// A line for each GPU.
   std::string (*describe)();
   Backend (*open)(const std::vector<int>& gpus, const DeviceRequest&, const Processes&);

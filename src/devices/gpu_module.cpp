@@ -12,6 +12,10 @@ namespace {
 
 std::string why_none() { return cuda::availability().why_none; }
 
+std::string why_none_works(const Processes& processes) {
+  return detail::choose_gpus({.processes = processes}, /*several_allowed=*/false).why_none();
+}
+
 std::string list_gpus() {
   std::string lines;
   for (const int device : detail::visible_gpus().devices) {
@@ -40,6 +44,6 @@ Backend open_gpus(const std::vector<int>& numbers, const DeviceRequest& request,
 
 }  // namespace
 
-extern "C" const GpuModule costate_gpu_module{why_none, list_gpus, open_gpus};
+extern "C" const GpuModule costate_gpu_module{why_none, why_none_works, list_gpus, open_gpus};
 
 }  // namespace costate::program

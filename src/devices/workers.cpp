@@ -88,17 +88,15 @@ Backend open_devices(const DeviceRequest& request, const Processes& processes) {
     return open_cpu(name.numbers.empty() ? Cpu::available_cores() : name.numbers[0], request,
                     processes);
   }
-  const std::string& obstacle = load_gpus().why_none;
-  if (detail::holds_anywhere(processes, !obstacle.empty())) {
-    std::cerr << "Using the CPU, because "
-              << (obstacle.empty() ? "another process has no GPU" : obstacle) << ".\n";
-  } else {
-    try {
-      return open_gpus({}, request, processes);
-    } catch (const DeviceError& error) {
-      std::cerr << "Using the CPU. " << error.what() << '\n';
-    }
-  }
+  const LoadedGpus& gpus = load_gpus();
+  std::string obstacle = gpus.why_none;
+  detail::together(processes, [&] {
+    if (gpus.module != nullptr) obstacle = gpus.module->why_none_works(processes);
+  });
+  if (!detail::holds_anywhere(processes, !obstacle.empty()))
+    return open_gpus({}, request, processes);
+  std::cerr << "Using the CPU, because "
+            << (obstacle.empty() ? "another process has no GPU" : obstacle) << ".\n";
   return open_cpu(Cpu::available_cores(), request, processes);
 }
 

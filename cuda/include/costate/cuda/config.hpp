@@ -38,7 +38,7 @@ struct Availability {
 /// takes no memory on any GPU.
 inline Availability availability() {
   const detail::GpuList found = detail::visible_gpus().without(detail::why_too_old);
-  return {static_cast<int>(found.devices.size()), found.devices.empty() ? found.reasons() : ""};
+  return {static_cast<int>(found.devices.size()), found.why_none()};
 }
 
 }  // namespace costate::cuda

@@ -80,15 +80,12 @@ inline int gpu_of_rank(const ProcessGroup::Place& place, const std::vector<int>&
   return choices[static_cast<std::size_t>(index)];
 }
 
-/// The GPUs that `config` gives this process. One that it names must work; others are left out.
+/// The GPUs that `config` gives this process, if any. One that it names must work; others are left
+/// out.
 inline GpuList choose_gpus(const cuda::GpuConfig& config, bool several_allowed) {
   const bool named = !config.devices.empty();
   GpuList list = visible_gpus();
-  const auto require_enough = [&] {
-    if (list.devices.empty() || (named && !list.left_out.empty()))
-      throw DeviceError((named ? "Gpus: " : "No GPU can be used: ") + list.reasons() + ".");
-  };
-  if (list.devices.empty()) throw DeviceError("No GPU can be used: " + list.reasons() + ".");
+  if (list.devices.empty()) return list;
   const auto visible = std::ssize(list.devices);
   for (const int device : config.devices) {
     require(device >= 0 && device < visible, "Gpus: there is no GPU ", device, "; ", visible,
@@ -98,9 +95,9 @@ inline GpuList choose_gpus(const cuda::GpuConfig& config, bool several_allowed) 
   }
   if (named) list.devices = config.devices;
   list = list.without(why_too_old);
-  require_enough();
   // A rank must not touch the GPUs of the others, so it chooses before it tries any.
-  if (const ProcessGroup* const group = group_of(config.processes))
+  const ProcessGroup* const group = group_of(config.processes);
+  if (group != nullptr && !list.devices.empty())
     list.devices = {gpu_of_rank(group->place(), list.devices, named)};
 
   bool found = false;
@@ -111,7 +108,7 @@ inline GpuList choose_gpus(const cuda::GpuConfig& config, bool several_allowed) 
     found = found || reason.empty();
     return reason;
   });
-  require_enough();
+  if (named && !list.left_out.empty()) throw DeviceError("Gpus: " + list.reasons() + ".");
   return list;
 }
 

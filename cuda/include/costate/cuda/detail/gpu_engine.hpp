@@ -110,6 +110,8 @@ class GpuEngine {
     std::vector<Gpu> gpus;
     together(config.processes, [&] {
       const GpuList chosen = choose_gpus(config, Collectives::can_join_gpus);
+      if (chosen.devices.empty())
+        throw DeviceError("No GPU can be used: " + chosen.why_none() + ".");
       gpus = std::vector<Gpu>(chosen.devices.begin(), chosen.devices.end());
       left_out = chosen.left_out;
       for (const Gpu& gpu : gpus) {

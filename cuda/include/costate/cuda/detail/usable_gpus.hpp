@@ -30,6 +30,9 @@ struct GpuList {
     return result;
   }
 
+  /// Empty if there are some.
+  [[nodiscard]] std::string why_none() const { return devices.empty() ? reasons() : ""; }
+
   [[nodiscard]] std::string reasons() const {
     std::string all;
     for (const std::string& reason : left_out) all += (all.empty() ? "" : "; ") + reason;
