@@ -61,7 +61,9 @@ enable_language(CUDA)
 add_library(costate_cuda_settings INTERFACE)
 target_link_libraries(costate_cuda_settings INTERFACE costate::cuda)
 # The simulator reads the PTX uncompressed, and stands in for the shared runtime.
-set(flags ${code_flag} --threads=0 --no-compress -Xcompiler=-Wall,-Wextra,-Wshadow ${COSTATE_HOST_FLAGS_FOR_NVCC})
+set(flags --no-compress -Xcompiler=-Wall,-Wextra,-Wshadow ${COSTATE_HOST_FLAGS_FOR_NVCC})
+# Architectures and kernels are assembled side by side, which changes no instruction.
+list(APPEND flags ${code_flag} --threads=0 -Xptxas=--split-compile=0)
 if(COSTATE_WARNINGS_AS_ERRORS)
   list(APPEND flags -Werror=all-warnings)
 endif()

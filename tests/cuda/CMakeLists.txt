@@ -30,10 +30,6 @@ costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParalle
 costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*DataParallel*)
 
 add_custom_target(cuda_tests DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test gpusim)
-if(COSTATE_GPU_TESTS_ONLY)
-  # These take longest to assemble, and nothing times them.
-  target_compile_options(cuda_dynamics PRIVATE -Xptxas=--split-compile=0)
-endif()
 if(NOT COSTATE_HAS_NCCL)
   return()
 endif()
