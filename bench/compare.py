@@ -223,7 +223,10 @@ def main() -> None:
         return
 
     gpu = all_have_a_gpu(arguments.programs, peers)
-    rows = []
+    rows = [
+        "| Workload | Against the best peer | costate: time, error | Peers |\n|---|---|---|---|"
+    ]
+    print(rows[0], file=sys.stderr)
     for name in arguments.workloads or WORKLOADS:
         print(name, file=sys.stderr, flush=True)
         if name == "lorenz":
@@ -236,7 +239,6 @@ def main() -> None:
             entries = gradient_entries(arguments.programs, peers, folder, on_gpu)
             label = f"`{name}`" + (", one GPU" if on_gpu else "")
             rows.append(table_row(label, entries, arguments.rounds))
-    print("| Workload | Against the best peer | costate: time, error | Peers |\n|---|---|---|---|")
     print(*rows, sep="\n")
 
 

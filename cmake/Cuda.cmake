@@ -35,7 +35,10 @@ set(COSTATE_HAS_CUDA ON)
 # without any may be a login node, and a driver that is older than the toolkit refuses PTX. So it
 # gets code for every family from sm_80 on, unless the build is for the tests.
 set(code_flag "")
-if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+if(DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES "$ENV{CUDAARCHS}" CACHE STRING "CUDA architectures")
+endif()
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
   set(code ${COSTATE_LOCAL_GPUS})
   if(COSTATE_GPU_CODE)
     set(code ${COSTATE_GPU_CODE})

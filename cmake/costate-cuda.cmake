@@ -22,8 +22,9 @@ function(costate_find_nccl)
   set(roots ${NCCL_ROOT} $ENV{NCCL_ROOT})
   find_path(NCCL_INCLUDE_DIR nccl.h PATH_SUFFIXES include
             HINTS ${roots} ${CUDAToolkit_INCLUDE_DIRS} PATHS ${from_python})
-  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR PATH_SUFFIXES lib
-               HINTS ${roots} ${CUDAToolkit_LIBRARY_DIR} PATHS ${from_python})
+  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 NAMES_PER_DIR PATH_SUFFIXES lib lib64
+               HINTS ${roots} ${CUDAToolkit_LIBRARY_DIR} "${CUDAToolkit_BIN_DIR}/.."
+               PATHS ${from_python})
   if(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
     message(STATUS "NCCL is left out, so one GPU can be used: it was not found. Set NCCL_ROOT")
     return()

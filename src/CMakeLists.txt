@@ -31,6 +31,10 @@ if(COSTATE_FONT)
   target_compile_definitions(costate_plot PRIVATE COSTATE_FONT="${COSTATE_FONT}")
 endif()
 
+# For what is installed. CMake would otherwise pad its run path with an empty entry, which means the
+# current folder.
+set(run_path INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
+
 # The devices that are chosen at run time.
 add_library(costate_devices STATIC devices/gpu_loader.cpp devices/launch.cpp devices/workers.cpp)
 target_link_libraries(costate_devices PUBLIC costate_flows PRIVATE ${CMAKE_DL_LIBS})
@@ -44,7 +48,7 @@ if(COSTATE_HAS_CUDA)
   target_link_libraries(costate_gpu PRIVATE costate::cuda costate_build_settings)
   target_compile_options(costate_gpu PRIVATE -O1)
   set_target_properties(costate_gpu costate_gpu_flows PROPERTIES POSITION_INDEPENDENT_CODE ON)
-  set_target_properties(costate_gpu PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON
+  set_target_properties(costate_gpu PROPERTIES ${run_path}
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib/costate")
 else()
   target_compile_definitions(costate_devices PRIVATE COSTATE_WHY_NO_CUDA="${COSTATE_WHY_NO_CUDA}")
@@ -53,8 +57,7 @@ endif()
 # Without a GPU or tests that need it, a program does not wait for the GPU half to compile.
 function(costate_uses_devices target)
   target_link_libraries(${target} PRIVATE costate_devices)
-  set_target_properties(${target} PROPERTIES ENABLE_EXPORTS ON
-    BUILD_RPATH "$ORIGIN/../lib/costate" INSTALL_RPATH "$ORIGIN/../lib/costate")
+  set_target_properties(${target} PROPERTIES ENABLE_EXPORTS ON)
   if(COSTATE_HAS_CUDA AND (COSTATE_LOCAL_GPUS OR COSTATE_BUILD_TESTS))
     add_dependencies(${target} costate_gpu)
   endif()
@@ -75,7 +78,7 @@ add_executable(costate_program main.cpp
   commands/outputs.cpp commands/progress.cpp commands/score.cpp commands/setup.cpp
   commands/spellings.cpp commands/train.cpp commands/training_setup.cpp commands/use_model.cpp
   plot/scaling_plot.cpp plot/training_plot.cpp)
-set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate ${run_path})
 costate_uses_devices(costate_program)
 target_link_libraries(costate_program PRIVATE costate_plot costate_processor_check CLI11::CLI11)
 

@@ -69,6 +69,7 @@ struct Backend {
 
 /// What the GPU module exports, as `costate_gpu_module`.
 struct GpuModule {
+  const char* version;  // It stays first, so that any two versions can tell each other apart.
   /// Empty if there is a GPU.
   std::string (*why_none)();
   /// Empty if the kernels load on a GPU that this process would take by default.

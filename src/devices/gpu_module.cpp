@@ -1,6 +1,7 @@
 // The program's GPU half. It alone links CUDA's libraries.
 
 #include <costate/models/layer_kinds.hpp>
+#include <costate/version.hpp>
 
 #include <array>
 
@@ -44,6 +45,7 @@ Backend open_gpus(const std::vector<int>& numbers, const DeviceRequest& request,
 
 }  // namespace
 
-extern "C" const GpuModule costate_gpu_module{why_none, why_none_works, list_gpus, open_gpus};
+extern "C" const GpuModule costate_gpu_module{COSTATE_VERSION, why_none, why_none_works, list_gpus,
+                                              open_gpus};
 
 }  // namespace costate::program

@@ -2,6 +2,7 @@
 #include <costate/solvers/midpoint.hpp>
 #include <costate/solvers/rk4.hpp>
 
+#include <atomic>
 #include <thread>
 
 #include "cuda/models.hpp"
@@ -157,6 +158,7 @@ TEST_P(OneGpu, IsUndisturbedByAnotherThread) {
   const FlowOptions options{.solver = {.method = midpoint, .steps = 3}};
   const Flow<float> wide({.features = 1, .hidden = {100}});
   const Vector<double> expected = log_density(gpu_, wide, data, options);
+  std::atomic<int> rounds = 0;
   const std::jthread other([&](const std::stop_token& stop) {
     const cuda::Gpus own = first_gpus(1, cuda::Kernels::fused);
     const Flow<float> narrow({.features = 1, .hidden = {2}});
@@ -164,9 +166,10 @@ TEST_P(OneGpu, IsUndisturbedByAnotherThread) {
       static_cast<void>(cudaDeviceSynchronize());  // It fails if it meets a capture.
       static_cast<void>(cudaGetLastError());
       EXPECT_TRUE(log_density(own, narrow, data, options).allFinite());
+      ++rounds;
     }
   });
-  for (int run = 0; run < 4; ++run) {
+  for (int run = 0; run < 4 || rounds < 4; ++run) {
     const cuda::Gpus fresh = first_gpus(1, GetParam());
     for (int call = 0; call < 2; ++call)
       EXPECT_TRUE(same_bits(log_density(fresh, wide, data, options), expected));

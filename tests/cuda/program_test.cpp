@@ -265,6 +265,7 @@ TEST_F(Simulated, AFaultInOneProcessEndsBoth) {
   };
   EXPECT_TRUE(contains(run_two("--devices 2 --fail-collective 3").err, "could not sum"));
   EXPECT_TRUE(contains(run_two("--devices 2 --fail-allocation 9").err, "memory: it needs"));
+  EXPECT_TRUE(contains(run_two("--devices 2 --architectures 70").err, "because GPU 0 is sm_70"));
   EXPECT_TRUE(contains(run_two("--devices 1").err, "would share a GPU"));
   EXPECT_EQ(run_two("--devices 2 --kill-rank 1 --at-collective 3").status, 128 + SIGKILL);
   EXPECT_FALSE(std::filesystem::exists(directory_ / "m"));

@@ -30,7 +30,23 @@ struct Cascade {
 
 struct Swing {
   Param rate;
-  void operator()(auto t, auto /*y*/, auto p, auto dy) const { dy[0] = p[rate] * cos(t); }
+  double amplitude;
+  void operator()(auto t, auto /*y*/, auto p, auto dy) const {
+    dy[0] = amplitude * p[rate] * cos(t);
+  }
+};
+
+/// Lorenz's system in other units, beside a column that grows steadily.
+struct RescaledLorenz {
+  Param rate;
+  double unit;
+  double growth;
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const {
+    dy[0] = 10 * (y[1] - y[0]);
+    dy[1] = y[0] * (p[rate] - y[2] / unit) - y[1];
+    dy[2] = y[0] * y[1] / unit - 8.0 / 3 * y[2];
+    dy[3] = growth * p[rate];
+  }
 };
 
 TEST(DefaultTangents, AreRightOnEveryCaseWhoseLossIsAColumn) {
@@ -56,12 +72,27 @@ TEST(DefaultTangents, FollowAColumnThatDecaysBesideALargeOne) {
 
 TEST(DefaultTangents, MayBeZero) {
   const Times period{0, 2 * std::numbers::pi};
-  EXPECT_NEAR(
-      tangents_of<double>(Swing{}, 1, Matrix<double>{{0}}, period).derivatives.final_y().value(), 0,
-      1e-6);
-  EXPECT_NEAR(
-      tangents_of<float>(Swing{}, 1, Matrix<double>{{0}}, period).derivatives.final_y().value(), 0,
-      1e-4);
+  const Matrix<double> zero{{0}};
+  for (const double size : {1e-6, 1.0, 1e3}) {
+    const Swing f{{}, size};
+    EXPECT_NEAR(tangents_of<double>(f, 1, zero, period).derivatives.final_y().value(), 0,
+                1e-6 * size);
+    EXPECT_NEAR(tangents_of<float>(f, 1, zero, period).derivatives.final_y().value(), 0,
+                1e-4 * size);
+  }
+}
+
+TEST(DefaultTangents, AreJudgedColumnByColumnInAnyUnits) {
+  const double expected = default_case("lorenz_20").gradient;
+  for (const auto& [unit, growth] : {std::pair(1.0, 1e10), std::pair(1e-12, 0.0)}) {
+    const auto tangents = tangents_of<double>(RescaledLorenz{{}, unit, growth}, 28,
+                                              Matrix<double>{{unit, 0, 0, 0}}, {0, 20});
+    EXPECT_NEAR(tangents.derivatives.final_y()(0, 0) / unit / expected, 1, 0.01);
+  }
+  EXPECT_TRUE(throws<SolveError>("row 0", [] {
+    return tangents_of<float>(RescaledLorenz{{}, 1e-12, 0}, 28, Matrix<double>{{1e-12, 0, 0, 0}},
+                              {0, 60});
+  }));
 }
 
 TEST(DefaultTangents, AreRefusedWherePrecisionRunsOut) {

@@ -152,6 +152,29 @@ TEST_F(Stacked, AnOdeBlockFollowsAColumnThatDecaysBesideALargeOne) {
   }
 }
 
+TEST_F(Stacked, AnOdeBlockIsRightWhereTwoColumnsAreInBalance) {
+  const Sequential model({2}, OdeBlock(Linear(p_, "", {2, 2})));
+  p_.set(p_.find("bias"), Eigen::Vector2d::Zero());
+  for (const double sign : {1, -1}) {
+    p_.set(p_.find("weight"), Matrix<double>{{-5, 5 * sign}, {5 * sign, -5}});
+    const ForwardPass pass = forward_pass(cpu_, model, p_, Matrix<double>{{1, sign}});
+    EXPECT_NEAR(pass.backward(Matrix<double>{{1, 0}}).input(0, 0), (1 + std::exp(-10)) / 2, 1e-4);
+  }
+}
+
+// Nearly x'' = 2 tanh(x) - x, from near the top of the hill between its two wells.
+TEST_F(Stacked, AnOdeBlockIsSolvedAgainWhereItIsSensitive) {
+  const OdeBlock block(Linear(p_, "a", {2, 3}), tanh_, Linear(p_, "b", {3, 2}));
+  p_.set(p_.find("a.weight"), Matrix<double>{{1, 0}, {0.01, 0}, {0, 0.01}});
+  p_.set(p_.find("b.weight"), Matrix<double>{{0, 0, 100}, {2, -100, 0}});
+  p_.set(p_.find("a.bias"), Eigen::Vector3d::Zero());
+  p_.set(p_.find("b.bias"), Eigen::Vector2d::Zero());
+  const ForwardPass pass =
+      forward_pass(cpu_, Sequential({2}, block.until(30)), p_, Matrix<double>{{0.003, 0}});
+  // From SciPy's DOP853 at 1e-13, on the variational equation.
+  EXPECT_NEAR(pass.backward(Matrix<double>{{1, 0}}).input(0, 0) / -756.59, 1, 0.01);
+}
+
 /// It is singular at 0, and keeps a value where cotangents go, which only the scratch allows.
 struct Logarithm {
   bool in_scratch;

@@ -39,6 +39,8 @@ class Journey {
   [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return route_.outputs; }
   [[nodiscard]] COSTATE_HD const Itinerary& itinerary() const { return route_.itinerary; }
   [[nodiscard]] COSTATE_HD const EventLog& log() const { return route_.log; }
+  /// The solve of the latest leg.
+  [[nodiscard]] COSTATE_HD const ForwardSolve<T, Dynamics>& core() const { return solve_.core(); }
 
   template <class SomeTeam>
   COSTATE_HD void forward(SomeTeam team);

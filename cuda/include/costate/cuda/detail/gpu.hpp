@@ -64,8 +64,8 @@ struct Gpu {
 };
 
 /// The one of `choices` that belongs to a process among several.
-inline int gpu_of_rank(const ProcessGroup::Place& place, const std::vector<int>& choices,
-                       bool named) {
+inline int gpu_of_rank(const ProcessGroup::Place& place, const GpuList& list, bool named) {
+  const std::vector<int>& choices = list.devices;
   if (place.gpu >= 0) {
     require(!named || choices == std::vector{place.gpu},
             "Gpus: this rank's NCCL communicator is on GPU ", place.gpu, ", but GPU ",
@@ -73,10 +73,10 @@ inline int gpu_of_rank(const ProcessGroup::Place& place, const std::vector<int>&
     return place.gpu;
   }
   // A launcher may have bound each process to a GPU of its own already.
-  const int index = choices.size() == 1 ? 0 : place.rank_in_node;
+  const int index = choices.size() + list.left_out.size() == 1 ? 0 : place.rank_in_node;
   require(index < std::ssize(choices), "Gpus: this is process ", index + 1,
-          " on its machine, which has only ", choices.size(),
-          " GPUs for it. Start one process a GPU.");
+          " on its machine, which has only ", choices.size(), " GPUs for it",
+          list.left_out.empty() ? "" : ", because " + list.reasons(), ". Start one process a GPU.");
   return choices[static_cast<std::size_t>(index)];
 }
 
@@ -98,7 +98,7 @@ inline GpuList choose_gpus(const cuda::GpuConfig& config, bool several_allowed) 
   // A rank must not touch the GPUs of the others, so it chooses before it tries any.
   const ProcessGroup* const group = group_of(config.processes);
   if (group != nullptr && !list.devices.empty())
-    list.devices = {gpu_of_rank(group->place(), list.devices, named)};
+    list.devices = {gpu_of_rank(group->place(), list, named)};
 
   bool found = false;
   list = list.without([&](int device) {

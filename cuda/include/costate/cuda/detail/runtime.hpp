@@ -23,7 +23,8 @@ inline const char* remedy_for(cudaError_t error) {
            "or another GPU's.";
   }
   if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion)
-    return " Compile for this GPU, with nvcc's -arch or CMake's CUDAARCHS.";
+    return " Compile for this GPU, with nvcc's -arch, or for the program with CMake's "
+           "COSTATE_GPU_CODE.";
   return "";
 }
 

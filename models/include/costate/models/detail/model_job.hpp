@@ -117,7 +117,9 @@ class ModelJobBase : private OwnSnapshot<T> {
       derived_.resize(static_cast<std::size_t>(stack_->derived_size()));
       stack_->prepare({this->values.values.data(), derived_.data()});
     }
-    return {call.bind(memory),
+    TaskBase<T> base = call.bind(memory);
+    base.refinement.refines = base.refinement.refines && given_.model.solves_ode;
+    return {base,
             stack_.get(),
             memory.replicate(std::span<const T>(derived_)),
             size_of(given_.model.input),

@@ -82,9 +82,48 @@ struct ModelTask : TaskBase<T> {
 
     COSTATE_CALLS_HOST template <class = void>
     COSTATE_HD bool run(SomeTeam team, RowRange range) {
+      if (task_.seed == nullptr) {
+        evaluate(team, range);
+        return false;
+      }
+      if (!task_.refinement.refines) {
+        forward(team, range);
+        backward(team);
+      } else if (!this->rows.differentiate(team, range, *this)) {
+        return false;
+      }
+      this->rows.store(team, range, task_.results, stack().input_bar(final_frame()).parts[1], T(0));
+      team.for_each_index(1, SumLosses{}, this->statistics, this->rows, losses_);
+      return true;
+    }
+
+    /// All that comes before the last pull-back.
+    COSTATE_CALLS_HOST template <class = void>
+    COSTATE_HD void forward(SomeTeam team, RowRange range) const {
       load(team, range);
-      task_.seed == nullptr ? evaluate(team, range) : differentiate(team, range);
-      return task_.seed != nullptr;
+      this->clear_gradient(team);
+      const Frame<T> frame = final_frame();
+      const Jet<T> output_bar = stack().output_bar(frame);
+      if (task_.penalises_gradient) {
+        apply(team, frame_);
+        copy(team, output_bar.parts[1], frame.live, task_.outputs);
+        stack().pull_back(team, frame_);
+        seed(team, range, stack().input_bar(frame_).parts[1], stack().input(frame).parts[1],
+             task_.inputs);
+        apply(team, frame);
+        copy(team, output_bar.parts[0], frame.live, task_.outputs);
+        fill(team, output_bar.parts[1], task_.outputs, 0);
+      } else {
+        apply(team, frame);
+        seed(team, range, stack().output(frame).parts[0], output_bar.parts[1], task_.outputs);
+      }
+    }
+
+    COSTATE_CALLS_HOST template <class = void>
+    COSTATE_HD void backward(SomeTeam team) const {
+      const Frame<T> frame = final_frame();
+      stack().pull_back(team, frame);
+      check(team, stack().input_bar(frame).parts[1], task_.inputs, Status::non_finite_gradient);
     }
 
    private:
@@ -101,13 +140,14 @@ struct ModelTask : TaskBase<T> {
       team.for_each_row(CheckRows{}, tile, size, this->rows.outcomes(), fault);
     }
 
-    void forward(SomeTeam team, const Frame<T>& frame) const {
+    void apply(SomeTeam team, const Frame<T>& frame) const {
       stack().forward(team, frame);
       check(team, stack().output(frame).parts[0], task_.outputs, Status::non_finite_output);
     }
 
     void evaluate(SomeTeam team, RowRange range) const {
-      forward(team, frame_);
+      load(team, range);
+      apply(team, frame_);
       this->rows.store(team, range, task_.results, stack().output(frame_).parts[0], T(0));
     }
 
@@ -117,30 +157,12 @@ struct ModelTask : TaskBase<T> {
                  {values, bars, size, range, task_.targets, losses_, this->rows.outcomes()});
     }
 
-    void differentiate(SomeTeam team, RowRange range) const {
+    /// That of the pass which adds to the gradient.
+    [[nodiscard]] Frame<T> final_frame() const {
       Frame<T> frame = frame_;
       frame.gradient = this->gradient;
       frame.has_tangents = task_.penalises_gradient;
-      this->clear_gradient(team);
-      const Jet<T> output_bar = stack().output_bar(frame);
-      if (task_.penalises_gradient) {
-        forward(team, frame_);
-        copy(team, output_bar.parts[1], frame.live, task_.outputs);
-        stack().pull_back(team, frame_);
-        seed(team, range, stack().input_bar(frame_).parts[1], stack().input(frame).parts[1],
-             task_.inputs);
-        forward(team, frame);
-        copy(team, output_bar.parts[0], frame.live, task_.outputs);
-        fill(team, output_bar.parts[1], task_.outputs, 0);
-      } else {
-        forward(team, frame);
-        seed(team, range, stack().output(frame).parts[0], output_bar.parts[1], task_.outputs);
-      }
-      stack().pull_back(team, frame);
-      const Tile<T> input_bar = stack().input_bar(frame).parts[1];
-      check(team, input_bar, task_.inputs, Status::non_finite_gradient);
-      this->rows.store(team, range, task_.results, input_bar, T(0));
-      team.for_each_index(1, SumLosses{}, this->statistics, this->rows, losses_);
+      return frame;
     }
 
     const ModelTask& task_;

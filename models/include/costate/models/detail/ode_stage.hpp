@@ -5,7 +5,7 @@
 //
 // The discrete adjoint is only as good as the steps, and near rest those grow until they are
 // unstable. So an adaptive solve that will be pulled back always carries a tangent: if it is given
-// none, a fixed one of signs, which is not pulled back.
+// none, a fixed one, which is not pulled back.
 
 #include <costate/adjoint/detail/any_field.hpp>
 #include <costate/adjoint/detail/differentiable_solve.hpp>
@@ -85,8 +85,13 @@ struct SetInterval {
   }
 };
 
-struct FillSigns {
-  COSTATE_HD void operator()(auto at, auto tile) const { tile[at] = hashed_sign(at.feature); }
+/// The sizes differ, in irrational ratios. Equal ones would be at rest under any exchange of two
+/// columns, and so show nothing of it.
+struct FillDirection {
+  COSTATE_HD void operator()(auto at, auto tile) const {
+    const double turns = 0.6180339887498949 * (at.feature + 1);
+    tile[at] = hashed_sign(at.feature) * static_cast<float>(0.5 + turns - floor(turns));
+  }
 };
 
 /// Padding is not solved. As a copy of a real row, it suits whatever layers follow.
@@ -172,7 +177,7 @@ class OdeStage final : public Stage<T, SomeTeam> {
     pass.team.for_each_row(SetInterval{}, outputs.times, outputs.last, end_time_);
     pass.for_each(size_, SetJet{}, pass.values_in(outputs.state(0), size_), pass.x);
     if (!pass.has_tangents)
-      pass.for_each(outputs.size - size_, FillSigns{}, outputs.state(0).from(size_));
+      pass.for_each(outputs.size - size_, FillDirection{}, outputs.state(0).from(size_));
     fill(pass.team, outputs.state(1), outputs.size, 0);  // For rows that fail.
     own.forward(pass.team);
     pass.team.for_each_row(CopyFirstRow{}, outputs.state(1), outputs.size, pass.live);

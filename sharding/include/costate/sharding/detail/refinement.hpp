@@ -11,6 +11,9 @@ namespace costate::detail {
 
 class Refinement {
  public:
+  /// The relative change within which two solves agree.
+  static constexpr double agreement = 1e-2;
+
   struct Settings {
     bool refines;
     bool adaptive;
@@ -40,18 +43,15 @@ class Refinement {
     outcome.fail(Status::inaccurate_outputs, 0);
   }
 
-  /// The same for a pass that gave `tangents`. They have no estimate, so only agreement settles
-  /// them.
-  COSTATE_HD void judge_tangents(int row, Outcome& outcome, const Projections& tangents) const {
+  /// The same for tangents, which have no estimate, so that only agreement settles them.
+  /// `change(faint)` is their largest relative change since the last pass, leaving out any that is
+  /// below `faint` of its column's peak: a tangent that is truly zero would never agree.
+  COSTATE_HD void judge_tangents(int row, Outcome& outcome, const auto& change) const {
     Row& own = rows_[row];
     outcome.report.rtol = settings_.rtol * outcome.tightening;
     if (!outcome.is_repeat || !own.settled) {
-      const double change = tangents.distance(own.before.by_row);
-      own.difference = share(change, tangents.distance({}));
-      // Tangents that are truly zero never agree, but end far below the direction, which is 1.
-      own.settled = outcome.is_repeat &&
-                    (own.difference <= agreement || (is_last(outcome) && change <= suspicious));
-      own.before.by_row = tangents;
+      own.difference = outcome.is_repeat ? change(is_last(outcome) ? 1e-4 : 1e-7) : 1;
+      own.settled = own.difference <= agreement;
       if (!own.settled && is_last(outcome)) outcome.fail(Status::inaccurate, 0);
       if (!own.settled) tighten(outcome);
     }
@@ -78,7 +78,6 @@ class Refinement {
 
   static constexpr double factor = 100;
   static constexpr double suspicious = 1e-3;
-  static constexpr double agreement = 1e-2;
 
   [[nodiscard]] COSTATE_HD bool is_last(const Outcome& outcome) const {
     return outcome.report.rtol < factor / 2 * settings_.finest_rtol;

@@ -3,6 +3,7 @@
 #include <costate/adjoint/detail/journey.hpp>
 #include <costate/adjoint/detail/plain_solve.hpp>
 #include <costate/sharding/detail/problem.hpp>
+#include <costate/sharding/detail/tangent_check.hpp>
 
 #include <vector>
 
@@ -43,19 +44,23 @@ struct SolveTask : SolveRows<T> {
     const SolveTask& task;
     Setting<T> setting;
     Solve solve;
+    TangentCheck<T> check;
 
     COSTATE_HD Work(Arena& arena, const SolveTask& given)
         : WorkBase<T>(arena, given),
           task(given),
           setting(task.make_setting(arena, this->rows)),
-          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count) {}
+          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count),
+          check(arena, task.checks_tangents, solve.outputs()) {}
 
     [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) {
       for (bool is_repeat = false;; is_repeat = true) {
-        if (task.checks_tangents) this->rows.begin_tangents(team, is_repeat);
+        if (task.checks_tangents) check.begin_pass(team, this->rows, is_repeat);
         task.load(team, range, setting, solve);
         solve.forward(team);
-        if (!task.checks_tangents || !this->rows.doubts_tangents(team, solve.outputs())) break;
+        const Tile<T> peaks = solve.core().progress().columns.peaks;
+        if (!task.checks_tangents || !check.end_pass(team, this->rows, solve.outputs(), peaks))
+          break;
       }
       this->rows.store(team, range, task.states, solve.outputs().states, not_a_number<T>());
       this->rows.store(team, range, task.reports);

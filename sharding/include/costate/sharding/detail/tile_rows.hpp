@@ -8,7 +8,6 @@
 #include <costate/sharding/detail/tiling.hpp>
 #include <costate/sharding/detail/views.hpp>
 #include <costate/solvers/detail/field.hpp>
-#include <costate/solvers/detail/outputs.hpp>
 
 namespace costate::detail {
 
@@ -63,6 +62,7 @@ class TileRows {
         keep_good_rows_(keep_good_rows) {}
 
   [[nodiscard]] COSTATE_HD Outcome* outcomes() const { return outcomes_; }
+  [[nodiscard]] COSTATE_HD const Refinement& refinement() const { return refinement_; }
 
   COSTATE_HD void start(Team auto team, RowRange range) const {
     team.for_each_row(Start{}, outcomes_, range.count);
@@ -86,19 +86,6 @@ class TileRows {
       if (!(keep_good_rows_ || refinement_.refines()) || !team.any_row(NeedsRepeat{}, *this))
         return true;
     }
-  }
-
-  /// These two surround each pass of a solve whose every second column is a tangent, until the
-  /// second is false. The first pass is a loose one, which is cheap and only serves to compare
-  /// with.
-  COSTATE_HD void begin_tangents(Team auto team, bool is_repeat) const {
-    team.for_each_row(ClearReport{}, outcomes_, is_repeat);
-    if (!is_repeat) team.for_each_row(Loosen{}, *this);
-  }
-  template <class T>
-  [[nodiscard]] COSTATE_HD bool doubts_tangents(Team auto team, const Outputs<T>& outputs) const {
-    team.for_each_row(JudgeTangents{}, *this, outputs);
-    return team.any_row(IsDoubtful{}, *this);
   }
 
   /// Copies a tile out. Failed rows become `filler`.
@@ -175,32 +162,6 @@ class TileRows {
   struct Judge {
     COSTATE_HD void operator()(int row, const TileRows& self) const {
       if (self.outcomes_[row].live) self.refinement_.judge(row, self.outcomes_[row]);
-    }
-  };
-
-  struct Loosen {
-    COSTATE_HD void operator()(int row, const TileRows& self) const {
-      MarkLive{}(row, self.was_live_, self.outcomes_);
-      Refinement::loosen(self.outcomes_[row]);
-    }
-  };
-
-  struct JudgeTangents {
-    template <class T>
-    COSTATE_HD void operator()(int row, const TileRows& self, const Outputs<T>& outputs) const {
-      Outcome& outcome = self.outcomes_[row];
-      Projections tangents;
-      const int end = outcome.live ? (outputs.last[row] + 1) * outputs.size : 0;
-      for (int i = outputs.size + 1; i < end; i += 2) tangents.add(i, outputs.states(i, row));
-      // A failure of the loose pass may be the tolerance's fault.
-      if (!outcome.is_repeat) outcome.live = self.was_live_(0, row) != 0;
-      if (outcome.live) self.refinement_.judge_tangents(row, outcome, tangents);
-    }
-  };
-
-  struct IsDoubtful {
-    COSTATE_HD bool operator()(int row, const TileRows& self) const {
-      return self.refinement_.is_doubtful(row, self.outcomes_[row]);
     }
   };
 
