@@ -89,6 +89,6 @@ target_compile_options(costate_devices PRIVATE -O1)
 target_compile_options(costate_files PRIVATE -O1)
 
 # Most of a file's time goes to the headers, so files share a pass over them.
-set_target_properties(costate_program costate_plot costate_files
+set_target_properties(costate_program costate_plot costate_files costate_devices
   PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set_source_files_properties(plot/stb.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
