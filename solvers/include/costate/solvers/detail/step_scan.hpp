@@ -366,6 +366,7 @@ class StepScan {
     COSTATE_HD void operator()(int row, const Probe& probe) const {
       if (probe.flipped()(0, row) == 0) return;
       const double share = 0.4 / cbrt(widening(row, probe));
+      const double rate = 1 / larger(double{fabs(probe.step.h(0, row))}, probe.span(row) / 100);
       T steepest = 0;
       for (int i = 0; i < probe.step.size; ++i)
         steepest = larger(steepest, fabs(probe.part(4)(i, row)));
@@ -376,11 +377,13 @@ class StepScan {
         const double across = fabs(after - before);
         const double beside =
             fabs(probe.part(2)(i, row) - before) + fabs(probe.part(3)(i, row) - after);
-        // A slope that is only the rounding error of larger terms changes at random.
+        // A slope changes at random by the rounding error of larger terms: of other slopes, and of
+        // the state times a rate, which the length of the step bounds.
         const T y = probe.part(0)(i, row);
         const double negligible = 1e-4 * probe.stepper.tolerances()(i, row)(y, y) / probe.span(row);
+        const double terms = larger(double{steepest}, rate * fabs(y));
         const double least =
-            smaller(negligible, 16.0 * epsilon<T> * steepest) + 4 * epsilon<T> * fabs(before);
+            smaller(negligible, 16.0 * epsilon<T> * terms) + 4 * epsilon<T> * fabs(before);
         if (across > least && across > share * beside)
           return probe.searches[row].note_jump(probe.slack(row));
       }
