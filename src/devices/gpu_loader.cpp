@@ -15,8 +15,8 @@ LoadedGpus load() {
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) return {nullptr, "there is no NVIDIA driver"};
   // $ORIGIN is the program's folder. It is never unloaded, since CUDA cannot be.
   void* const library = dlopen("$ORIGIN/../lib/costate/libcostate_gpu.so", RTLD_NOW);
-  const auto* const module =
-      static_cast<const GpuModule*>(library ? dlsym(library, "costate_gpu_module") : nullptr);
+  const auto* const module = static_cast<const GpuModule*>(
+      library != nullptr ? dlsym(library, "costate_gpu_module") : nullptr);
   // NOLINTNEXTLINE(concurrency-mt-unsafe): each thread has an error of its own
   if (module == nullptr) return {nullptr, std::string("its GPU half did not load: ") + dlerror()};
   if (module->version != std::string(COSTATE_VERSION))

@@ -29,8 +29,8 @@ std::string list_gpus() {
   return lines;
 }
 
-Backend open_gpus(const std::vector<int>& numbers, const DeviceRequest& request,
-                  const Processes& processes) {
+Backend backend_on_gpus(const std::vector<int>& numbers, const DeviceRequest& request,
+                        const Processes& processes) {
   const auto kernels = detail::parse_name<cuda::Kernels>(
       request.kernels, std::array{"automatic", "fused", "layered"}, "a kind of kernels");
   const cuda::Gpus devices({numbers, processes, kernels, request.timeout, request.tf32});
@@ -46,6 +46,6 @@ Backend open_gpus(const std::vector<int>& numbers, const DeviceRequest& request,
 }  // namespace
 
 extern "C" const GpuModule costate_gpu_module{COSTATE_VERSION, why_none, why_none_works, list_gpus,
-                                              open_gpus};
+                                              backend_on_gpus};
 
 }  // namespace costate::program

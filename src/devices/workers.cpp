@@ -211,7 +211,8 @@ COSTATE_WORKERS_IN(double)
 
 std::string describe_gpus() {
   const LoadedGpus& gpus = load_gpus();
-  return gpus.module ? gpus.module->describe() : "cuda    unavailable: " + gpus.why_none + '\n';
+  return gpus.module != nullptr ? gpus.module->describe()
+                                : "cuda    unavailable: " + gpus.why_none + '\n';
 }
 
 }  // namespace costate::program

@@ -70,7 +70,7 @@ inline std::string why_too_old(int device) {
 
 /// An empty kernel, compiled as the program's others are. A file that has kernels sets it before
 /// `main`, since a file that makes Gpus need not be compiled by nvcc.
-inline const void*& probe_kernel() {
+inline const void*& probe_kernel() noexcept {
   static const void* kernel = nullptr;
   return kernel;
 }
