@@ -206,8 +206,8 @@ TEST_F(Simulated, EndsEvenIfNcclNeverLetsGo) {
   const std::string start = "timeout 60 '" COSTATE_GPUSIM "' --devices 2 --hang-on-release ";
   const std::string training = program + "train few.csv --dims 2 --validation 0 --iters 2 --out ";
   const Result result = shell(start + training + "m & " + start + "--fail-collective 2 " +
-                              training + "failed; echo $?; wait $!; echo $?");
-  EXPECT_EQ(result.out.substr(result.out.size() - 4), "1\n0\n");
+                              training + "failed; failed=$?; wait $!; echo statuses $failed $?");
+  EXPECT_TRUE(contains(result.out, "statuses 1 0\n"));
   EXPECT_TRUE(contains(result.err, "could not sum the gradient"));
 }
 
