@@ -4,6 +4,8 @@
 
 #include <benchmark/benchmark.h>
 
+#include "limited_advection.hpp"
+
 namespace costate::bench {
 namespace {
 
@@ -29,21 +31,6 @@ struct OrdinaryModel {
       if (kind == Ordinary::drag) dy[1] -= p[b] * y[1] * fabs(y[1]);
       if (kind == Ordinary::contact && y[0] < 0) dy[1] -= 3 * y[0];
     }
-  }
-};
-
-/// Advection on a ring with the minmod limiter, which has several kinks in most steps.
-struct Limited {
-  Param speed;
-
-  void operator()(auto /*t*/, auto y, auto p, auto dy) const {
-    const int n = y.size();
-    const auto face = [&](int i) {
-      const auto left = y[i % n] - y[(i - 1) % n];
-      const auto right = y[(i + 1) % n] - y[i % n];
-      return y[i % n] + (fmax(0.0, fmin(left, right)) + fmin(0.0, fmax(left, right))) / 2;
-    };
-    for (int i = 0; i < n; ++i) dy[i] = -p[speed] * n * (face(n + i) - face(n + i - 1));
   }
 };
 
@@ -95,7 +82,7 @@ void functor(benchmark::State& state, Ordinary kind) {
 
 void limited(benchmark::State& state) {
   Parameters<double> parameters;
-  time_gradient(state, Limited{parameters.add("speed", 0.15)}, parameters,
+  time_gradient(state, LimitedAdvection{parameters.add("speed", 0.15)}, parameters,
                 starts<double>(state.range(0), 12), 3);
 }
 

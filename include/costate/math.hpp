@@ -145,6 +145,16 @@ COSTATE_HD COSTATE_INLINE V smaller(const V& a, const V& b) {
   return where(b < a, b, a);
 }
 
+/// Whether fmax(a, b) is b. For a scalar, this spares the call to the C library.
+template <class V>
+COSTATE_HD COSTATE_INLINE auto fmax_is_second(const V& a, const V& b) {
+  if constexpr (Arithmetic<V>) {
+    return b >= a || (isnan(a) && !isnan(b));
+  } else {
+    return fmax(a, b) == b;
+  }
+}
+
 // These two are within 1e-3, for doubles or packs of them. Each is a cubic between powers of two
 // and exact at them, so it is continuous.
 

@@ -2,6 +2,7 @@
 
 #include <costate/costate.hpp>
 
+#include "../../bench/limited_advection.hpp"
 #include "instances/solves.hpp"
 #include "support/default_cases.hpp"
 #include "support/helpers.hpp"
@@ -377,25 +378,10 @@ TEST(Jumps, KinksAndSteepRisesAreDifferentiated) {
   }
 }
 
-/// Advection on a ring with the minmod limiter. Its slopes are small differences of large terms.
-struct LimitedAdvection {
-  Param speed;
-
-  void operator()(auto /*t*/, auto y, auto p, auto dy) const {
-    const int n = y.size();
-    const auto face = [&](int i) {
-      const auto left = y[i % n] - y[(i - 1) % n];
-      const auto right = y[(i + 1) % n] - y[i % n];
-      return y[i % n] + (fmax(0.0, fmin(left, right)) + fmin(0.0, fmax(left, right))) / 2;
-    };
-    for (int i = 0; i < n; ++i) dy[i] = -p[speed] * n * (face(n + i) - face(n + i - 1));
-  }
-};
-
 // The speed only scales time, so the derivative by it is that by the end time, times end / speed.
 TEST(Kinks, TheRoundingOfAFluxLimiterIsNoJump) {
   Parameters<double> parameters;
-  const LimitedAdvection f{parameters.add("speed", 0.15)};
+  const bench::LimitedAdvection f{parameters.add("speed", 0.15)};
   Matrix<double> y0(4, 12);
   for (Index i = 0; i < y0.size(); ++i) y0.data()[i] = 0.5 + Random(1).uniform(i);
   const auto gradient = loss_gradient(Cpu{1}, f, parameters, y0, {0, 10},

@@ -98,6 +98,14 @@ struct Dual {
   COSTATE_HD friend Dual operator*(const S& factor, const Dual& a) {
     return a * factor;
   }
+  template <ConstantFor<V> S>
+  COSTATE_HD friend Dual operator/(Dual a, const S& divisor) {
+    const V inverse = V(1) / static_cast<V>(divisor);
+    a.value /= static_cast<V>(divisor);
+    COSTATE_UNROLLED
+    for (V& s : a.slope) s *= inverse;
+    return a;
+  }
   COSTATE_HD friend Dual operator+(const Dual& a) { return a; }
   COSTATE_HD friend Dual operator-(const Dual& a) { return a * -1; }
   COSTATE_HD friend Dual operator-(const Dual& a, const Dual& b) { return a + -b; }
@@ -145,10 +153,10 @@ struct Dual {
   COSTATE_HD friend Dual abs(const Dual& a) { return fabs(a); }
   // Whichever argument the plain function returns, so that NaN is treated alike in both passes.
   COSTATE_HD friend Dual fmax(const Dual& a, const Dual& b) {
-    return blend(fmax(a.value, b.value) == b.value, b, a);
+    return blend(fmax_is_second(a.value, b.value), b, a);
   }
   COSTATE_HD friend Dual fmin(const Dual& a, const Dual& b) {
-    return blend(fmin(a.value, b.value) == b.value, b, a);
+    return blend(fmax_is_second(-a.value, -b.value), b, a);
   }
 
   COSTATE_HD friend Dual pow(const Dual& base, const Dual& exponent) {

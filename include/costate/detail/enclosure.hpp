@@ -32,22 +32,33 @@ struct Found {
   static constexpr int count = 11;
 };
 
-template <class V>
-struct Findings {
-  V of[Found::count];
-  bool follows_state;  // Otherwise the state stands still, and what depends on it is not judged.
-
-  template <class Mask>
-  COSTATE_HD void note(int finding, const Mask& found, const V& value = V(1)) {
-    of[finding] = where(found && value > of[finding], value, of[finding]);
-  }
-};
-
 /// What a number depends on, as bits.
 struct Source {
   static constexpr std::uint8_t time = 1;
   static constexpr std::uint8_t state = 2;
   static constexpr std::uint8_t input = 4;  // The context, or a trained parameter.
+};
+
+template <class V>
+struct Findings {
+  V of[Found::count];
+  bool follows_state;     // Otherwise the state stands still, and what depends on it is not judged.
+  unsigned compared = 0;  // Bit s is set if a number with sources s was compared.
+
+  /// Follows a run: notes what its comparisons depend on.
+  COSTATE_HD void note_comparisons() {
+    for (unsigned sources = 1; compared >> sources != 0; ++sources) {
+      if ((compared >> sources & 1U) == 0) continue;
+      if ((sources & Source::time) != 0) of[Found::reads_time] = V(1);
+      if ((sources & Source::state) == 0) of[Found::shapes_time] = V(1);
+      if (sources != Source::time) of[Found::compares_moving] = V(1);
+    }
+  }
+
+  template <class Mask>
+  COSTATE_HD void note(int finding, const Mask& found, const V& value = V(1)) {
+    of[finding] = where(found && value > of[finding], value, of[finding]);
+  }
 };
 
 template <class V>
@@ -96,16 +107,15 @@ struct Enclosure {
   }
 
   COSTATE_HD friend Enclosure operator+(const Enclosure& a) { return a; }
-  COSTATE_HD friend Enclosure operator-(const Enclosure& a) {
-    return a.with(-a.first, -a.last, -a.low, -a.high);
+  COSTATE_HD COSTATE_INLINE friend Enclosure operator-(const Enclosure& a) {
+    return a.joined(a, -a.first, -a.last, -a.high, -a.low);
   }
-  COSTATE_HD friend Enclosure operator+(const Enclosure& a, const Enclosure& b) {
-    Enclosure x = a.joined(b, a.first + b.first, a.last + b.last);
-    x.include(a.low + b.low);
-    x.include(a.high + b.high);
-    return x;
+  COSTATE_HD COSTATE_INLINE friend Enclosure operator+(const Enclosure& a, const Enclosure& b) {
+    return a.joined(b, a.first + b.first, a.last + b.last, a.low + b.low, a.high + b.high);
   }
-  COSTATE_HD friend Enclosure operator-(const Enclosure& a, const Enclosure& b) { return a + -b; }
+  COSTATE_HD COSTATE_INLINE friend Enclosure operator-(const Enclosure& a, const Enclosure& b) {
+    return a + -b;
+  }
   COSTATE_HD friend Enclosure operator*(const Enclosure& a, const Enclosure& b) {
     Enclosure x = a.joined(b, a.first * b.first, a.last * b.last);
     x.include_products(a, b.low, b.high);
@@ -181,14 +191,14 @@ struct Enclosure {
         .wave(a, -sin(a.low), -sin(a.high));
   }
 
-  COSTATE_HD friend Enclosure fmax(const Enclosure& a, const Enclosure& b) {
+  COSTATE_HD COSTATE_INLINE friend Enclosure fmax(const Enclosure& a, const Enclosure& b) {
     (a - b).note_sign();
-    Enclosure x = a.joined(b, fmax(a.first, b.first), fmax(a.last, b.last));
-    x.include(fmax(a.low, b.low));
-    x.include(fmax(a.high, b.high));
-    return x;
+    return a.joined(b, maximum(a.first, b.first), maximum(a.last, b.last), maximum(a.low, b.low),
+                    maximum(a.high, b.high));
   }
-  COSTATE_HD friend Enclosure fmin(const Enclosure& a, const Enclosure& b) { return -fmax(-a, -b); }
+  COSTATE_HD COSTATE_INLINE friend Enclosure fmin(const Enclosure& a, const Enclosure& b) {
+    return -fmax(-a, -b);
+  }
   COSTATE_HD friend Enclosure fabs(const Enclosure& a) {
     Enclosure x = fmax(a, -a);
     x.low = larger(x.low, V(0));
@@ -265,13 +275,27 @@ struct Enclosure {
     x.include(b);
     return x;
   }
-  [[nodiscard]] COSTATE_HD Enclosure joined(const Enclosure& other, const V& from,
-                                            const V& to) const {
-    Enclosure x = with(from, to);
-    if (findings == nullptr) x.findings = other.findings;
-    x.sources |= other.sources;
+  /// The sources of both, with values and bounds that are known to hold them.
+  [[nodiscard]] COSTATE_HD COSTATE_INLINE Enclosure joined(const Enclosure& other, const V& from,
+                                                           const V& to, const V& least,
+                                                           const V& most) const {
+    Enclosure x;
+    x.first = from;
+    x.last = to;
+    x.low = least;
+    x.high = most;
+    x.findings = findings != nullptr ? findings : other.findings;
+    x.sources = sources | other.sources;
     x.degree = larger(degree, other.degree);
     return x;
+  }
+  [[nodiscard]] COSTATE_HD Enclosure joined(const Enclosure& other, const V& from,
+                                            const V& to) const {
+    return joined(other, from, to, smaller(from, to), larger(from, to));
+  }
+
+  COSTATE_HD COSTATE_INLINE static V maximum(const V& a, const V& b) {
+    return where(fmax_is_second(a, b), b, a);
   }
 
   COSTATE_HD void include_products(const Enclosure& a, const V& least, const V& most) {
@@ -307,18 +331,24 @@ struct Enclosure {
   [[nodiscard]] COSTATE_HD V mover() const { return V((sources & Source::state) != 0 ? 1 : 2); }
 
   /// The code branches on whether this is positive.
-  COSTATE_HD void note_sign() const {
-    note_flip((first > V(0) && last <= V(0)) || (first <= V(0) && last > V(0)),
-              first / (first - last), low <= V(0) && high > V(0));
-    if (findings != nullptr && !follows_time()) findings->note(Found::on_edge, first == V(0));
+  COSTATE_HD COSTATE_INLINE void note_sign() const {
+    if (findings == nullptr) return;
+    findings->compared |= 1U << sources;
+    if constexpr (Arithmetic<V>) {
+      if (low > 0 || high < 0) return;
+    }
+    note_near_zero(*this);
+  }
+  COSTATE_HD static void note_near_zero(Enclosure x) {
+    x.note_flip((x.first > V(0) && x.last <= V(0)) || (x.first <= V(0) && x.last > V(0)),
+                x.first / (x.first - x.last), x.low <= V(0) && x.high > V(0));
+    if (!x.follows_time()) x.findings->note(Found::on_edge, x.first == V(0));
   }
 
   template <class Mask>
   COSTATE_HD void note_flip(const Mask& flips, const V& fraction, const Mask& may_flip) const {
     if (findings == nullptr) return;
-    if ((sources & Source::time) != 0) findings->of[Found::reads_time] = V(1);
-    if (follows_time()) findings->of[Found::shapes_time] = V(1);
-    if (can_move()) findings->of[Found::compares_moving] = V(1);
+    findings->compared |= 1U << sources;
     if (!is_judged()) return;
     findings->note(Found::flip, flips,
                    V(2) - where(fraction >= V(0) && fraction <= V(1), fraction, V(0.5)));

@@ -133,7 +133,7 @@ struct EnclosedValues {
   Status* fault;
 
   [[nodiscard]] COSTATE_HD int size() const { return count; }
-  COSTATE_HD Enclosure<V> operator[](std::ptrdiff_t index) const {
+  COSTATE_HD COSTATE_INLINE Enclosure<V> operator[](std::ptrdiff_t index) const {
     if (!check_index(index, count, fault)) return not_a_number<T>();
     const At site = at.with_feature(at.feature + parts * static_cast<int>(index));
     if (index < steady) return Numbers<Enclosure<V>>::variable(first[site], 0);

@@ -158,6 +158,7 @@ class RowField {
                        &fault,  &written};
       call_in_context(self.functor_, t, y, context, p, dy);
 
+      findings.note_comparisons();
       for (int i = 0; i < dy.count; ++i) {
         if ((results[i].sources & Source::time) != 0) findings.of[Found::reads_time] = V(1);
       }
@@ -175,18 +176,23 @@ class RowField {
       using V = Compute<At>;
       const int directions = self.parameter_direction() + self.shape_.reach.size;
       for (int first = 0; first < directions; first += Dual<V>::directions) {
-        const Number<Dual<V>, Tangent>* results = nullptr;
-        COSTATE_ROLLED
+        Tile<T> targets[Dual<V>::directions];
+        bool is_wanted = false;
+        COSTATE_UNROLLED
         for (int k = 0; k < Dual<V>::directions; ++k) {
-          const Tile<T> target = self.destination(first + k, setting, pullback);
-          if (target.data == nullptr) continue;
-          if (results == nullptr) results = self.call<Dual<V>>(at, setting, point, first);
-          V sum(0);
-          for (int i = 0; i < self.shape_.outputs; ++i) {
-            const auto bar = static_cast<V>(pullback.cotangent[at.with_feature(i)]);
-            sum += where(bar != V(0), bar * feature_of(results, i).slope[k], V(0));
-          }
-          target[at] = static_cast<ValueAt<At>>(sum);
+          targets[k] = self.destination(first + k, setting, pullback);
+          is_wanted = is_wanted || targets[k].data != nullptr;
+        }
+        if (!is_wanted) continue;
+        const auto* results = self.call<Dual<V>>(at, setting, point, first);
+        Dual<V> sum = 0;
+        for (int i = 0; i < self.shape_.outputs; ++i) {
+          const auto bar = static_cast<V>(pullback.cotangent[at.with_feature(i)]);
+          sum += where(bar != V(0), bar * feature_of(results, i), Dual<V>(0));
+        }
+        COSTATE_UNROLLED
+        for (int k = 0; k < Dual<V>::directions; ++k) {
+          if (targets[k].data != nullptr) targets[k][at] = static_cast<ValueAt<At>>(sum.slope[k]);
         }
       }
     }
