@@ -5,14 +5,14 @@
 
 #include <costate/cuda/detail/device_sums.hpp>
 #include <costate/cuda/detail/stream_team.cuh>
+#include <costate/cuda/detail/usable_gpus.hpp>
 
 namespace costate::detail {
 
 /// Loads a kernel now. Its first launch would do so, and could deadlock behind a collective.
 template <class... Parameters>
 void preload(void (*kernel)(Parameters...)) {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)), "load a kernel");
+  load_kernel(reinterpret_cast<const void*>(kernel));
 }
 
 template <class... Parameters>

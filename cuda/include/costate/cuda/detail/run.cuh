@@ -21,8 +21,7 @@ inline const void* const probe_in_use = probe_kernel() =
 template <class Job>
 int resident_blocks(const Gpu& gpu, int lanes, const SharedLayout& shared) {
   using Kernel = FusedKernel<Job>;
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, Kernel::function()), "load the fused kernel");
+  const cudaFuncAttributes attributes = load_kernel(Kernel::function());
   require(shared.squares_at == 0 || attributes.ptxVersion >= 80,
           "TF32 needs kernels that are compiled for sm_80 or later, but these are for sm_",
           attributes.ptxVersion, ".");

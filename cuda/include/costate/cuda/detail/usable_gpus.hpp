@@ -68,6 +68,13 @@ inline std::string why_too_old(int device) {
   return message("GPU ", device, " is sm_", architecture, ", and costate needs sm_75 or later");
 }
 
+/// Loads a kernel on the current device, as its first launch would.
+inline cudaFuncAttributes load_kernel(const void* kernel) {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "load the kernels");
+  return attributes;
+}
+
 /// An empty kernel, compiled as the program's others are. A file that has kernels sets it before
 /// `main`, since a file that makes Gpus need not be compiled by nvcc.
 inline const void*& probe_kernel() noexcept {
@@ -79,9 +86,7 @@ inline const void*& probe_kernel() noexcept {
 inline std::string why_kernels_fail(int device) {
   try {
     const OnDevice on(device);
-    cudaFuncAttributes attributes{};
-    if (probe_kernel() != nullptr)
-      check(cudaFuncGetAttributes(&attributes, probe_kernel()), "load the kernels");
+    if (probe_kernel() != nullptr) load_kernel(probe_kernel());
     return {};
   } catch (const DeviceError& error) {
     std::string reason =
