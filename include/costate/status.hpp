@@ -14,7 +14,7 @@ namespace costate {
     "Give whole numbers below its levels, or values from 0 to 1 if its levels are 0.")            \
   X(inaccurate, "the gradient still changes at the tightest tolerance that the precision allows", \
     "Solve in double or over a shorter span, or set rtol to take the gradient unchecked.")        \
-  X(inaccurate_outputs, "the outputs that solve gave are more than 1% off",                       \
+  X(inaccurate_outputs, "the outputs of the first solve are more than 1% off",                    \
     "Use loss_gradient, which tightens the tolerance by itself, or solve again with")             \
   X(non_finite_input, "the initial state, its context or its signal is not finite",               \
     "Clean the input.")                                                                           \

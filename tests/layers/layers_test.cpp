@@ -169,10 +169,25 @@ TEST_F(Stacked, AnOdeBlockIsSolvedAgainWhereItIsSensitive) {
   p_.set(p_.find("b.weight"), Matrix<double>{{0, 0, 100}, {2, -100, 0}});
   p_.set(p_.find("a.bias"), Eigen::Vector3d::Zero());
   p_.set(p_.find("b.bias"), Eigen::Vector2d::Zero());
-  const ForwardPass pass =
-      forward_pass(cpu_, Sequential({2}, block.until(30)), p_, Matrix<double>{{0.003, 0}});
+  const Sequential model({2}, block.until(30));
+  const Matrix<double> x{{0.003, 0}};
+  const auto first = [](auto y, auto /*target*/) { return y[0]; };
   // From SciPy's DOP853 at 1e-13, on the variational equation.
-  EXPECT_NEAR(pass.backward(Matrix<double>{{1, 0}}).input(0, 0) / -756.59, 1, 0.01);
+  const double expected = -756.59;
+  EXPECT_NEAR(loss_gradient(cpu_, model, p_, x, first, x).input(0, 0) / expected, 1, 0.01);
+
+  const auto in_two_calls = [&](const Options& options) {
+    return forward_pass(cpu_, model, p_, x, options).backward(Matrix<double>{{1, 0}}).input(0, 0);
+  };
+  try {
+    in_two_calls({});
+    ADD_FAILURE() << "The outputs of forward_pass were taken as right.";
+  } catch (const SolveError& error) {
+    ASSERT_EQ(error.status(), Status::inaccurate_outputs);
+    const std::string text = error.what();
+    const double remedy = std::stod(text.substr(text.rfind('=') + 1));
+    EXPECT_NEAR(in_two_calls({.rtol = remedy}) / expected, 1, 0.01);
+  }
 }
 
 /// It is singular at 0, and keeps a value where cotangents go, which only the scratch allows.

@@ -54,12 +54,12 @@ template <class T, DeviceSet Devices, class Model, class Loss>
 ModelGradient<T> differentiate_model(const char* operation, const Devices& devices,
                                      const Model& model, const Snapshot<T>* earlier,
                                      const Parameters<T>* parameters, const Rows& x,
-                                     const Loss& loss, const Rows* targets,
-                                     const Options& options) {
+                                     const Loss& loss, const Rows* targets, const Options& options,
+                                     const Matrix<T>* used_outputs = nullptr) {
   using SomeTeam = HostTeamOf<Devices>;
   return run_model<Access::couples_rows<Model>(), Devices, T>(
       devices, {operation, Access::as_any<T, SomeTeam>(model), earlier, parameters, x, options,
-                /*training=*/true, Objective<T, SomeTeam>::of(loss, targets)});
+                /*training=*/true, Objective<T, SomeTeam>::of(loss, targets), used_outputs});
 }
 
 }  // namespace detail
@@ -122,18 +122,18 @@ template <class T, detail::DeviceSet Devices, class... Layers>
 ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>& model,
                             const Parameters<T>& parameters, const Rows& x,
                             const Options& options = {}) {
-  Matrix<T> output =
+  const Matrix<T> output =
       detail::run_model<detail::Access::couples_rows<Sequential<Layers...>>(), Devices, T>(
           devices, {"forward_pass", detail::Access::as_any<T, detail::HostTeamOf<Devices>>(model),
                     nullptr, &parameters, x, options, /*training=*/true})
           .input;
   detail::Snapshot<T> values;
   values.take(parameters, "forward_pass");
-  return detail::Access::make<ForwardPass<T>>(
-      std::move(output), [=, rows = detail::to_host<double>(x)](const Rows& output_bar) {
-        return detail::differentiate_model<T>("backward", devices, model, &values, nullptr, rows,
-                                              detail::GivenCotangent{}, &output_bar, options);
-      });
+  return detail::Access::make<ForwardPass<T>>(output, [=, rows = detail::to_host<double>(x)](
+                                                          const Rows& output_bar) {
+    return detail::differentiate_model<T>("backward", devices, model, &values, nullptr, rows,
+                                          detail::GivenCotangent{}, &output_bar, options, &output);
+  });
 }
 
 /// This process's share of a batch of `rows` rows for training. When every process passes its

@@ -67,6 +67,7 @@ struct ModelCall {
   const Options& options;
   bool training;
   Objective<T, SomeTeam> objective = {};
+  const Matrix<T>* used_outputs = nullptr;  // Those from which the caller's cotangents come.
 };
 
 template <class T>
@@ -129,7 +130,10 @@ class ModelJobBase : private OwnSnapshot<T> {
             output_to(memory, results_),
             objective.loss,
             objective.seed,
-            objective.penalises_gradient};
+            objective.penalises_gradient,
+            base.refinement.refines && given_.used_outputs != nullptr
+                ? memory.input(*given_.used_outputs)
+                : RowsView<const T>{}};
   }
 
   /// Without a loss, the model's output is left in `input`.

@@ -37,6 +37,24 @@ struct SeedLoss {
   }
 };
 
+/// Notes whether the outputs, weighed by their cotangents, are more than 1% from those that the
+/// caller worked the cotangents out from. An output near zero is measured against the row's input.
+struct CompareOutputs {
+  template <class T>
+  COSTATE_HD void operator()(int row, const LossTile<T>& tile, RowsView<const T> used, Tile<T> x,
+                             int inputs) const {
+    T least = 0;
+    for (int i = 0; i < inputs; ++i) least = larger(least, fabs(x(i, row)) / 10);
+    double excess = 0;
+    for (int i = 0; i < tile.size; ++i) {
+      const T now = tile.outputs(i, row);
+      const T change = fabs(now - used.row(tile.range.first + row)[i]);
+      excess += fabs(tile.bars(i, row)) * (change - 0.01 * larger(fabs(now), least));
+    }
+    tile.outcomes[row].accuracy.outputs_moved = tile.outcomes[row].tightening < 1 && excess > 0;
+  }
+};
+
 struct CheckRows {
   template <class T>
   COSTATE_HD void operator()(int row, Tile<T> tile, int size, Outcome* outcomes,
@@ -67,6 +85,7 @@ struct ModelTask : TaskBase<T> {
   const void* loss;
   void (*seed)(const SomeTeam&, const void* loss, const LossTile<T>&);
   bool penalises_gradient;
+  RowsView<const T> used_outputs;  // Empty unless the caller has seen them.
 
   class Work : public WorkBase<T> {
    public:
@@ -153,8 +172,13 @@ struct ModelTask : TaskBase<T> {
 
     void seed(SomeTeam team, RowRange range, Tile<T> values, Tile<T> bars, int size) const {
       fill(team, bars, size, 0);
-      task_.seed(team, task_.loss,
-                 {values, bars, size, range, task_.targets, losses_, this->rows.outcomes()});
+      const LossTile<T> tile{
+          values, bars, size, range, task_.targets, losses_, this->rows.outcomes()};
+      task_.seed(team, task_.loss, tile);
+      if (task_.used_outputs.columns > 0) {
+        team.for_each_index(range.count, CompareOutputs{}, tile, task_.used_outputs,
+                            stack().input(frame_).parts[0], task_.inputs);
+      }
     }
 
     /// That of the pass which adds to the gradient.
