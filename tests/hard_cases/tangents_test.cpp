@@ -82,9 +82,39 @@ TEST(DefaultTangents, MayBeZero) {
   }
 }
 
+struct Settling {
+  Param rate;
+  double level;
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[rate] * (level - y[0]); }
+};
+
+template <class T>
+void expect_settling(double level, double start, double end) {
+  const double expected = (level - start) * end * exp(-end);
+  const double allowed = std::max(0.01 * fabs(expected), 50 * detail::epsilon<T> * level);
+  Parameters<T> parameters;
+  const Settling f{parameters.add("k", T(1)), level};
+  const Matrix<double> y0{{start}};
+  EXPECT_NEAR(tangents_of<T>(f, 1, y0, {0, end}).derivatives.final_y().value(), expected, allowed);
+  EXPECT_NEAR(
+      loss_gradient(Cpu{1}, f, parameters, y0.cast<T>(), {0, end}, OrdinaryLoss{}).flat()[0],
+      expected, allowed);
+}
+
+TEST(DefaultTangents, ThatCancelAreRightDownToTheRoundingOfTheState) {
+  for (const auto& [level, start] : {std::pair(1, 0), std::pair(300, 350)}) {
+    for (const double end : {8, 12, 16, 20, 25, 30, 35, 50, 200}) {
+      SCOPED_TRACE(testing::Message() << level << " until " << end);
+      expect_settling<float>(level, start, end);
+      expect_settling<double>(level, start, end);
+    }
+  }
+}
+
 TEST(DefaultTangents, AreJudgedColumnByColumnInAnyUnits) {
   const double expected = default_case("lorenz_20").gradient;
-  for (const auto& [unit, growth] : {std::pair(1.0, 1e10), std::pair(1e-12, 0.0)}) {
+  for (const auto& [unit, growth] :
+       {std::pair(1.0, 1e10), std::pair(1.0, 1e30), std::pair(1e-12, 0.0)}) {
     const auto tangents = tangents_of<double>(RescaledLorenz{{}, unit, growth}, 28,
                                               Matrix<double>{{unit, 0, 0, 0}}, {0, 20});
     EXPECT_NEAR(tangents.derivatives.final_y()(0, 0) / unit / expected, 1, 0.01);

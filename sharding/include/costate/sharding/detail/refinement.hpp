@@ -44,13 +44,15 @@ class Refinement {
   }
 
   /// The same for tangents, which have no estimate, so that only agreement settles them.
-  /// `change(faint)` is their largest relative change since the last pass, leaving out any that is
-  /// below `faint` of its column's peak: a tangent that is truly zero would never agree.
+  /// `change(floor)` is their largest relative change since the last pass, leaving out any that is
+  /// below `floor` of its column's peak. A tangent that is zero never agrees, so at the finest
+  /// tolerance it may change by the error that the pass before was allowed.
   COSTATE_HD void judge_tangents(int row, Outcome& outcome, const auto& change) const {
     Row& own = rows_[row];
     outcome.report.rtol = settings_.rtol * outcome.tightening;
     if (!outcome.is_repeat || !own.settled) {
-      own.difference = outcome.is_repeat ? change(is_last(outcome) ? 1e-4 : 1e-7) : 1;
+      const double floor = is_last(outcome) ? 10 * factor * outcome.report.rtol : 0;
+      own.difference = outcome.is_repeat ? change(floor) : 1;
       own.settled = own.difference <= agreement;
       if (!own.settled && is_last(outcome)) outcome.fail(Status::inaccurate, 0);
       if (!own.settled) tighten(outcome);

@@ -13,12 +13,11 @@ template <class T>
 class TangentCheck {
  public:
   COSTATE_HD TangentCheck(Arena& arena, bool enabled, const Outputs<T>& outputs)
-      : before_(arena.tile<T>(enabled ? outputs.count * outputs.size : 0)),
-        was_live_(arena.tile<float>(enabled ? 1 : 0)) {}
+      : before_(arena.tile<T>(enabled ? outputs.count * outputs.size : 0)) {}
 
   COSTATE_HD void begin_pass(Team auto team, const TileRows& rows, bool is_repeat) const {
     team.for_each_row(TileRows::ClearReport{}, rows.outcomes(), is_repeat);
-    if (!is_repeat) team.for_each_row(Loosen{}, was_live_, rows.outcomes());
+    if (!is_repeat) team.for_each_row(Loosen{}, rows.was_live(), rows.outcomes());
   }
 
   /// Whether any row needs another pass. `peaks` has the largest magnitude of each column.
@@ -43,7 +42,7 @@ class TangentCheck {
     Tile<T> peaks;
     int row;
 
-    COSTATE_HD double operator()(double faint) const {
+    COSTATE_HD double operator()(double floor) const {
       T highest = 0;
       for (int i = 1; i < now.size; i += 2) highest = larger(highest, peaks(i, row));
       double worst = 0;
@@ -56,9 +55,9 @@ class TangentCheck {
           change = larger(change, fabs(value - before(j * now.size + i, row)));
         }
         // A column that only ever held the rounding error of the others changes at random.
-        if (change == 0 || larger(size, double{peaks(i, row)}) < 16 * epsilon<T> * highest)
-          continue;
-        worst = larger(worst, change / larger(size, faint / Refinement::agreement * peaks(i, row)));
+        const bool may_be_noise = larger(size, double{peaks(i, row)}) < 16 * epsilon<T> * highest;
+        if (change == 0 || (floor > 0 && may_be_noise)) continue;
+        worst = larger(worst, change / larger(size, floor / Refinement::agreement * peaks(i, row)));
       }
       return worst;
     }
@@ -70,7 +69,7 @@ class TangentCheck {
       Outcome& outcome = rows.outcomes()[row];
       const bool solved = outcome.live;
       // A failure of the loose pass may be the tolerance's fault.
-      if (!outcome.is_repeat) outcome.live = self.was_live_(0, row) != 0;
+      if (!outcome.is_repeat) outcome.live = rows.was_live()(0, row) != 0;
       if (!outcome.live) return;
       rows.refinement().judge_tangents(row, outcome, Change{outputs, self.before_, peaks, row});
       const int values = (outputs.last[row] + 1) * outputs.size;
@@ -87,7 +86,6 @@ class TangentCheck {
 
  private:
   Tile<T> before_;  // The outputs of the last pass.
-  Tile<float> was_live_;
 };
 
 }  // namespace costate::detail

@@ -62,6 +62,8 @@ class TileRows {
         keep_good_rows_(keep_good_rows) {}
 
   [[nodiscard]] COSTATE_HD Outcome* outcomes() const { return outcomes_; }
+  /// For marking the rows that are live before a pass.
+  [[nodiscard]] COSTATE_HD Tile<float> was_live() const { return was_live_; }
   [[nodiscard]] COSTATE_HD const Refinement& refinement() const { return refinement_; }
 
   COSTATE_HD void start(Team auto team, RowRange range) const {

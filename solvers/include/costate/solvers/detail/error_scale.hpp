@@ -7,8 +7,8 @@
 //   atol = min(1e-6, rtol / 10) min(1, the largest |y| that the column has had).
 //
 // It is lower still once the whole row has decayed, and falls steeply with an rtol below the usual
-// one, so that a second solve resolves what the first lost. Where there is no such solve, it falls
-// with the column itself, down to 1e-26 of its peak.
+// one, so that a second solve resolves what the first lost. In a solve with tangents it falls with
+// the column itself, down to 1e-26 of its peak.
 // A purely relative tolerance cannot be met by a column that starts at zero, holds only rounding
 // noise, or jumps, so each of these has a floor.
 

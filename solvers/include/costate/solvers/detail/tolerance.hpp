@@ -31,7 +31,7 @@ struct Tolerances {
   const Tolerance<T>* own = nullptr;
   int count = 0;
   bool follow_sizes = false;  // No atol was set, so ErrorScale derives one for each column.
-  bool follow_decay = false;  // No adjoint will tell if a column that has decayed matters.
+  bool follow_decay = false;  // A column holds a tangent, which matters however small it gets.
 
   COSTATE_HD Tolerance<T> operator[](int feature) const {
     return feature < count ? own[feature] : usual;
