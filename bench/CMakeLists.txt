@@ -36,7 +36,7 @@ if(COSTATE_BUILD_TESTS AND NOT COSTATE_GPU_TESTS_ONLY)
   # The same sources, quickly compiled, to test the answers that they time.
   add_executable(bench_unoptimised ${workloads})
   target_link_libraries(bench_unoptimised PRIVATE costate_devices benchmark::benchmark Boost::headers CLI11::CLI11)
-  target_compile_options(bench_unoptimised PRIVATE -O0 -include instances/solves.hpp)
+  target_compile_options(bench_unoptimised PRIVATE -O0 -include runtime/solves.hpp)
   set_target_properties(bench_unoptimised PROPERTIES UNITY_BUILD ON)
   add_test(NAME bench.workloads COMMAND bench_unoptimised --devices cpu --benchmark_min_time=0.001
     "--benchmark_filter=^(spiral|cnf2d)/discrete" "${CMAKE_CURRENT_SOURCE_DIR}/workloads")

@@ -1,10 +1,10 @@
 // One loss and gradient of a trained flow, in float with Dopri5.
 
-#include <costate/sharding/detail/shared_sums.hpp>
+#include <costate/sharding/sums/shared_sums.hpp>
 
 #include <chrono>
 
-#include "instances/model_files.hpp"
+#include "runtime/model_files.hpp"
 #include "workloads.hpp"
 
 namespace costate::bench {

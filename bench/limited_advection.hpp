@@ -1,7 +1,7 @@
 #pragma once
 
 #include <costate/math.hpp>
-#include <costate/param.hpp>
+#include <costate/registry/param.hpp>
 
 namespace costate::bench {
 

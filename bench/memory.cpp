@@ -10,7 +10,7 @@
 #include <iomanip>
 #include <iostream>
 
-#include "instances/solves.hpp"
+#include "runtime/solves.hpp"
 
 namespace costate::bench {
 namespace {

@@ -1,6 +1,6 @@
 // The rate of fused multiply-adds when nothing else is done.
 
-#include <costate/detail/pack.hpp>
+#include <costate/simd/pack.hpp>
 
 #include <chrono>
 #include <numeric>

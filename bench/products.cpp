@@ -1,9 +1,9 @@
 // A layer's three matrix products on one tile, beside Eigen's. The arguments are the layer's
 // width and the tile's channels.
 
-#include <costate/detail/cpu_team.hpp>
 #include <costate/matrix.hpp>
-#include <costate/sharding/detail/cpu_engine.hpp>
+#include <costate/sharding/workers/cpu_engine.hpp>
+#include <costate/tile/cpu_team.hpp>
 
 #include "workloads.hpp"
 

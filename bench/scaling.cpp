@@ -12,7 +12,7 @@
 #include <map>
 
 #include "data/toys.hpp"
-#include "devices/sweep.hpp"
+#include "runtime/sweep.hpp"
 
 namespace {
 

@@ -1,7 +1,7 @@
 // The mean squared error of a small network's paths at several times, and its gradient. A batch
 // this small is one tile, which could use only one of a GPU's multiprocessors, so it runs on CPUs.
 
-#include <costate/models/mlp.hpp>
+#include <costate/nn/mlp.hpp>
 #include <costate/sharding/solve.hpp>
 
 #include "workloads.hpp"

@@ -18,8 +18,8 @@
 #include <iostream>
 
 #include "classic_problems.hpp"
-#include "instances/solves.hpp"
 #include "plot/axes.hpp"
+#include "runtime/solves.hpp"
 
 namespace costate::bench {
 namespace {

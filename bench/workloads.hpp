@@ -4,8 +4,8 @@
 
 #include <benchmark/benchmark.h>
 
-#include <costate/models/safetensors.hpp>
-#include <costate/parameter_gradient.hpp>
+#include <costate/models/files/safetensors.hpp>
+#include <costate/registry/parameter_gradient.hpp>
 
 #include <array>
 #include <filesystem>
@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "data/table.hpp"
-#include "devices/workers.hpp"
+#include "runtime/workers.hpp"
 
 namespace costate::bench {
 

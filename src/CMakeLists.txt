@@ -4,13 +4,13 @@ find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb REQUIRED)
 
-add_library(costate_solves STATIC instances/solves.cpp)
+add_library(costate_solves STATIC runtime/solves.cpp)
 target_include_directories(costate_solves PUBLIC .)
 target_link_libraries(costate_solves PUBLIC costate::costate costate_build_settings)
 target_compile_options(costate_solves PRIVATE -O1)
 
 # What the program shares with the tests and benchmarks.
-add_library(costate_files STATIC instances/model_files.cpp
+add_library(costate_files STATIC runtime/model_files.cpp
   data/array.cpp data/cells.cpp data/columns.cpp data/csv.cpp data/encoding.cpp data/gzip.cpp
   data/idx.cpp data/input.cpp data/npy.cpp data/records.cpp data/split.cpp data/summary.cpp
   data/survey.cpp data/table.cpp data/toys.cpp data/units.cpp)
@@ -18,7 +18,7 @@ target_include_directories(costate_files PUBLIC .)
 target_link_libraries(costate_files
   PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB Iconv::Iconv)
 
-add_library(costate_flows STATIC instances/flows_double.cpp instances/flows_float.cpp)
+add_library(costate_flows STATIC runtime/flows_double.cpp runtime/flows_float.cpp)
 target_link_libraries(costate_flows PUBLIC costate_solves costate_files)
 
 add_library(costate_plot STATIC
@@ -36,14 +36,14 @@ endif()
 set(run_path INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 # The devices that are chosen at run time.
-add_library(costate_devices STATIC devices/gpu_loader.cpp devices/launch.cpp devices/workers.cpp)
+add_library(costate_devices STATIC runtime/gpu_loader.cpp runtime/launch.cpp runtime/workers.cpp)
 target_link_libraries(costate_devices PUBLIC costate_flows PRIVATE ${CMAKE_DL_LIBS})
 if(COSTATE_HAS_CUDA)
-  add_library(costate_gpu_flows OBJECT instances/gpu_flows_double.cu instances/gpu_flows_float.cu)
+  add_library(costate_gpu_flows OBJECT runtime/gpu_flows_double.cu runtime/gpu_flows_float.cu)
   target_link_libraries(costate_gpu_flows PUBLIC costate_flows costate_cuda_settings)
 
   # The GPU half, which a program loads when it wants GPUs. What the two share is the program's.
-  add_library(costate_gpu MODULE devices/gpu_module.cpp $<TARGET_OBJECTS:costate_gpu_flows>)
+  add_library(costate_gpu MODULE runtime/gpu_module.cpp $<TARGET_OBJECTS:costate_gpu_flows>)
   target_include_directories(costate_gpu PRIVATE .)
   target_link_libraries(costate_gpu PRIVATE costate::cuda costate_build_settings)
   target_compile_options(costate_gpu PRIVATE -O1)

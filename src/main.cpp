@@ -7,7 +7,7 @@
 
 #include "commands/flags.hpp"
 #include "commands/spellings.hpp"
-#include "devices/launch.hpp"
+#include "runtime/launch.hpp"
 
 namespace costate::program {
 namespace {

@@ -12,7 +12,7 @@ target_link_libraries(test_support PUBLIC costate_files costate_solves GTest::gt
 target_compile_definitions(test_support PUBLIC
   COSTATE_REFERENCE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/reference")
 target_precompile_headers(test_support PRIVATE
-  <costate/costate.hpp> <instances/flows.hpp> <instances/model_files.hpp> <gtest/gtest.h> <filesystem>)
+  <costate/costate.hpp> <runtime/flows.hpp> <runtime/model_files.hpp> <gtest/gtest.h> <filesystem>)
 
 function(costate_uses_test_support target)
   target_link_libraries(${target} PRIVATE test_support ${ARGN})
@@ -63,16 +63,16 @@ costate_add_test(core core/cpu_team_test.cpp core/numbers_test.cpp core/paramete
 costate_add_test(solvers solvers/methods_test.cpp solvers/odeint_test.cpp solvers/solve_test.cpp
   solvers/sprint_test.cpp)
 target_link_libraries(solvers_test PRIVATE Boost::headers)
-costate_add_test(adjoint adjoint/dynamics_test.cpp adjoint/strategies_test.cpp)
+costate_add_test(adjoint dynamics/dynamics_test.cpp adjoint/strategies_test.cpp)
 costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cpp
   hard_cases/hard_cases_test.cpp hard_cases/properties_test.cpp hard_cases/switches_test.cpp)
 costate_add_test(defaults hard_cases/closed_forms_test.cpp hard_cases/defaults_test.cpp
   hard_cases/inputs_test.cpp hard_cases/tangents_test.cpp)
 costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
 target_link_libraries(threads_test PRIVATE costate_flows rapidcheck)
-costate_add_test(networks models/hybrid_test.cpp models/mlp_test.cpp)
-costate_add_test(layers layers/layers_test.cpp)
-costate_add_test(data_parallel layers/data_parallel_test.cpp)
+costate_add_test(networks nn/hybrid_test.cpp nn/mlp_test.cpp)
+costate_add_test(layers nn/layers_test.cpp)
+costate_add_test(data_parallel nn/data_parallel_test.cpp)
 target_link_libraries(data_parallel_test PRIVATE test_data_parallel costate_flows)
 costate_add_test(models models/flow_test.cpp models/image_flow_test.cpp
   models/model_file_test.cpp models/training_test.cpp)
@@ -85,7 +85,7 @@ costate_runs_program(program_test)
 
 if(COSTATE_HAS_MPI)
   target_sources(program_test PRIVATE program/launch_test.cpp)
-  add_executable(mpi_test layers/mpi_layers_test.cpp sharding/mpi_test.cpp)
+  add_executable(mpi_test nn/mpi_layers_test.cpp sharding/mpi_test.cpp)
   costate_uses_test_support(mpi_test test_mpi_main test_data_parallel costate_flows)
   add_test(NAME mpi.three_ranks COMMAND ${mpirun} -n 3 $<TARGET_FILE:mpi_test>)
 endif()
@@ -106,7 +106,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 # Each layer's headers must compile with only that layer's target to draw on.
-foreach(layer core solvers adjoint sharding)
+foreach(layer core solvers dynamics adjoint sharding nn)
   get_target_property(headers costate_${layer} HEADER_SET)
   list(FILTER headers EXCLUDE REGEX "/mpi.hpp$")
   list(TRANSFORM headers REPLACE "(.+)" "#include \"\\1\"\n")

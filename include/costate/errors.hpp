@@ -1,7 +1,7 @@
 #pragma once
 
+#include <costate/access.hpp>
 #include <costate/config.hpp>
-#include <costate/detail/access.hpp>
 #include <costate/status.hpp>
 
 #include <cstddef>

@@ -5,7 +5,7 @@
 #define EIGEN_NO_CUDA
 #endif
 
-#include <costate/detail/intrinsics.hpp>
+#include <costate/simd/intrinsics.hpp>
 
 // Systems put Eigen in a folder of its own, which then needs no -I.
 #if __has_include(<Eigen/Core>) || !__has_include(<eigen3/Eigen/Core>)

@@ -6,9 +6,9 @@
 #include "commands/gradient_file.hpp"
 #include "commands/inputs.hpp"
 #include "commands/setup.hpp"
-#include "devices/sweep.hpp"
-#include "instances/model_files.hpp"
 #include "plot/scaling_plot.hpp"
+#include "runtime/model_files.hpp"
+#include "runtime/sweep.hpp"
 
 namespace costate::program {
 namespace {

@@ -6,7 +6,7 @@
 #include "commands/gradient_file.hpp"
 #include "commands/inputs.hpp"
 #include "commands/setup.hpp"
-#include "instances/model_files.hpp"
+#include "runtime/model_files.hpp"
 
 namespace costate::program {
 namespace {

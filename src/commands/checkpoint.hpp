@@ -8,8 +8,8 @@
 #include <string>
 
 #include "commands/arguments.hpp"
-#include "instances/model_files.hpp"
 #include "plot/training_plot.hpp"
+#include "runtime/model_files.hpp"
 
 namespace costate::program {
 

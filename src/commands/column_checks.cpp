@@ -1,6 +1,6 @@
 #include "commands/column_checks.hpp"
 
-#include <costate/models/detail/files.hpp>
+#include <costate/models/files/files.hpp>
 
 #include <algorithm>
 #include <iostream>

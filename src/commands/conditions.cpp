@@ -1,7 +1,7 @@
 #include "commands/conditions.hpp"
 
 #include <costate/math.hpp>
-#include <costate/models/detail/files.hpp>
+#include <costate/models/files/files.hpp>
 
 #include <algorithm>
 #include <charconv>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/models/safetensors.hpp>
-#include <costate/parameter_gradient.hpp>
+#include <costate/models/files/safetensors.hpp>
+#include <costate/registry/parameter_gradient.hpp>
 
 #include <string>
 

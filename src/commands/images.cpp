@@ -1,6 +1,6 @@
 #include "commands/images.hpp"
 
-#include <costate/models/detail/files.hpp>
+#include <costate/models/files/files.hpp>
 
 #include <algorithm>
 

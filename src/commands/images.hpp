@@ -2,7 +2,7 @@
 
 // What the commands do differently for a flow of images.
 
-#include <costate/models/flow_config.hpp>
+#include <costate/models/flows/flow_config.hpp>
 
 #include "commands/arguments.hpp"
 #include "data/table.hpp"

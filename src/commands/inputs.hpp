@@ -2,7 +2,7 @@
 
 // The rows that score, check and bench evaluate a model on.
 
-#include <costate/models/flow_options.hpp>
+#include <costate/models/flows/flow_options.hpp>
 
 #include <string>
 #include <vector>

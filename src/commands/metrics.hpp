@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/models/detail/json.hpp>
+#include <costate/models/files/json.hpp>
 
 #include <chrono>
 #include <iostream>

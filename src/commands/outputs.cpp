@@ -1,6 +1,6 @@
 #include "commands/outputs.hpp"
 
-#include <costate/sharding/detail/agreement.hpp>
+#include <costate/sharding/workers/agreement.hpp>
 
 #include <sys/file.h>
 #include <array>

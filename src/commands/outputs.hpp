@@ -2,8 +2,8 @@
 
 // Makes sure, before a command does its work, that it may write its outputs.
 
-#include <costate/models/detail/files.hpp>
-#include <costate/sharding/processes.hpp>
+#include <costate/models/files/files.hpp>
+#include <costate/sharding/workers/processes.hpp>
 
 #include <cstdint>
 #include <list>

@@ -3,9 +3,9 @@
 #include <string>
 
 #include "commands/images.hpp"
-#include "devices/workers.hpp"
-#include "instances/model_files.hpp"
 #include "plot/training_plot.hpp"
+#include "runtime/model_files.hpp"
+#include "runtime/workers.hpp"
 
 namespace costate::program {
 

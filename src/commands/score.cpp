@@ -4,7 +4,7 @@
 #include "commands/inputs.hpp"
 #include "commands/setup.hpp"
 #include "data/cells.hpp"
-#include "devices/sweep.hpp"
+#include "runtime/sweep.hpp"
 
 namespace costate::program {
 namespace {

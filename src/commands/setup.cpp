@@ -1,6 +1,6 @@
 #include "commands/setup.hpp"
 
-#include <costate/models/layer_kinds.hpp>
+#include <costate/nn/layer_kinds.hpp>
 
 namespace costate::program {
 

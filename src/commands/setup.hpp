@@ -8,9 +8,9 @@
 #include "commands/arguments.hpp"
 #include "commands/files.hpp"
 #include "commands/outputs.hpp"
-#include "devices/launch.hpp"
-#include "devices/solver_choices.hpp"
-#include "devices/workers.hpp"
+#include "runtime/launch.hpp"
+#include "runtime/solver_choices.hpp"
+#include "runtime/workers.hpp"
 
 namespace costate::program {
 

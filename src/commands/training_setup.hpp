@@ -4,9 +4,9 @@
 
 #include "commands/arguments.hpp"
 #include "data/table.hpp"
-#include "instances/model_files.hpp"
+#include "runtime/model_files.hpp"
 
-#include <costate/models/flow_options.hpp>
+#include <costate/models/flows/flow_options.hpp>
 
 namespace costate::program {
 

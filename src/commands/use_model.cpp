@@ -7,7 +7,7 @@
 #include "commands/images.hpp"
 #include "commands/setup.hpp"
 #include "data/cells.hpp"
-#include "instances/model_files.hpp"
+#include "runtime/model_files.hpp"
 
 namespace costate::program {
 

@@ -1,6 +1,6 @@
 #include "data/columns.hpp"
 
-#include <costate/models/detail/files.hpp>
+#include <costate/models/files/files.hpp>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/models/detail/files.hpp>
+#include <costate/models/files/files.hpp>
 
 #include <cstdint>
 #include <functional>

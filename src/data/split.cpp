@@ -1,7 +1,7 @@
 #include "data/split.hpp"
 
-#include <costate/models/detail/shuffle.hpp>
-#include <costate/sharding/detail/agreement.hpp>
+#include <costate/models/training/shuffle.hpp>
+#include <costate/sharding/workers/agreement.hpp>
 
 #include <algorithm>
 #include <set>

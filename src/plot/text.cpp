@@ -1,6 +1,6 @@
 #include "plot/text.hpp"
 
-#include <costate/models/detail/files.hpp>
+#include <costate/models/files/files.hpp>
 
 #include <stb_easy_font.h>
 #include <stb_truetype.h>

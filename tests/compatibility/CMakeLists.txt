@@ -13,6 +13,6 @@ add_test(NAME compatibility.score_rows
 if(COSTATE_HAS_CUDA)
   add_executable(conditional_flow conditional_flow.cu)
   target_link_libraries(conditional_flow PRIVATE costate_gpu_flows costate_cuda_settings)
-  target_compile_options(conditional_flow PRIVATE "SHELL:-include instances/gpu_flows.hpp")
+  target_compile_options(conditional_flow PRIVATE "SHELL:-include runtime/gpu_flows.hpp")
   costate_add_gpu_test(compatibility.conditional_flow 2 conditional_flow)
 endif()

@@ -1,4 +1,4 @@
-#include <costate/detail/cpu_team.hpp>
+#include <costate/tile/cpu_team.hpp>
 
 #include "support/helpers.hpp"
 

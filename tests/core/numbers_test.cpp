@@ -1,5 +1,5 @@
-#include <costate/detail/dual.hpp>
-#include <costate/detail/pack_math.hpp>
+#include <costate/autodiff/dual.hpp>
+#include <costate/simd/pack_math.hpp>
 
 #include <complex>
 

@@ -1,4 +1,4 @@
-#include <costate/parameters.hpp>
+#include <costate/registry/parameters.hpp>
 
 #include "support/helpers.hpp"
 

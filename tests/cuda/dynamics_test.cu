@@ -5,7 +5,7 @@
 #include <thrust/device_vector.h>
 
 #include "cuda/models.hpp"
-#include "instances/gpu_flows.hpp"
+#include "runtime/gpu_flows.hpp"
 #include "support/default_cases.hpp"
 
 namespace costate::test {

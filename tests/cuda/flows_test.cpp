@@ -1,12 +1,12 @@
 #include <costate/cuda/rows.hpp>
-#include <costate/solvers/midpoint.hpp>
-#include <costate/solvers/rk4.hpp>
+#include <costate/solvers/methods/midpoint.hpp>
+#include <costate/solvers/methods/rk4.hpp>
 
 #include <atomic>
 #include <thread>
 
 #include "cuda/models.hpp"
-#include "instances/gpu_flows.hpp"
+#include "runtime/gpu_flows.hpp"
 #include "support/ffjord.hpp"
 
 namespace costate::test {

@@ -1,7 +1,7 @@
 // Must not compile under nvcc: on a GPU, this functor would do nothing and have no gradient.
 
-#include <costate/cuda/detail/run.cuh>
 #include <costate/cuda/gpus.hpp>
+#include <costate/cuda/runtime/run.cuh>
 #include <costate/sharding/solve.hpp>
 
 struct HostOnly {

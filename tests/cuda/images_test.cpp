@@ -1,8 +1,8 @@
-#include <costate/solvers/midpoint.hpp>
-#include <costate/solvers/rk4.hpp>
+#include <costate/solvers/methods/midpoint.hpp>
+#include <costate/solvers/methods/rk4.hpp>
 
 #include "cuda/models.hpp"
-#include "instances/gpu_flows.hpp"
+#include "runtime/gpu_flows.hpp"
 #include "support/ffjord.hpp"
 
 namespace costate::test {

@@ -1,7 +1,7 @@
 #include <costate/cuda.cuh>
 
 #include "cuda/models.hpp"
-#include "instances/gpu_flows.hpp"
+#include "runtime/gpu_flows.hpp"
 #include "support/data_parallel.hpp"
 #include "support/own_layer.hpp"
 

@@ -4,7 +4,7 @@
 
 #include <iostream>
 
-#include "instances/gpu_flows.hpp"
+#include "runtime/gpu_flows.hpp"
 
 int main(int argc, char** argv) try {
   MPI_Init(&argc, &argv);

@@ -4,7 +4,7 @@
 #include <costate/sharding/mpi.hpp>
 
 #include "cuda/models.hpp"
-#include "instances/gpu_flows.hpp"
+#include "runtime/gpu_flows.hpp"
 
 namespace costate::test {
 namespace {

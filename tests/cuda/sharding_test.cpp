@@ -1,7 +1,7 @@
 #include <costate/cuda/rows.hpp>
 
 #include "cuda/models.hpp"
-#include "instances/gpu_flows.hpp"
+#include "runtime/gpu_flows.hpp"
 
 namespace costate::test {
 namespace {

@@ -1,7 +1,7 @@
 // Jumps, declared or not, and signals.
 
+#include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/check_gradient.hpp>
-#include <costate/sharding/system.hpp>
 
 #include "support/helpers.hpp"
 #include "support/problems.hpp"

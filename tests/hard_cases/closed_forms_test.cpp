@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "instances/solves.hpp"
+#include "runtime/solves.hpp"
 #include "support/default_cases.hpp"
 
 namespace costate::test {

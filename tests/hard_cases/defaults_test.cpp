@@ -4,7 +4,7 @@
 
 #include <limits>
 
-#include "instances/solves.hpp"
+#include "runtime/solves.hpp"
 #include "support/default_cases.hpp"
 #include "support/helpers.hpp"
 

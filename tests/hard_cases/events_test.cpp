@@ -1,5 +1,5 @@
+#include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/check_gradient.hpp>
-#include <costate/sharding/system.hpp>
 
 #include "support/helpers.hpp"
 #include "support/problems.hpp"

@@ -3,7 +3,7 @@
 
 #include "support/hard_cases.hpp"
 
-#include <costate/sharding/dropout.hpp>
+#include <costate/sharding/arguments/dropout.hpp>
 #include <costate/sharding/second_order.hpp>
 
 #include <random>

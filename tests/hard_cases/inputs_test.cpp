@@ -3,7 +3,7 @@
 #include <costate/costate.hpp>
 
 #include "../../bench/limited_advection.hpp"
-#include "instances/solves.hpp"
+#include "runtime/solves.hpp"
 #include "support/default_cases.hpp"
 #include "support/helpers.hpp"
 

@@ -1,7 +1,7 @@
 // Random fields, times, methods and shardings. The seed is fixed, so a failure repeats.
 
+#include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/check_gradient.hpp>
-#include <costate/sharding/system.hpp>
 
 #include "support/helpers.hpp"
 #include "support/problems.hpp"

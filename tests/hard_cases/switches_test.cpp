@@ -1,8 +1,8 @@
 // y' = a until a condition turns positive, and 3 a after that. With a = 1 and the switch at time s,
 // y(2) = y0 + s + 3 (2 - s).
 
+#include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/second_order.hpp>
-#include <costate/sharding/system.hpp>
 
 #include "support/helpers.hpp"
 #include "support/problems.hpp"

@@ -2,7 +2,7 @@
 
 #include <costate/sharding/second_order.hpp>
 
-#include "instances/solves.hpp"
+#include "runtime/solves.hpp"
 #include "support/default_cases.hpp"
 #include "support/helpers.hpp"
 

@@ -1,7 +1,7 @@
 // It compiles as it is, and each macro makes a newcomer's mistake.
 
+#include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/solve.hpp>
-#include <costate/sharding/system.hpp>
 
 struct Mistaken {
   costate::Param rate;

@@ -4,7 +4,7 @@
 
 #include <atomic>
 
-#include "instances/flows.hpp"
+#include "runtime/flows.hpp"
 #include "support/helpers.hpp"
 #include "support/problems.hpp"
 

@@ -1,4 +1,4 @@
-#include <costate/solvers/rk4.hpp>
+#include <costate/solvers/methods/rk4.hpp>
 
 #include "support/ffjord.hpp"
 

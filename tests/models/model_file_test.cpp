@@ -1,7 +1,7 @@
 #include <costate/models/parameter_file.hpp>
 
-#include "instances/flows.hpp"
-#include "instances/model_files.hpp"
+#include "runtime/flows.hpp"
+#include "runtime/model_files.hpp"
 #include "support/helpers.hpp"
 
 namespace costate::test {

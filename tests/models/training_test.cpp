@@ -1,4 +1,4 @@
-#include "instances/flows.hpp"
+#include "runtime/flows.hpp"
 #include "support/helpers.hpp"
 
 namespace costate::test {

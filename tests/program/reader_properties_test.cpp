@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "instances/model_files.hpp"
+#include "runtime/model_files.hpp"
 #include "support/data_files.hpp"
 
 namespace costate::test {

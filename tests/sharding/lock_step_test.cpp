@@ -1,4 +1,4 @@
-#include <costate/sharding/lock_step.hpp>
+#include <costate/sharding/arguments/lock_step.hpp>
 
 #include "support/second_order.hpp"
 

@@ -1,5 +1,5 @@
-#include <costate/sharding/detail/shared_sums.hpp>
-#include <costate/sharding/detail/thread_group.hpp>
+#include <costate/sharding/sums/shared_sums.hpp>
+#include <costate/sharding/workers/thread_group.hpp>
 
 #include <rapidcheck.h>
 

@@ -4,8 +4,8 @@
 #include <cfenv>
 #include <thread>
 
-#include "instances/flows.hpp"
-#include "instances/model_files.hpp"
+#include "runtime/flows.hpp"
+#include "runtime/model_files.hpp"
 #include "support/helpers.hpp"
 #include "support/problems.hpp"
 

@@ -1,4 +1,4 @@
-#include <costate/sharding/odeint_system.hpp>
+#include <costate/sharding/arguments/odeint_system.hpp>
 #include <costate/solvers/odeint.hpp>
 
 #include <boost/numeric/odeint/integrate/integrate_adaptive.hpp>

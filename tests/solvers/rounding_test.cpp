@@ -1,6 +1,6 @@
 // Optimised, and with GCC tuned as for a processor on which it fuses only some multiply-adds.
 
-#include <costate/models/mlp.hpp>
+#include <costate/nn/mlp.hpp>
 #include <costate/sharding/solve.hpp>
 
 #include "support/helpers.hpp"

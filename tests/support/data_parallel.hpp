@@ -3,9 +3,9 @@
 // Five models on which PyTorch's data parallelism failed. Each function trains one on any devices,
 // checks what it can by itself, and returns numbers that must not depend on the workers.
 
-#include <costate/solvers/midpoint.hpp>
+#include <costate/solvers/methods/midpoint.hpp>
 
-#include "instances/flows.hpp"
+#include "runtime/flows.hpp"
 #include "support/pytorch.hpp"
 
 namespace costate::test {

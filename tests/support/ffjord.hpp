@@ -1,8 +1,8 @@
 #pragma once
 
 #include "data/table.hpp"
-#include "instances/flows.hpp"
-#include "instances/model_files.hpp"
+#include "runtime/flows.hpp"
+#include "runtime/model_files.hpp"
 #include "support/helpers.hpp"
 
 namespace costate::test {

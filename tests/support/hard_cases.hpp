@@ -3,9 +3,9 @@
 // Small problems on which ODE libraries are known to go wrong. Each test has its closed form. One
 // functor serves them all, on the CPU and on GPUs.
 
-#include <costate/sharding/lock_step.hpp>
+#include <costate/sharding/arguments/lock_step.hpp>
+#include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/solve.hpp>
-#include <costate/sharding/system.hpp>
 
 #include <gtest/gtest.h>
 

@@ -2,7 +2,7 @@
 
 // The layer and the loss of docs/layers.md.
 
-#include <costate/models/sequential.hpp>
+#include <costate/nn/sequential.hpp>
 
 #include "support/helpers.hpp"
 

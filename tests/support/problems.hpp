@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <stdexcept>
 
-#include "instances/solves.hpp"
+#include "runtime/solves.hpp"
 
 namespace costate::test {
 

@@ -6,7 +6,7 @@
 
 #include "data/input.hpp"
 #include "data/table.hpp"
-#include "instances/model_files.hpp"
+#include "runtime/model_files.hpp"
 #include "support/helpers.hpp"
 
 namespace costate::test {

@@ -4,8 +4,8 @@
 
 #include <costate/models/layers.hpp>
 
+#include <costate/models/files/safetensors.hpp>
 #include <costate/models/optimizer.hpp>
-#include <costate/models/safetensors.hpp>
 
 #include "support/helpers.hpp"
 

@@ -3,11 +3,11 @@
 // The whole library, with its CUDA back end. docs/gpus.md has the line that compiles it.
 
 #include <costate/costate.hpp>
-#include <costate/cuda/detail/gpu_training.cuh>
-#include <costate/cuda/detail/run.cuh>
 #include <costate/cuda/gpus.hpp>
 #include <costate/cuda/hand_written.cuh>
 #include <costate/cuda/rows.hpp>
+#include <costate/cuda/runtime/gpu_training.cuh>
+#include <costate/cuda/runtime/run.cuh>
 #ifndef COSTATE_NO_NCCL
 #include <costate/cuda/nccl.hpp>
 #endif

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <costate/cuda/detail/usable_gpus.hpp>
-#include <costate/sharding/detail/deadline.hpp>
-#include <costate/sharding/processes.hpp>
+#include <costate/cuda/runtime/usable_gpus.hpp>
+#include <costate/sharding/workers/deadline.hpp>
+#include <costate/sharding/workers/processes.hpp>
 
 #include <cstdint>
 #include <string>

@@ -4,8 +4,8 @@
 // and takes nvcc.
 
 #include <costate/cuda/config.hpp>
-#include <costate/cuda/detail/gpu_engine.hpp>
-#include <costate/models/detail/training.hpp>
+#include <costate/cuda/runtime/gpu_engine.hpp>
+#include <costate/models/training/training.hpp>
 
 #include <initializer_list>
 #include <memory>

@@ -10,8 +10,8 @@
 // Both run on the host, and queue their work on `in.stream`. The arguments can be passed to
 // kernels.
 
-#include <costate/cuda/detail/stream_team.cuh>
-#include <costate/sharding/detail/dynamics.hpp>
+#include <costate/cuda/layered/stream_team.cuh>
+#include <costate/sharding/arguments/dynamics.hpp>
 
 namespace costate {
 namespace cuda {

@@ -2,8 +2,8 @@
 
 // Shares batches among the ranks of a caller's NCCL communicator, for programs without MPI.
 
-#include <costate/cuda/detail/nccl_calls.hpp>
-#include <costate/sharding/processes.hpp>
+#include <costate/cuda/nccl/nccl_calls.hpp>
+#include <costate/sharding/workers/processes.hpp>
 
 #include <algorithm>
 #include <cstring>

@@ -2,9 +2,9 @@
 
 // Passing rows that are on a GPU already.
 
-#include <costate/cuda/detail/runtime.hpp>
+#include <costate/cuda/runtime/runtime.hpp>
 #include <costate/math.hpp>
-#include <costate/sharding/rows.hpp>
+#include <costate/sharding/arguments/rows.hpp>
 
 namespace costate {
 namespace detail {

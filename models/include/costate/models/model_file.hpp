@@ -2,7 +2,7 @@
 
 // A flow in one safetensors file. docs/files.md defines the format.
 
-#include <costate/models/detail/state_dict.hpp>
+#include <costate/models/files/state_dict.hpp>
 #include <costate/models/optimizer.hpp>
 
 #include <optional>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/parameter_gradient.hpp>
+#include <costate/registry/parameter_gradient.hpp>
 
 #include <algorithm>
 #include <cstdint>

@@ -2,8 +2,8 @@
 
 // Any Parameters as a safetensors file, with a tensor for each block, as in a PyTorch state dict.
 
-#include <costate/models/detail/tensor_checks.hpp>
-#include <costate/parameters.hpp>
+#include <costate/models/files/tensor_checks.hpp>
+#include <costate/registry/parameters.hpp>
 
 namespace costate {
 

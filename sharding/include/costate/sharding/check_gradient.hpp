@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/sharding/detail/differences.hpp>
+#include <costate/sharding/calls/differences.hpp>
 #include <costate/sharding/solve.hpp>
 
 namespace costate {

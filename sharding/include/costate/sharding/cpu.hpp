@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/sharding/detail/cpu_engine.hpp>
-#include <costate/sharding/detail/origin.hpp>
+#include <costate/sharding/workers/cpu_engine.hpp>
+#include <costate/sharding/workers/origin.hpp>
 
 #include <algorithm>
 #include <memory>

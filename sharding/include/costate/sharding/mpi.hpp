@@ -2,8 +2,8 @@
 
 // Shares batches among MPI processes. This is the only header that needs MPI.
 
-#include <costate/sharding/detail/deadline.hpp>
-#include <costate/sharding/processes.hpp>
+#include <costate/sharding/workers/deadline.hpp>
+#include <costate/sharding/workers/processes.hpp>
 
 #include <mpi.h>
 

@@ -2,7 +2,7 @@
 
 // The entry points for dynamics of your own. docs/solving.md and docs/gradients.md introduce them.
 
-#include <costate/sharding/path.hpp>
+#include <costate/sharding/results/path.hpp>
 
 #include <type_traits>
 #include <utility>

@@ -3,16 +3,16 @@
 // Every method, and the choice of one by name.
 
 #include <costate/errors.hpp>
-#include <costate/solvers/bosh3.hpp>
-#include <costate/solvers/cash_karp.hpp>
-#include <costate/solvers/dop853.hpp>
-#include <costate/solvers/dopri5.hpp>
-#include <costate/solvers/euler.hpp>
-#include <costate/solvers/heun.hpp>
-#include <costate/solvers/midpoint.hpp>
-#include <costate/solvers/rk38.hpp>
-#include <costate/solvers/rk4.hpp>
-#include <costate/solvers/tsit5.hpp>
+#include <costate/solvers/methods/bosh3.hpp>
+#include <costate/solvers/methods/cash_karp.hpp>
+#include <costate/solvers/methods/dop853.hpp>
+#include <costate/solvers/methods/dopri5.hpp>
+#include <costate/solvers/methods/euler.hpp>
+#include <costate/solvers/methods/heun.hpp>
+#include <costate/solvers/methods/midpoint.hpp>
+#include <costate/solvers/methods/rk38.hpp>
+#include <costate/solvers/methods/rk4.hpp>
+#include <costate/solvers/methods/tsit5.hpp>
 
 #include <array>
 #include <string>

@@ -4,8 +4,8 @@
 // of floats or doubles with `size()` and `operator[]`: a std::vector, a std::array or an Eigen
 // vector.
 
-#include <costate/solvers/detail/serial_stepper.hpp>
-#include <costate/solvers/dopri5.hpp>
+#include <costate/solvers/methods/dopri5.hpp>
+#include <costate/solvers/steps/serial_stepper.hpp>
 
 #include <boost/numeric/odeint/integrate/integrate_const.hpp>
 #include <boost/numeric/odeint/stepper/controlled_step_result.hpp>

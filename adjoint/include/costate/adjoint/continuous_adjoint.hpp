@@ -1,0 +1,449 @@
+#pragma once
+
+// The adjoint equation (Pontryagin; Chen et al., "Neural ordinary differential equations", 2018).
+// With a = dL/dy, an augmented state is solved backward under its own error control:
+//
+//   a' = -a df/dy,    (dL/dcontext)' = -a df/dcontext,    (dL/dp)' = -a df/dp,
+//
+// and a jumps by the loss's derivative at every output time. dL/dp feeds nothing back, so it is
+// a quadrature: it is added to the tile's gradient after each accepted step, and only its probes
+// ride in the state to be error-controlled. Each row's a is solved in units of its largest jump,
+// so scaling the loss scales the gradient and changes no step.
+//
+// `checkpointed` takes y from the dense output of the forward steps. `backsolve` adds y' = f to the
+// augmented state, which is unstable wherever the dynamics damp.
+
+#include <costate/adjoint/cotangents.hpp>
+#include <costate/adjoint/interpolated_state.hpp>
+#include <costate/adjoint/checkpoints.hpp>
+
+namespace costate::detail {
+
+template <class T, class Dynamics>
+class ContinuousAdjoint {
+ public:
+  using Forward = ForwardSolve<T, Dynamics>;
+
+  COSTATE_OUTLINED COSTATE_HD ContinuousAdjoint(Arena& arena, const Forward& forward,
+                                                const AdjointSettings& settings)
+      : sizes_(forward.sizes()),
+        probes_(settings.seminorm || !forward.stepper().controller().adaptive() ? 0
+                                                                                : sizes_.probes),
+        max_drift_(settings.max_drift),
+        adjoint_at_(settings.strategy == Adjoint::backsolve ? sizes_.state : 0),
+        quadratures_{context_at(), arena.row_values<T>(), arena.row_values<T>(),
+                     arena.row_values<T>()},
+        progress_(arena, probes_at() + probes_,
+                  forward.progress().columns.count > 0 ? context_at() : 0),
+        stepper_(arena, forward.stepper().method(), backward_controller(forward),
+                 backward_tolerances(forward), groups(), progress_.columns, quadratures_),
+        step_(arena, progress_.size, stepper_.method().last + 1, stepper_.method().last,
+              sizes_.tape + sizes_.pullback),
+        recalled_(arena, sizes_.state, backsolves() ? 0 : step_.points),
+        errors_(arena.tile<T>(sizes_.state)),
+        weighed_(arena.row_values<T>()),
+        moved_(arena.row_values<T>()),
+        negated_(arena.tile<T>(sizes_.state)),
+        weights_(arena.row_values<T>()),
+        rows_(arena.per_row<RowState>()) {}
+
+  // Both strategies write to `bars.y0` and `bars.context`, and add to `gradient`, what flows back
+  // from the outputs after the first.
+
+  /// Crosses one forward step at a time, as the trail recalls them.
+  COSTATE_HD void run_checkpointed(Team auto team, const Forward& forward,
+                                   Trail<T, Dynamics>& trail, const Cotangents<T>& bars,
+                                   T* gradient) const {
+    begin(team, forward, bars);
+    for (int round = trail.rounds() - 1; round >= 0; --round) {
+      const Step<T>& step = afresh(trail).recall(team, afresh(forward), round);
+      afresh(*this).enter_step(team, afresh(forward), step);
+      afresh(*this).cross(team, afresh(forward), afresh(step), afresh(bars), gradient);
+    }
+    team.for_each_row(Finish{}, *this, bars, forward.setting());
+  }
+
+  /// Crosses the whole interval, with only the outputs to check the state against.
+  COSTATE_HD void run_backsolve(Team auto team, const Forward& forward, const Cotangents<T>& bars,
+                                T* gradient) const {
+    begin(team, forward, bars);
+    team.for_each_row(EnterInterval{}, *this, forward);
+    cross(team, forward, step_, bars, gradient);
+    team.for_each_row(Finish{}, *this, bars, forward.setting());
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  struct WasRejected {
+    COSTATE_HD bool operator()(int row, const Step<T>& step) const {
+      return step.active(0, row) != step.accepted(0, row);
+    }
+  };
+
+  struct Weigh {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, int point) const {
+      const double b = self.stepper_.method().scheme->b[point];
+      const double weight = b * self.step_.h(0, row) * self.rows_[row].unit;
+      self.weights_(0, row) = self.step_.accepted(0, row) != 0 ? static_cast<T>(weight) : T(0);
+    }
+  };
+
+  struct Start {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
+                               const Cotangents<T>& bars) const {
+      const Outputs<T>& outputs = forward.outputs();
+      double unit = 0;
+      for (int i = outputs.size; i < (outputs.last[row] + 1) * outputs.size; ++i) {
+        unit = larger(unit, fabs(static_cast<double>(bars.outputs(i, row))));
+      }
+      if (!forward.setting().outcomes[row].live) unit = 0;
+      self.rows_[row] = {unit, outputs.start(row), outputs.last[row], false};
+      self.quadratures_.span(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
+      self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) = 8 * epsilon<T>;
+      self.weighed_(0, row) = 0;
+      if (self.stepper_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
+
+      const Clock clock = self.progress_.clocks.reset(row);
+      clock.notes.budget = forward.setting().outcomes[row].budget();
+      clock.t = clock.origin = outputs.end(row);
+      clock.step = -forward.progress().clocks[row].step;
+    }
+  };
+
+  struct EnterStep {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
+                               const Step<T>& step) const {
+      if (step.accepted(0, row) == 0) return;
+      self.add_weighed(row, forward);
+      if (self.stepper_.tolerances().follows_sizes())
+        forward.setting().outcomes[row].accuracy.movement +=
+            self.rows_[row].unit * self.moved_(0, row);
+      self.recalled_.enter(row, step, self.progress_.clocks[row].t, forward.outputs());
+      self.enter(row, forward, step.start(row));
+    }
+  };
+
+  struct EnterInterval {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self,
+                               const Forward& forward) const {
+      const Outputs<T>& outputs = forward.outputs();
+      copy_row(self.progress_.y, outputs.state(outputs.last[row]), outputs.size, row);
+      clear_row(self.errors_, outputs.size, row);
+      self.enter(row, forward, outputs.start(row));
+    }
+  };
+
+  /// What an error of the backward step does to the loss. With `backsolve`, y has one too.
+  struct WeighBackwardError {
+    static constexpr int packs = 4;
+
+    COSTATE_HD auto operator()(auto at, const Step<T>& step, const Method<T>& method, Tile<T> y,
+                               int adjoint_at) const {
+      const auto of_adjoint = at.with_feature(adjoint_at + at.feature);
+      auto weighed = fabs(y[at]) * step.error(method, of_adjoint);
+      if (adjoint_at > 0)
+        weighed += fabs(step.state(step.last)[of_adjoint]) * step.error(method, at);
+      return weighed;
+    }
+  };
+
+  /// Applies the jumps at the row's present time, and sets its next stop.
+  struct Arrive {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
+                               const Cotangents<T>& bars, bool stepped) const {
+      RowState& state = self.rows_[row];
+      const Clock clock = self.progress_.clocks[row];
+      if (!state.crossing) return;
+      const Outputs<T>& outputs = forward.outputs();
+      Outcome& outcome = forward.setting().outcomes[row];
+      if (stepped && self.step_.accepted(0, row) != 0) self.add_weighed(row, forward);
+      // So many more steps than the solution needed are a sign of noise too.
+      if (clock.accepted > 256 + 4 * outcome.report.steps + outputs.last[row])
+        self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) + smallest_normal<T>;
+
+      for (; state.output >= 0 && outputs.times(state.output, row) == clock.t; --state.output) {
+        if (self.backsolves() && self.has_drifted(row, forward, state.output))
+          clock.fail(Status::drift);
+        if (state.output == 0) continue;
+        const Tile<T> jump = bars.outputs.from(state.output * outputs.size);
+        outcome.accuracy.error += row_weight(jump, self.errors_, outputs.size, row);
+        for (int i = 0; i < outputs.size; ++i)
+          self.progress_.y(self.adjoint_at_ + i, row) += static_cast<T>(jump(i, row) / state.unit);
+      }
+
+      if (clock.notes.status != Status::ok)
+        outcome.fail(cause(clock.notes.status, self.backsolves()), clock.t);
+      state.crossing = outcome.live && clock.t != state.segment_end;
+      clock.set_moving(state.crossing);
+      if (!clock.moving()) return;
+      const double next = outputs.times(state.output, row);
+      clock.stop =
+          fabs(next - clock.t) < fabs(state.segment_end - clock.t) ? next : state.segment_end;
+      // Steps are about as long as the forward ones, so half would be split in two at their stop.
+      // The controller's margin of safety leaves room to stretch them instead.
+      const double remaining = fabs(clock.stop - clock.t);
+      if (self.stepper_.controller().adaptive() && remaining <= 1.4 * fabs(clock.step))
+        clock.step = copysign(larger(remaining, fabs(clock.step)), clock.step);
+    }
+
+    // The forward solve passed through here, so the dynamics themselves are not to blame.
+    COSTATE_HD static Status cause(Status status, bool unanchored) {
+      if (status == Status::blow_up && unanchored) return Status::drift;
+      return status == Status::non_finite_dynamics ? Status::non_finite_gradient : status;
+    }
+  };
+
+  struct Finish {
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Cotangents<T>& bars,
+                               const Setting<T>& setting) const {
+      Outcome* const outcomes = setting.outcomes;
+      if (self.stepper_.tolerances().follows_sizes()) self.note_probes(row, setting);
+      outcomes[row].report.backward_steps += static_cast<int>(self.progress_.clocks[row].accepted);
+      outcomes[row].report.backward_rejected +=
+          static_cast<int>(self.progress_.clocks[row].rejected);
+      const auto unit = static_cast<T>(self.rows_[row].unit);
+      for (int i = 0; i < self.sizes_.state; ++i) {
+        bars.y0(i, row) = unit * self.progress_.y(self.adjoint_at_ + i, row);
+      }
+      for (int i = 0; i < self.sizes_.context; ++i) {
+        bars.context(i, row) = unit * self.progress_.y(self.context_at() + i, row);
+      }
+    }
+  };
+
+  struct RowState {
+    double unit;         // The largest jump.
+    double segment_end;  // Where the crossing stops.
+    int output;          // The next output to be met.
+    bool crossing;
+  };
+
+  /// In lock-step, the rows' adjoints mix, so they must have one unit.
+  struct SharedUnit {
+    RowState* rows;
+
+    [[nodiscard]] COSTATE_HD double read(int row, int /*index*/) const { return rows[row].unit; }
+    COSTATE_HD void write(int row, const double* largest) const { rows[row].unit = *largest; }
+  };
+
+ private:
+  // The augmented state is y if it is solved, a, the context's cotangent and the probes.
+  [[nodiscard]] COSTATE_HD bool backsolves() const { return adjoint_at_ > 0; }
+  [[nodiscard]] COSTATE_HD int context_at() const { return adjoint_at_ + sizes_.state; }
+  [[nodiscard]] COSTATE_HD int probes_at() const { return context_at() + sizes_.context; }
+
+  [[nodiscard]] COSTATE_HD ErrorGroups groups() const {
+    ErrorGroups groups;
+    groups.add(adjoint_at_);
+    groups.add(sizes_.state);
+    groups.add(sizes_.context);
+    groups.add(probes_);
+    return groups;
+  }
+
+  // The backward solve controls more quantities and must stop at outputs and checkpoints, so a
+  // forward solve that only just met its limit needs room.
+  COSTATE_HD static Controller backward_controller(const Forward& forward) {
+    Controller controller = forward.stepper().controller();
+    controller.max_steps =
+        static_cast<int>(smaller(4.0 * controller.max_steps + 2.0 * forward.outputs().count, 2e9));
+    return controller;
+  }
+
+  // The adjoint starts at 1, whatever the units of the state that atol was chosen for.
+  [[nodiscard]] COSTATE_HD Tolerances<T> backward_tolerances(const Forward& forward) const {
+    Tolerances<T> tolerances = forward.stepper().tolerances().given();
+    if (!backsolves()) tolerances.count = 0;
+    tolerances.usual.atol = smaller(tolerances.usual.atol, tolerances.usual.rtol);
+    return tolerances;
+  }
+
+  [[nodiscard]] COSTATE_HD Point<T> point_of(int index) const {
+    return {step_.times.only(index), backsolves() ? step_.state(index) : recalled_.state(index),
+            step_.active, step_.tape(index)};
+  }
+  [[nodiscard]] COSTATE_HD Tile<T> kept(int index) const {
+    return step_.tape(index).from(sizes_.tape);
+  }
+
+  struct Augmented {
+    const ContinuousAdjoint& self;
+    const Forward& forward;
+    const Step<T>& crossed;  // The forward step.
+
+    COSTATE_HD void operator()(Team auto team, const Step<T>& step, int index) const {
+      const Point<T> point = self.point_of(index);
+      const Tile<T> slope = step.slope(index);
+      if (!self.backsolves())
+        self.recalled_.place(team, self.stepper_.method().scheme, crossed, self.errors_, point);
+      // Without `backsolve`, only the tape is wanted, and the pull-back overwrites the slope.
+      if (self.backsolves() || self.sizes_.tape > 0)
+        forward.field().evaluate(team, forward.setting(), point, slope);
+      const int n = self.sizes_.state;
+      team.template for_each<T>(n, Negate{}, self.negated_,
+                                step.state(index).from(self.adjoint_at_));
+      team.template for_each<T>(n, ZeroUnless{}, self.negated_, point.active);
+      forward.field().pull_back(team, forward.setting(), point,
+                                Pullback<T>{self.negated_,
+                                            slope.from(self.adjoint_at_),
+                                            slope.from(self.context_at()),
+                                            {},
+                                            self.kept(index)});
+      if (self.probes_ > 0) {
+        forward.field().probe(team, forward.setting(), point, self.kept(index),
+                              step.slope(index).from(self.probes_at()));
+      }
+    }
+
+    COSTATE_HD static bool wants_dense(Team auto /*team*/, const Step<T>& /*step*/) {
+      return false;
+    }
+
+    COSTATE_HD void review([[maybe_unused]] Team auto team, const Step<T>& /*step*/) const {
+      if constexpr (Forward::traits.lock_step)
+        self.stepper_.share_errors(team, self.progress_.clocks);
+    }
+  };
+
+  COSTATE_HD void begin(Team auto team, const Forward& forward, const Cotangents<T>& bars) const {
+    fill(team, progress_.y, progress_.size, 0);
+    team.for_each_row(Start{}, *this, forward, bars);
+    if constexpr (Forward::traits.lock_step) share_largest(team, 1, SharedUnit{rows_});
+  }
+
+  COSTATE_HD void enter_step(Team auto team, const Forward& forward, const Step<T>& step) const {
+    team.sum_features(weighed_, sizes_.state, WeighError{}, errors_, progress_.y, step,
+                      stepper_.method());
+    if (stepper_.tolerances().follows_sizes())
+      team.sum_features(moved_, sizes_.state, WeighChange{}, progress_.y, step.states,
+                        step.state(step.last));
+    team.for_each_row(EnterStep{}, *this, forward, step);
+  }
+
+  COSTATE_HD void cross(Team auto team, const Forward& forward, const Step<T>& crossed,
+                        const Cotangents<T>& bars, T* gradient) const {
+    team.for_each_row(Arrive{}, *this, forward, bars, /*stepped=*/false);
+    for (int round = 0; team.continues(round, IsMoving{}, progress_.clocks); ++round) {
+      // Jumps change the slope, and the quadrature needs point 0's tape.
+      stepper_.attempt(team, Augmented{*this, forward, crossed}, progress_, step_,
+                       /*slope_is_known=*/false);
+      afresh(*this).accumulate(team, afresh(forward), gradient);
+      afresh(*this).weigh_backward_error(team);
+      team.for_each_row(Arrive{}, afresh(*this), afresh(forward), afresh(bars), /*stepped=*/true);
+    }
+  }
+
+  COSTATE_HD void weigh_backward_error(Team auto team) const {
+    team.sum_features(weighed_, sizes_.state, WeighBackwardError{}, step_, stepper_.method(),
+                      point_of(step_.last).y, adjoint_at_);
+  }
+
+  COSTATE_HD void accumulate(Team auto team, const Forward& forward, T* gradient) const {
+    if (!team.maybe_any_row(IsSet{}, step_.accepted)) return;
+    const bool any_rejected = team.maybe_any_row(WasRejected{}, step_);
+    for (int index = 0; index < step_.last; ++index) {
+      if ((stepper_.method().weighted >> index & 1U) == 0) continue;
+      if (any_rejected) discard_rejected(team, forward.field(), index);
+      team.for_each_row(Weigh{}, *this, index);
+      forward.field().accumulate(team, forward.setting(), point_of(index), kept(index), weights_,
+                                 gradient);
+    }
+  }
+
+  /// A field that keeps its rows in an order of its own must find them itself.
+  COSTATE_HD void discard_rejected(Team auto team, [[maybe_unused]] const Dynamics& field,
+                                   int index) const {
+    if constexpr (requires { &Dynamics::discard_unless; }) {
+      field.discard_unless(team, point_of(index), kept(index), step_.accepted);
+    } else {
+      team.template for_each<T>(sizes_.pullback, ZeroUnless{}, kept(index), step_.accepted);
+    }
+  }
+
+  COSTATE_HD void enter(int row, const Forward& forward, double segment_end) const {
+    // A row that the loss does not depend on has nothing to solve.
+    if (!forward.setting().outcomes[row].live || rows_[row].unit == 0) return;
+    rows_[row].segment_end = segment_end;
+    rows_[row].crossing = true;
+  }
+
+  COSTATE_HD void add_weighed(int row, const Forward& forward) const {
+    forward.setting().outcomes[row].accuracy.error += rows_[row].unit * weighed_(0, row);
+  }
+
+  /// A column of a is taken to reach a hundredth of the size at which a . y would equal the loss's
+  /// scale, so a small adjoint is resolved where the state is large.
+  COSTATE_HD void seed_sizes(int row, const Forward& forward) const {
+    const Outcome& outcome = forward.setting().outcomes[row];
+    const ErrorScale<T>& scale = stepper_.tolerances();
+    scale.start(row, outcome.tightening, 0);
+    double largest = 0;
+    COSTATE_ROLLED
+    for (int i = 0; i < sizes_.state; ++i) {
+      const Outputs<T>& outputs = forward.outputs();
+      const T peak = larger(forward.progress().columns.peaks(i, row),
+                            fabs(outputs.state(outputs.last[row])(i, row)));
+      const double product = rows_[row].unit * peak;
+      const double natural =
+          product > outcome.accuracy.scale ? outcome.accuracy.scale / product : 1;
+      if (backsolves()) scale.seed(i, row, peak, /*from_zero=*/true);
+      scale.seed(adjoint_at_ + i, row, static_cast<T>(sizes_.standardized ? 1 : 0.01 * natural),
+                 /*from_zero=*/true);
+      largest = larger(largest, static_cast<double>(peak));
+    }
+    if (largest > 0 && largest < 1) quadratures_.noise(0, row) *= static_cast<T>(largest);
+    // A network's probes mix many values, so they are never far below their natural size.
+    quadratures_.floor(0, row) =
+        (sizes_.probes_are_parameters ? 0 : quadratures_.noise(0, row)) + smallest_normal<T>;
+  }
+
+  COSTATE_HD void note_probes(int row, const Setting<T>& setting) const {
+    Accuracy& accuracy = setting.outcomes[row].accuracy;
+    COSTATE_ROLLED
+    for (int i = 0; i < probes_; ++i) {
+      double derivative = rows_[row].unit * progress_.y(probes_at() + i, row);
+      if (sizes_.probes_are_parameters && setting.parameters.values[i] != 0) {
+        derivative *= setting.parameters.values[i];
+        accuracy.largest_derivative = larger(accuracy.largest_derivative, fabs(derivative));
+      }
+      accuracy.by_parameters.add(i, derivative);
+    }
+  }
+
+  /// Compares the state with output `j`, then restores it from there.
+  [[nodiscard]] COSTATE_HD bool has_drifted(int row, const Forward& forward, int j) const {
+    const Outputs<T>& outputs = forward.outputs();
+    const Tile<T> before = outputs.state(smaller(j + 1, outputs.last[row]));
+    double sum = 0;
+    for (int i = 0; i < sizes_.state; ++i) {
+      const double expected = outputs.state(j)(i, row);
+      Tolerance<T> tolerance = forward.stepper().tolerances()(i, row);
+      // A column that never left zero has no size to go by.
+      if (forward.progress().columns.count > 0 && forward.progress().columns.peaks(i, row) == 0)
+        tolerance.atol = stepper_.tolerances().atol(Site<T>{i, row});
+      const double scale = tolerance(outputs.state(j)(i, row), before(i, row));
+      const double ratio = (progress_.y(i, row) - expected) / scale;
+      sum += ratio * ratio;
+      progress_.y(i, row) = outputs.state(j)(i, row);
+    }
+    return !is_finite(sum) || sqrt(sum / sizes_.state) > max_drift_;
+  }
+
+  FieldSizes sizes_;
+  int probes_;
+  double max_drift_;
+  int adjoint_at_;
+  Quadratures<T> quadratures_;
+  Progress<T> progress_;
+  Stepper<T> stepper_;
+  Step<T> step_;
+  RecalledState<T> recalled_;
+  Tile<T> errors_;   // The local errors of the forward step that is being crossed.
+  Tile<T> weighed_;  // What the latest step's errors do to the loss, in the row's unit.
+  Tile<T> moved_;    // What the change over the forward step does to it.
+  Tile<T> negated_;
+  Tile<T> weights_;
+  RowState* rows_;
+};
+
+}  // namespace costate::detail

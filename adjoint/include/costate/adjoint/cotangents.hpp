@@ -1,0 +1,83 @@
+#pragma once
+
+// What every strategy is given, and how each weighs the errors of the forward steps.
+
+#include <costate/adjoint/strategy.hpp>
+#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/solve/forward_solve.hpp>
+
+#include <cstddef>
+
+namespace costate::detail {
+
+struct AdjointSettings {
+  Adjoint strategy = Adjoint::checkpointed;
+  bool seminorm = false;
+  double max_drift = 0;  // In units of the tolerance.
+  std::size_t memory_per_row = 0;
+  // The most rounds to keep. More would save at most one replay, and few solves would use them.
+  int longest_window = 1024;
+};
+
+/// The derivatives of the loss for the rows of one tile.
+template <class T>
+struct Cotangents {
+  Tile<T> outputs;  // The input: by the state at each requested time.
+  Tile<T> y0;
+  Tile<T> context;
+  Tile<double> times;
+  Tile<double> grid_end;  // By the time that fixed steps are headed for, through their size alone.
+
+  COSTATE_HD Cotangents(Arena& arena, const FieldSizes& sizes, int time_count)
+      : outputs(arena.tile<T>(time_count * sizes.state)),
+        y0(arena.tile<T>(sizes.state)),
+        context(arena.tile<T>(sizes.context)),
+        times(arena.tile<double>(time_count)),
+        grid_end(arena.row_values<double>()) {}
+};
+
+/// Adds a row's outputs to the scale of its loss.
+template <class T>
+COSTATE_HD void weigh_outputs(int row, const Outputs<T>& outputs, Tile<T> bars, Outcome& outcome) {
+  COSTATE_ROLLED
+  for (int j = 1; j <= outputs.last[row]; ++j) {
+    COSTATE_ROLLED
+    for (int i = 0; i < outputs.size; ++i) {
+      const double bar = bars(j * outputs.size + i, row);
+      if (bar == 0) continue;
+      outcome.accuracy.scale += fabs(bar) * outputs.magnitude(j, i, row, outcome.report.steps);
+      outcome.accuracy.movement += fabs(bar * (outputs.state(j)(i, row) - outputs.states(i, row)));
+      outcome.accuracy.linear_loss += bar * outputs.state(j)(i, row);
+    }
+  }
+}
+
+/// |a| . b, where b is not negative.
+template <class T>
+COSTATE_HD double row_weight(Tile<T> a, Tile<T> b, int features, int row) {
+  double sum = 0;
+  for (int i = 0; i < features; ++i) sum += fabs(static_cast<double>(a(i, row))) * b(i, row);
+  return sum;
+}
+
+struct WeighChange {
+  COSTATE_HD auto operator()(auto at, auto adjoint, auto start, auto end) const {
+    return fabs(adjoint[at] * (end[at] - start[at]));
+  }
+};
+
+/// Writes the local error of a forward step at a site, and weighs it by the adjoint: an error e at
+/// time t changes the loss by a(t) . e (Cao and Petzold, "A posteriori error estimation and global
+/// error control for ordinary differential equations by the adjoint method", 2004).
+struct WeighError {
+  static constexpr int packs = 4;
+
+  template <class T>
+  COSTATE_HD auto operator()(auto at, Tile<T> errors, Tile<T> adjoint, const Step<T>& step,
+                             const Method<T>& method) const {
+    errors[at] = step.error(method, at);
+    return fabs(adjoint[at]) * errors[at];
+  }
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,255 @@
+#pragma once
+
+// The exact derivative of the steps that were taken, with their sizes held fixed (Sanz-Serna,
+// "Symplectic Runge-Kutta schemes for adjoint equations...", 2016).
+//
+// A step has states Y_i = y + h sum_j a_ij k_j and slopes k_i = f(Y_i). From the last point down,
+//
+//   u_i = sum_m a_mi Ybar_m + (dense output's share),   Ybar_i = (h u_i) df/dy at Y_i,
+//
+// and y's cotangent is the sum of the Ybar_i. Slope 0 is the last slope of the step before, so
+// its cotangent is carried there, and every evaluation is pulled back once.
+
+#include <costate/adjoint/cotangents.hpp>
+#include <costate/adjoint/stability_check.hpp>
+#include <costate/adjoint/checkpoints.hpp>
+
+namespace costate::detail {
+
+template <class T, class Dynamics>
+class DiscreteAdjoint {
+ public:
+  using Forward = ForwardSolve<T, Dynamics>;
+
+  COSTATE_OUTLINED COSTATE_HD DiscreteAdjoint(Arena& arena, const Forward& forward)
+      : size_(forward.sizes().state),
+        points_(forward.stepper().method().points),
+        state_bars_(arena.tile<T>(points_ * size_)),
+        unit_slope_bars_(arena.tile<T>(points_ * size_)),
+        slope_bar_(arena.tile<T>(size_)),
+        carried_(arena.tile<T>(size_)),
+        y_bar_(arena.tile<T>(size_)),
+        context_bar_(arena.tile<T>(forward.sizes().context)),
+        time_bars_(arena.tile<T>(points_)),
+        stepped_(arena.row_values<T>()),
+        needs_end_slope_(arena.row_values<T>()),
+        interpolated_(arena.row_values<T>()),
+        kept_(arena.tile<T>(forward.sizes().pullback)),
+        errors_(arena.tile<T>(size_)),
+        weighed_(arena.row_values<T>()),
+        moved_(arena.row_values<T>()),
+        stability_(arena, forward.sizes().checks_stability && !on_grid(forward)) {}
+
+  /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
+  /// first. A fixed grid stretches with the interval, and adds to the end times too.
+  COSTATE_HD void run(Team auto team, const Forward& forward, Trail<T, Dynamics>& trail,
+                      const Cotangents<T>& bars, T* gradient) const {
+    fill(team, carried_, size_, 0);
+    if constexpr (Forward::traits.may_be_stiff) stability_.begin(team);
+    for (int round = trail.rounds() - 1; round >= 0; --round) {
+      const Step<T>& step = afresh(trail).recall(team, afresh(forward), round);
+      afresh(*this).reverse(team, afresh(forward), step, afresh(bars), gradient);
+    }
+
+    team.cut();
+    team.for_each_row(MarkLive{}, stepped_, forward.setting().outcomes);
+    copy(team, slope_bar_, carried_, size_);
+    pull_back(team, forward, trail.opening(), 0, stepped_, bars.y0, bars, gradient);
+    if (on_grid(forward)) team.for_each_row(AddOpeningTime{}, *this, bars);
+  }
+
+  COSTATE_HD static bool on_grid(const Forward& forward) {
+    return !forward.stepper().controller().adaptive();
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  /// Spreads the cotangents of the outputs inside a step over its points.
+  struct Seed {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
+                               const Step<T>& step, const Cotangents<T>& bars) const {
+      const bool stepped = step.accepted(0, row) != 0 && forward.setting().outcomes[row].live;
+      self.stepped_(0, row) = stepped ? 1 : 0;
+      self.needs_end_slope_(0, row) = self.interpolated_(0, row) = 0;
+      if (!stepped) return;
+
+      const Outputs<T>& outputs = forward.outputs();
+      if (step.end(row) != outputs.end(row)) self.needs_end_slope_(0, row) = 1;
+      const auto range = outputs.within(step, row);
+      double& error = forward.setting().outcomes[row].accuracy.error;
+      error += self.weighed_(0, row);
+      if (forward.stepper().tolerances().follows_sizes())
+        forward.setting().outcomes[row].accuracy.movement += self.moved_(0, row);
+      COSTATE_ROLLED
+      for (int j = range.begin; j < range.end; ++j) {
+        const Tile<T> bar = bars.outputs.from(j * step.size);
+        error += row_weight(bar, self.errors_, step.size, row);
+        const double theta = step.fraction(row, outputs.times(j, row));
+        add_row(self.state_bar(theta == 1 ? step.last : 0), bar, step.size, row);
+        if (theta == 1) continue;
+        self.needs_end_slope_(0, row) = self.interpolated_(0, row) = 1;
+        const DenseWeights weights(*forward.stepper().method().scheme, step.points, step.last,
+                                   theta);
+        COSTATE_ROLLED
+        for (int point = 0; point < step.points; ++point) {
+          for (int i = 0; i < step.size; ++i)
+            self.unit_slope_bar(point)(i, row) +=
+                static_cast<T>(weights.value[point]) * bar(i, row);
+        }
+      }
+    }
+  };
+
+  struct SlopeBar {
+    COSTATE_HD void operator()(auto at, Tile<T> slope_bar, Tile<T> unit, Tile<T> state_bars,
+                               int size, const Combination<T>* later, Tile<T> h) const {
+      unit[at] += (*later)(at, state_bars, size);
+      slope_bar[at] = h[at] * unit[at];
+    }
+  };
+
+  struct Gather {
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, Tile<T> y_bar, Tile<T> state_bars, int size, int points,
+                               Tile<T> stepped) const {
+      V sum(0);
+      COSTATE_ROLLED
+      for (int point = 0; point < points; ++point) sum += state_bars.from(point * size)[at];
+      y_bar[at] = where(stepped[at] != 0, sum, y_bar[at]);
+    }
+  };
+
+  /// Both ends of a fixed step are fixed fractions of the interval, so they move with t0 and t1.
+  struct StretchGrid {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
+                               const Step<T>& step, const Cotangents<T>& bars) const {
+      if (self.stepped_(0, row) == 0) return;
+      const Outputs<T>& outputs = forward.outputs();
+      double start_bar = 0;
+      const int points = self.interpolated_(0, row) != 0 ? step.points : step.last + 1;
+      double h_bar = row_dot(step.slopes, self.unit_slope_bars_, points * step.size, row);
+      for (int point = 1; point < points; ++point) {
+        start_bar += self.time_bars_(point, row);
+        h_bar += forward.stepper().method().scheme->node[point] * self.time_bars_(point, row);
+      }
+      // An output stays at its time while the step moves under it.
+      const auto range = outputs.within(step, row);
+      for (int j = range.begin; j < range.end; ++j) {
+        const double rate =
+            row_dot(bars.outputs.from(j * step.size), outputs.slope(j), step.size, row);
+        start_bar -= rate;
+        h_bar -= step.fraction(row, outputs.times(j, row)) * rate;
+      }
+
+      const double span = forward.planned_end(row) - outputs.start(row);
+      const double from = span == 0 ? 0 : (step.start(row) - outputs.start(row)) / span;
+      const double length = span == 0 ? 1 : (step.end(row) - step.start(row)) / span;
+      const double end_bar = from * start_bar + length * h_bar;
+      bars.grid_end(0, row) += end_bar;
+      bars.times(0, row) += start_bar - end_bar;
+    }
+  };
+
+  struct AddOpeningTime {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self,
+                               const Cotangents<T>& bars) const {
+      if (self.stepped_(0, row) != 0) bars.times(0, row) += self.time_bars_(0, row);
+    }
+  };
+
+  struct CheckFinite {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
+                               const Step<T>& step, const Cotangents<T>& bars) const {
+      if (self.stepped_(0, row) != 0 && !row_is_finite(bars.y0, step.size, row)) {
+        forward.setting().outcomes[row].fail(Status::non_finite_gradient, step.start(row));
+      }
+    }
+  };
+
+ private:
+  [[nodiscard]] COSTATE_HD Tile<T> state_bar(int point) const {
+    return state_bars_.from(point * size_);
+  }
+  [[nodiscard]] COSTATE_HD Tile<T> unit_slope_bar(int point) const {
+    return unit_slope_bars_.from(point * size_);
+  }
+
+  /// The rows whose result depends on a point that lies `beyond` places after the step's end.
+  [[nodiscard]] COSTATE_HD Tile<T> rows_at(int beyond) const {
+    if (beyond == 0) return needs_end_slope_;
+    return beyond < 0 ? stepped_ : interpolated_;
+  }
+
+  COSTATE_HD void reverse(Team auto team, const Forward& forward, const Step<T>& step,
+                          const Cotangents<T>& bars, T* gradient) const {
+    const int last = step.last;
+    fill(team, state_bars_, points_ * size_, 0);
+    fill(team, unit_slope_bars_, points_ * size_, 0);
+    fill(team, time_bars_, points_, 0);
+    copy(team, state_bar(last), bars.y0, size_);
+    team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step,
+                      forward.stepper().method());
+    if (forward.stepper().tolerances().follows_sizes())
+      team.sum_features(moved_, size_, WeighChange{}, bars.y0, step.states, step.state(step.last));
+    team.for_each_row(Seed{}, *this, forward, step, bars);
+
+    COSTATE_ROLLED
+    for (int point = points_ - 1; point >= 0; --point) {
+      team.template for_each<T>(size_, SlopeBar{}, slope_bar_, unit_slope_bar(point), state_bars_,
+                                size_, forward.stepper().method().scheme->later + point, step.h);
+      if (point == 0) break;
+      if (point == last)
+        team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);
+      afresh(*this).pull_back(team, afresh(forward), afresh(step), point, rows_at(point - last),
+                              state_bar(point), bars, gradient);
+    }
+
+    team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, points_, stepped_);
+    team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
+    if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
+    if constexpr (Forward::traits.may_be_stiff) {
+      stability_.inspect(team, forward, step, stepped_, unit_slope_bar(1), state_bar(1),
+                         Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, kept_});
+    }
+    team.for_each_row(CheckFinite{}, *this, forward, step, bars);
+  }
+
+  /// Pulls `slope_bar_` back through one evaluation, for the rows in `mask`.
+  COSTATE_HD void pull_back(Team auto team, const Forward& forward, const Step<T>& step, int index,
+                            Tile<T> mask, Tile<T> state_bar, const Cotangents<T>& bars,
+                            T* gradient) const {
+    if (!team.maybe_any_row(IsSet{}, mask)) return;
+    if (index > 1) team.expect(step.tape(index - 1), step.tape_size);
+    Point<T> point = forward.point_of(step, index);
+    point.active = mask;
+    const Tile<T> time_bar = on_grid(forward) ? time_bars_.only(index) : Tile<T>{};
+    team.template for_each<T>(size_, ZeroUnless{}, slope_bar_, mask);
+    forward.field().pull_back(team, forward.setting(), point,
+                              Pullback<T>{slope_bar_, y_bar_, context_bar_, time_bar, kept_});
+    forward.field().accumulate(team, forward.setting(), point, kept_, mask, gradient);
+    team.template for_each<T>(size_, AddWhere{}, state_bar, y_bar_, mask);
+    team.template for_each<T>(forward.sizes().context, AddWhere{}, bars.context, context_bar_,
+                              mask);
+    if (on_grid(forward)) team.template for_each<T>(1, ZeroUnless{}, time_bar, mask);
+  }
+
+  int size_;
+  int points_;
+  Tile<T> state_bars_;       // Ybar of every point.
+  Tile<T> unit_slope_bars_;  // u of every point.
+  Tile<T> slope_bar_;
+  Tile<T> carried_;
+  Tile<T> y_bar_;
+  Tile<T> context_bar_;
+  Tile<T> time_bars_;
+  Tile<T> stepped_;
+  Tile<T> needs_end_slope_;
+  Tile<T> interpolated_;  // The rows with an output inside the step.
+  Tile<T> kept_;
+  Tile<T> errors_;   // The step's local errors.
+  Tile<T> weighed_;  // What they do to the loss.
+  Tile<T> moved_;    // What the change over the step does to it.
+  StabilityCheck<T> stability_;
+};
+
+}  // namespace costate::detail

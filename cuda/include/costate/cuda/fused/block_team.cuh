@@ -1,0 +1,167 @@
+#pragma once
+
+// The teams of the fused path: the threads of one block. Every thread runs the driver, whose
+// objects they share, and every operation ends at a barrier.
+
+#include <costate/cuda/fused/tensor_products.cuh>
+
+namespace costate::detail {
+
+/// threadIdx.x, with the fact hidden that it never changes. Otherwise all that is derived from it
+/// is worked out ahead of the driver's loops, and held in registers across every call in them.
+inline __device__ unsigned fresh_thread_index() {
+  unsigned index = 0;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+  return index;
+}
+
+/// A thread a row, for functors.
+class RowTeam {
+ public:
+  static constexpr bool has_packs = false;
+
+  [[nodiscard]] __device__ static int lanes() { return block_facts().lanes; }
+
+  template <class T, class Op, class... Arguments>
+  __device__ void for_each(int features, Op op, const Arguments&... arguments) const {
+    for (int row = thread_index(); row < lanes(); row += block_size()) {
+      for (int feature = 0; feature < features; ++feature) op(Site<T>{feature, row}, arguments...);
+    }
+    __syncthreads();
+  }
+
+  template <class Op, class... Arguments>
+  __device__ void for_each_index(int count, Op op, const Arguments&... arguments) const {
+#pragma unroll 1
+    for (int i = static_cast<int>(fresh_thread_index()); i < count; i += block_size())
+      op(i, arguments...);
+    __syncthreads();
+  }
+
+  template <class Op, class... Arguments>
+  __device__ void for_each_row(Op op, const Arguments&... arguments) const {
+    for_each_index(lanes(), op, arguments...);
+  }
+
+  template <class Op, class... Arguments>
+  [[nodiscard]] __device__ bool any_row(Op op, const Arguments&... arguments) const {
+    return any_row_in_block(lanes(), op, arguments...);
+  }
+  template <class... Arguments>
+  [[nodiscard]] __device__ bool maybe_any_row(const Arguments&... arguments) const {
+    return any_row(arguments...);
+  }
+  template <class... Arguments>
+  [[nodiscard]] __device__ bool continues(int /*round*/, const Arguments&... arguments) const {
+    return any_row(arguments...);
+  }
+  __device__ static void cut() {}
+  __device__ static void expect(auto /*tile*/, int /*features*/) {}
+
+  template <class Op, class... Arguments>
+  __device__ __noinline__ void once(Op op, Arguments&... arguments) const {
+    __syncthreads();  // Others may still be reading what is about to change.
+    if (thread_index() == 0) op(arguments...);
+    __syncthreads();
+  }
+
+  template <class T, class Op, class... Arguments>
+  __device__ void sum_features(Tile<T> sums, int features, Op op,
+                               const Arguments&... arguments) const {
+    for (int row = thread_index(); row < lanes(); row += block_size()) {
+      T sum = 0;
+      for (int feature = 0; feature < features; ++feature)
+        sum += op(Site<T>{feature, row}, arguments...);
+      sums(0, row) = sum;
+    }
+    __syncthreads();
+  }
+
+  template <class T>
+  __device__ __noinline__ void add_row_sums(MatrixView<T> sums, Tile<T> tile,
+                                            Tile<T> weights) const {
+#pragma unroll 1
+    for (int feature = thread_index(); feature < sums.rows; feature += block_size())
+      sums(feature, 0) += weighted_row_sum(tile, feature, weights, lanes());
+    __syncthreads();
+  }
+};
+
+/// `block_threads` threads on a network whose matrices are in shared memory. A thread takes four
+/// rows of a feature at a time.
+template <class T>
+class BlockTeam : public RowTeam {
+ public:
+  template <class U, class Op, class... Arguments>
+  __device__ void for_each(int features, Op op, Arguments... arguments) const {
+    const unsigned thread = fresh_thread_index();
+    const int rows = lanes();
+#pragma unroll 1
+    for (auto feature = static_cast<int>(thread / quads_across); feature < features;
+         feature += block_threads / quads_across) {
+#pragma unroll 1
+      for (auto row = static_cast<int>(4 * (thread % quads_across)); row < rows; row += warp_size)
+        op(Site<Quad<U>>{feature, row}, arguments...);
+    }
+    __syncthreads();
+  }
+
+  template <class U, class Op, class... Arguments>
+  __device__ __noinline__ void sum_features(Tile<U> sums, int features, Op op,
+                                            const Arguments&... arguments) const {
+#pragma unroll 1
+    for (int row = 0; row < lanes(); row += warp_size)
+      sum_features_of_rows(shared_at<U>(0), row, sums, features, op, arguments...);
+  }
+
+  template <class U>
+  __device__ void multiply(Channels<U> out, MatrixView<const U> weights, Channels<U> in) const {
+    int at = block_facts().table_at;
+    const auto offset =
+        static_cast<int>(weights.data - static_cast<const U*>(block_facts().values));
+    while (shared_at<PackedMatrix>(at)->source.offset != offset) at += sizeof(PackedMatrix);
+    const bool transposed =
+        weights.column_stride != 1 || weights.rows != shared_at<PackedMatrix>(at)->source.rows;
+    if (transposed) {
+      multiply_packed<true>(out, weights, in, at);
+    } else {
+      multiply_packed<false>(out, weights, in, at);
+    }
+  }
+
+  template <class U>
+  __device__ void add_outer_products(MatrixView<U> sums, Channels<U> left, Channels<U> right,
+                                     Tile<U> weights) const {
+    const Factor<U> a{left.data, sums.rows, /*weighted=*/false};
+    const Factor<U> b{right.data, sums.columns, /*weighted=*/true};
+    const bool swapped = a.features > narrow_features && b.features <= narrow_features;
+    if (swapped || a.features <= narrow_features) {
+      add_outer_products_in_block<U, OuterTile<U, 1>>(swapped ? sums.transposed() : sums,
+                                                      swapped ? b : a, swapped ? a : b,
+                                                      weights.data, left.lanes, left.columns());
+    } else if (uses_tensor_cores<U>()) {
+      add_outer_products_in_block<U, TensorOuterTile<U>>(sums, a, b, weights.data, left.lanes,
+                                                         left.columns());
+    } else {
+      add_outer_products_in_block<U, OuterTile<U, 8>>(sums, a, b, weights.data, left.lanes,
+                                                      left.columns());
+    }
+  }
+
+ private:
+  template <bool Transposed>
+  __device__ static void multiply_packed(Channels<T> out, MatrixView<const T> weights,
+                                         Channels<T> in, int at) {
+    if (weights.rows <= narrow_features) {
+      multiply_in_block<T, 1, Transposed>(out.data, in.data, in.columns(), at);
+    } else if (uses_tensor_cores<T>() && weights.columns > narrow_features) {
+      multiply_on_tensor_cores<Transposed>(out.data, in.data, in.columns(), at);
+    } else {
+      multiply_in_block<T, 8, Transposed>(out.data, in.data, in.columns(), at);
+    }
+  }
+};
+
+static_assert(Team<RowTeam> && NetworkTeam<BlockTeam<float>>);
+
+}  // namespace costate::detail

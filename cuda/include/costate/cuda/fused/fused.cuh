@@ -1,0 +1,110 @@
+#pragma once
+
+// The fused path: one persistent kernel, whose blocks take tiles until there are none left.
+
+#include <costate/cuda/fused/block_team.cuh>
+#include <costate/cuda/runtime/device_sums.hpp>
+
+namespace costate::detail {
+
+/// All that one GPU is to do in a call.
+template <class Task>
+struct Assignment {
+  Task task;
+  Tiling tiling;
+  int lanes;
+  std::byte* workspace;
+  std::size_t workspace_per_team;
+  Tallies tallies;
+  JoinedSums joined;
+  SharedLayout shared;
+  const PackedMatrix* matrices;
+  std::size_t nearby_bytes;
+
+  [[nodiscard]] COSTATE_HD std::byte* workspace_of(int team) const {
+    return workspace + workspace_per_team * static_cast<std::size_t>(team);
+  }
+};
+
+/// Clears shared memory, which pads the matrices and lets masked rows be loaded, and fills in the
+/// matrices and their table.
+template <class T>
+__device__ void fill_shared_memory(SharedLayout layout, const PackedMatrix* matrices,
+                                   const T* values) {
+  for (int byte = 16 * thread_index(); byte < layout.bytes(); byte += 16 * block_size())
+    *shared_at<Quad<float>>(byte) = 0;
+  __syncthreads();
+  for (int m = 0; m < layout.matrix_count; ++m) {
+    const PackedMatrix matrix = matrices[m];
+    const MatrixPlace from = matrix.source;
+    if (thread_index() == 0) shared_at<PackedMatrix>(layout.table_at)[m] = matrix;
+    for (int row = thread_index() / warp_size; row < from.rows; row += block_size() / warp_size) {
+      for (int column = thread_index() % warp_size; column < from.columns; column += warp_size) {
+        shared_at<T>(matrix.at)[row * matrix.stride + column] =
+            values[from.offset + row * from.stride + column];
+      }
+    }
+  }
+}
+
+template <class Task>
+__device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
+  using Work = typename Task::Work;
+  // Shared, because they outlive every call, and would hold registers all that time.
+  __shared__ Work* work;
+  __shared__ Tally tally;
+  __shared__ RowRange range;
+  if (thread_index() == 0) {
+    const auto block = static_cast<int>(blockIdx.x);
+    block_facts() = {given.lanes, given.shared.table_at, given.shared.squares_at,
+                     given.task.parameters.values};
+    Arena arena(given.workspace_of(block), given.lanes,
+                {shared_at<std::byte>(given.shared.nearby_at), given.nearby_bytes, true});
+    work = lay_out<Work>(arena, given.task);
+    tally = given.tallies[block];
+    range = given.tiling[block];
+  }
+  __syncthreads();
+  while (range.count > 0) {
+    run_tile(team, afresh(*work), range, tally);
+    if (thread_index() == 0) {
+      const Index tile = gridDim.x + atomicAdd(given.tallies.tiles_claimed, 1);
+      range = tile < given.tiling.tiles() ? given.tiling[tile] : RowRange{0, 0};
+    }
+    __syncthreads();
+  }
+}
+
+template <class T, class Task>
+__global__ __launch_bounds__(
+    block_threads, sizeof(T) == 4
+                       ? most_resident_blocks
+                       : 1) void fused_network(const __grid_constant__ Assignment<Task> given) {
+  fill_shared_memory(given.shared, given.matrices, given.task.parameters.values);
+  take_tiles(BlockTeam<T>(), given);
+}
+
+template <class T, class Task>
+__global__ __launch_bounds__(block_threads,
+                             1) void fused_functor(const __grid_constant__ Assignment<Task> given) {
+  fill_shared_memory(given.shared, given.matrices, given.task.parameters.values);
+  take_tiles(RowTeam(), given);
+}
+
+/// How to launch the kernel of a job.
+template <class Job>
+struct FusedKernel {
+  static constexpr bool network = Job::nature.network;
+
+  static const void* function() {
+    using T = typename Job::Scalar;
+    if constexpr (network) {
+      return reinterpret_cast<const void*>(fused_network<T, typename Job::Task>);
+    } else {
+      return reinterpret_cast<const void*>(fused_functor<T, typename Job::Task>);
+    }
+  }
+  static int threads(int lanes) { return network ? block_threads : std::min(lanes, block_threads); }
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,209 @@
+#pragma once
+
+// The stream of one tile on the layered path. Launches are first written down. At each cut, a run
+// of them that has been seen before, to the last byte of every argument, is launched as a graph.
+// A graph can therefore never be stale, and the code that queues the launches knows nothing of it.
+
+#include <costate/cuda/runtime/plan.hpp>
+#include <costate/cuda/runtime/runtime.hpp>
+#include <costate/math.hpp>
+
+#include <cublas_v2.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <cstring>
+#include <exception>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+
+namespace costate::detail {
+
+inline void check(cublasStatus_t status, const char* action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  throw DeviceError(message("cuBLAS could not ", action, ": ", cublasGetStatusString(status), "."));
+}
+
+/// c = op(a) op(b), or c += it, in cuBLAS's column-major terms.
+struct Gemm {
+  struct Factor {
+    const void* data;
+    int leading;
+    bool transposed;
+  };
+  Factor a;
+  Factor b;
+  void* c;
+  int c_leading;
+  int m;
+  int n;
+  int k;
+  bool adds;
+  bool single;
+};
+
+class Queue {
+ public:
+  Queue(int device, int compute_capability, bool tf32)
+      : device_(device), tf32_(tf32), stream_(make_stream(device)), workspace_(device) {
+    const OnDevice on(device);
+    cublasHandle_t handle = nullptr;
+    check(cublasCreate(&handle), "start");
+    blas_ = {handle, {device}};
+    // With a workspace of its own, a stream's products repeat bit for bit and can be captured.
+    const std::size_t bytes = std::size_t{compute_capability >= 9 ? 32U : 4U} << 20;
+    workspace_.reserve(bytes, purpose::fixed);
+    check(cublasSetStream(handle, stream()), "take a stream");
+    check(cublasSetWorkspace(handle, workspace_.get(), bytes), "take a workspace");
+  }
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
+
+  template <class... Arguments>
+  void launch(const void* kernel, int blocks, int threads, const Arguments&... arguments) {
+    static_assert(sizeof...(arguments) <= Command::most_arguments);
+    if (blocks == 0) return;
+    write(Command{kernel, blocks, threads, sizeof...(arguments), {stored_bytes<Arguments>...}});
+    (write(arguments), ...);
+    ++command_count_;
+  }
+
+  void multiply(const Gemm& gemm) { launch(nullptr, 1, 1, gemm); }
+
+  /// Hands the stream all that has been written down.
+  void flush() {
+    const auto known = graphs_.find(commands_);
+    cudaGraphExec_t graph = known != graphs_.end() ? known->second.get() : nullptr;
+    if (graph == nullptr && is_worth_a_graph()) graph = capture();
+    if (graph != nullptr) {
+      check(cudaGraphLaunch(graph, stream()), "launch a graph");
+    } else {
+      issue();
+    }
+    discard();
+  }
+
+  void discard() {
+    commands_.clear();
+    command_count_ = 0;
+  }
+
+ private:
+  using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  struct Command {
+    static constexpr std::size_t most_arguments = 8;
+    const void* kernel;  // Null for a Gemm.
+    int blocks;
+    int threads;
+    std::size_t argument_count;
+    std::array<std::uint16_t, most_arguments> argument_bytes;
+  };
+
+  template <class Value>
+  static constexpr auto stored_bytes =
+      static_cast<std::uint16_t>(round_up(sizeof(Value), alignof(std::max_align_t)));
+
+  template <class Value>
+  void write(Value value) {
+    static_assert(std::is_trivially_copyable_v<Value>);
+#if __has_builtin(__builtin_clear_padding)
+    __builtin_clear_padding(&value);  // Or equal launches would look different.
+#endif
+    commands_.append(reinterpret_cast<const char*>(&value), sizeof value);
+    commands_.append(stored_bytes<Value> - sizeof value, '\0');
+  }
+
+  /// The first run also lets cuBLAS load its kernels, which it should not do in a capture.
+  bool is_worth_a_graph() {
+    constexpr int fewest_commands = 8;
+    constexpr std::size_t most_remembered = 4096;
+    if (command_count_ < fewest_commands) return false;
+    if (seen_.size() >= most_remembered) seen_.clear();
+    return !seen_.insert(std::hash<std::string>{}(commands_)).second;
+  }
+
+  /// Null if another thread has spoilt the capture, as it does by synchronising the device.
+  cudaGraphExec_t capture() {
+    constexpr std::size_t most_graphs = 512;
+    if (graphs_.size() >= most_graphs) graphs_.clear();
+    cudaGraph_t captured = nullptr;
+    check(cudaStreamBeginCapture(stream(), cudaStreamCaptureModeThreadLocal), "begin a capture");
+    std::exception_ptr error;
+    try {
+      issue();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    const cudaError_t ended = cudaStreamEndCapture(stream(), &captured);
+    const Owned<cudaGraph_t, cudaGraphDestroy> owned(captured, {device_});
+    if (ended == cudaErrorStreamCaptureInvalidated) {
+      static_cast<void>(cudaGetLastError());
+      return nullptr;
+    }
+    if (error) std::rethrow_exception(error);
+    check(ended, "end a capture");
+    cudaGraphExec_t graph = nullptr;
+    check(cudaGraphInstantiate(&graph, captured, 0), "make a graph");
+    return graphs_.emplace(commands_, Graph(graph, {device_})).first->second.get();
+  }
+
+  void issue() {
+    for (char* at = commands_.data(); at != commands_.data() + commands_.size();) {
+      const auto command = read<Command>(at);
+      at += stored_bytes<Command>;
+      std::array<void*, Command::most_arguments> arguments{};
+      for (std::size_t i = 0; i < command.argument_count; ++i) {
+        arguments.at(i) = at;
+        at += command.argument_bytes.at(i);
+      }
+      if (command.kernel == nullptr) {
+        issue(read<Gemm>(arguments[0]));
+        continue;
+      }
+      check(cudaLaunchKernel(command.kernel, dim3(static_cast<unsigned>(command.blocks)),
+                             dim3(static_cast<unsigned>(command.threads)), arguments.data(), 0,
+                             stream()),
+            "launch a kernel");
+    }
+  }
+
+  template <class Value>
+  static Value read(const void* from) {
+    Value value;
+    std::memcpy(&value, from, sizeof value);
+    return value;
+  }
+
+  void issue(const Gemm& gemm) {
+    if (tf32_) {
+      // A narrow product has too few terms for its rounding to average out, and little to gain.
+      const bool wide = std::min({gemm.m, gemm.n, gemm.k}) > narrow_features;
+      check(cublasSetMathMode(blas_.get(), wide ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+            "choose its precision");
+    }
+    const auto call = [&]<class T>(auto routine, T one) {
+      const T beta = gemm.adds ? 1 : 0;
+      return routine(blas_.get(), gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                     gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, gemm.m, gemm.n, gemm.k, &one,
+                     static_cast<const T*>(gemm.a.data), gemm.a.leading,
+                     static_cast<const T*>(gemm.b.data), gemm.b.leading, &beta,
+                     static_cast<T*>(gemm.c), gemm.c_leading);
+    };
+    check(gemm.single ? call(cublasSgemm, 1.0F) : call(cublasDgemm, 1.0), "multiply");
+  }
+
+  int device_;
+  bool tf32_;
+  Stream stream_;
+  Buffer workspace_;
+  Owned<cublasHandle_t, cublasDestroy> blas_;
+  std::string commands_;
+  int command_count_ = 0;
+  std::unordered_set<std::size_t> seen_;
+  std::unordered_map<std::string, Graph> graphs_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,320 @@
+#pragma once
+
+// The team of the layered path: a host thread that turns each operation into a kernel or a cuBLAS
+// call. Steps are planned and judged on the device; the host only learns when a loop has ended.
+
+#include <costate/cuda/runtime/block_sums.cuh>
+#include <costate/cuda/layered/tile_stream.hpp>
+#include <costate/tile/tile_rank.hpp>
+
+#include <cstdint>
+
+namespace costate::detail {
+
+inline constexpr int stream_threads = 256;
+
+inline int blocks_for(std::int64_t threads) {
+  return static_cast<int>((threads + stream_threads - 1) / stream_threads);
+}
+
+inline __device__ std::int64_t index_in_grid() {
+  return std::int64_t{blockIdx.x} * stream_threads + threadIdx.x;
+}
+
+/// An operation with its arguments, as one parameter of a kernel.
+template <class Op, class... Arguments>
+struct Bound {
+  __device__ auto operator()(auto at, const auto&... all) const { return Op{}(at, all...); }
+};
+
+template <class Op, class First, class... Rest>
+struct Bound<Op, First, Rest...> {
+  First first;
+  Bound<Op, Rest...> rest;
+
+  explicit Bound(const First& head, const Rest&... tail) : first(head), rest(tail...) {}
+  __device__ auto operator()(auto at, const auto&... earlier) const {
+    return rest(at, earlier..., first);
+  }
+};
+
+template <class Op>
+__global__ __launch_bounds__(stream_threads, 1) void each_index(int count,
+                                                                const __grid_constant__ Op op) {
+  if (index_in_grid() < count) op(static_cast<int>(index_in_grid()));
+}
+
+/// A block covers 32 rows of 32 features.
+template <class T, class Op>
+__global__ __launch_bounds__(stream_threads) void each_site(int features, int lanes,
+                                                            const __grid_constant__ Op op) {
+  const auto across = static_cast<unsigned>(lanes / warp_size);
+  const auto feature = static_cast<int>(blockIdx.x / across) * (stream_threads / quads_across) +
+                       thread_index() / quads_across;
+  const auto row =
+      static_cast<int>(blockIdx.x % across) * warp_size + 4 * (thread_index() % quads_across);
+  if (feature < features) op(Site<Quad<T>>{feature, row});
+}
+
+template <class T, class Op>
+__global__ __launch_bounds__(stream_threads,
+                             1) void sum_over_features(Tile<T> sums, int features,
+                                                       const __grid_constant__ Op op) {
+  __shared__ Quad<T> partial[stream_threads];
+  sum_features_of_rows(partial[0].lanes, static_cast<int>(blockIdx.x) * warp_size, sums, features,
+                       op);
+}
+
+template <class T>
+__device__ T warp_sum(T term) {
+  for (int distance = warp_size / 2; distance > 0; distance /= 2)
+    term += __shfl_xor_sync(~0U, term, distance);
+  return term;
+}
+
+/// A warp a feature.
+template <class T>
+__global__ __launch_bounds__(stream_threads) void sum_over_rows(MatrixView<T> sums, Tile<T> tile,
+                                                                Tile<T> weights, int lanes) {
+  const auto feature = static_cast<int>(index_in_grid() / warp_size);
+  if (feature >= sums.rows) return;
+  const int lane = thread_index() % warp_size;
+  const T sum = warp_sum(weighted_row_sum(tile, feature, weights, lanes, lane, warp_size));
+  if (lane == 0) sums(feature, 0) += sum;
+}
+
+template <class Op>
+__global__ __launch_bounds__(stream_threads) void count_yes(int lanes, bool restart, int* count,
+                                                            int* count_on_host,
+                                                            const __grid_constant__ Op op) {
+  const bool any = any_row_in_block(lanes, op);
+  if (thread_index() == 0) *count_on_host = *count = (restart ? 0 : *count) + (any ? 1 : 0);
+}
+
+struct WeighChannels {
+  template <class T>
+  COSTATE_HD void operator()(auto at, Channels<T> to, Channels<T> from, Tile<T> weights) const {
+    const auto weight = weights[at];
+    for (int c = 0; c < from.count; ++c) to[c][at] = where(weight != 0, weight * from[c][at], 0);
+  }
+};
+
+/// The host's side of each operation.
+class Launcher {
+ public:
+  Launcher(TileStream& stream, int lanes, Seat* seat)
+      : stream_(&stream), lanes_(lanes), seat_(seat) {}
+
+  [[nodiscard]] TileStream& stream() const { return *stream_; }
+
+  template <class T, class Op, class... Arguments>
+  void for_each(int features, const Arguments&... arguments) const {
+    using Call = Bound<Op, Arguments...>;
+    launch(each_site<T, Call>,
+           blocks_for(std::int64_t{features} * quads_across) * (lanes_ / warp_size), features,
+           lanes_, Call(arguments...));
+  }
+
+  template <class Op, class... Arguments>
+  void for_each_index(int count, const Arguments&... arguments) const {
+    using Call = Bound<Op, Arguments...>;
+    launch(each_index<Call>, blocks_for(count), count, Call(arguments...));
+  }
+
+  template <class T, class Op, class... Arguments>
+  void sum_features(Tile<T> sums, int features, const Arguments&... arguments) const {
+    using Call = Bound<Op, Arguments...>;
+    launch(sum_over_features<T, Call>, lanes_ / warp_size, sums, features, Call(arguments...));
+  }
+
+  template <class T>
+  void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
+    launch(sum_over_rows<T>, blocks_for(std::int64_t{sums.rows} * warp_size), sums, tile, weights,
+           lanes_);
+  }
+
+  template <class Op, class... Arguments>
+  [[nodiscard]] bool any_row(const Arguments&... arguments) const {
+    ask<Op>(single_question, /*restart=*/true, arguments...);
+    const bool any = stream_->wait_for_yes_count(single_question) > 0;
+    return seat_ != nullptr ? seat_->anywhere(any) : any;
+  }
+
+  template <class Op, class State>
+  [[nodiscard]] bool continues(int round, const State& states) const {
+    if (seat_ != nullptr) return any_row<Op>(states);
+    ask<Op>(loop_question, round == 0, states);
+    cut();
+    PollSchedule& polls = stream_->polls;
+    if (round == 0) polls.begin(states.identity());
+    if (!polls.is_due(round)) return true;
+    const int needed = stream_->wait_for_yes_count(loop_question);
+    if (needed > round) {
+      polls.still_going(round);
+    } else {
+      polls.ended_after(needed);
+    }
+    return needed > round;
+  }
+
+  void cut() const { stream_->queue.flush(); }
+
+  [[nodiscard]] double* mailbox() const { return seat_ != nullptr ? seat_->mailbox() : nullptr; }
+  void meet(Topic topic, int count) const {
+    stream_->catch_up();
+    seat_->meet(topic, count);
+  }
+
+  /// For a caller's own launches, which then follow all of the team's.
+  [[nodiscard]] cudaStream_t lend_stream() const {
+    cut();
+    return stream_->queue.stream();
+  }
+
+  // To cuBLAS, a tile is its transpose: a column a feature.
+
+  template <class T>
+  void multiply(Channels<T> out, MatrixView<const T> weights, Channels<T> in) const {
+    const bool by_rows = weights.column_stride == 1 && weights.row_stride >= weights.columns;
+    const Gemm::Factor a{in.data, in.columns(), false};
+    const Gemm::Factor b{weights.data, by_rows ? weights.row_stride : weights.column_stride,
+                         !by_rows};
+    const Gemm gemm{a,
+                    b,
+                    out.data,
+                    out.columns(),
+                    in.columns(),
+                    weights.rows,
+                    weights.columns,
+                    /*adds=*/false,
+                    sizeof(T) == 4};
+    stream_->queue.multiply(gemm);
+  }
+
+  /// Null `weights` are all 1, which spares a copy of `right`.
+  template <class T>
+  void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
+                          Tile<T> weights) const {
+    Channels<T> weighted = right;
+    if (weights.data != nullptr) {
+      weighted.data = stream_->staging.get<T>();
+      for_each<T, WeighChannels>(sums.columns, weighted, right, weights);
+    }
+    const Gemm::Factor a{weighted.data, right.columns(), true};
+    const Gemm::Factor b{left.data, left.columns(), false};
+    const Gemm gemm{a,
+                    b,
+                    sums.data,
+                    sums.row_stride,
+                    sums.columns,
+                    sums.rows,
+                    left.columns(),
+                    /*adds=*/true,
+                    sizeof(T) == 4};
+    stream_->queue.multiply(gemm);
+  }
+
+ private:
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), int blocks,
+              const std::type_identity_t<Parameters>&... arguments) const {
+    stream_->queue.launch(reinterpret_cast<const void*>(kernel), blocks, stream_threads,
+                          arguments...);
+  }
+
+  template <class Op, class... Arguments>
+  void ask(Question question, bool restart, const Arguments&... arguments) const {
+    using Call = Bound<Op, Arguments...>;
+    launch(count_yes<Call>, 1, lanes_, restart, stream_->yes_count.get<int>() + question,
+           stream_->yes_count_on_host.get<int>() + question, Call(arguments...));
+  }
+
+  TileStream* stream_;
+  int lanes_;
+  Seat* seat_;
+};
+
+// Shared code may call only host-device functions. Hiding the bodies from the device's pass, as
+// CpuTeam does, would leave the kernels out of it.
+class StreamTeam {
+ public:
+  static constexpr bool has_packs = false;
+
+  /// With a seat, the team is in lock-step with others.
+  StreamTeam(TileStream& stream, int lanes, Seat* seat)
+      : host_(stream, lanes, seat), lanes_(lanes) {}
+
+  [[nodiscard]] const Launcher& launcher() const { return host_; }
+  [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
+  /// The same team over another number of lanes, such as the pixels of its images.
+  [[nodiscard]] StreamTeam over(int lanes) const { return {host_.stream(), lanes, nullptr}; }
+
+  COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
+  COSTATE_HD void for_each(int features, Op /*op*/, const Arguments&... arguments) const {
+    host_.for_each<T, Op>(features, arguments...);
+  }
+  COSTATE_CALLS_HOST template <class Op, class... Arguments>
+  COSTATE_HD void for_each_index(int count, Op /*op*/, const Arguments&... arguments) const {
+    host_.for_each_index<Op>(count, arguments...);
+  }
+  COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
+  COSTATE_HD void sum_features(Tile<T> sums, int features, Op /*op*/,
+                               const Arguments&... arguments) const {
+    host_.sum_features<T, Op>(sums, features, arguments...);
+  }
+  COSTATE_CALLS_HOST template <class T>
+  COSTATE_HD void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
+    host_.add_row_sums(sums, tile, weights);
+  }
+  COSTATE_CALLS_HOST template <class T>
+  COSTATE_HD void multiply(Channels<T> out, MatrixView<const T> weights, Channels<T> in) const {
+    host_.multiply(out, weights, in);
+  }
+  COSTATE_CALLS_HOST template <class T>
+  COSTATE_HD void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
+                                     Tile<T> weights) const {
+    host_.add_outer_products(sums, left, right, weights);
+  }
+  COSTATE_CALLS_HOST template <class Op, class... Arguments>
+  [[nodiscard]] COSTATE_HD bool any_row(Op /*op*/, const Arguments&... arguments) const {
+    return host_.any_row<Op>(arguments...);
+  }
+  COSTATE_CALLS_HOST template <class Op, class States>
+  [[nodiscard]] COSTATE_HD bool continues(int round, Op /*op*/, States states) const {
+    return host_.continues<Op>(round, states);
+  }
+  COSTATE_CALLS_HOST template <class = void>
+  COSTATE_HD void cut() const {
+    host_.cut();
+  }
+  COSTATE_CALLS_HOST template <class = void>
+  [[nodiscard]] COSTATE_HD double* mailbox() const {
+    return host_.mailbox();
+  }
+  COSTATE_CALLS_HOST template <class = void>
+  COSTATE_HD void meet(Topic topic, int count) const {
+    host_.meet(topic, count);
+  }
+
+  template <class Op, class... Arguments>
+  COSTATE_HD void for_each_row(Op op, const Arguments&... arguments) const {
+    for_each_index(lanes_, op, arguments...);
+  }
+  template <class... Arguments>
+  [[nodiscard]] COSTATE_HD bool maybe_any_row(const Arguments&... /*arguments*/) const {
+    return true;
+  }
+  COSTATE_HD static void expect(auto /*tile*/, int /*features*/) {}
+  template <class Op, class... Arguments>
+  COSTATE_HD void once(Op op, Arguments&... arguments) const {
+    op(arguments...);
+  }
+
+ private:
+  Launcher host_;
+  int lanes_;
+};
+
+static_assert(NetworkTeam<StreamTeam>);
+
+}  // namespace costate::detail

@@ -1,0 +1,87 @@
+#pragma once
+
+// What one of a GPU's streams keeps between tiles of the layered path.
+
+#include <costate/cuda/layered/queue.hpp>
+
+#include <algorithm>
+#include <cstddef>
+#include <unordered_map>
+#include <vector>
+
+namespace costate::detail {
+
+/// When to ask the device whether a loop has ended. Asking stalls the stream, and a round too many
+/// is wasted work, so it first asks where the same loop ended lately.
+class PollSchedule {
+ public:
+  /// `loop` tells this loop from others.
+  void begin(const void* loop) {
+    constexpr std::size_t most_loops = 4096;
+    if (lengths_.size() >= most_loops) lengths_.clear();
+    recent_ = &lengths_[loop];
+    expected_ = std::min(recent_->last, recent_->before);
+    next_ = std::min(expected_, longest_gap);
+  }
+
+  [[nodiscard]] bool is_due(int round) const { return round >= next_; }
+
+  void still_going(int round) {
+    next_ = round + std::clamp(round < expected_ ? expected_ - round : round / 4, 1, longest_gap);
+  }
+  void ended_after(int rounds) { *recent_ = {rounds, recent_->last}; }
+
+ private:
+  static constexpr int longest_gap = 8;
+
+  struct Lengths {
+    int last = 3;
+    int before = 3;
+  };
+
+  std::unordered_map<const void*, Lengths> lengths_;
+  Lengths* recent_ = nullptr;
+  int expected_ = 0;
+  int next_ = 0;
+};
+
+enum Question : std::uint8_t { single_question, loop_question, question_count };
+
+struct TileStream {
+  Queue queue;
+  /// Waiting on it frees the core: there may be more streams than cores.
+  Event caught_up;
+  /// How often a question about the rows has been answered yes, and the host's copy of that. A loop
+  /// keeps its count over many rounds, so a single question in between has one of its own.
+  Buffer yes_count;
+  PinnedBuffer yes_count_on_host;
+  Buffer staging;
+  PinnedBuffer mailbox;  // For lock-step.
+  /// The driver's objects. They stay at one address, which keeps equal launches equal.
+  std::vector<std::byte> objects;
+  PollSchedule polls;
+
+  TileStream(int device, int compute_capability, bool tf32)
+      : queue(device, compute_capability, tf32),
+        caught_up(make_event(device, cudaEventDisableTiming | cudaEventBlockingSync)),
+        yes_count(device),
+        yes_count_on_host(device),
+        staging(device),
+        mailbox(device) {
+    yes_count.reserve(sizeof(int) * question_count, purpose::fixed);
+    yes_count_on_host.reserve(sizeof(int) * question_count, purpose::fixed);
+  }
+
+  void catch_up() {
+    queue.flush();
+    record(caught_up, queue.stream());
+    check(cudaEventSynchronize(caught_up.get()), "finish its kernels");
+  }
+
+  int wait_for_yes_count(Question question) {
+    catch_up();
+    return yes_count_on_host.get<int>()[question];
+  }
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,285 @@
+#pragma once
+
+// A job on the GPUs: assign the tiles, compute them on one path or the other, join the sums.
+
+#include <costate/cuda/fused/fused.cuh>
+#include <costate/cuda/runtime/gpu_engine.hpp>
+#include <costate/cuda/runtime/join.cuh>
+#include <costate/registry/solve_mark.hpp>
+
+#include <atomic>
+#include <vector>
+
+namespace costate::detail {
+
+template <class = void>
+__global__ void do_nothing() {}
+inline const void* const probe_in_use = probe_kernel() =
+    reinterpret_cast<const void*>(do_nothing<>);
+
+/// How many blocks of the fused kernel the GPU runs at once.
+template <class Job>
+int resident_blocks(const Gpu& gpu, int lanes, const SharedLayout& shared) {
+  using Kernel = FusedKernel<Job>;
+  const cudaFuncAttributes attributes = load_kernel(Kernel::function());
+  require(shared.squares_at == 0 || attributes.ptxVersion >= 80,
+          "TF32 needs kernels that are compiled for sm_80 or later, but these are for sm_",
+          attributes.ptxVersion, ".");
+  // The limit is the kernel's, and other Gpus may be about to launch it. So all set the most.
+  const auto most =
+      static_cast<int>(gpu.properties.sharedMemPerBlockOptin - attributes.sharedSizeBytes);
+  if (attributes.maxDynamicSharedSizeBytes != most) {
+    check(
+        cudaFuncSetAttribute(Kernel::function(), cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+        "load the fused kernel");
+  }
+  int each = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, Kernel::function(),
+                                                      Kernel::threads(lanes),
+                                                      static_cast<std::size_t>(shared.bytes())),
+        "size the fused kernel");
+  return std::max(each, 1) * gpu.properties.multiProcessorCount;
+}
+
+template <class T>
+void check_tf32_tolerance(const Call<T>& call) {
+  require(!call.controller.adaptive() || call.tolerance.rtol >= static_cast<T>(finest_tf32_rtol),
+          call.operation, ": rtol is ", strictest(call.options.rtol, call.options.rtols),
+          ", finer than TF32 resolves. Raise it to ", finest_tf32_rtol, ", or switch TF32 off.");
+}
+
+/// Keeps the teams' workspaces within a quarter of the GPU's memory: first by recomputing more
+/// steps, which changes no bit, and then with fewer teams. Returns the size of one. In lock-step
+/// neither can be done, since all teams must repeat the same steps.
+template <class Task>
+std::size_t fit_workspaces(const Gpu& gpu, Task& task, int lanes, Nearby nearby, bool lock_step,
+                           int& teams) {
+  // cuBLAS chooses its kernels by alignment, and every team must get the same.
+  const auto size = [&] { return round_up(footprint(task, lanes, nearby).main, std::size_t{256}); };
+  const std::size_t budget = gpu.properties.totalGlobalMem / 4;
+  std::size_t bytes = size();
+  if (lock_step) return bytes;
+  while (bytes * static_cast<std::size_t>(teams) > budget && task.adjoint.memory_per_row > 0) {
+    task.adjoint.memory_per_row = std::min(task.adjoint.memory_per_row, budget) / 2;
+    bytes = size();
+  }
+  while (bytes * static_cast<std::size_t>(teams) > budget && teams > 1) teams /= 2;
+  return bytes;
+}
+
+/// Lays out a `Layout(arena, arguments...)` in `buffer`, and says how many bytes it takes.
+template <class Layout, class... Arguments>
+std::pair<Layout, std::size_t> place_in(Buffer& buffer, const Arguments&... arguments) {
+  Arena counting = Arena::measuring(0);
+  static_cast<void>(Layout(counting, arguments...));
+  buffer.reserve(counting.used().main, purpose::model);
+  Arena arena(buffer.get(), 0);
+  return {Layout(arena, arguments...), counting.used().main};
+}
+
+template <class Job>
+auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, std::size_t index) {
+  using T = typename Job::Scalar;
+  using Task = typename Job::Task;
+  Gpu& gpu = gpus_[index];
+  const OnDevice on(gpu.device);
+  const Tiling own = tiling.part(static_cast<int>(index), static_cast<int>(gpus_.size()));
+  const int lanes = round_up(tiling.tile_rows, warp_size);
+  DeviceMemory memory(gpus_, index, replicas_, tiling.share(), own.share(), tiling.tile_rows,
+                      lanes);
+  Task task = job.bind(memory);
+  // Unlike the host's, a GPU's memory costs the same whether or not a solve touches it.
+  task.adjoint.longest_window = 32;
+
+  SharedLayout shared = plan.layout();
+  const Nearby nearby = plan.layered()
+                            ? Nearby{nullptr, std::numeric_limits<std::size_t>::max(), false}
+                            : Nearby{nullptr, static_cast<std::size_t>(shared.nearby_bytes), true};
+  int most = streams_per_gpu;
+  if constexpr (!Job::nature.streamed) {
+    if (!plan.layered()) most = resident_blocks<Job>(gpu, lanes, shared);
+  }
+  int teams = static_cast<int>(std::min<Index>(own.tiles(), most));
+  // In lock-step, every tile needs a team of its own.
+  const int least = Job::nature.lock_step ? Meetings::checked_tiles(own.tiles()) : 0;
+  teams = std::max(teams, least);
+  const std::size_t per_team =
+      fit_workspaces(gpu, task, lanes, nearby, Job::nature.lock_step, teams);
+  const std::size_t nearby_bytes = footprint(task, lanes, nearby).nearby;
+
+  // Rows that are masked out are still loaded, so new memory must hold something.
+  const std::size_t bytes = per_team * static_cast<std::size_t>(teams);
+  if (gpu.workspace.reserve(bytes, purpose::workspace))
+    clear_async(gpu.workspace.get(), bytes, gpu.stream.get());
+  const auto [tallies, tally_bytes] =
+      place_in<Tallies>(gpu.tallies, task.sums.total(), bins_for<T>, teams);
+  clear_async(gpu.tallies.get(), tally_bytes, gpu.stream.get());
+
+  for (std::size_t team = 0; plan.layered() && std::cmp_less(team, teams); ++team) {
+    if (gpu.tile_streams.size() == team)
+      gpu.tile_streams.emplace_back(gpu.device, gpu.properties.major, tf32_);
+    if (least > 0)
+      gpu.tile_streams[team].mailbox.reserve(sizeof(double) * Seat::most_sums, purpose::fixed);
+    gpu.tile_streams[team].staging.reserve(
+        sizeof(T) *
+            static_cast<std::size_t>(Index{plan.widest()} * job.call.workload.channels * lanes),
+        purpose::workspace);
+  }
+  preload(join_step<AddTotals>);
+  preload(join_step<ReadValues>);
+  return Assignment<Task>{task,
+                          own,
+                          lanes,
+                          gpu.workspace.get(),
+                          per_team,
+                          tallies,
+                          place_in<JoinedSums>(gpu.sums, task.sums.total(), bins_for<T>).first,
+                          shared,
+                          plan.layered() ? nullptr : memory.replicate(std::span(plan.matrices())),
+                          nearby_bytes};
+}
+
+/// Carries tiles through one stream of a GPU until `next_tile` has none left.
+template <class Task>
+void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>& next_tile,
+           Seat* seat) {
+  const OnDevice on(gpu.device);
+  TileStream& stream = gpu.tile_streams[static_cast<std::size_t>(team)];
+  stream.queue.discard();
+  const SolveMark mark(given.task.parameters.registry);
+  using Driven = decltype(driven_by_host<StreamTeam>(given.task));
+  constexpr std::size_t task_bytes = round_up(sizeof(Driven), Arena::alignment);
+  stream.objects.resize(std::max(stream.objects.size(), task_bytes + given.nearby_bytes));
+  std::byte* const objects = stream.objects.data();
+  Arena arena(given.workspace_of(team), given.lanes, {objects + task_bytes, given.nearby_bytes});
+  const Driven& task = *new (objects) Driven(driven_by_host<StreamTeam>(given.task));
+  auto& work = *lay_out<typename Driven::Work>(arena, task);
+  for (Index tile = team; tile < given.tiling.tiles(); tile = given.tallies.teams + next_tile++)
+    run_tile(StreamTeam(stream, given.lanes, seat), work, given.tiling[tile], given.tallies[team]);
+  stream.queue.flush();
+}
+
+template <class Task>
+void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step) {
+  std::vector<Driver> drivers;
+  for (std::size_t i = 0; i < gpus_.size(); ++i) {
+    for (int team = 0; team < assignments[i].tallies.teams; ++team) drivers.push_back({i, team});
+  }
+  std::vector<std::atomic<Index>> next_tiles(gpus_.size());
+  order_streams(drivers, /*before_work=*/true);
+  run_drivers(drivers, lock_step, [&](Driver driver, Seat* seat) {
+    drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu], seat);
+  });
+  order_streams(drivers, /*before_work=*/false);
+}
+
+/// One launch takes all the tiles, unless a watchdog would end it. Then each gives a block one.
+template <class Job, class Task>
+void launch_fused(const Gpu& gpu, const Assignment<Task>& all) {
+  const int teams = all.tallies.teams;
+  if (teams == 0) return;
+  const OnDevice on(gpu.device);
+  const int launches =
+      gpu.has_watchdog ? static_cast<int>((all.tiling.tiles() - 1) / teams + 1) : 1;
+  for (int index = 0; index < launches; ++index) {
+    Assignment<Task> given = all;
+    given.tiling = all.tiling.part(index, launches);
+    void* arguments[] = {&given};
+    check(cudaLaunchKernel(FusedKernel<Job>::function(),
+                           static_cast<unsigned>(std::min<Index>(teams, given.tiling.tiles())),
+                           static_cast<unsigned>(FusedKernel<Job>::threads(given.lanes)), arguments,
+                           static_cast<std::size_t>(given.shared.bytes()), gpu.stream.get()),
+          "launch the fused kernel");
+  }
+}
+
+template <class Job, class Task>
+void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan) {
+  if constexpr (Job::nature.network || Job::nature.streamed) {
+    if (plan.layered()) return compute_layered(assignments, Job::nature.lock_step);
+  }
+  if constexpr (!Job::nature.streamed) {
+    for (std::size_t i = 0; i < gpus_.size(); ++i) launch_fused<Job>(gpus_[i], assignments[i]);
+  }
+}
+
+template <class Task>
+void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool reduces) {
+  const JoinedSums& shape = assignments[0].joined;
+  const auto step = [&](auto kernel, const Event Gpu::* before, const Event Gpu::* after) {
+    for (std::size_t i = 0; i < gpus_.size(); ++i) {
+      const Gpu& gpu = gpus_[i];
+      const OnDevice on(gpu.device);
+      if (before) record(gpu.*before, gpu.stream.get());
+      launch(kernel, blocks_for(static_cast<std::int64_t>(shape.count) + 1), gpu.stream.get(),
+             assignments[i].tallies, assignments[i].joined, gpu.verdict.get<Verdict>());
+      if (after) record(gpu.*after, gpu.stream.get());
+    }
+  };
+  step(join_step<FindLeadingBins>, &Gpu::computed, nullptr);
+  if (reduces) {
+    collectives_.all_reduce_max(shape.count + 1,
+                                [&](std::size_t i) { return assignments[i].joined.sums.leading; });
+  }
+  step(join_step<AddTotals>, nullptr, nullptr);
+  if (reduces) {
+    collectives_.all_reduce_sum(shape.count * static_cast<std::size_t>(shape.sums.bins),
+                                [&](std::size_t i) { return assignments[i].joined.sums.totals; });
+  }
+  step(join_step<ReadValues>, nullptr, &Gpu::joined);
+}
+
+template <class Job>
+Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
+  using Task = typename Job::Task;
+  static_assert(
+      !Job::nature.uses_eigen,
+      "These hand-written dynamics use Eigen, which does not run on GPUs. See cuda::HandWritten");
+  static_assert(std::is_trivially_copyable_v<Task>,
+                "Dynamics and losses are copied to the GPU byte by byte, so they must be trivially "
+                "copyable: hold Params and numbers, not containers");
+  Exclusive::Entry entry = enter();
+  const KernelPlan chosen = plan(job.call.workload);
+  const bool reduces = job.call.sums.total() > 0 && collectives_.ranks() > 1;
+  std::vector<Assignment<Task>> assignments;
+  const auto prepare = [&] {
+    if (Job::nature.network && chosen.tf32()) check_tf32_tolerance(job.call);
+    for (std::size_t i = 0; i < gpus_.size(); ++i)
+      assignments.push_back(assign(job, tiling, chosen, i));
+    sequel.prepare();
+  };
+  const auto work = [&] {
+    compute<Job>(assignments, chosen);
+    join(assignments, reduces);
+    for (std::size_t i = 0; i < gpus_.size(); ++i) {
+      const OnDevice on(gpus_[i].device);
+      sequel.enqueue(i, assignments[i].joined);
+    }
+    wait(reduces);
+  };
+  or_drain([&] {
+    together(processes_, prepare);
+    // A GPU can finish an all-reduce that another has aborted, with sums that mean nothing. So no
+    // process believes its result before it has heard that all are well.
+    or_abort(reduces, [&] {
+      if (reduces) collectives_.connect();
+      together(processes_, [&] { or_abort(reduces, work); });
+    });
+    conclude(job.call.operation, reduces);
+  });
+  return entry;
+}
+
+template <class Job>
+Totals GpuEngine::run(Job& job, const Tiling& tiling) {
+  const std::size_t bytes = sizeof(double) * job.call.sums.total();
+  Exclusive::Entry entry =
+      run(job, tiling,
+          {[&] { totals_.reserve(bytes, purpose::model); },
+           [&](std::size_t index, const JoinedSums& joined) {
+             if (index == 0) copy_async(totals_.get(), joined.values, bytes, gpus_[0].stream.get());
+           }});
+  return {totals_.get<double>(), std::move(entry)};
+}
+
+}  // namespace costate::detail

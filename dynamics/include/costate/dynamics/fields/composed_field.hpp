@@ -1,0 +1,153 @@
+#pragma once
+
+// Two fields in one: what `Inner` computes from a row follows the row's context in that of `Outer`.
+// With a network inside, that is physics with a learned term. With a MeanField inside, it is
+// dynamics that couple the rows of the batch.
+
+#include <costate/dynamics/fields/row_field.hpp>
+
+namespace costate::detail {
+
+/// Gives a row functor the last `count` values of its context as an argument of their own.
+template <class F>
+struct WithExtra {
+  static constexpr bool branch_free = BranchFree<F>;
+
+  F functor;
+  int count;
+
+  COSTATE_HD void operator()(auto t, auto y, auto context, auto p, auto dy) const {
+    auto own = context.slice(0, context.size() - count);
+    auto extra = context.slice(own.size(), count);
+    call_in_context(functor, t, y, own, extra, p, dy);
+  }
+};
+
+template <class T, class Inner, class Outer>
+class ComposedField {
+ public:
+  static constexpr FieldTraits traits = Inner::traits | Outer::traits;
+  static constexpr bool scans = Scanner<Inner> || Scanner<Outer>;
+
+  ComposedField(const Inner& inner, const Outer& outer, int context)
+      : inner_(inner),
+        outer_(outer),
+        inner_sizes_(inner.sizes()),
+        outer_sizes_(outer.sizes()),
+        context_(context) {}
+
+  [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
+    return {.state = outer_sizes_.state,
+            .context = context_,
+            .tape = outer_sizes_.context + inner_sizes_.tape + outer_sizes_.tape,
+            .pullback = inner_sizes_.pullback + outer_sizes_.pullback,
+            .scratch = own_scratch() + larger(inner_sizes_.scratch, outer_sizes_.scratch),
+            .probes = inner_sizes_.probes + outer_sizes_.probes,
+            .user_code = inner_sizes_.user_code || outer_sizes_.user_code,
+            .scans = scans,
+            .opaque = inner_sizes_.opaque || outer_sizes_.opaque,
+            .time_epsilon = larger(inner_sizes_.time_epsilon, outer_sizes_.time_epsilon),
+            .time_weight = larger(inner_sizes_.time_weight, outer_sizes_.time_weight)};
+  }
+
+  COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting, const Point<T>& point,
+                           Tile<T> dy) const {
+    copy(team, point.tape, setting.context, context_);
+    inner_.evaluate(team, inside(setting), inside(point), point.tape.from(context_));
+    outer_.evaluate(team, outside(setting, point), outside(point), dy);
+  }
+
+  /// The inner results are taken to stay between their values at the two ends.
+  COSTATE_HD void scan(Team auto team, const Setting<T>& setting, Interval<T> interval) const {
+    const Point<T> first = interval.first;
+    interval.first = inside(first);
+    interval.last = inside(interval.last);
+    if constexpr (Scanner<Inner>) inner_.scan(team, inside(setting), interval);
+    if constexpr (Scanner<Outer>) {
+      copy(team, first.tape, setting.context, context_);
+      inner_.evaluate(team, inside(setting), interval.first, first.tape.from(context_));
+      Setting<T> at_last = inside(setting);
+      at_last.context = interval.last_context;
+      interval.last_context = interval.follows_state ? setting.scratch : first.tape;
+      if (interval.follows_state) {
+        copy(team, interval.last_context, at_last.context, context_);
+        inner_.evaluate(team, at_last, interval.last, interval.last_context.from(context_));
+      }
+      interval.first = outside(first);
+      interval.last.tape = interval.first.tape;
+      outer_.scan(team, outside(setting, first), interval);
+    }
+  }
+
+  COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting, const Point<T>& point,
+                            const Pullback<T>& pullback) const {
+    Pullback<T> outer = pullback;
+    outer.context = setting.scratch;
+    outer.kept = pullback.kept.from(inner_sizes_.pullback);
+    outer_.pull_back(team, outside(setting, point), outside(point), outer);
+    team.template for_each<T>(outer_sizes_.context, ZeroUnless{}, outer.context, point.active);
+
+    Pullback<T> inner = pullback;
+    inner.cotangent = outer.context.from(context_);
+    inner.y = outer.context.from(outer_sizes_.context);
+    inner.context = inner.y.from(outer_sizes_.state);
+    if (pullback.t.data != nullptr) inner.t = inner.context.only(context_);
+    inner_.pull_back(team, inside(setting), inside(point), inner);
+
+    copy(team, pullback.context, outer.context, context_);
+    team.template for_each<T>(inner_sizes_.context, AddWhere{}, pullback.context, inner.context,
+                              point.active);
+    team.template for_each<T>(outer_sizes_.state, AddWhere{}, pullback.y, inner.y, point.active);
+    if (pullback.t.data != nullptr)
+      team.template for_each<T>(1, AddWhere{}, pullback.t, inner.t, point.active);
+  }
+
+  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Point<T>& point,
+                             Tile<T> kept, Tile<T> weights, T* gradient) const {
+    inner_.accumulate(team, inside(setting), inside(point), kept, weights, gradient);
+    outer_.accumulate(team, outside(setting, point), outside(point),
+                      kept.from(inner_sizes_.pullback), weights, gradient);
+  }
+
+  COSTATE_HD void probe(Team auto team, const Setting<T>& setting, const Point<T>& point,
+                        Tile<T> kept, Tile<T> probes) const {
+    inner_.probe(team, inside(setting), inside(point), kept, probes);
+    outer_.probe(team, outside(setting, point), outside(point), kept.from(inner_sizes_.pullback),
+                 probes.from(inner_sizes_.probes));
+  }
+
+ private:
+  /// The cotangents of the outer context, and the inner ones of y, the context and t.
+  [[nodiscard]] COSTATE_HD int own_scratch() const {
+    return outer_sizes_.context + outer_sizes_.state + context_ + 1;
+  }
+
+  // The tape holds the outer context, the inner tape and the outer tape.
+
+  [[nodiscard]] COSTATE_HD Setting<T> inside(Setting<T> setting) const {
+    setting.scratch = setting.scratch.from(own_scratch());
+    return setting;
+  }
+  [[nodiscard]] COSTATE_HD Setting<T> outside(const Setting<T>& setting,
+                                              const Point<T>& point) const {
+    Setting<T> result = inside(setting);
+    result.context = point.tape;
+    return result;
+  }
+  [[nodiscard]] COSTATE_HD Point<T> inside(Point<T> point) const {
+    point.tape = point.tape.from(outer_sizes_.context);
+    return point;
+  }
+  [[nodiscard]] COSTATE_HD Point<T> outside(Point<T> point) const {
+    point.tape = point.tape.from(outer_sizes_.context + inner_sizes_.tape);
+    return point;
+  }
+
+  Inner inner_;
+  Outer outer_;
+  FieldSizes inner_sizes_;
+  FieldSizes outer_sizes_;
+  int context_;
+};
+
+}  // namespace costate::detail

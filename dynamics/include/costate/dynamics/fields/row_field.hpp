@@ -1,0 +1,319 @@
+#pragma once
+
+// Makes a field of a functor that describes one row. Its pull-back runs the functor on dual
+// numbers, a few directions at a time, along y, t, the context and the trained parameters.
+//
+// A functor runs row by row in double, so it may branch and sees t unrounded. One that declares
+// `static constexpr bool branch_free = true` runs across vector lanes in the solve's precision.
+
+#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/fields/row_arguments.hpp>
+
+#include <type_traits>
+
+namespace costate::detail {
+
+/// The features of a field's arguments and results, tangents included.
+struct FieldShape {
+  int state;
+  int context;
+  int outputs;
+  Reach reach;
+};
+
+template <class T, class F, bool Tangent = false>
+class RowField {
+ public:
+  /// A functor that names the types of its arguments takes no enclosures.
+  static constexpr bool scans = TakesDuals<F>;
+  static constexpr FieldTraits traits{
+      .user_code = true, .rounds_time = BranchFree<F>, .opaque = !scans};
+  static constexpr bool sprints = BranchFree<F> && FixedSize<F> && !Tangent;
+
+  RowField(const F& functor, const FieldShape& shape) : functor_(functor), shape_(shape) {}
+
+  [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
+    return {.state = shape_.state,
+            .context = shape_.context,
+            .pullback = shape_.reach.size,
+            .scratch = results_size(),
+            .probes = shape_.reach.size,
+            .user_code = true,
+            .probes_are_parameters = shape_.reach.gap == 0,
+            .sprints = sprints,
+            .scans = scans,
+            .opaque = !scans,
+            .time_epsilon = BranchFree<F> ? epsilon<T> : 0};
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
+                                            const Point<T>& point, Tile<T> dy) const {
+    if constexpr (BranchFree<F> && !Tangent && decltype(team)::has_packs) {
+      fill(team, dy, shape_.outputs, not_a_number<T>());
+      visit_rows(team, EvaluateInPlace{}, setting, point, dy);
+    } else {
+      visit_rows(team, Evaluate{}, setting, point, dy);
+    }
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void scan(Team auto team, const Setting<T>& setting,
+                                        const Interval<T>& interval) const {
+    visit_rows(team, Scan{}, setting, interval.first, interval);
+  }
+
+  void sprint(Team auto team, const Setting<T>& setting, const Track<T>& track) const {
+    using Small = Sprint<T, F::state_size>;
+    using V = Pack<T>;
+    if (team.in_lock_step() || !Small::serves(track.stepper.method())) return;
+    // The first evaluation has found any fault, since the functor does not branch.
+    const auto slope = [self = *this, setting](int row, Site<V> at, Tile<T> t, Tile<T> y,
+                                               Tile<T> dy) {
+      V spare;
+      static_cast<void>(self.template call_functor<V, Site<V>, V>(
+          t[at], {y, at, F::state_size}, {&dy[at], dy.stride / V::width, F::state_size, &spare},
+          {0, row + at.row}, setting, 0));
+    };
+    Small(track).run(team.lanes(), slope);
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
+                                             const Point<T>& point,
+                                             const Pullback<T>& pullback) const {
+    fill(team, pullback.kept, shape_.reach.size, 0);
+    visit_rows(team, PullBack{}, setting, point, pullback);
+  }
+
+  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Point<T>& point,
+                             Tile<T> kept, Tile<T> weights, T* gradient) const {
+    team.for_each_row(CheckKept{}, setting.outcomes, point.t, kept, shape_.reach.size);
+    shape_.reach.add_row_sums(team, gradient, kept, weights);
+  }
+
+  COSTATE_HD void probe(Team auto team, const Setting<T>& /*setting*/, const Point<T>& /*point*/,
+                        Tile<T> kept, Tile<T> probes) const {
+    copy(team, probes, kept, shape_.reach.size);
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  struct IfActive {
+    template <class Op, class Result>
+    COSTATE_HD void operator()(int row, Op op, const RowField& self, const Setting<T>& setting,
+                               const Point<T>& point, const Result& result) const {
+      if (point.active(0, row) != 0) op(Site<T>{0, row}, self, setting, point, result);
+    }
+  };
+
+  struct Evaluate {
+    template <class At>
+    COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
+                               const Point<T>& point, Tile<T> dy) const {
+      const auto* results = self.call<Compute<At>>(at, setting, point, 0);
+      for (int i = 0; i < self.shape_.outputs; ++i) {
+        dy[at.with_feature(i)] = static_cast<ValueAt<At>>(feature_of(results, i));
+      }
+    }
+  };
+
+  /// Where the functor computes in the tile's own type, it can write to the tile.
+  struct EvaluateInPlace {
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, const RowField& self, const Setting<T>& setting,
+                               const Point<T>& point, Tile<T> dy) const {
+      self.call_into<V>(&dy[at], dy.stride / V::width, &setting.scratch[at], at, setting, point, 0);
+    }
+  };
+
+  /// Faults are left to the evaluations, which are on the solution.
+  struct Scan {
+    template <class At>
+    COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
+                               const Point<T>& first, const Interval<T>& interval) const {
+      using V = Compute<At>;
+      using N = Enclosure<V>;
+      Findings<V> findings;
+      for (V& finding : findings.of) finding = V(0);
+      findings.follows_state = interval.follows_state;
+      Status fault = Status::ok;
+      int written = 0;
+      const FieldShape& shape = self.shape_;
+      N t = N::between(time_of(first, at), time_of(interval.last, at), Source::time, &findings);
+      const EnclosedValues<V, T, At> y{
+          first.y, interval.last.y, interval.low, interval.high, at, parts, shape.state / parts,
+          0,       &findings,       &fault};
+      const EnclosedValues<V, T, At> context{setting.context,
+                                             interval.last_context,
+                                             setting.context,
+                                             setting.context,
+                                             at,
+                                             parts,
+                                             shape.context / parts,
+                                             interval.steady_context / parts,
+                                             &findings,
+                                             &fault};
+      const RowParameters<N, T, At> p{
+          setting.parameters, shape.reach, setting.reads, at, 0, &fault, Tangent};
+      N* const results = self.results_at<N>(at, setting);
+      RowResults<N> dy{results, 1,       shape.outputs / parts, results + shape.outputs / parts,
+                       &fault,  &written};
+      call_in_context(self.functor_, t, y, context, p, dy);
+
+      findings.note_comparisons();
+      for (int i = 0; i < dy.count; ++i) {
+        if ((results[i].sources & Source::time) != 0) findings.of[Found::reads_time] = V(1);
+      }
+      for (int i = 0; i < Found::count; ++i) {
+        auto& found = interval.findings[at.with_feature(i)];
+        found = larger(found, static_cast<ValueAt<At>>(findings.of[i]));
+      }
+    }
+  };
+
+  struct PullBack {
+    template <class At>
+    COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
+                               const Point<T>& point, const Pullback<T>& pullback) const {
+      using V = Compute<At>;
+      const int directions = self.parameter_direction() + self.shape_.reach.size;
+      for (int first = 0; first < directions; first += Dual<V>::directions) {
+        Tile<T> targets[Dual<V>::directions];
+        bool is_wanted = false;
+        COSTATE_UNROLLED
+        for (int k = 0; k < Dual<V>::directions; ++k) {
+          targets[k] = self.destination(first + k, setting, pullback);
+          is_wanted = is_wanted || targets[k].data != nullptr;
+        }
+        if (!is_wanted) continue;
+        const auto* results = self.call<Dual<V>>(at, setting, point, first);
+        Dual<V> sum = 0;
+        for (int i = 0; i < self.shape_.outputs; ++i) {
+          const auto bar = static_cast<V>(pullback.cotangent[at.with_feature(i)]);
+          sum += where(bar != V(0), bar * feature_of(results, i), Dual<V>(0));
+        }
+        COSTATE_UNROLLED
+        for (int k = 0; k < Dual<V>::directions; ++k) {
+          if (targets[k].data != nullptr) targets[k][at] = static_cast<ValueAt<At>>(sum.slope[k]);
+        }
+      }
+    }
+  };
+
+ private:
+  static constexpr int parts = Tangent ? 2 : 1;
+
+  template <class At>
+  using Compute = std::conditional_t<BranchFree<F>, ValueAt<At>, double>;
+
+  // The directions are y, t, the context and the parameters, in that order.
+  [[nodiscard]] COSTATE_HD int context_direction() const { return shape_.state + 1; }
+  [[nodiscard]] COSTATE_HD int parameter_direction() const {
+    return context_direction() + shape_.context;
+  }
+
+  /// The room for one row's `dy`, in values of T.
+  [[nodiscard]] COSTATE_HD int results_size() const {
+    return (shape_.outputs + parts) *
+           static_cast<int>(larger(sizeof(Dual<double>), sizeof(Enclosure<double>)) / sizeof(T));
+  }
+
+  /// An element that the functor forgets to write is NaN, which fails the row.
+  template <class Result, class At>
+  [[nodiscard]] COSTATE_HD Result* results_at(At at, const Setting<T>& setting) const {
+    auto* const results = reinterpret_cast<Result*>(setting.scratch.data + at.row * results_size());
+    for (int i = 0; i <= shape_.outputs / parts; ++i) results[i] = Result(not_a_number<T>());
+    return results;
+  }
+
+  template <class At>
+  COSTATE_HD static Compute<At> time_of(const Point<T>& point, At at) {
+    return point.t.read(Site<Compute<At>>{0, at.row});
+  }
+
+  template <class Result>
+  COSTATE_HD static const auto& feature_of(const Result* results, int i) {
+    if constexpr (Tangent) {
+      return i % 2 == 0 ? results[i / 2].value : results[i / 2].slope[0];
+    } else {
+      return results[i];
+    }
+  }
+
+  template <Team SomeTeam, class Op, class Result>
+  COSTATE_HD void visit_rows(SomeTeam team, Op op, const Setting<T>& setting, const Point<T>& point,
+                             const Result& result) const {
+    if constexpr (BranchFree<F> && SomeTeam::has_packs) {
+      team.template for_each<T>(1, op, *this, setting, point, result);
+    } else {
+      team.for_each_row(IfActive{}, op, *this, setting, point, result);
+    }
+  }
+
+  /// Runs the functor on numbers of type N, whose directions start at `first`.
+  template <class N, class At>
+  [[nodiscard]] COSTATE_HD const Number<N, Tangent>* call(At at, const Setting<T>& setting,
+                                                          const Point<T>& point, int first) const {
+    auto* const results = results_at<Number<N, Tangent>>(at, setting);
+    call_into<N>(results, 1, results + shape_.outputs / parts, at, setting, point, first);
+    return results;
+  }
+
+  struct Verdict {
+    Status fault;
+    int written;
+  };
+
+  template <class N, class At, class Result>
+  [[nodiscard]] COSTATE_HD COSTATE_INLINE Verdict call_functor(Result t,
+                                                               RowValues<N, T, At, Tangent> state,
+                                                               RowResults<Result> dy, At at,
+                                                               const Setting<T>& setting,
+                                                               int first) const {
+    Status fault = Status::ok;
+    int written = 0;
+    state.first_direction = -first;
+    state.fault = dy.fault = &fault;
+    dy.extent = &written;
+    const RowValues<N, T, At, Tangent> y = state;
+    const RowValues<N, T, At, Tangent> context{setting.context, at, shape_.context,
+                                               context_direction() - first, &fault};
+    const RowParameters<N, T, At, Tangent> p{
+        setting.parameters_for_user(), shape_.reach, setting.reads, at,
+        parameter_direction() - first, &fault};
+    call_in_context(functor_, t, y, context, p, dy);
+    return {fault == Status::ok && written < dy.count ? Status::wrong_shape : fault, written};
+  }
+
+  template <class N, class At, class Result>
+  COSTATE_HD COSTATE_INLINE void call_into(Result* results, int stride, Result* spare, At at,
+                                           const Setting<T>& setting, const Point<T>& point,
+                                           int first) const {
+    const int count = shape_.outputs / parts;
+    const Result t = Numbers<N>::variable(time_of(point, at), shape_.state - first);
+    const auto [fault, written] = call_functor<N, At, Result>(
+        t, {point.y, at, shape_.state}, {results, stride, count, spare}, at, setting, first);
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): a site of one row is as wide as T
+    constexpr int width = static_cast<int>(sizeof(ValueAt<At>) / sizeof(T));
+    for (int row = at.row; fault != Status::ok && row < at.row + width; ++row) {
+      setting.outcomes[row].fail(fault, point.t(0, row));
+      setting.outcomes[row].wanted = count;
+      setting.outcomes[row].written = written;
+    }
+  }
+
+  /// Where the cotangent along `direction` goes; null if nobody wants it.
+  [[nodiscard]] COSTATE_HD Tile<T> destination(int direction, const Setting<T>& setting,
+                                               const Pullback<T>& pullback) const {
+    if (direction < shape_.state) return pullback.y.only(direction);
+    if (direction == shape_.state) return pullback.t;
+    const int i = direction - parameter_direction();
+    if (i < 0) return pullback.context.only(direction - context_direction());
+    const bool trained =
+        i < shape_.reach.size && setting.parameters.trainable[shape_.reach.offset_of(i)] != 0;
+    return trained ? pullback.kept.only(i) : Tile<T>{};
+  }
+
+  F functor_;
+  FieldShape shape_;
+};
+
+}  // namespace costate::detail

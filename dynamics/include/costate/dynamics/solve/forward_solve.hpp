@@ -1,0 +1,317 @@
+#pragma once
+
+// The forward solve of one tile: begin, attempt steps while any row moves, finish. Steps ignore
+// the requested times, which dense output fills in, so asking for more of them changes nothing.
+
+#include <costate/dynamics/systems/event_search.hpp>
+#include <costate/solvers/control/first_step.hpp>
+#include <costate/dynamics/solve/input_samples.hpp>
+#include <costate/dynamics/solve/jump_watch.hpp>
+#include <costate/dynamics/solve/repeat_check.hpp>
+#include <costate/solvers/steps/fixed_size_path.hpp>
+#include <costate/dynamics/solve/step_scan.hpp>
+
+namespace costate::detail {
+
+template <class T>
+struct SolverSettings {
+  Method<T> method;
+  Controller controller;
+  Tolerances<T> tolerances;
+  double first_step = 0;  // 0 to choose it from the dynamics.
+  bool watch_jumps = false;
+  bool always_dense = false;  // Every step needs its dense output.
+};
+
+template <class T, class Dynamics>
+class ForwardSolve {
+ public:
+  static constexpr FieldTraits traits = Dynamics::traits;
+
+  /// `field` must outlive the solve.
+  COSTATE_OUTLINED COSTATE_HD ForwardSolve(Arena& arena, const Dynamics& field,
+                                           const SolverSettings<T>& settings,
+                                           const Setting<T>& setting, int time_count)
+      : field_(&field),
+        sizes_(field.sizes()),
+        setting_(setting),
+        first_step_(settings.first_step),
+        always_dense_(settings.always_dense || sizes_.events > 0),
+        progress_(arena, sizes_.state, settings.tolerances.follow_sizes ? sizes_.state : 0),
+        stepper_(arena, settings.method, settings.controller, settings.tolerances,
+                 ErrorGroups::whole(sizes_.state), progress_.columns),
+        outputs_(arena, sizes_.state, time_count),
+        due_(arena.row_values<double>()),
+        shared_tape_(arena.tile<T>(sizes_.tape)),
+        watch_(arena, sizes_, setting.parameters,
+               sizes_.user_code && settings.watch_jumps && settings.controller.adaptive()),
+        scan_(arena, sizes_, sizes_.scans && settings.controller.adaptive(), settings.watch_jumps,
+              settings.watch_jumps || settings.tolerances.follow_sizes),
+        samples_(arena, sizes_, setting.parameters,
+                 (sizes_.opaque || sizes_.time_weight > 0) && settings.controller.adaptive()) {
+    setting_.scratch = arena.tile<T>(sizes_.scratch);
+  }
+
+  [[nodiscard]] COSTATE_HD const Dynamics& field() const { return *field_; }
+  [[nodiscard]] COSTATE_HD const FieldSizes& sizes() const { return sizes_; }
+  [[nodiscard]] COSTATE_HD const Setting<T>& setting() const { return setting_; }
+  [[nodiscard]] COSTATE_HD const Stepper<T>& stepper() const { return stepper_; }
+  [[nodiscard]] COSTATE_HD const Progress<T>& progress() const { return progress_; }
+  /// The caller writes the times and the first state here before `begin`.
+  [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return outputs_; }
+  /// For an evaluation that is not pulled back.
+  [[nodiscard]] COSTATE_HD Tile<T> shared_tape() const { return shared_tape_; }
+
+  /// Lays out room for one step, with or without the tapes of its evaluations.
+  COSTATE_HD Step<T> make_step(Arena& arena, bool keep_tapes) const {
+    return {arena, sizes_.state, stepper_.method().points, stepper_.method().last,
+            keep_tapes ? sizes_.tape : 0};
+  }
+  /// The least that `begin` and `finish` need.
+  COSTATE_HD Step<T> make_opening(Arena& arena, bool keep_tapes) const {
+    return {arena, sizes_.state, 2, 1, keep_tapes ? sizes_.tape : 0};
+  }
+
+  [[nodiscard]] COSTATE_HD Point<T> point_of(const Step<T>& step, int point) const {
+    return {step.times.only(point), step.state(point), step.rows_at(point),
+            step.tape_size > 0 ? step.tape(point) : shared_tape_};
+  }
+
+  /// Where a row's steps are headed. An event may end its outputs earlier.
+  [[nodiscard]] COSTATE_HD double planned_end(int row) const {
+    return setting_.legs != nullptr ? setting_.legs[row].stop : outputs_.end(row);
+  }
+
+  // The system that the stepper advances.
+
+  template <Team SomeTeam>
+    requires Field<Dynamics, T, SomeTeam>
+  COSTATE_HD void operator()(SomeTeam team, const Step<T>& step, int point) const {
+    if (point < step.last) team.expect(step.tape(point + 1), step.tape_size);
+    field_->evaluate(team, setting_, point_of(step, point), step.slope(point));
+  }
+
+  [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool wants_dense(Team auto team,
+                                                             const Step<T>& step) const {
+    team.for_each_row(MarkDense{}, *this, step);
+    return team.maybe_any_row(IsSet{}, step.dense);
+  }
+
+  COSTATE_HD void review([[maybe_unused]] Team auto team,
+                         [[maybe_unused]] const Step<T>& step) const {
+    if constexpr (traits.lock_step) stepper_.share_errors(team, progress_.clocks);
+    if constexpr (Scanner<Dynamics>) scan_.inspect(team, *this, step, /*after=*/true);
+    if constexpr (traits.events) {
+      const Attempt<T> attempt{stepper_, step, progress_.clocks, outputs_};
+      if (sizes_.events > 0) field_->seek(team, setting_, attempt);
+    }
+    if constexpr (Scanner<Dynamics>) scan_.refuse_jumps(team, *this, step);
+  }
+
+  COSTATE_HD void shorten([[maybe_unused]] Team auto team,
+                          [[maybe_unused]] const Step<T>& step) const {
+    if constexpr (traits.opaque) samples_.shorten(team, *this, step);
+    if constexpr (Scanner<Dynamics>) scan_.inspect(team, *this, step, /*after=*/false);
+  }
+
+  /// Evaluates the dynamics at t0 and chooses the first step. `opening` receives that evaluation
+  /// as its point 0.
+  COSTATE_HD void begin(Team auto team, const Step<T>& opening) const {
+    const int n = sizes_.state;
+    team.cut();
+    copy(team, progress_.y, outputs_.state(0), n);
+    copy(team, opening.state(0), progress_.y, n);
+    team.for_each_row(StartClock{}, *this, opening);
+    (*this)(team, opening, 0);
+    copy(team, progress_.slope, opening.slope(0), n);
+    copy(team, outputs_.slope(0), opening.slope(0), n);
+
+    if constexpr (traits.user_code) {
+      if (sizes_.user_code) check_repeats(team, *this, opening, Repeats::at_start);
+    }
+    if constexpr (Scanner<Dynamics>) scan_.survey(team, *this, opening);
+    team.for_each_row(CheckStart{}, *this, opening);
+    if constexpr (traits.opaque) samples_.begin(team, setting_.parameters);
+    const ErrorScale<T>& scale = stepper_.tolerances();
+    const T least_size = sizes_.standardized ? 1 : 0;
+    if (scale.follows_sizes())
+      team.for_each_row(GuessSizes{}, scale, progress_.y, setting_.outcomes, least_size);
+    if (stepper_.controller().adaptive() && first_step_ == 0) {
+      team.for_each_row(PlaceProbe{}, stepper_, progress_.clocks, opening);
+      (*this)(team, opening, 1);
+      team.for_each_row(ChooseFirstStep{}, stepper_, progress_.clocks, opening, setting_.outcomes);
+      if constexpr (traits.lock_step) share_largest(team, 1, SharedFirstStep{progress_.clocks});
+    }
+    if (scale.follows_sizes()) team.for_each_row(SeedSizes{}, scale, progress_.y, least_size);
+  }
+
+  /// An attempt when no row moves changes nothing, so this may say yes once too often.
+  [[nodiscard]] COSTATE_HD bool continues(Team auto team, int round) const {
+    return team.continues(round, IsMoving{}, progress_.clocks);
+  }
+
+  COSTATE_HD void attempt(Team auto team, const Step<T>& step) const {
+    stepper_.attempt(team, *this, progress_, step, /*slope_is_known=*/true);
+  }
+
+  /// Lets a field that can do so take the steps before the next output, which leave no trace.
+  COSTATE_HD void sprint([[maybe_unused]] Team auto team) const {
+    if constexpr (Sprinter<Dynamics, decltype(team)>) {
+      if (sizes_.sprints && !scan_.is_needed(team, progress_.clocks))
+        field_->sprint(team, setting_, Track<T>{stepper_, progress_, due_});
+    }
+  }
+
+  /// Follows an attempt that is made for the first time, and not replayed: writes its outputs.
+  COSTATE_HD void harvest(Team auto team, const Step<T>& step) const {
+    for_each_time(team, Harvest{}, *this, step);
+    if constexpr (traits.user_code) watch_.inspect(team, *this, step);
+  }
+
+  /// Adds what the clocks know to the outcomes.
+  COSTATE_HD void finish(Team auto team, [[maybe_unused]] const Step<T>& opening) const {
+    if constexpr (traits.user_code) {
+      if (sizes_.user_code) check_repeats(team, *this, opening, Repeats::after_failure);
+    }
+    team.for_each_row(Report{}, *this);
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  struct StartClock {
+    COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {
+      const Clock clock = self.progress_.clocks.reset(row);
+      clock.t = clock.origin = self.outputs_.start(row);
+      clock.stop = self.outputs_.end(row);
+      int fixed_steps = self.stepper_.controller().fixed_steps;
+      if (self.setting_.legs != nullptr) {
+        fixed_steps = self.setting_.legs[row].steps;
+        clock.notes.sides = self.setting_.legs[row].sides;
+      }
+      const double span = clock.stop - clock.t;
+      clock.step = fixed_steps > 0 ? span / fixed_steps : copysign(self.first_step_, span);
+
+      Outcome& outcome = self.setting_.outcomes[row];
+      if (!row_is_finite(self.progress_.y, self.sizes_.state, row) ||
+          !row_is_finite(self.setting_.context, self.sizes_.context, row)) {
+        outcome.fail(Status::non_finite_input, clock.t);
+      }
+      clock.notes.budget = outcome.budget();
+      clock.set_moving(outcome.live);
+      self.due_(0, row) = self.outputs_.times(smaller(1, self.outputs_.last[row]), row);
+      opening.times(0, row) = clock.t;
+      opening.active(0, row) = clock.moving() ? 1 : 0;
+    }
+  };
+
+  struct CheckStart {
+    COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {
+      const Clock clock = self.progress_.clocks[row];
+      if (!clock.moving()) return;
+      ++self.setting_.outcomes[row].report.evaluations;
+      if (!row_is_finite(opening.slope(0), opening.size, row)) {
+        clock.fail(Status::non_finite_dynamics);
+      } else if (self.time_is_coarse(row)) {
+        clock.fail(Status::coarse_time);
+      }
+      if (!clock.moving()) opening.active(0, row) = 0;
+    }
+  };
+
+  struct MarkDense {
+    COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& step) const {
+      const auto range = self.outputs_.within(step, row);
+      const bool has_output =
+          range.begin < range.end && self.outputs_.times(range.begin, row) != step.end(row);
+      const bool dense =
+          step.active(0, row) != 0 && (has_output || self.always_dense_ ||
+                                       self.scan_.follows_state(self.progress_.clocks, row));
+      step.dense(0, row) = dense ? 1 : 0;
+      if (dense) ++self.progress_.clocks[row].notes.dense_steps;
+    }
+  };
+
+  /// An event may bring the last output forward, but then it stops the row too.
+  struct Harvest {
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, const ForwardSolve& self, const Step<T>& step) const {
+      const auto reached =
+          reaches(step.times[at], step.times[at.with_feature(step.last)], self.due_[at]);
+      for_rows_in(step.accepted.read(at) != 0 && (reached || !self.progress_.clocks[at].moving()),
+                  at, Interpolate{}, self, step);
+    }
+  };
+
+  struct Interpolate {
+    COSTATE_RARE COSTATE_HD void operator()(int row, const ForwardSolve& self,
+                                            const Step<T>& step) const {
+      const Outputs<T>& outputs = self.outputs_;
+      const auto range = outputs.within(step, row);
+      self.due_(0, row) = outputs.times(smaller(range.end, outputs.last[row]), row);
+      COSTATE_ROLLED
+      for (int j = range.begin; j < range.end; ++j) {
+        step.interpolate(*self.stepper_.method().scheme, row, outputs.times(j, row),
+                         outputs.state(j), outputs.slope(j));
+        // No error estimate has seen the stages of dense output.
+        if (step.has_dense_stages() && !row_is_finite(outputs.state(j), step.size, row))
+          self.progress_.clocks[row].fail(Status::non_finite_dynamics);
+      }
+    }
+  };
+
+  struct Report {
+    COSTATE_HD void operator()(int row, const ForwardSolve& self) const {
+      const Clock clock = self.progress_.clocks[row];
+      const Method<T>& method = self.stepper_.method();
+      Outcome& outcome = self.setting_.outcomes[row];
+      outcome.report.steps += static_cast<int>(clock.accepted);
+      outcome.report.rejected += static_cast<int>(clock.rejected);
+      outcome.report.evaluations +=
+          method.last * static_cast<int>(clock.accepted + clock.rejected) +
+          (method.points - method.last - 1) * clock.notes.dense_steps;
+      if (clock.notes.status == Status::ok) return;
+      const bool overflowed = clock.notes.status == Status::non_finite_dynamics &&
+                              clock.accepted > 0 && self.nears_overflow(row);
+      const bool slides =
+          (clock.notes.status == Status::step_limit || clock.notes.status == Status::stiff) &&
+          clock.notes.last_flip > larger(clock.accepted - 8, 0.0);
+      const Status cause = slides ? Status::sliding : clock.notes.status;
+      outcome.fail(overflowed ? Status::blow_up : cause, clock.t);
+    }
+  };
+
+ private:
+  /// Whether the dynamics see fewer than a thousand different times.
+  [[nodiscard]] COSTATE_HD bool time_is_coarse(int row) const {
+    const Clock clock = progress_.clocks[row];
+    const ClockNotes& notes = clock.notes;
+    const bool ignores_time =
+        scan_.is_enabled() && sizes_.time_weight == 0 && !notes.saw(Found::reads_time);
+    if (ignores_time) return false;
+    const double span = span_of(outputs_, setting_.legs, row, clock.stop);
+    return span > 0 && sizes_.time_epsilon * fabs(clock.t) > 1e-3 * span;
+  }
+
+  [[nodiscard]] COSTATE_HD bool nears_overflow(int row) const {
+    const double limit = largest_finite<T>;
+    return row_dot(progress_.y, progress_.y, sizes_.state, row) +
+               row_dot(progress_.slope, progress_.slope, sizes_.state, row) >
+           limit;
+  }
+
+  const Dynamics* field_;
+  FieldSizes sizes_;
+  Setting<T> setting_;
+  double first_step_;
+  bool always_dense_;
+  Progress<T> progress_;
+  Stepper<T> stepper_;
+  Outputs<T> outputs_;
+  Tile<double> due_;  // The time of the next output to be written.
+  Tile<T> shared_tape_;
+  JumpWatch<T> watch_;
+  StepScan<T> scan_;
+  InputSamples<T> samples_;
+};
+
+}  // namespace costate::detail

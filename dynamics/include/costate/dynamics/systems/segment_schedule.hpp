@@ -1,0 +1,150 @@
+#pragma once
+
+// Where the legs of a row end when no event comes first, and what the signal is on each.
+
+#include <costate/dynamics/systems/segment_field.hpp>
+#include <costate/dynamics/systems/interpolation.hpp>
+
+namespace costate::detail {
+
+COSTATE_HD inline int terms_of(Interpolation interpolation) {
+  return 1 << static_cast<int>(interpolation);
+}
+
+/// The same for all rows.
+struct Breaks {
+  const double* jumps = nullptr;  // Ascending.
+  int jump_count = 0;
+  int knots = 0;  // Of the row that has most.
+  int channels = 0;
+  Interpolation interpolation = Interpolation::linear;
+  int most_events = 0;
+  double time_epsilon = 0;  // The precision in which the dynamics see t.
+
+  [[nodiscard]] COSTATE_HD int most_legs() const { return 1 + jump_count + knots + most_events; }
+};
+
+/// On one piece of a signal, coefficient m is the sum of `weight[m][q]` times sample `first + q`.
+struct PieceWeights {
+  int first;
+  double weight[4][4] = {};
+
+  COSTATE_HD PieceWeights(Interpolation interpolation, Tile<double> knots, int last, int row,
+                          int piece)
+      : first(piece - 1) {
+    weight[0][1] = 1;
+    if (interpolation == Interpolation::hold) return;
+    const double rise[4] = {0, -1, 1, 0};
+    double slopes[2][4] = {{0, -1, 1, 0}, {0, -1, 1, 0}};  // At both ends, times the width.
+    if (interpolation == Interpolation::cubic) {
+      const double width = knots(piece + 1, row) - knots(piece, row);
+      if (piece > 0) bend(slopes[0], 0, width, knots(piece, row) - knots(piece - 1, row));
+      if (piece + 1 < last)
+        bend(slopes[1], 2, width, knots(piece + 2, row) - knots(piece + 1, row));
+    }
+    for (int q = 0; q < 4; ++q) {
+      weight[1][q] = slopes[0][q];
+      weight[2][q] = 3 * rise[q] - 2 * slopes[0][q] - slopes[1][q];
+      weight[3][q] = slopes[0][q] + slopes[1][q] - 2 * rise[q];
+    }
+  }
+
+ private:
+  /// Blends in the secant of the neighbouring piece, which starts at sample `from`.
+  COSTATE_HD static void bend(double* slope, int from, double width, double neighbour) {
+    const double share = width / (width + neighbour);
+    slope[1] *= 1 - share;
+    slope[2] *= 1 - share;
+    slope[from] -= share * width / neighbour;
+    slope[from + 1] += share * width / neighbour;
+  }
+};
+
+/// The breaks of a tile's rows. The caller fills the knots and samples.
+class Itinerary {
+ public:
+  Breaks breaks;
+  int* last_knot;
+  Tile<double> knots;
+  Tile<double> samples;  // The channels of each knot, one after another.
+
+  COSTATE_HD Itinerary(Arena& arena, const Breaks& given)
+      : breaks(given),
+        last_knot(arena.per_row<int>()),
+        knots(arena.tile<double>(breaks.knots)),
+        samples(arena.tile<double>(breaks.knots * breaks.channels)) {}
+
+  /// Completes a leg from its start, on the way to `end`.
+  COSTATE_HD void plan(Leg& leg, int row, double end, bool ascending) const {
+    leg.stop = end;
+    if (breaks.knots > 0) {
+      const int passed = shorten(leg, &knots(0, row), knots.stride, last_knot[row] + 1, ascending);
+      const bool holds = breaks.interpolation == Interpolation::hold;
+      leg.piece = smaller(larger(passed - 1, 0), last_knot[row] - (holds ? 0 : 1));
+      leg.knot = knots(leg.piece, row);
+      if (!holds) leg.width = knots(leg.piece + 1, row) - leg.knot;
+    }
+    const double next_knot = leg.stop;
+    const int jump =
+        shorten(leg, breaks.jumps, 1, breaks.jump_count, ascending) - (ascending ? 0 : 1);
+    if (jump >= 0 && jump < breaks.jump_count && breaks.jumps[jump] == leg.stop && leg.stop != end)
+      leg.jump = jump;
+    leg.signal_jumps = breaks.interpolation == Interpolation::hold && leg.stop == next_knot;
+  }
+
+  template <class T>
+  COSTATE_HD void write_coefficients(const Leg& leg, int row, Tile<T> coefficients) const {
+    if (breaks.channels == 0) return;
+    const PieceWeights piece(breaks.interpolation, knots, last_knot[row], row, leg.piece);
+    const int terms = terms_of(breaks.interpolation);
+    for (int i = 0; i < breaks.channels * terms; ++i) {
+      double sum = 0;
+      for (int q = 0; q < 4; ++q) {
+        const double weight = piece.weight[i % terms][q];
+        if (weight != 0)
+          sum += weight * samples((piece.first + q) * breaks.channels + i / terms, row);
+      }
+      coefficients(i, row) = static_cast<T>(sum);
+    }
+  }
+
+  /// The transpose of `write_coefficients`.
+  template <class T>
+  COSTATE_HD void add_sample_bars(const Leg& leg, int row, Tile<T> coefficient_bars,
+                                  Tile<T> sample_bars) const {
+    if (breaks.channels == 0) return;
+    const PieceWeights piece(breaks.interpolation, knots, last_knot[row], row, leg.piece);
+    const int terms = terms_of(breaks.interpolation);
+    for (int i = 0; i < breaks.channels * terms; ++i) {
+      for (int q = 0; q < 4; ++q) {
+        const double weight = piece.weight[i % terms][q];
+        if (weight == 0) continue;
+        sample_bars((piece.first + q) * breaks.channels + i / terms, row) +=
+            static_cast<T>(weight * coefficient_bars(i, row));
+      }
+    }
+  }
+
+ private:
+  struct LiesAbove {
+    const double* times;
+    std::ptrdiff_t stride;
+    double t;
+    bool ascending;
+
+    COSTATE_HD bool operator()(int i) const {
+      return ascending ? times[i * stride] > t : times[i * stride] >= t;
+    }
+  };
+
+  /// Stops the leg at the next of some ascending times. Returns how many of them lie below it.
+  COSTATE_HD static int shorten(Leg& leg, const double* times, std::ptrdiff_t stride, int count,
+                                bool ascending) {
+    const int below = first_where(0, count, LiesAbove{times, stride, leg.start, ascending});
+    if (ascending && below < count) leg.stop = smaller(leg.stop, times[below * stride]);
+    if (!ascending && below > 0) leg.stop = larger(leg.stop, times[(below - 1) * stride]);
+    return below;
+  }
+};
+
+}  // namespace costate::detail

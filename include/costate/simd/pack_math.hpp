@@ -1,0 +1,148 @@
+#pragma once
+
+// Elementary functions of packs. Those that networks spend their time in are vectorised from
+// Taylor series on a reduced range; the others call the C library for each lane.
+
+#include <costate/simd/pack_pair.hpp>
+
+namespace costate::detail {
+
+// Keeps the C library's scalar functions visible beside the overloads below.
+using ::acos, ::asin, ::atan, ::atan2, ::cbrt, ::ceil, ::cos, ::cosh, ::erf, ::exp, ::expm1,
+    ::floor, ::fmod, ::log, ::log1p, ::pow, ::sin, ::sinh, ::sqrt, ::tan, ::tanh;
+
+inline namespace COSTATE_VECTOR_ABI {
+
+/// 1/K! + r/(K+1)! + ... + r^(Last-K)/Last!. Taking the terms in pairs halves the chain of
+/// dependent operations, which is what bounds the speed.
+template <int K, int Last, Packed P>
+COSTATE_INLINE P exponential_series(P r, double inverse_factorial) {
+  const P pair = multiply_add(r, inverse_factorial / (K + 1), inverse_factorial);
+  if constexpr (K + 1 == Last) {
+    return pair;
+  } else {
+    return multiply_add(exponential_series<K + 2, Last>(r, inverse_factorial / ((K + 1) * (K + 2))),
+                        r * r, pair);
+  }
+}
+
+inline constexpr double log_two = 0.693147180559945309417;
+// The high part has few bits, so its product with an exponent is exact (Cody and Waite, 1980).
+inline constexpr double log_two_high = 0.693145751953125;
+inline constexpr double log_two_low = 1.42860682030941723212e-6;
+
+/// exp(x) = power (1 + rest), where power is a power of two and |rest| < 0.42.
+template <class P>
+struct SplitExponential {
+  P power;
+  P rest;
+};
+
+template <bool MayOverflow = true, Packed P>
+COSTATE_INLINE SplitExponential<P> split_exponential(P x) {
+  constexpr int bias = Bits<typename P::Scalar>::bias;
+  // At these limits the exponent field is all zeros or all ones: the power is 0 or infinity.
+  x = fmax(x, P(-bias * log_two));
+  if constexpr (MayOverflow) x = fmin(x, P((bias + 1) * log_two));
+  const Power<P> power = power_below(multiply_add(x, 1 / log_two, bias + 0.5));
+  const P r =
+      multiply_add(power.exponent, -log_two_low, multiply_add(power.exponent, -log_two_high, x));
+  constexpr int degree = sizeof(typename P::Scalar) == 4 ? 7 : 13;
+  return {power.value, multiply_add(r * r, exponential_series<2, degree>(r, 0.5), r)};
+}
+
+template <Packed P>
+COSTATE_INLINE P exp(P x) {
+  const auto [power, rest] = split_exponential(x);
+  return power * (rest + 1);
+}
+
+template <Packed P>
+COSTATE_INLINE P expm1(P x) {
+  const auto [power, rest] = split_exponential(x);
+  return where(is_finite(power), multiply_add(power, rest, power - 1), power * (rest + 1));
+}
+
+template <Packed P>
+COSTATE_INLINE P tanh(P x) {
+  // With m = exp(-2|x|) - 1 nothing overflows, and nothing cancels near zero.
+  const auto [power, rest] = split_exponential<false>(fabs(x) * -2);
+  const P m = multiply_add(power, rest, power - 1);
+  return copysign(m / (m + 2), x);
+}
+
+/// Good from x = -1/2 on.
+template <Packed P>
+COSTATE_INLINE P log1p_unit(P x) {
+  // log(1 + x) = 2 atanh(s), where s = x / (2 + x) is at most 1/3.
+  constexpr int terms = sizeof(typename P::Scalar) == 4 ? 7 : 16;
+  const P s = x / (x + 2);
+  P series = 2.0 / (2 * terms - 1);
+#pragma GCC unroll 16
+  for (int k = terms - 2; k >= 0; --k) series = multiply_add(series, s * s, 2.0 / (2 * k + 1));
+  return s * series;
+}
+
+template <class T>
+Pack<T> log(Pack<T> x) {
+  const auto ordinary = is_finite(x) && x >= smallest_normal<T>;
+  auto [exponent, significand] = to_binary(where(ordinary, x, 1));
+  // Around 1 the exponent must be 0, or the two terms would cancel.
+  const auto high = significand > 1.5;
+  exponent += where(high, 1, 0);
+  const Pack<T> rest = log1p_unit(where(high, significand / 2, significand) - 1);
+  Pack<T> result = multiply_add(exponent, log_two_high, multiply_add(exponent, log_two_low, rest));
+  if (!(!ordinary).any()) return result;
+  for (int i = 0; i < Pack<T>::width; ++i) {
+    if (ordinary.lanes[i] == 0) result.lanes[i] = ::log(x.lanes[i]);
+  }
+  return result;
+}
+
+#define COSTATE_EACH_LANE(function)                                               \
+  template <class T>                                                              \
+  Pack<T> function(Pack<T> x) {                                                   \
+    for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::function(x.lanes[i]); \
+    return x;                                                                     \
+  }
+COSTATE_EACH_LANE(sqrt)
+COSTATE_EACH_LANE(cbrt)
+COSTATE_EACH_LANE(log1p)
+COSTATE_EACH_LANE(sin)
+COSTATE_EACH_LANE(cos)
+COSTATE_EACH_LANE(tan)
+COSTATE_EACH_LANE(asin)
+COSTATE_EACH_LANE(acos)
+COSTATE_EACH_LANE(atan)
+COSTATE_EACH_LANE(sinh)
+COSTATE_EACH_LANE(cosh)
+COSTATE_EACH_LANE(erf)
+COSTATE_EACH_LANE(floor)
+COSTATE_EACH_LANE(ceil)
+#undef COSTATE_EACH_LANE
+
+template <class T>
+Pack<T> pow(Pack<T> x, std::type_identity_t<Pack<T>> y) {
+  for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::pow(x.lanes[i], y.lanes[i]);
+  return x;
+}
+
+template <Arithmetic S, class T>
+Pack<T> pow(S x, Pack<T> y) {
+  return pow(Pack<T>(x), y);
+}
+
+template <class T>
+Pack<T> fmod(Pack<T> x, std::type_identity_t<Pack<T>> y) {
+  for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::fmod(x.lanes[i], y.lanes[i]);
+  return x;
+}
+
+template <class T>
+Pack<T> atan2(Pack<T> y, Pack<T> x) {
+  for (int i = 0; i < Pack<T>::width; ++i) y.lanes[i] = ::atan2(y.lanes[i], x.lanes[i]);
+  return y;
+}
+
+}  // namespace COSTATE_VECTOR_ABI
+}  // namespace costate::detail

@@ -1,0 +1,105 @@
+#pragma once
+
+#include <costate/tile/tile.hpp>
+#include <costate/math.hpp>
+
+#include <cstddef>
+#include <new>
+#include <type_traits>
+
+namespace costate::detail {
+
+/// A little memory close to whatever drives the solve: a block's shared memory, or the host's own
+/// when the tiles are on a GPU.
+struct Nearby {
+  std::byte* memory = nullptr;
+  std::size_t capacity = 0;
+  bool holds_tiles = false;
+};
+
+struct Footprint {
+  std::size_t main = 0;
+  std::size_t nearby = 0;
+};
+
+/// The same object, as if it might have moved. Around a loop, nvcc would work out the addresses of
+/// all its members beforehand, and hold them in the registers that products need.
+template <class T>
+COSTATE_HD T& afresh(T& object) {
+  T* address = &object;
+#ifdef __CUDA_ARCH__
+  asm volatile("" : "+l"(address));
+#endif
+  return *address;
+}
+
+/// Deals out a workspace that was sized beforehand. Without memory it only counts, so the code
+/// that lays a workspace out is also the code that measures it.
+class Arena {
+ public:
+  static constexpr std::size_t alignment = 64;
+
+  COSTATE_HD Arena(std::byte* memory, int lanes, Nearby nearby = {})
+      : memory_(memory), lanes_(lanes), nearby_(nearby) {}
+  COSTATE_HD static Arena measuring(int lanes) { return {nullptr, lanes}; }
+
+  template <class T>
+  COSTATE_HD T* array(std::size_t count) {
+    return reinterpret_cast<T*>(take(count * sizeof(T), nearby_.holds_tiles));
+  }
+  /// Room for objects that the driver reads.
+  template <class T>
+  COSTATE_HD T* objects(std::size_t count) {
+    return reinterpret_cast<T*>(take(count * sizeof(T), true));
+  }
+  /// Constructs a `T(*this, arguments...)` as `objects[index]`, or only counts what it takes.
+  template <class T, class... Arguments>
+  COSTATE_OUTLINED COSTATE_HD void construct(T* objects, int index, const Arguments&... arguments) {
+    static_assert(std::is_trivially_destructible_v<T>);
+#ifndef __CUDA_ARCH__  // Only the host counts.
+    if (objects == nullptr) return void(T(*this, arguments...));
+#endif
+    new (objects + index) T(*this, arguments...);
+  }
+  /// `count` values for each row.
+  template <class T>
+  COSTATE_HD T* per_row(int count = 1) {
+    return array<T>(static_cast<std::size_t>(count) * static_cast<std::size_t>(lanes_));
+  }
+  template <class T>
+  COSTATE_HD Tile<T> tile(int features) {
+    return {per_row<T>(features), lanes_};
+  }
+  template <class T>
+  COSTATE_HD Tile<T> row_values() {
+    return {per_row<T>(), 0};
+  }
+
+  [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
+  [[nodiscard]] COSTATE_HD Footprint used() const { return used_; }
+
+ private:
+  COSTATE_HD std::byte* take(std::size_t wanted, bool may_be_nearby) {
+    const std::size_t bytes = round_up(wanted, alignment);
+    const bool near = may_be_nearby && bytes > 0 && used_.nearby + bytes <= nearby_.capacity;
+    std::byte* const base = near ? nearby_.memory : memory_;
+    std::size_t& used = near ? used_.nearby : used_.main;
+    used += bytes;
+    return base == nullptr ? nullptr : base + (used - bytes);
+  }
+
+  std::byte* memory_;
+  int lanes_;
+  Nearby nearby_;
+  Footprint used_;
+};
+
+/// Lays out a `Work(arena, arguments...)`, itself included. Null if the arena only counts.
+template <class Work, class... Arguments>
+COSTATE_HD Work* lay_out(Arena& arena, const Arguments&... arguments) {
+  Work* const work = arena.objects<Work>(1);
+  arena.construct(work, 0, arguments...);
+  return work;
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,125 @@
+#pragma once
+
+#include <costate/models/flows/flow_chains.hpp>
+#include <costate/models/flows/flow_options.hpp>
+#include <costate/sharding/calls/job.hpp>
+
+namespace costate::detail {
+
+/// The rows of a call: the caller's, or a batch from a data set that every device holds.
+struct BatchSource {
+  RowStorage rows;  // For a data set, the shape of this process's share of the batch.
+  std::span<const AnyRowsView> replicas = {};
+  Shuffle shuffle = {};
+  std::int64_t first_place = 0;
+
+  template <class Memory>
+  BatchView bind(Memory& memory) const {
+    return {replicas.empty() ? memory.input(rows) : replicas[memory.replica()], shuffle,
+            first_place};
+  }
+};
+
+/// The checked arguments of one call on a flow.
+template <class T, class Chain>
+class FlowJob {
+ public:
+  using Scalar = T;
+  static constexpr Nature nature = Chain::nature;
+
+  Call<T> call;
+
+ protected:
+  /// Takes the flow's values into `values`, which must outlive the job.
+  FlowJob(const char* name, const Flow<T>& flow, Snapshot<T>& values, const BatchSource& batch,
+          const FlowOptions& options, Random noise, bool differentiable)
+      : call(name, values, options.solver, batch.rows.rows, Access::workload(flow)),
+        flow_(flow),
+        values_(values),
+        batch_(batch),
+        options_(options),
+        noise_(noise),
+        terms_{options.trace == Trace::hutchinson,
+               differentiable && (options.kinetic_weight != 0 || options.jacobian_weight != 0),
+               differentiable} {
+    values.take(flow.parameters(), name);
+    check(name, batch.rows.rows, batch.rows.columns);
+    if (differentiable) require_continuous_trace(name);
+    if (flow.is_for_images()) adapt_to_images(name);
+    call.workload.channels = FlowField<T>::channels_for(flow.features(), terms_);
+    call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
+                              noise.uniform(0),
+                              Access::ode_blocks(flow)[0].network.layers[0].activation);
+    call.particulars.add_all(flow.standardization().mean);
+    call.particulars.add_all(flow.standardization().scale);
+  }
+
+  [[nodiscard]] const FlowOptions& options() const { return options_; }
+
+  template <class Memory>
+  typename Chain::Task bind_flow(Memory& memory) {
+    const auto whole = [&](const Vector<double>& values) {
+      return memory.replicate(std::span(values.data(), static_cast<std::size_t>(values.size())));
+    };
+    const FlowTask<T> task{
+        call.bind(memory),
+        flow_.features(),
+        flow_.conditions(),
+        memory.describe(std::span(Access::ode_blocks(flow_))),
+        memory.describe(std::span(Access::norms(flow_))),
+        whole(flow_.standardization().mean),
+        whole(flow_.standardization().scale),
+        terms_,
+        options_.kinetic_weight,
+        options_.jacobian_weight,
+        batch_.bind(memory),
+        options_.noise == nullptr ? RowsView<const double>{} : memory.input(*options_.noise),
+        noise_};
+    return chain_.bind(task, flow_, values_.values.data(), memory);
+  }
+
+ private:
+  void adapt_to_images(const char* name) {
+    const FlowConfig config = flow_.config();
+    call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
+    if (!terms_.differentiable) return;
+    call.adjoint.strategy = discrete_only(options_.solver, "an image flow", name);
+    for (const FlowBlock& block : Access::ode_blocks(flow_)) {
+      require(options_.solver.steps == 0 ||
+                  flow_.parameters().block(block.sqrt_end_time).role != Role::trained,
+              name, ": an image flow can train its end time only with adaptive steps.");
+    }
+  }
+
+  void require_continuous_trace(const char* name) const {
+    require(options_.solver.allow_discontinuous || !Access::has_kink(flow_), name,
+            ": with relu the trace jumps, and the gradient would miss how the jumps move. Use a "
+            "smooth activation, such as softplus or tanh, or set allow_discontinuous.");
+  }
+
+  void check(const char* name, Index rows, Index columns) const {
+    require(columns == flow_.columns(), name, ": the data has ", columns,
+            " columns, but the flow has ", flow_.features(), " features and then ",
+            flow_.conditions(), " conditions.");
+    require(options_.solver.rtols.empty() && options_.solver.atols.empty(), name,
+            ": a flow standardizes its columns, and takes one rtol and one atol for all.");
+    require(is_finite(options_.kinetic_weight + options_.jacobian_weight) &&
+                options_.kinetic_weight >= 0 && options_.jacobian_weight >= 0,
+            name, ": the weights of the penalties must be finite and not negative.");
+    if (options_.noise == nullptr) return;
+    require(terms_.hutchinson, name, ": noise was given, but the trace is exact.");
+    require(options_.noise->rows() == rows && options_.noise->cols() == flow_.features(), name,
+            ": the noise is ", options_.noise->rows(), " x ", options_.noise->cols(),
+            ", but the data has ", rows, " rows of ", flow_.features(), " features.");
+  }
+
+  const Flow<T>& flow_;
+  Snapshot<T>& values_;
+  BatchSource batch_;
+  const FlowOptions& options_;
+  Random noise_;
+  FlowTerms terms_;
+  Chain chain_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,91 @@
+#pragma once
+
+// The two kinds of flow. A chain completes a FlowTask, and names the tile that carries it out.
+
+#include <costate/models/flows/flow_tile.hpp>
+#include <costate/models/flows/image_tile.hpp>
+#include <costate/models/flows/flow.hpp>
+#include <costate/nn/layers/nonlinearities.hpp>
+
+#include <list>
+#include <type_traits>
+#include <vector>
+
+namespace costate::detail {
+
+template <class T, class SomeTeam>
+struct DenseChain {
+  using Task = FlowTask<T>;
+  template <template <class, class> class Solve>
+  using Tile = FlowTile<T, Solve, std::is_same_v<SomeTeam, CpuTeam>>;
+  static constexpr Nature nature = nature_of<Mlp>();
+
+  template <class Memory>
+  static Task bind(const FlowTask<T>& task, const Flow<T>& /*flow*/, T* /*values*/,
+                   Memory& /*memory*/) {
+    return task;
+  }
+};
+
+template <class T, class SomeTeam>
+class ImageChain {
+ public:
+  using Task = ImageTask<T, SomeTeam>;
+  template <template <class, class> class Solve>
+  using Tile = ImageTile<T, SomeTeam, Solve>;
+  static constexpr Nature nature = streamed_nature;
+
+  template <class Memory>
+  Task bind(FlowTask<T> task, const Flow<T>& flow, T* values, Memory& memory) {
+    if (blocks_.empty()) plan(flow, task.terms, values, {memory.lanes(), memory.tile_rows()});
+    // The budget is reckoned by the lane, but only real rows are folded.
+    task.adjoint.memory_per_row = task.adjoint.memory_per_row /
+                                  static_cast<std::size_t>(memory.lanes()) *
+                                  static_cast<std::size_t>(memory.tile_rows());
+    const ImageConfig image = flow.config().image;
+    const auto halvings = std::ranges::count(blocks_, true, &Task::Block::follows_squeeze);
+    return {task,
+            blocks_.data(),
+            memory.replicate(std::span<const T>(derived_)),
+            {image.alpha, image.levels},
+            {flow.features(), static_cast<int>(halvings)}};
+  }
+
+ private:
+  void plan(const Flow<T>& flow, FlowTerms terms, T* values, Packing packing) {
+    const Nonlinearity nonlinearity(flow.config().activation);
+    for (const ImageBlock& block : Access::image_blocks(flow)) {
+      const Shape& shape = block.shape;
+      packing.copies = FlowField<T>::channels_for(size_of(shape), terms) - 1;
+      StageSetting setting{{shape, {}, false, terms.differentiable}, packing};
+      setting.has_time = true;
+      Stack<T, SomeTeam>& stack = stacks_.emplace_back(setting, 2);
+      for (const Conv2dLayer& layer : block.layers) {
+        stack.append(layer);
+        if (&layer != &block.layers.back()) stack.append(nonlinearity);
+      }
+      const std::size_t at = derived_.size();
+      derived_.resize(at + static_cast<std::size_t>(stack.derived_size()));
+      stack.prepare({values, derived_.data() + at});
+      const Folding<T> folding{packing, shape[0], shape[1] * shape[2]};
+      blocks_.push_back({{&stack, stack.tape_size(), stack.scratch_size(), folding, nullptr,
+                          nullptr, terms.hutchinson},
+                         static_cast<int>(at),
+                         block.follows_squeeze,
+                         {shape[1], shape[2]}});
+    }
+  }
+
+  std::list<Stack<T, SomeTeam>> stacks_;
+  std::vector<typename Task::Block> blocks_;
+  std::vector<T> derived_;
+};
+
+/// Returns `action(std::type_identity<Chain>{})` for the kind that `flow` is.
+template <class SomeTeam, class T, class Action>
+auto with_chain(const Flow<T>& flow, const Action& action) {
+  if (flow.is_for_images()) return action(std::type_identity<ImageChain<T, SomeTeam>>{});
+  return action(std::type_identity<DenseChain<T, SomeTeam>>{});
+}
+
+}  // namespace costate::detail

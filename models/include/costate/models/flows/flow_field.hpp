@@ -1,0 +1,216 @@
+#pragma once
+
+// The dynamics of a continuous normalizing flow (Chen et al., 2018; Grathwohl et al., "FFJORD",
+// 2019). With J = df/dz and vectors v_c, the state is z and up to three integrals:
+//
+//   z' = f(t, z),   (log det)' = sum_c v_c . J v_c,   |f|^2 / d,   sum_c |J v_c|^2 / d.
+//
+// The unit vectors give the trace and the Frobenius norm exactly; one random vector gives
+// Hutchinson's estimate of both. The last two are the penalties of Finlay et al., "How to train
+// your neural ODE" (2020). Unit vectors go through the network a chunk at a time.
+
+#include <costate/dynamics/pullback.hpp>
+#include <costate/nn/dense/network.hpp>
+
+namespace costate::detail {
+
+struct FlowTerms {
+  bool hutchinson = false;
+  bool penalties = false;
+  /// Without a backward pass, the chunks take turns on one tape.
+  bool differentiable = false;
+};
+
+template <class T, class Net = Network<T>>
+class FlowField {
+ public:
+  static constexpr FieldTraits traits{.may_be_stiff = false};
+
+  // The integrals follow z in the state, in this order.
+  static constexpr int log_det = 0;
+  static constexpr int kinetic = 1;
+  static constexpr int jacobian = 2;
+
+  /// `noise` is the tile's Hutchinson vectors, which are fixed for the whole solve. Inputs of the
+  /// network beyond z are conditions. They are in the setting's context, but have no cotangent.
+  COSTATE_HD FlowField(const typename Net::Description& shape, FlowTerms terms, Tile<T> noise)
+      : terms_(terms),
+        noise_(noise),
+        size_(shape.outputs()),
+        conditions_(shape.inputs() - size_),
+        chunks_(chunks_for(size_, terms)),
+        network_(shape, channels_for(size_, terms)) {}
+
+  COSTATE_HD static int channels_for(int size, FlowTerms terms) {
+    const int chunks = chunks_for(size, terms);
+    return 1 + (terms.hutchinson ? 1 : (size + chunks - 1) / chunks);
+  }
+
+  [[nodiscard]] COSTATE_HD int size() const { return size_; }
+  [[nodiscard]] COSTATE_HD int integrals() const { return terms_.penalties ? 3 : 1; }
+
+  [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
+    const int tapes = terms_.differentiable ? chunks_ : 1;
+    return {.state = size_ + integrals(),
+            .tape = tapes * network_.tape_size(),
+            .pullback = tapes * network_.pullback_size(),
+            .scratch = network_.scratch_size() + network_.probe_count(),
+            .probes = network_.probe_count(),
+            .standardized = true};
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
+                                            const Point<T>& point, Tile<T> dy) const {
+    fill(team, dy.from(size_), integrals(), 0);
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      const Tile<T> tape = tape_of(point, chunk);
+
+      team.template for_each<T>(size_, Seed{}, network_.input(tape), point.y, vectors_of(chunk));
+      if (conditions_ > 0)
+        team.template for_each<T>(conditions_, SeedCondition{}, network_.input(tape),
+                                  setting.context, size_);
+      network_.forward(team, setting.parameters.values, point.t, tape, setting.scratch);
+
+      const Channels<T> out = network_.output(tape_of(point, chunk));
+      const Tile<T> term = setting.scratch.only(0);
+      team.sum_features(term, size_, TraceTerm{}, out, vectors_of(chunk));
+      team.template for_each<T>(1, Add{}, dy.only(size_ + log_det), term);
+      if (terms_.penalties) {
+        team.sum_features(term, size_, MeanSquare{}, out, 1, out.count, size_);
+        team.template for_each<T>(1, Add{}, dy.only(size_ + jacobian), term);
+      }
+      if (chunk > 0) continue;
+      copy(team, dy, out[0], size_);
+      if (terms_.penalties) {
+        team.sum_features(dy.only(size_ + kinetic), size_, MeanSquare{}, out, 0, 1, size_);
+      }
+    }
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
+                                             const Point<T>& point,
+                                             const Pullback<T>& pullback) const {
+    fill(team, pullback.y, size_ + integrals(), 0);
+    if (pullback.t.data != nullptr) fill(team, pullback.t, 1, 0);
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      const Tile<T> tape = tape_of(point, chunk);
+      team.template for_each<T>(size_, SeedBar{}, network_.cotangent(setting.scratch),
+                                network_.output(tape), pullback.cotangent, vectors_of(chunk), size_,
+                                terms_.penalties);
+      network_.pull_back(team, setting.parameters.values, tape, kept_of(pullback.kept, chunk),
+                         setting.scratch, point.active, pullback.t);
+      team.template for_each<T>(size_, Add{}, pullback.y, network_.cotangent(setting.scratch)[0]);
+    }
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting,
+                                              const Point<T>& point, Tile<T> kept, Tile<T> weights,
+                                              T* gradient) const {
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      network_.accumulate(team, setting.parameters.values, tape_of(point, chunk),
+                          kept_of(kept, chunk), setting.scratch, weights, gradient);
+    }
+  }
+
+  COSTATE_OUTLINED COSTATE_HD void probe(Team auto team, const Setting<T>& setting,
+                                         const Point<T>& point, Tile<T> kept,
+                                         Tile<T> probes) const {
+    const Tile<T> part = setting.scratch.from(network_.scratch_size());
+    fill(team, probes, network_.probe_count(), 0);
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      network_.probe(team, setting.parameters.values, tape_of(point, chunk), kept_of(kept, chunk),
+                     setting.scratch, part);
+      team.template for_each<T>(network_.probe_count(), Add{}, probes, part);
+    }
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  /// The vectors v_c of one chunk. A last chunk that runs past the last unit vector gets zeros.
+  struct Vectors {
+    Tile<T> noise;  // Null for unit vectors.
+    int first;
+
+    template <class V>
+    COSTATE_HD V operator()(Site<V> at, int channel) const {
+      return noise.data != nullptr ? noise[at] : V(first + channel - 1 == at.feature ? 1 : 0);
+    }
+  };
+
+  struct Seed {
+    COSTATE_HD void operator()(auto at, Channels<T> input, Tile<T> z, Vectors v) const {
+      input[0][at] = z[at];
+      COSTATE_ROLLED
+      for (int c = 1; c < input.count; ++c) input[c][at] = v(at, c);
+    }
+  };
+
+  struct SeedCondition {
+    COSTATE_HD void operator()(auto at, Channels<T> input, Tile<T> conditions, int size) const {
+      input[0].from(size)[at] = conditions[at];
+      COSTATE_ROLLED
+      for (int c = 1; c < input.count; ++c) input[c].from(size)[at] = 0;
+    }
+  };
+
+  struct TraceTerm {
+    template <class V>
+    COSTATE_HD V operator()(Site<V> at, Channels<T> out, Vectors v) const {
+      V sum(0);
+      COSTATE_ROLLED
+      for (int c = 1; c < out.count; ++c) sum += v(at, c) * out[c][at];
+      return sum;
+    }
+  };
+
+  struct MeanSquare {
+    template <class V>
+    COSTATE_HD V operator()(Site<V> at, Channels<T> out, int begin, int end, int size) const {
+      V sum(0);
+      COSTATE_ROLLED
+      for (int c = begin; c < end; ++c) sum += out[c][at] * out[c][at];
+      return sum / static_cast<T>(size);
+    }
+  };
+
+  struct SeedBar {
+    template <class V>
+    COSTATE_HD void operator()(Site<V> at, Channels<T> bar, Channels<T> out, Tile<T> cotangent,
+                               Vectors v, int size, bool penalties) const {
+      const T slope = T(2) / static_cast<T>(size);
+      const V kinetic_bar = penalties ? slope * cotangent.only(size + kinetic)[at] : V(0);
+      const V jacobian_bar = penalties ? slope * cotangent.only(size + jacobian)[at] : V(0);
+      // Every chunk computes f, but only the first one's is used.
+      bar[0][at] = v.first == 0 ? cotangent[at] + kinetic_bar * out[0][at] : V(0);
+      COSTATE_ROLLED
+      for (int c = 1; c < bar.count; ++c) {
+        bar[c][at] = cotangent.only(size + log_det)[at] * v(at, c) + jacobian_bar * out[c][at];
+      }
+    }
+  };
+
+ private:
+  COSTATE_HD static int chunks_for(int size, FlowTerms terms) {
+    constexpr int longest = 8;
+    return terms.hutchinson ? 1 : (size + longest - 1) / longest;
+  }
+
+  [[nodiscard]] COSTATE_HD Vectors vectors_of(int chunk) const {
+    return {terms_.hutchinson ? noise_ : Tile<T>{}, chunk * (network_.channels() - 1)};
+  }
+  [[nodiscard]] COSTATE_HD Tile<T> tape_of(const Point<T>& point, int chunk) const {
+    return point.tape.from(terms_.differentiable ? chunk * network_.tape_size() : 0);
+  }
+  [[nodiscard]] COSTATE_HD Tile<T> kept_of(Tile<T> kept, int chunk) const {
+    return kept.from(chunk * network_.pullback_size());
+  }
+
+  FlowTerms terms_;
+  Tile<T> noise_;
+  int size_;
+  int conditions_;
+  int chunks_;
+  Net network_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <costate/models/flows/flow_call.hpp>
+
+#include <costate/registry/parameter_gradient.hpp>
+#include <costate/sharding/cpu.hpp>
+
+namespace costate {
+namespace detail {
+template <class T, class Chain>
+class FlowGradientJob;
+}  // namespace detail
+
+/// Means over the rows of a batch that did not fail.
+struct FlowLoss {
+  /// `nll` plus the weighted penalties.
+  double loss = 0;
+  /// The negative log-likelihood, in nats and in the units of the data.
+  double nll = 0;
+  /// The penalties without their weights; 0 if both weights are.
+  double kinetic = 0;
+  double jacobian = 0;
+  /// Evaluations of the network in a row's forward solves.
+  double evaluations = 0;
+  Index failed_rows = 0;
+};
+
+/// The mean loss of a batch and its gradient.
+template <class T>
+class FlowGradient : public ParameterGradient<T>, public FlowLoss {
+ public:
+  using ParameterGradient<T>::add;
+  /// Adds `weight` times another `loss` and its gradient by the parameters, and nothing else.
+  void add(const FlowGradient& other, double weight = 1) {
+    ParameterGradient<T>::add(other, weight);
+    loss += weight * other.loss;
+  }
+
+ private:
+  template <class, class>
+  friend class detail::FlowGradientJob;
+
+  detail::Snapshot<T> values_;
+};
+
+namespace detail {
+
+/// The sums that follow the gradient. The first three are a tile's `totals`.
+struct FlowStatistics {
+  static constexpr int log_density = 0;
+  static constexpr int kinetic = 1;
+  static constexpr int jacobian = 2;
+  static constexpr int evaluations = 3;
+  static constexpr int live_rows = 4;
+  static constexpr int count = 5;
+};
+
+template <class Chain>
+struct FlowGradientTask : Chain::Task {
+  using Base = typename Chain::template Tile<DifferentiableSolve>;
+
+  struct Work : Base {
+    COSTATE_HD Work(Arena& arena, const FlowGradientTask& task) : Base(arena, task) {}
+
+    COSTATE_HD bool run(Team auto team, RowRange range) {
+      if (!this->rows.differentiate(team, range, *this)) return false;
+      team.for_each_index(FlowStatistics::count, Summarise{}, this->statistics, this->rows,
+                          this->totals());
+      return true;
+    }
+  };
+
+  struct Summarise {
+    COSTATE_HD void operator()(int i, double* statistics, const TileRows& rows,
+                               Tile<double> totals) const {
+      if (i < FlowStatistics::evaluations) {
+        statistics[i] = rows.sum(totals, i);
+      } else {
+        statistics[i] = i == FlowStatistics::evaluations ? rows.evaluations() : rows.live_count();
+      }
+    }
+  };
+};
+
+template <class T, class Chain>
+class FlowGradientJob : public FlowJob<T, Chain> {
+ public:
+  using Task = FlowGradientTask<Chain>;
+
+  /// Reuses the memory of `result`, so that a steady training step allocates nothing.
+  FlowGradientJob(const char* operation, const Flow<T>& flow, const BatchSource& batch,
+                  const FlowOptions& options, Random noise, FlowGradient<T>& result)
+      : FlowJob<T, Chain>(operation, flow, result.values_, batch, options, noise,
+                          /*differentiable=*/true),
+        result_(result),
+        has_norms_(!Access::norms(flow).empty()) {
+    this->call.sums = {result.values_.layout->size, FlowStatistics::count};
+  }
+
+  template <class Memory>
+  Task bind(Memory& memory) {
+    return {this->bind_flow(memory)};
+  }
+
+  /// For a step of training, which moves the running statistics toward the batch's.
+  void require_statistics(const Tiling& tiling) const {
+    require(tiling.batch_rows != 1 || !has_norms_, this->call.operation,
+            ": a batch of one row has no variance for the flow's batch norm to follow. Use at "
+            "least 2 rows a batch, or a flow without batch_norm.");
+  }
+
+  void finish(const double* totals, const Tiling& tiling) {
+    const double* const statistics = totals + this->call.sums.gradient;
+    static_cast<FlowLoss&>(result_) = loss(statistics, tiling);
+    result_.assign(this->call.parameters.layout, totals, 1 / statistics[FlowStatistics::live_rows],
+                   this->call.operation);
+  }
+
+  [[nodiscard]] FlowLoss loss(const double* statistics, const Tiling& tiling) const {
+    require(tiling.batch_rows > 0, this->call.operation, ": the batch has no rows.");
+    const double rows = statistics[FlowStatistics::live_rows];
+    if (rows == 0) {
+      throw Error(message(this->call.operation,
+                          ": every row of the batch failed. Run it without "
+                          "keep_good_rows to learn why."));
+    }
+    FlowLoss result{.nll = -statistics[FlowStatistics::log_density] / rows,
+                    .kinetic = statistics[FlowStatistics::kinetic] / rows,
+                    .jacobian = statistics[FlowStatistics::jacobian] / rows,
+                    .evaluations = statistics[FlowStatistics::evaluations] / rows,
+                    .failed_rows = tiling.batch_rows - static_cast<Index>(rows)};
+    result.loss = result.nll + this->options().kinetic_weight * result.kinetic +
+                  this->options().jacobian_weight * result.jacobian;
+    return result;
+  }
+
+ private:
+  FlowGradient<T>& result_;
+  bool has_norms_;
+};
+
+}  // namespace detail
+
+/// The mean loss of the rows of `data`, and its gradient. The flow is left as it is.
+template <class T, detail::DeviceSet Devices>
+FlowGradient<T> loss_gradient(const Devices& devices, const Flow<T>& flow, const Rows& data,
+                              const FlowOptions& options = {}) {
+  FlowGradient<T> result;
+  const detail::BatchSource batch{detail::Access::inner(data)};
+  detail::with_chain<detail::HostTeamOf<Devices>>(
+      flow, [&]<class Chain>(std::type_identity<Chain>) {
+        detail::run_job<detail::FlowGradientJob<T, Chain>>(
+            devices, "loss_gradient", flow, batch, options, Random(options.noise_seed), result);
+      });
+  return result;
+}
+
+}  // namespace costate

@@ -1,0 +1,44 @@
+#pragma once
+
+// A flow and a batch as their tiles see them, on whichever device they run.
+
+#include <costate/models/flows/flow_field.hpp>
+#include <costate/models/flows/moving_norm.hpp>
+#include <costate/models/training/shuffle.hpp>
+#include <costate/sharding/calls/task.hpp>
+
+namespace costate::detail {
+
+struct FlowBlock {
+  NetworkShape network;
+  Param sqrt_end_time;  // Training the root keeps the end time positive.
+};
+
+/// The rows of a batch: given in order, or drawn from a data set.
+struct BatchView {
+  AnyRowsView rows;
+  Shuffle shuffle;  // Of no rows if they are given in order.
+  std::int64_t first_place = 0;
+
+  [[nodiscard]] COSTATE_HD AnyRowsView::Row row(Index index) const {
+    return rows.row(shuffle.rows() == 0 ? index : shuffle[first_place + index]);
+  }
+};
+
+template <class T>
+struct FlowTask : TaskBase<T> {
+  int features;
+  int conditions;
+  Mirrored<FlowBlock> blocks;
+  Mirrored<MovingNormBlocks> norms;  // None, or one more than there are blocks.
+  const double* mean;
+  const double* scale;
+  FlowTerms terms;
+  double kinetic_weight;
+  double jacobian_weight;
+  BatchView batch;
+  RowsView<const double> given_noise;  // Null to draw it from `random`.
+  Random random;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,158 @@
+#pragma once
+
+// Carries one tile through a flow of dense layers.
+
+#include <costate/models/flows/flow_rows.hpp>
+#include <costate/models/flows/gathered_flow.hpp>
+
+namespace costate::detail {
+
+template <class T, template <class, class> class Solve, bool Gathers>
+class FlowTile : public FlowRows<T> {
+ public:
+  COSTATE_HD FlowTile(Arena& arena, const FlowTask<T>& task)
+      : FlowRows<T>(arena, task),
+        size_(task.features),
+        blocks_(arena.objects<Block>(static_cast<std::size_t>(task.blocks.size))),
+        scratch_(arena.tile<T>(size_)),
+        live_(arena.row_values<T>()),
+        centred_(arena.tile<T>(size_ * task.norms.size)),
+        constant_(arena.array<double>(1)) {
+    const Setting<T> shared = this->setting();
+    for (int b = 0; b < task.blocks.size; ++b)
+      arena.construct(blocks_, b, task.blocks[b].network, task, shared);
+  }
+
+  [[nodiscard]] COSTATE_HD Tile<T> z() const { return z_; }
+
+  /// Maps the rows of the batch to the base distribution.
+  COSTATE_HD void forward(Team auto team, RowRange range) {
+    load(team, range, 0);
+    team.for_each_index(1, BeginConstant{}, constant_, task_.scale, size_);
+    for (int b = 0; b <= task_.blocks.size; ++b) {
+      if (task_.norms.size > 0) {
+        norm(b).forward(team, z_, centred(b));
+        team.for_each_index(1, AddLogDet{}, constant_, norm(b));
+      }
+      if (b < task_.blocks.size)
+        afresh(*this).cross(team, afresh(blocks_[b]), b, range, /*inverse=*/false);
+    }
+    team.for_each_row(AddConstant{}, this->totals(), constant_);
+    this->add_base_density(team);
+  }
+
+  /// Maps points of the base distribution to standardized data.
+  COSTATE_HD void invert(Team auto team, RowRange range) {
+    load(team, range, size_);
+    for (int b = task_.blocks.size; b >= 0; --b) {
+      if (b < task_.blocks.size) this->cross(team, blocks_[b], b, range, /*inverse=*/true);
+      if (task_.norms.size > 0) norm(b).invert(team, z_);
+    }
+  }
+
+  /// Makes the gradient of the sum of the live rows' losses.
+  COSTATE_HD void backward(Team auto team) {
+    this->clear_gradient(team);
+    team.for_each_row(MarkLive{}, live_, this->rows.outcomes());
+    for (int b = task_.blocks.size; b >= 0; --b) {
+      if (b < task_.blocks.size) afresh(*this).pull_back(team, afresh(blocks_[b]), b);
+      if (task_.norms.size > 0)
+        norm(b).pull_back(team, z_, centred(b), live_, scratch_, this->gradient);
+    }
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  struct Standardized {
+    BatchView batch;
+    const double* mean;
+    const double* scale;
+    int first;  // Earlier columns are left as they are.
+
+    struct Row {
+      AnyRowsView::Row values;
+      const Standardized& units;
+      COSTATE_HD double operator[](int i) const {
+        return i < units.first ? values[i] : (values[i] - units.mean[i]) / units.scale[i];
+      }
+    };
+    [[nodiscard]] COSTATE_HD Row row(Index index) const { return {batch.row(index), *this}; }
+  };
+
+  // The constant is the part of the log density that all rows share.
+
+  struct BeginConstant {
+    COSTATE_HD void operator()(int /*index*/, double* constant, const double* scale,
+                               int size) const {
+      double sum = 0;
+      for (int i = 0; i < size; ++i) sum -= log(scale[i]);
+      *constant = sum;
+    }
+  };
+
+  struct AddLogDet {
+    // NOLINTNEXTLINE(readability-non-const-parameter): it misses a write of a dependent type
+    COSTATE_HD void operator()(int /*index*/, double* constant, const MovingNorm<T>& norm) const {
+      *constant += norm.log_det();
+    }
+  };
+
+  struct AddConstant {
+    COSTATE_HD void operator()(int row, Tile<double> totals, const double* constant) const {
+      totals(FlowField<T>::log_det, row) += *constant;
+    }
+  };
+
+  struct CheckConditions {
+    COSTATE_HD void operator()(int row, Tile<T> conditions, int count, Outcome* outcomes) const {
+      if (!row_is_finite(conditions, count, row)) outcomes[row].fail(Status::non_finite_input, 0);
+    }
+  };
+
+ private:
+  using Field = std::conditional_t<Gathers, GatheredFlowField<T>, FlowField<T>>;
+  using FlowRows<T>::task_, FlowRows<T>::z_;
+
+  COSTATE_HD static Field make_field([[maybe_unused]] Arena& arena, const NetworkShape& shape,
+                                     FlowTerms terms, Tile<T> noise) {
+    if constexpr (Gathers) {
+      return {arena, shape, terms, noise};
+    } else {
+      return {shape, terms, noise};
+    }
+  }
+
+  struct Block {
+    Tile<T> noise;  // Kept for the backward pass.
+    Field field;
+    Solve<T, Field> solve;
+
+    COSTATE_HD Block(Arena& arena, const NetworkShape& shape, const FlowTask<T>& task,
+                     const Setting<T>& setting)
+        : noise(arena.tile<T>(shape.outputs())),
+          field(make_field(arena, shape, task.terms, noise)),
+          solve(arena, field, task.solver, task.adjoint, setting, 2) {}
+  };
+
+  [[nodiscard]] COSTATE_HD MovingNorm<T> norm(int index) const {
+    return {task_.norms[index], task_.parameters.values};
+  }
+  [[nodiscard]] COSTATE_HD Tile<T> centred(int index) const { return centred_.from(size_ * index); }
+  /// The conditions follow z in its tile, and stay there.
+  COSTATE_HD void load(Team auto team, RowRange range, int first_standardized) const {
+    const Standardized batch{task_.batch, task_.mean, task_.scale, first_standardized};
+    load_rows(team, z_, size_ + task_.conditions, range, batch);
+    this->clear_totals(team);
+    if (task_.conditions > 0)
+      team.for_each_row(CheckConditions{}, z_.from(size_), task_.conditions, this->rows.outcomes());
+  }
+
+  int size_;
+  Block* blocks_;
+  Tile<T> scratch_;
+  Tile<T> live_;
+  Tile<T> centred_;
+  double* constant_;
+};
+
+}  // namespace costate::detail

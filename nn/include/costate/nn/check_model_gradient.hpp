@@ -1,0 +1,59 @@
+#pragma once
+
+#include <costate/nn/sequential.hpp>
+#include <costate/sharding/calls/differences.hpp>
+
+namespace costate {
+
+/// Checks the gradient that `loss_gradient` gives for the same arguments, by each trained block and
+/// by `x`, against differences of the loss in double.
+template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
+GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>& model,
+                             const Parameters<T>& parameters, const Rows& x, const Loss& loss,
+                             const Rows& targets, const Options& options = {}) {
+  constexpr const char* operation = "check_gradient";
+  detail::require(engine_of(devices).processes().size() == 1, operation,
+                  ": it moves every row of x, so it runs on the devices of one process.");
+  const ModelGradient<T> gradient =
+      loss_gradient(devices, model, parameters, x, loss, targets, options);
+  detail::Snapshot<T> given;
+  given.take(parameters, operation);
+  detail::Snapshot<double> values = given.template cast<double>();
+  Matrix<double> rows = detail::to_host<double>(x);
+  const Options tight = detail::for_differences<double>(options);
+
+  GradientCheck check;
+  const auto check_values = [&](const std::string& name, const T* claimed,
+                                Eigen::Ref<Vector<double>> moved) {
+    const Vector<double> before = moved;
+    // A step that is short, because a penalty jumps wherever a ReLU switches.
+    detail::Differences differences = detail::differences_for<double>(gradient.loss);
+    differences = {differences.step / 100, differences.noise / 100};
+    detail::check_input(
+        check, name, Eigen::Map<const Vector<T>>(claimed, moved.size()).template cast<double>(), 1,
+        differences, [&](const Vector<double>& shift) {
+          moved = before + shift;
+          return detail::differentiate_model<double>(operation, devices, model, &values, nullptr,
+                                                     rows, loss, &targets, tight)
+              .loss;
+        });
+    moved = before;
+  };
+  for (const ParameterBlock& block : parameters.blocks()) {
+    if (block.role == Role::trained)
+      check_values(block.name, gradient[block.handle].data(),
+                   values.values.segment(block.handle.offset, block.handle.size));
+  }
+  check_values("x", gradient.input.data(), Eigen::Map<Vector<double>>(rows.data(), rows.size()));
+  return check;
+}
+
+/// The same, for a loss that takes no targets.
+template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
+GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>& model,
+                             const Parameters<T>& parameters, const Rows& x, const Loss& loss,
+                             const Options& options = {}) {
+  return check_gradient(devices, model, parameters, x, loss, Matrix<double>(x.rows(), 0), options);
+}
+
+}  // namespace costate

@@ -1,0 +1,291 @@
+#pragma once
+
+// A dense layer that maps a value x and its tangents x_c together. Every layer type is a case of
+//
+//   z = W x,       p   = (z + b) g + w t,     y   = phi(p),       g = sigmoid(u t + v),
+//   z_c = W x_c,   p_c = z_c g,               y_c = phi'(p) p_c,
+//
+// with g = 1 if the layer has no gate and w = 0 if it has no shift. The tangents give a flow its
+// Jacobian trace in the forward pass, so one ordinary pull-back differentiates the trace too.
+
+#include <costate/tile/team.hpp>
+#include <costate/nn/dense/activations.hpp>
+
+namespace costate::detail {
+
+/// Where a layer's values lie in the flat buffer of parameters, and of gradients.
+struct DenseShape {
+  static constexpr int absent = -1;
+
+  int inputs = 0;
+  int outputs = 0;
+  Activation activation = Activation::identity;
+  int weight = 0;
+  int weight_stride = 0;
+  int bias = 0;
+  int shift = absent;  // w. A concat layer keeps it as a column of its weight.
+  int shift_stride = 1;
+  int gate_weight = absent;
+  int gate_bias = absent;
+  int mask = absent;  // With dropout, where the masks of its inputs lie among a row's.
+
+  [[nodiscard]] COSTATE_HD bool gated() const { return gate_weight != absent; }
+  [[nodiscard]] COSTATE_HD bool shifted() const { return shift != absent; }
+
+  /// The largest |u| or |w|.
+  template <class T>
+  [[nodiscard]] double time_weight(const T* values) const {
+    T largest = 0;
+    for (int i = 0; i < outputs; ++i) {
+      if (shifted()) largest = larger(largest, fabs(values[shift + i * shift_stride]));
+      if (gated()) largest = larger(largest, fabs(values[gate_weight + i]));
+    }
+    return largest;
+  }
+
+  [[nodiscard]] COSTATE_HD int tape_size(int channels) const {
+    return outputs * (2 * channels + (gated() ? 1 : 0) + (visit(activation, HasMemo{}) ? 1 : 0));
+  }
+  [[nodiscard]] COSTATE_HD int pullback_size(int channels) const {
+    return outputs * (channels + (gated() ? 2 : 0));
+  }
+
+ private:
+  struct HasMemo {
+    template <class Phi>
+    COSTATE_HD bool operator()(Phi /*phi*/) const {
+      return Phi::has_memo;
+    }
+  };
+};
+
+/// One layer in one evaluation.
+template <class T>
+class DenseLayer {
+ public:
+  using Values = const T*;
+  static constexpr int probes = 2;
+
+  COSTATE_HD static int tape_size(const DenseShape& shape, int channels) {
+    return shape.tape_size(channels);
+  }
+  COSTATE_HD static int pullback_size(const DenseShape& shape, int channels) {
+    return shape.pullback_size(channels);
+  }
+
+  COSTATE_HD DenseLayer(const DenseShape& shape, const T* values, Tile<T> t, Channels<T> x,
+                        Tile<T> tape)
+      : shape_(shape),
+        values_(values),
+        t_(t),
+        x_(x),
+        y_{tape.data, x.count, x.lanes},
+        z_{tape.from(shape.outputs * x.count).data, x.count, x.lanes},
+        gate_(tape.from(2 * shape.outputs * x.count)),
+        memo_(gate_.from(shape.gated() ? shape.outputs : 0)) {}
+
+  COSTATE_HD void forward(Team auto team) const {
+    team.multiply(z_, weights(values_), x_);
+    if (shape_.gated()) team.template for_each<T>(shape_.outputs, Gate{}, *this);
+    visit(shape_.activation, ForEachUnit<Activate>{}, team, *this);
+  }
+
+  /// Replaces the output's cotangent in `bar` by the input's, and fills `kept`.
+  COSTATE_HD void pull_back(Team auto team, Channels<T> bar, Tile<T> kept, Tile<T> active) const {
+    const Kept parts = split(kept);
+    visit(shape_.activation, ForEachUnit<Deactivate>{}, team, *this, bar, parts, active);
+    team.multiply(bar, weights(values_).transposed(), parts.z);
+  }
+
+  COSTATE_HD void time_cotangent(Team auto team, Tile<T> kept, Tile<T> t_bar) const {
+    team.sum_features(t_bar, shape_.outputs, TimeTerm{}, *this, split(kept));
+  }
+
+  /// `timed_weight` is `weight` times t.
+  COSTATE_HD void accumulate(Team auto team, Tile<T> kept, Tile<T> weight, Tile<T> timed_weight,
+                             T* gradient) const {
+    const Kept parts = split(kept);
+
+    team.add_row_sums(column(gradient + shape_.bias), parts.z[0], weight);
+    if (shape_.shifted()) {
+      team.add_row_sums(column(gradient + shape_.shift, shape_.shift_stride), parts.p,
+                        timed_weight);
+    }
+    if (shape_.gated()) {
+      team.add_row_sums(column(gradient + shape_.gate_weight), parts.logit, timed_weight);
+      team.add_row_sums(column(gradient + shape_.gate_bias), parts.logit, weight);
+    }
+    team.add_outer_products(weights(gradient), parts.z, x_, weight);
+  }
+
+  /// Projects a row's cotangent of W, and of the other blocks, on fixed vectors of signs. Each is
+  /// scaled to the size of a typical element. `spare` has room for two features.
+  COSTATE_HD void probe(Team auto team, Tile<T> kept, Tile<T> out, Tile<T> spare) const {
+    const Kept parts = split(kept);
+    fill(team, out, 1, 0);
+    for (int c = 0; c < x_.count; ++c) {
+      team.sum_features(spare.only(0), shape_.outputs, Signed{}, parts.z[c], shape_.bias);
+      team.sum_features(spare.only(1), shape_.inputs, Signed{}, x_[c], shape_.weight);
+      const T scale = T(1) / sqrt(static_cast<T>(shape_.inputs) * static_cast<T>(shape_.outputs));
+      team.template for_each<T>(1, AddProduct{}, out, spare.only(0), spare.only(1), scale);
+    }
+    team.sum_features(out.only(1), shape_.outputs, VectorProbe{}, *this, parts,
+                      T(1) / sqrt(static_cast<T>(shape_.outputs)));
+  }
+
+  // The operations of a team, which nvcc needs to be public.
+
+  /// The cotangents of z, of p, and of the gate's argument.
+  struct Kept {
+    Channels<T> z;
+    Tile<T> p;
+    Tile<T> logit;
+  };
+
+  struct Gate {
+    static constexpr int packs = 2;
+
+    COSTATE_HD void operator()(auto at, const DenseLayer& self) const {
+      self.gate_[at] = sigmoid(self.values_[self.shape_.gate_weight + at.feature] * self.t_[at] +
+                               self.values_[self.shape_.gate_bias + at.feature]);
+    }
+  };
+
+  struct Activate {
+    static constexpr int packs = 2;
+
+    template <class V, class Phi>
+    COSTATE_HD void operator()(Site<V> at, Phi /*phi*/, const DenseLayer& self) const {
+      const Argument<V> in = self.argument(at);
+      const Activated<V> y = Phi::apply(in.p);
+      self.y_[0][at] = y.value;
+      if constexpr (Phi::has_memo) self.memo_[at] = y.memo;
+      const V gain = Phi::derive(in.p, y).first * in.gate;
+      COSTATE_ROLLED
+      for (int c = 1; c < self.x_.count; ++c) self.y_[c][at] = gain * self.z_[c][at];
+    }
+  };
+
+  struct Deactivate {
+    static constexpr int packs = 2;
+
+    template <class V, class Phi>
+    COSTATE_HD void operator()(Site<V> at, Phi /*phi*/, const DenseLayer& self, Channels<T> bar,
+                               const Kept& kept, Tile<T> active) const {
+      const auto live = active[at] != 0;
+      const Argument<V> in = self.argument(at);
+      const Derivatives<V> phi =
+          Phi::derive(in.p, Activated<V>{self.y_[0][at], Phi::has_memo ? self.memo_[at] : in.p});
+
+      const V gain = phi.first * in.gate;
+      V tangents(0);  // The sum of ybar_c z_c.
+      COSTATE_ROLLED
+      for (int c = 1; c < self.x_.count; ++c) {
+        const V y_bar = bar[c][at];
+        tangents = multiply_add(y_bar, self.z_[c][at], tangents);
+        kept.z[c][at] = where(live, gain * y_bar, 0);
+      }
+      const V p_bar = phi.first * bar[0][at] + phi.second * in.gate * tangents;
+      kept.z[0][at] = where(live, in.gate * p_bar, 0);
+      if (!self.shape_.gated()) return;
+      const V gate_bar = p_bar * in.biased + phi.first * tangents;
+      kept.p[at] = where(live, p_bar, 0);
+      kept.logit[at] = where(live, gate_bar * in.gate * (V(1) - in.gate), 0);
+    }
+  };
+
+  struct TimeTerm {
+    COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Kept& kept) const {
+      auto term = self.shift(at.feature) * kept.p[at];
+      if (self.shape_.gated()) {
+        term += self.values_[self.shape_.gate_weight + at.feature] * kept.logit[at];
+      }
+      return term;
+    }
+  };
+
+  struct Signed {
+    COSTATE_HD auto operator()(auto at, Tile<T> tile, int salt) const {
+      return sign(salt + at.feature) * tile[at];
+    }
+  };
+
+  struct AddProduct {
+    COSTATE_HD void operator()(auto at, Tile<T> sum, Tile<T> a, Tile<T> b, T scale) const {
+      sum[at] += scale * a[at] * b[at];
+    }
+  };
+
+  struct VectorProbe {
+    COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Kept& kept, T scale) const {
+      const DenseShape& shape = self.shape_;
+      auto term = sign(shape.bias + at.feature) * kept.z[0][at];
+      if (shape.shifted()) term += sign(shape.shift + at.feature) * self.t_[at] * kept.p[at];
+      if (shape.gated()) {
+        term += (sign(shape.gate_weight + at.feature) * self.t_[at] +
+                 sign(shape.gate_bias + at.feature)) *
+                kept.logit[at];
+      }
+      return scale * term;
+    }
+  };
+
+ protected:
+  [[nodiscard]] COSTATE_HD Kept split(Tile<T> kept) const {
+    const Channels<T> z{kept.data, x_.count, x_.lanes};
+    if (!shape_.gated()) return {z, z[0], {}};
+    const Tile<T> p = kept.from(shape_.outputs * x_.count);
+    return {z, p, p.from(shape_.outputs)};
+  }
+
+  template <class U>
+  COSTATE_HD MatrixView<U> weights(U* base) const {
+    return {base + shape_.weight, shape_.outputs, shape_.inputs, shape_.weight_stride, 1};
+  }
+  [[nodiscard]] COSTATE_HD MatrixView<T> column(T* data, int stride = 1) const {
+    return {data, shape_.outputs, 1, stride, 1};
+  }
+  [[nodiscard]] COSTATE_HD T shift(int unit) const {
+    return shape_.shifted() ? values_[shape_.shift + unit * shape_.shift_stride] : T(0);
+  }
+
+  template <class V>
+  struct Argument {
+    V gate;
+    V biased;  // z + b
+    V p;
+  };
+
+  template <class V>
+  [[nodiscard]] COSTATE_HD Argument<V> argument(Site<V> at) const {
+    const V gate = shape_.gated() ? gate_[at] : V(1);
+    const V biased = z_[0][at] + values_[shape_.bias + at.feature];
+    return {gate, biased, biased * gate + shift(at.feature) * t_[at]};
+  }
+
+  template <class Op>
+  struct ForEachUnit {
+    template <class Phi, class Layer, class... Arguments>
+    COSTATE_HD void operator()(Phi phi, Team auto team, const Layer& self,
+                               const Arguments&... arguments) const {
+      const DenseLayer& layer = self;
+      team.template for_each<T>(layer.shape_.outputs, Op{}, phi, self, arguments...);
+    }
+  };
+
+  COSTATE_HD static T sign(int index) { return static_cast<T>(hashed_sign(index)); }
+
+  // NOLINTBEGIN(readability-identifier-naming): they are private but to the layers built on this
+  // one
+  DenseShape shape_;
+  const T* values_;
+  Tile<T> t_;
+  Channels<T> x_;
+  Channels<T> y_;  // First in the tape, where the next layer finds it.
+  Channels<T> z_;
+  Tile<T> gate_;
+  Tile<T> memo_;
+  // NOLINTEND(readability-identifier-naming)
+};
+
+}  // namespace costate::detail

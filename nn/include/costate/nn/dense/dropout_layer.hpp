@@ -1,0 +1,63 @@
+#pragma once
+
+// A layer whose inputs may be masked. The layer before it needs them unmasked for its pull-back, so
+// the masked ones are a copy at the end of this layer's tape.
+
+#include <costate/nn/dense/dense_layer.hpp>
+
+namespace costate::detail {
+
+struct MaskChannels {
+  template <class T>
+  COSTATE_HD void operator()(auto at, Channels<T> to, Channels<T> from, Tile<T> masks) const {
+    COSTATE_ROLLED
+    for (int c = 0; c < from.count; ++c) to[c][at] = masks[at] * from[c][at];
+  }
+};
+
+template <class T, class Layer>
+class DropoutLayer : public Layer {
+ public:
+  struct Values {
+    typename Layer::Values own;
+    Tile<T> masks;
+  };
+
+  COSTATE_HD static int tape_size(const DenseShape& shape, int channels) {
+    return Layer::tape_size(shape, channels) + (masked(shape) ? channels * shape.inputs : 0);
+  }
+
+  COSTATE_HD DropoutLayer(const DenseShape& shape, Values values, Tile<T> t, Channels<T> x,
+                          Tile<T> tape)
+      : Layer(shape, values.own, t, x, tape), unmasked_(x.data), masks_(values.masks.data) {
+    if (masked(shape)) this->x_.data = tape.from(Layer::tape_size(shape, x.count)).data;
+  }
+
+  COSTATE_HD void forward(Team auto team) const {
+    const Channels<T> from{unmasked_, this->x_.count, this->x_.lanes};
+    apply(team, this->x_, from);
+    Layer::forward(team);
+  }
+
+  COSTATE_HD void pull_back(Team auto team, Channels<T> bar, Tile<T> kept, Tile<T> active) const {
+    Layer::pull_back(team, bar, kept, active);
+    apply(team, bar, bar);
+  }
+
+ private:
+  COSTATE_HD static bool masked(const DenseShape& shape) {
+    return shape.mask != DenseShape::absent;
+  }
+
+  COSTATE_HD void apply(Team auto team, Channels<T> to, Channels<T> from) const {
+    if (!masked(this->shape_)) return;
+    const Tile<T> masks{masks_, to.lanes};
+    team.template for_each<T>(this->shape_.inputs, MaskChannels{}, to, from,
+                              masks.from(this->shape_.mask));
+  }
+
+  T* unmasked_;
+  T* masks_;
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,201 @@
+#pragma once
+
+// Losses of one row of a model's output. `loss_gradient` takes their mean over the rows.
+
+#include <costate/dynamics/fields/row_arguments.hpp>
+#include <costate/errors.hpp>
+#include <costate/matrix.hpp>
+
+namespace costate {
+namespace detail {
+
+/// One row of the output, its targets, and the place for the loss's derivative.
+template <class T>
+struct LossRow {
+  Tile<T> outputs;
+  Tile<T> bars;
+  int row;
+  int size;
+  const double* target;
+  int targets;
+
+  [[nodiscard]] COSTATE_HD double y(int i) const { return outputs(i, row); }
+  COSTATE_HD void set_bar(int i, double value) const { bars(i, row) = static_cast<T>(value); }
+};
+
+inline void require_targets(const char* loss, Index given, Index wanted) {
+  require(given == wanted, loss, ": it needs ", wanted, " columns of targets here, but there are ",
+          given, ".");
+}
+
+/// The sum of weight (y - target)^2.
+template <class T>
+COSTATE_HD double weighted_squares(const LossRow<T>& row, double weight) {
+  double sum = 0;
+  for (int i = 0; i < row.size; ++i) {
+    const double error = row.y(i) - row.target[i];
+    sum += weight * error * error;
+    row.set_bar(i, 2 * weight * error);
+  }
+  return sum;
+}
+
+}  // namespace detail
+
+/// The mean of (y - target)^2 over a row.
+class MeanSquaredError {
+  friend detail::Access;
+
+  static void check(int outputs, const Matrix<double>& targets) {
+    detail::require_targets("MeanSquaredError", targets.cols(), outputs);
+  }
+  template <class T>
+  COSTATE_HD static double seed(const detail::LossRow<T>& row) {
+    return weighted_squares(row, 1.0 / row.size);
+  }
+};
+
+/// Minus the log of the softmax of y at the target, which is one column of classes from 0.
+class CrossEntropy {
+  friend detail::Access;
+
+  static void check(int outputs, const Matrix<double>& targets) {
+    detail::require_targets("CrossEntropy", targets.cols(), 1);
+    for (Index row = 0; row < targets.rows(); ++row) {
+      const double label = targets(row, 0);
+      detail::require(label >= 0 && label < outputs && label == floor(label),
+                      "CrossEntropy: the class of row ", row, " is ", label,
+                      ", but it must be a whole number from 0 to ", outputs - 1, ".");
+    }
+  }
+  template <class T>
+  COSTATE_HD static double seed(const detail::LossRow<T>& row) {
+    const auto label = static_cast<int>(row.target[0]);
+    double top = row.y(0);
+    for (int i = 1; i < row.size; ++i) top = detail::larger(top, row.y(i));
+    double sum = 0;
+    for (int i = 0; i < row.size; ++i) sum += exp(row.y(i) - top);
+    for (int i = 0; i < row.size; ++i)
+      row.set_bar(i, exp(row.y(i) - top) / sum - (i == label ? 1 : 0));
+    return log(sum) + (top - row.y(label));
+  }
+};
+
+/// Minus the log density of the targets, if they are normal around y with this deviation.
+struct GaussianLikelihood {
+  double deviation = 1;
+
+ private:
+  friend detail::Access;
+
+  void check(int outputs, const Matrix<double>& targets) const {
+    detail::require(detail::is_finite(deviation) && deviation > 0,
+                    "GaussianLikelihood: the deviation is ", deviation, "; it must be positive.");
+    detail::require_targets("GaussianLikelihood", targets.cols(), outputs);
+  }
+  template <class T>
+  [[nodiscard]] COSTATE_HD double seed(const detail::LossRow<T>& row) const {
+    return weighted_squares(row, 0.5 / (deviation * deviation)) +
+           row.size * (log(deviation) + 0.5 * detail::log_two_pi);
+  }
+};
+
+/// The Kullback-Leibler divergence of a normal from the standard one. y holds the means, and then
+/// the logs of the deviations. It takes no targets.
+class GaussianKl {
+  friend detail::Access;
+
+  static void check(int outputs, const Matrix<double>& targets) {
+    detail::require(outputs % 2 == 0, "GaussianKl: ", outputs,
+                    " outputs cannot be means and log deviations.");
+    detail::require_targets("GaussianKl", targets.cols(), 0);
+  }
+  template <class T>
+  COSTATE_HD static double seed(const detail::LossRow<T>& row) {
+    const int half = row.size / 2;
+    double sum = 0;
+    for (int i = 0; i < half; ++i) {
+      const double excess = expm1(2 * row.y(half + i));  // The variance less 1.
+      sum += 0.5 * (row.y(i) * row.y(i) + excess) - row.y(half + i);
+      row.set_bar(i, row.y(i));
+      row.set_bar(half + i, excess);
+    }
+    return sum;
+  }
+};
+
+/// (|g| - norm)^2, where g is the gradient, by a row of the input, of the sum of all the batch's
+/// outputs (Gulrajani et al., "Improved training of Wasserstein GANs", 2017). It takes no targets.
+struct GradientPenalty {
+  double norm = 1;
+
+ private:
+  friend detail::Access;
+
+  void check(int /*outputs*/, const Matrix<double>& targets) const {
+    detail::require(detail::is_finite(norm) && norm >= 0, "GradientPenalty: the norm is ", norm,
+                    "; it cannot be negative.");
+    detail::require_targets("GradientPenalty", targets.cols(), 0);
+  }
+  /// Here the row is g.
+  template <class T>
+  [[nodiscard]] COSTATE_HD double seed(const detail::LossRow<T>& row) const {
+    const double length = sqrt(row_dot(row.outputs, row.outputs, row.size, row.row));
+    // Where g is 0, no direction is better than another.
+    const double slope = length > 0 ? 2 * (length - norm) / length : 0;
+    for (int i = 0; i < row.size; ++i) row.set_bar(i, slope * row.y(i));
+    return (length - norm) * (length - norm);
+  }
+};
+
+namespace detail {
+
+/// y . target, whose derivative is the target.
+struct GivenCotangent {
+  static void check(int outputs, const Matrix<double>& targets) {
+    require(targets.cols() == outputs, "backward: the cotangent has ", targets.cols(),
+            " columns, but the output has ", outputs, ".");
+  }
+  template <class T>
+  COSTATE_HD static double seed(const LossRow<T>& row) {
+    double sum = 0;
+    for (int i = 0; i < row.size; ++i) {
+      sum += row.y(i) * row.target[i];
+      row.set_bar(i, row.target[i]);
+    }
+    return sum;
+  }
+};
+
+struct TargetValues {
+  const double* values;
+  int count;
+  Status* fault;
+
+  [[nodiscard]] COSTATE_HD int size() const { return count; }
+  COSTATE_HD double operator[](int i) const { return check_index(i, count, fault) ? values[i] : 0; }
+};
+
+/// Returns a row's loss, and writes its derivative. A user's functor `(y, target)` is
+/// differentiated with dual numbers.
+template <class T, class Loss>
+COSTATE_HD double seed_row(const Loss& loss, const LossRow<T>& row,
+                           [[maybe_unused]] Status& fault) {
+  if constexpr (requires { Access::seed(loss, row); }) {
+    return Access::seed(loss, row);
+  } else {
+    using N = Dual<double>;
+    const TargetValues target{row.target, row.targets, &fault};
+    N value = 0;
+    for (int first = 0; first < row.size; first += N::directions) {
+      const RowValues<N, T, Site<T>, false> y{row.outputs, {0, row.row}, row.size, -first, &fault};
+      value = call_user(loss, y, target);
+      for (int k = 0; k < N::directions && first + k < row.size; ++k)
+        row.set_bar(first + k, value.slope[k]);
+    }
+    return value.value;
+  }
+}
+
+}  // namespace detail
+}  // namespace costate

@@ -1,0 +1,242 @@
+#pragma once
+
+// The host's side of a call on a model. The types of its layers and loss are hidden from here on.
+
+#include <costate/nn/stack/model_task.hpp>
+#include <costate/nn/model_gradient.hpp>
+#include <costate/sharding/calls/job.hpp>
+#include <costate/sharding/arguments/rows.hpp>
+
+#include <functional>
+#include <memory>
+#include <utility>
+#include <vector>
+
+namespace costate::detail {
+
+/// A Sequential, as a job sees it.
+template <class T, class SomeTeam>
+struct AnyModel {
+  Shape input;
+  int outputs;
+  std::vector<std::vector<Param>> handles_by_layer;
+  bool solves_ode;
+  bool ode_has_kink;
+  std::function<Stack<T, SomeTeam>(const StageSetting&, int parts)> make_stack;
+};
+
+/// A loss and its targets. Without a `seed`, the call only wants the output.
+template <class T, class SomeTeam>
+struct Objective {
+  const void* loss = nullptr;
+  void (*seed)(const SomeTeam&, const void*, const LossTile<T>&) = nullptr;
+  void (*check)(const void*, int outputs, const Matrix<double>& targets) = nullptr;
+  const Rows* targets = nullptr;
+  bool penalises_gradient = false;
+  bool averages = true;
+
+  /// `given` must outlive the result.
+  template <class Loss>
+  static Objective of(const Loss& given, const Rows* rows) {
+    static_assert(SomeTeam::has_packs || std::is_trivially_copyable_v<Loss>,
+                  "A loss is copied to the GPU byte by byte, so it must be trivially copyable. "
+                  "Pass data as the targets");
+    return {&given,
+            [](const SomeTeam& team, const void* own, const LossTile<T>& tile) {
+              team.for_each_index(tile.range.count, SeedLoss{}, tile,
+                                  *static_cast<const Loss*>(own));
+            },
+            []([[maybe_unused]] const void* own, [[maybe_unused]] int outputs,
+               [[maybe_unused]] const Matrix<double>& values) {
+              if constexpr (requires(const Loss& each) { Access::check(each, outputs, values); })
+                Access::check(*static_cast<const Loss*>(own), outputs, values);
+            },
+            rows,
+            std::is_same_v<Loss, GradientPenalty>,
+            !std::is_same_v<Loss, GivenCotangent>};
+  }
+};
+
+template <class T, class SomeTeam>
+struct ModelCall {
+  const char* operation;
+  AnyModel<T, SomeTeam> model;
+  const Snapshot<T>* parameters;  // If null, those of `registry` as they are now.
+  const Parameters<T>* registry;
+  const Rows& x;
+  const Options& options;
+  bool training;
+  Objective<T, SomeTeam> objective = {};
+  const Matrix<T>* used_outputs = nullptr;  // Those from which the caller's cotangents come.
+};
+
+template <class T>
+Workload model_workload(bool lock_step) {
+  return Workload{16}.in<T>(lock_step ? lock_step_nature : streamed_nature);
+}
+
+template <class T, class SomeTeam>
+class ModelJobBase : private OwnSnapshot<T> {
+ public:
+  using Scalar = T;
+  using Task = ModelTask<T, SomeTeam>;
+
+  Call<T> call;
+
+  ModelJobBase(const ModelCall<T, SomeTeam>& given, bool lock_step)
+      : call(given.operation, this->values, given.options, given.x.rows(),
+             model_workload<T>(lock_step)),
+        given_(given) {
+    if (given.parameters != nullptr) {
+      if (given.parameters->source) given.parameters->require_unchanged(given.operation);
+      this->values = *given.parameters;
+    } else {
+      this->values.take(*given.registry, given.operation);
+    }
+    check_arguments();
+    check_blocks();
+    results_.resize(given.x.rows(),
+                    differentiable() ? size_of(given.model.input) : given.model.outputs);
+    call.particulars.add_each(given.training, given.objective.penalises_gradient, results_.cols());
+    if (!differentiable()) return;
+    take_targets();
+    unprepared_ = this->values.values;
+    call.follow_decay = true;
+    call.sums = {this->values.layout->size, 1};
+    if (given.model.solves_ode)
+      call.adjoint.strategy = discrete_only(given.options, "an OdeBlock", given.operation);
+  }
+
+  template <class Memory>
+  Task bind(Memory& memory) {
+    const Objective<T, SomeTeam>& objective = given_.objective;
+    if (!stack_) {
+      const StageSetting first{{given_.model.input, {}, given_.training, differentiable()},
+                               {memory.lanes()}};
+      stack_ = std::make_unique<Stack<T, SomeTeam>>(
+          given_.model.make_stack(first, objective.penalises_gradient ? 2 : 1));
+      derived_.resize(static_cast<std::size_t>(stack_->derived_size()));
+      stack_->prepare({this->values.values.data(), derived_.data()});
+    }
+    TaskBase<T> base = call.bind(memory);
+    base.refinement.refines = base.refinement.refines && given_.model.solves_ode;
+    return {base,
+            stack_.get(),
+            memory.replicate(std::span<const T>(derived_)),
+            size_of(given_.model.input),
+            given_.model.outputs,
+            memory.input(Access::inner(given_.x)),
+            targets_.size() > 0 ? memory.input(targets_) : RowsView<const double>{},
+            output_to(memory, results_),
+            objective.loss,
+            objective.seed,
+            objective.penalises_gradient,
+            base.refinement.refines && given_.used_outputs != nullptr
+                ? memory.input(*given_.used_outputs)
+                : RowsView<const T>{}};
+  }
+
+  /// Without a loss, the model's output is left in `input`.
+  ModelGradient<T> finish(const double* totals, const Tiling& tiling) {
+    stack_->check_batch(tiling.batch_rows);
+    ModelGradient<T> result;
+    result.input = std::move(results_);
+    if (!differentiable()) return result;
+    require(tiling.batch_rows > 0, call.operation, ": the batch has no rows.");
+    const auto rows = static_cast<double>(tiling.batch_rows);
+    const double scale = given_.objective.averages ? 1 / rows : 1;
+    std::vector<double> sums(totals, totals + call.sums.gradient);
+    std::map<int, Vector<T>> next_state;
+    stack_->conclude({unprepared_.data(), sums.data(), rows, next_state});
+    result.assign(this->values.layout, sums.data(), scale, call.operation);
+    result.set_next_state(std::move(next_state));
+    result.loss = scale * totals[call.sums.gradient];
+    result.input *= static_cast<T>(scale);
+    return result;
+  }
+
+ private:
+  [[nodiscard]] bool differentiable() const { return given_.objective.seed != nullptr; }
+
+  void check_arguments() const {
+    const Options& options = given_.options;
+    require(given_.x.cols() == size_of(given_.model.input), call.operation, ": the rows have ",
+            given_.x.cols(), " columns, but the model takes ", shape_text(given_.model.input), ".");
+    require(!options.keep_good_rows && options.rtols.empty() && options.atols.empty(),
+            call.operation,
+            ": a model takes neither keep_good_rows, nor a tolerance for each column.");
+    require(
+        !given_.objective.penalises_gradient || !given_.model.ode_has_kink || options.steps > 0 ||
+            options.allow_discontinuous,
+        call.operation,
+        ": a ReLU in an OdeBlock makes the slope of the dynamics jump, and the penalty's "
+        "gradient would miss how that moves. So may a layer of your own; if it is smooth, give it "
+        "`static bool has_kink() { return false; }`. Otherwise use a smooth activation or fixed "
+        "steps, or set allow_discontinuous.");
+  }
+
+  void check_blocks() const {
+    const Layout& layout = *this->values.layout;
+    std::vector<int> readers(layout.blocks.size());
+    for (const std::vector<Param>& handles : given_.model.handles_by_layer) {
+      for (const Param handle : handles)
+        ++readers[static_cast<std::size_t>(layout.at(handle, call.operation).handle.block)];
+    }
+    const auto readers_of = [&](Param handle) {
+      return readers[static_cast<std::size_t>(handle.block)];
+    };
+    for (const std::vector<Param>& handles : given_.model.handles_by_layer) {
+      const auto is_state = [&](Param handle) {
+        return layout.at(handle, call.operation).role == Role::state;
+      };
+      if (std::ranges::none_of(handles, is_state)) continue;
+      for (const Param handle : handles) {
+        require(readers_of(handle) == 1, call.operation, ": '",
+                layout.at(handle, call.operation).name,
+                "' belongs to a layer with state, so no other layer can share it.");
+      }
+    }
+    for (const ParameterBlock& block : layout.blocks) {
+      require(!differentiable() || given_.options.allow_unread || block.role != Role::trained ||
+                  readers_of(block.handle) > 0,
+              call.operation, ": no layer lists parameter '", block.name,
+              "' among its handles, so its gradient would be zero. Give each model Parameters of "
+              "its own, "
+              "freeze the block, or set allow_unread.");
+    }
+  }
+
+  void take_targets() {
+    const Objective<T, SomeTeam>& objective = given_.objective;
+    if (objective.targets != nullptr) {
+      targets_ = to_host<double>(*objective.targets);
+      require(targets_.rows() == given_.x.rows(), call.operation, ": there are ", given_.x.rows(),
+              " rows, but ", targets_.rows(),
+              objective.averages ? " of targets." : " of cotangents.");
+    }
+    objective.check(objective.loss, given_.model.outputs, targets_);
+  }
+
+  const ModelCall<T, SomeTeam>& given_;
+  Vector<T> unprepared_;
+  Matrix<double> targets_;
+  Matrix<T> results_;
+  std::unique_ptr<Stack<T, SomeTeam>> stack_;
+  std::vector<T> derived_;
+};
+
+template <class T, class SomeTeam, bool LockStep>
+struct ModelJob : ModelJobBase<T, SomeTeam> {
+  static constexpr Nature nature = LockStep ? lock_step_nature : streamed_nature;
+
+  explicit ModelJob(const ModelCall<T, SomeTeam>& given)
+      : ModelJobBase<T, SomeTeam>(given, LockStep) {}
+};
+
+/// With `extern template`, this keeps a program to one instantiation.
+template <bool LockStep, DeviceSet Devices, class T>
+ModelGradient<T> run_model(const Devices& devices, const ModelCall<T, HostTeamOf<Devices>>& call) {
+  return run_job<ModelJob<T, HostTeamOf<Devices>, LockStep>>(devices, call);
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,196 @@
+#pragma once
+
+// From whatever a caller passes as dynamics to a field. Dynamics that the library assembles, such
+// as an Mlp or a System, have, for Access,
+//
+//   static constexpr Nature nature;
+//   Parts parts() const;
+//   template <class T, bool Tangent> auto as_field(const FieldRequest&) const;
+
+#include <costate/dynamics/fields/batch_field.hpp>
+#include <costate/dynamics/fields/composed_field.hpp>
+#include <costate/registry/parameters.hpp>
+#include <costate/random.hpp>
+#include <costate/sharding/arguments/state_size.hpp>
+#include <costate/sharding/calls/workload.hpp>
+
+#include <span>
+
+namespace costate::detail {
+
+/// The masks of `units` hidden units, which a row keeps for a whole solve.
+struct Dropout {
+  Random random{0};
+  double rate = 0;
+  int units = 0;
+
+  [[nodiscard]] COSTATE_HD double mask(std::int64_t row, int unit) const {
+    return random.uniform(row, unit) < rate ? 0 : 1 / (1 - rate);
+  }
+};
+
+/// The network in some dynamics, if there is one, and what else a call must know of them.
+struct Parts {
+  Workload workload = {};
+  std::span<const Param> handles = {};
+  Dropout dropout = {};
+  bool kinked = false;
+  bool can_stop = false;  // An event can end a row.
+
+  [[nodiscard]] Reach reach_beside(const Layout& layout) const {
+    if (handles.empty()) return {layout.size, layout.size, 0};
+    const int gap = handles.back().offset + handles.back().size - handles.front().offset;
+    return {layout.size - gap, handles.front().offset, gap};
+  }
+};
+
+/// Set while part of a context has no reader, since its gradient would be zero without a word.
+/// The two texts make the error, if the innermost functor does not take it either.
+struct Unread {
+  const char* operation = nullptr;
+  const char* complaint = nullptr;
+};
+
+struct FieldRequest {
+  const Layout& layout;
+  FieldShape shape;
+  int lanes;
+  Unread unread = {};
+  bool context_is_for_loss = false;  // All of it, so the dynamics need not take it.
+  const void* values = nullptr;      // Of the parameters, in the solve's precision.
+};
+
+template <class F>
+concept Assembled = requires { Access::nature<F>(); };
+
+template <class F, class T>
+concept DynamicsFor = Assembled<F> || BatchFunctor<F, T> || RowFunctor<F>;
+
+template <class F>
+constexpr Nature nature_of() {
+  if constexpr (Assembled<F>) {
+    return Access::nature<F>();
+  } else {
+    Nature nature;
+    nature.uses_eigen = BatchFunctor<F, float> || BatchFunctor<F, double>;
+    nature.hand_written = nature.uses_eigen;
+    nature.float_only = BatchFunctor<F, float> && !BatchFunctor<F, double>;
+    nature.sprints = BranchFree<F> && FixedSize<F>;
+    return nature;
+  }
+}
+
+template <class F>
+Parts parts_of([[maybe_unused]] const F& dynamics) {
+  if constexpr (Assembled<F>) {
+    return Access::parts(dynamics);
+  } else {
+    return {};
+  }
+}
+
+struct NoDynamics {
+  COSTATE_HD void operator()(auto /*t*/, auto /*y*/, auto /*p*/, auto /*dy*/) const {}
+};
+
+// Entry points call these first. Their `auto` makes the compiler look at once, and it then spares
+// the errors that would follow.
+
+template <class T, class F>
+constexpr auto require_dynamics() {
+  static_assert(
+      DynamicsFor<F, T>,
+      "Write the dynamics as `void operator()(auto t, auto y, auto p, auto dy) const`, with "
+      "`auto context` after y if there is one. They can also be an Mlp, or a class with "
+      "const evaluate() and pull_back(). Layers go in an OdeBlock");
+}
+
+template <class F>
+constexpr auto require_differentiable() {
+  static_assert(
+      !RowFunctor<F> || TakesDuals<F>,
+      "Declare every argument of the dynamics `auto`, t too: a gradient passes dual numbers");
+}
+
+template <class Loss, class... Rest>
+concept LossTakes =
+    std::is_invocable_v<const Loss&, Index&, int&, const AnyValues&, const Rest&...>;
+
+template <class Loss>
+concept LossTakesContext = LossTakes<Loss, AnyValues, AnyParameters>;
+
+template <class Loss>
+concept LossTakesParameters = LossTakesContext<Loss> || LossTakes<Loss, AnyParameters>;
+
+template <class Loss>
+constexpr auto require_loss() {
+  static_assert(LossTakes<Loss> || LossTakesParameters<Loss>,
+                "Write the loss as `[](costate::Index row, int j, auto y) { return ...; }`, with "
+                "`auto p` or `auto context, auto p` after y if it reads them");
+}
+
+/// Calls a loss with as many of these as it takes.
+template <class Loss, class Values, class P>
+COSTATE_HD auto call_loss(const Loss& loss, Index row, int j, const Values& y,
+                          [[maybe_unused]] const Values& context, [[maybe_unused]] const P& p) {
+  if constexpr (LossTakesContext<Loss>) {
+    return call_user(loss, row, j, y, context, p);
+  } else if constexpr (LossTakesParameters<Loss>) {
+    return call_user(loss, row, j, y, p);
+  } else {
+    return call_user(loss, row, j, y);
+  }
+}
+
+/// Refuses a row functor that does not fit the rows. `remedy` says how to take a context.
+template <class F, bool Tangent>
+void require_fit(const FieldRequest& request, bool takes_context, const char* remedy) {
+  check_state_size<F>(request.shape.state / (Tangent ? 2 : 1));
+  const auto [operation, complaint] = request.unread;
+  require(takes_context || complaint == nullptr, operation, ": ", complaint, ". ", remedy);
+}
+
+template <class T, bool Tangent, class F>
+auto make_field(const F& dynamics, const FieldRequest& request) {
+  require_dynamics<T, F>();
+  if constexpr (!DynamicsFor<F, T>) {
+    // A stand-in, so that the error above is the only one.
+    return make_field<T, Tangent>(NoDynamics{}, request);
+  } else if constexpr (Assembled<F>) {
+    return Access::as_field<T, Tangent>(dynamics, request);
+  } else if constexpr (BatchFunctor<F, T>) {
+    static_assert(!Tangent, "Hand-written dynamics bring only their first derivative");
+    return BatchField<T, F>(dynamics, request.shape, request.layout.size, request.lanes);
+  } else {
+    require_fit<F, Tangent>(request, TakesContext<F, RowResults<double>>,
+                            "Write them as (t, y, context, p, dy).");
+    return RowField<T, F, Tangent>(dynamics, request.shape);
+  }
+}
+
+/// The field of `outer`, which is also given the `count` results of `inner`. `remedy` says how a
+/// row functor takes both them and a context.
+template <class T, bool Tangent, class Inner, class F>
+auto compose(const Inner& inner, int count, const F& outer, FieldRequest request,
+             [[maybe_unused]] const char* remedy) {
+  const int context = request.shape.context;
+  request.context_is_for_loss = false;
+  request.shape.context += Tangent ? 2 * count : count;
+  const auto field = [&] {
+    if constexpr (Assembled<F> || BatchFunctor<F, T>) {
+      return make_field<T, Tangent>(outer, request);
+    } else {
+      constexpr bool takes_both =
+          std::is_invocable_v<const F&, double&, AnyValues&, AnyValues&, AnyValues&, AnyParameters&,
+                              RowResults<double>&>;
+      static_assert(takes_both || TakesContext<F, RowResults<double>>,
+                    "The functor must take (t, y, extra, p, dy) or (t, y, context, extra, p, dy)");
+      // WithExtra hides the functor's signature and state_size from make_field.
+      require_fit<F, Tangent>(request, takes_both, remedy);
+      return make_field<T, Tangent>(WithExtra<F>{outer, count}, request);
+    }
+  }();
+  return ComposedField<T, Inner, std::remove_const_t<decltype(field)>>(inner, field, context);
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,115 @@
+#pragma once
+
+// The jumps and the signal of a System, checked and laid out for one call.
+
+#include <costate/dynamics/systems/segment_schedule.hpp>
+#include <costate/registry/snapshot.hpp>
+#include <costate/sharding/arguments/settings.hpp>
+#include <costate/sharding/arguments/signal.hpp>
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+namespace costate::detail {
+
+/// What a System declares, apart from its events.
+struct Declared {
+  std::vector<double> jumps;
+  std::vector<Param> jump_blocks;
+  std::optional<Signal> signal;
+
+  [[nodiscard]] int channels() const {
+    return signal && !signal->samples.empty() ? static_cast<int>(signal->samples[0].cols()) : 0;
+  }
+};
+
+class Schedule {
+ public:
+  struct Jump {
+    double time;
+    int place;  // Among the declared numbers, or else among the parameters' values.
+    bool is_parameter;
+  };
+
+  std::vector<Jump> jumps;  // Ascending.
+  std::vector<double> jump_times;
+  Matrix<double> samples;  // A row holds its channels at each knot, one after another.
+  Breaks breaks;
+
+  Schedule() = default;
+
+  /// In a tangent solve, each channel has two `parts`, of which the second is zero.
+  template <class T>
+  Schedule(const Declared& declared, const Snapshot<T>& parameters, const TimeLists& times,
+           Index rows, int parts, const char* operation) {
+    sort_jumps(declared, parameters, operation);
+    breaks.jump_count = static_cast<int>(jumps.size());
+    if (!declared.signal) return;
+    const Signal& signal = *declared.signal;
+    check(signal, times, rows, declared.channels(), operation);
+    breaks.knots = static_cast<int>(Access::inner(signal.knots).size());
+    breaks.channels = parts * declared.channels();
+    breaks.interpolation = signal.interpolation;
+    samples.setZero(rows, Index{breaks.knots} * breaks.channels);
+    for (Index k = 0; k < breaks.knots; ++k) {
+      for (Index i = 0; i < declared.channels(); ++i)
+        samples.col(k * breaks.channels + parts * i) =
+            signal.samples[static_cast<std::size_t>(k)].col(i);
+    }
+  }
+
+ private:
+  template <class T>
+  void sort_jumps(const Declared& declared, const Snapshot<T>& parameters, const char* operation) {
+    for (const double time : declared.jumps) {
+      require(is_finite(time), operation, ": the time of jump ", jumps.size(), " is not finite.");
+      jumps.push_back({time, static_cast<int>(jumps.size()), false});
+    }
+    for (const Param block : declared.jump_blocks) {
+      static_cast<void>(parameters.layout->at(block, "System::jump_at"));
+      for (int i = block.offset; i < block.offset + block.size; ++i)
+        jumps.push_back({parameters.values[i], i, true});
+    }
+    std::ranges::sort(jumps, {}, &Jump::time);
+    for (const Jump& jump : jumps) {
+      require(jump_times.empty() || jump_times.back() != jump.time, operation,
+              ": two jumps are at t = ", jump.time,
+              ", so neither time has a derivative. Declare one.");
+      jump_times.push_back(jump.time);
+    }
+  }
+
+  static void check(const Signal& signal, const TimeLists& times, Index rows, int channels,
+                    const char* operation) {
+    const TimeLists& knots = Access::inner(signal.knots);
+    check_times(knots, rows, "knots", 0, operation);
+    require(std::ssize(signal.samples) == knots.size(), operation, ": the signal has ",
+            knots.size(), " knots, but ", signal.samples.size(), " samples.");
+    for (const Matrix<double>& sample : signal.samples) {
+      require(sample.rows() == rows && sample.cols() == channels && channels > 0, operation,
+              ": sample ", &sample - signal.samples.data(), " of the signal is ", sample.rows(),
+              " x ", sample.cols(), ", but it needs y0's ", rows,
+              " rows, and the same channels as the rest.");
+    }
+    const bool holds = signal.interpolation == Interpolation::hold;
+    const Index lists = knots.shared() && times.shared() ? 1 : rows;
+    for (Index row = 0; row < lists; ++row) {
+      const int last = knots.last_of(row);
+      require(holds || last > 0, operation, ": the signal of row ", row, " needs two knots.");
+      for (int k = 1; k <= last; ++k) {
+        require(knots.at(row, k) > knots.at(row, k - 1), operation, ": the knots of row ", row,
+                " must ascend, but ", knots.at(row, k), " follows ", knots.at(row, k - 1), ".");
+      }
+      const double start = times.at(row, 0);
+      const double end = times.at(row, times.last_of(row));
+      require(std::min(start, end) >= knots.at(row, 0) &&
+                  (holds || std::max(start, end) <= knots.at(row, last)),
+              operation, ": row ", row, " is solved from ", start, " to ", end,
+              ", but its signal is known only from ", knots.at(row, 0), " to ", knots.at(row, last),
+              ".");
+    }
+  }
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,147 @@
+#pragma once
+
+#include <costate/sharding/calls/gradient_task.hpp>
+#include <costate/sharding/calls/problem.hpp>
+#include <costate/sharding/calls/seeds.hpp>
+#include <costate/sharding/results/gradient.hpp>
+
+#include <algorithm>
+
+namespace costate::detail {
+
+template <class P, class Seed>
+class GradientJob : public ProblemJob<P> {
+  using T = typename P::Scalar;
+
+ public:
+  using Task = GradientTask<T, FieldOf<P>, typename Seed::Bound, P::nature.legged>;
+
+  GradientJob(const P& problem, Seed seed, const char* operation)
+      : ProblemJob<P>(problem, operation), seed_(seed) {
+    const ParameterView<T> parameters = problem.parameters.view();
+    const bool shared = problem.times.shared();
+    at_.jumps = GradientStatistics::times + (shared ? problem.time_count() : 0);
+    at_.reads = at_.jumps + this->schedule().breaks.jump_count;
+    this->call.sums = {parameters.size, at_.reads + parameters.blocks};
+    this->call.watch_jumps = !problem.options.allow_discontinuous;
+    result_.y0.resize(problem.rows(), problem.state_size());
+    result_.context.resize(problem.rows(), problem.context_size());
+    if (!shared) result_.row_times.resize(problem.rows(), problem.time_count());
+    result_.reports.resize(static_cast<std::size_t>(problem.rows()));
+    samples_.resize(problem.rows(), this->schedule().samples.cols());
+  }
+
+  template <class Memory>
+  Task bind(Memory& memory) {
+    const GradientRows<T, typename Seed::Bound> rows{
+        this->bind_problem(memory),
+        seed_.bind(memory),
+        parts_of(this->problem().dynamics).reach_beside(*this->problem().parameters.layout),
+        at_,
+        output_to(memory, result_.y0),
+        output_to(memory, result_.context),
+        output_to(memory, result_.row_times),
+        output_to(memory, samples_),
+        memory.output(result_.reports.data(), 1)};
+    return {rows, this->problem().field(memory.lanes())};
+  }
+
+  LossGradient<T> finish(const double* totals, const Tiling& tiling) {
+    const double* const statistics = totals + this->call.sums.gradient;
+    if constexpr (P::nature.legged) {
+      finish_breaks(totals, statistics + at_.jumps);
+    } else {
+      assign(totals);
+    }
+    result_.times = Eigen::Map<const Vector<double>>(statistics + GradientStatistics::times,
+                                                     at_.jumps - GradientStatistics::times);
+    result_.loss = statistics[GradientStatistics::loss];
+    // Where nothing was solved, nothing could have been read.
+    if (tiling.batch_rows > 0) check_reads(statistics, tiling);
+    return std::move(result_);
+  }
+
+ private:
+  void assign(const double* sums) {
+    result_.assign(this->problem().parameters.layout, sums, 1, this->call.operation);
+  }
+
+  void finish_breaks(const double* totals, const double* jump_bars) {
+    const Schedule& schedule = this->schedule();
+    std::vector<double> sums(totals, totals + this->call.sums.gradient);
+    result_.jumps.resize(std::ssize(Access::declared(this->problem().dynamics).jumps));
+    for (const Schedule::Jump& jump : schedule.jumps) {
+      const double bar = *jump_bars++;
+      if (jump.is_parameter) {
+        const auto place = static_cast<std::size_t>(jump.place);
+        require(is_finite(bar) || this->problem().parameters.trainable[place] == 0,
+                this->call.operation, ": the jump at t = ", jump.time,
+                " falls on a knot of a held signal, so its time has no "
+                "derivative of its own. Move it, or freeze it.");
+        sums[place] += bar;
+      } else {
+        result_.jumps[jump.place] = bar;
+        if (bar != 0) refuse_copied_time(jump.time, totals);
+      }
+    }
+    assign(sums.data());
+    const int channels = schedule.breaks.channels;
+    for (int k = 0; k < schedule.breaks.knots; ++k)
+      result_.signal.emplace_back(samples_.middleCols(k * channels, channels));
+  }
+
+  /// A jump that was declared by the value of a parameter would leave that a gradient of zero.
+  void refuse_copied_time(double time, const double* totals) const {
+    const Snapshot<T>& parameters = this->problem().parameters;
+    for (const ParameterBlock& block : parameters.layout->blocks) {
+      for (int i = block.handle.offset; i < block.handle.offset + block.handle.size; ++i) {
+        require(block.role != Role::trained || parameters.values[i] != static_cast<T>(time) ||
+                    totals[i] != 0,
+                this->call.operation, ": the jump at t = ", time, " has the value of parameter '",
+                block.name,
+                "', whose gradient would be zero. Pass its Param to jump_at, or freeze it.");
+      }
+    }
+  }
+
+  void check_reads(const double* statistics, const Tiling& tiling) {
+    const char* const operation = this->call.operation;
+    if (statistics[GradientStatistics::live_rows] == 0) {
+      if (tiling.rows == 0) throw Error(message(operation, ": every row failed."));
+      throw SolveError(operation, tiling.first, result_.reports[0]);
+    }
+    for (const ParameterBlock& block : result_.blocks()) {
+      if (block.role != Role::trained || was_read(block.handle, statistics + at_.reads)) continue;
+      require(this->problem().options.allow_unread, operation,
+              ": the dynamics never read parameter '", block.name,
+              "', so its gradient would be zero. Read it through its Param, freeze it, or set "
+              "allow_unread.");
+      result_.unread.push_back(block.name);
+    }
+  }
+
+  [[nodiscard]] bool was_read(Param handle, const double* reads) const {
+    const auto holds = [&](std::span<const Param> handles) {
+      return std::ranges::find(handles, handle.block, &Param::block) != handles.end();
+    };
+    if constexpr (P::nature.legged) {
+      if (holds(Access::declared(this->problem().dynamics).jump_blocks)) return true;
+    }
+    return reads[handle.block] > 0 || holds(parts_of(this->problem().dynamics).handles);
+  }
+
+  Seed seed_;
+  GradientStatistics at_{};
+  LossGradient<T> result_;
+  Matrix<T> samples_;
+};
+
+template <DeviceSet Devices, class T, class F, bool Tangent, class Loss>
+LossGradient<T> differentiate(const Devices& devices, const Problem<T, F, Tangent>& problem,
+                              const Loss& loss, const Matrix<T>* units = nullptr) {
+  using Seed = LossSeed<T, Loss, Tangent>;
+  return run_job<GradientJob<Problem<T, F, Tangent>, Seed>>(devices, problem, Seed{loss, units},
+                                                            problem.operation);
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,185 @@
+#pragma once
+
+#include <costate/sharding/arguments/dynamics.hpp>
+#include <costate/sharding/calls/job.hpp>
+#include <costate/sharding/calls/problem_task.hpp>
+#include <costate/sharding/arguments/schedule.hpp>
+#include <costate/sharding/arguments/initial_values.hpp>
+
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace costate::detail {
+
+template <class T, class F>
+Workload workload_of(const F& dynamics) {
+  return parts_of(dynamics).workload.template in<T>(nature_of<F>());
+}
+
+/// The field of `dynamics` for rows of so many features.
+template <class T, bool Tangent, class F>
+auto field_for(const F& dynamics, const Layout& layout, int state, int context, int lanes,
+               const char* operation, const T* values = nullptr, bool context_is_for_loss = false) {
+  const FieldShape shape{state, context, state, parts_of(dynamics).reach_beside(layout)};
+  FieldRequest request{layout, shape, lanes, {}, context_is_for_loss, values};
+  if (context > 0 && !context_is_for_loss)
+    request.unread = {operation, "a context was given, but the dynamics take none"};
+  return make_field<T, Tangent>(dynamics, request);
+}
+
+/// Everything that defines a solve, copied so that nothing the caller does later can change it. In
+/// a tangent problem, each column of y0 and of the context is followed by its direction.
+template <class T, class F, bool Tangent = false>
+struct Problem {
+  using Scalar = T;
+  static constexpr Nature nature = nature_of<F>();
+  static constexpr int parts = Tangent ? 2 : 1;
+
+  F dynamics;
+  Snapshot<T> parameters;
+  InitialValues<T> initial;
+  TimeLists times;
+  Options options;
+  const char* operation;
+  bool loss_reads_context = false;
+
+  [[nodiscard]] Index rows() const { return initial.y0.rows(); }
+  [[nodiscard]] int state_size() const { return static_cast<int>(initial.y0.cols()); }
+  [[nodiscard]] int context_size() const { return static_cast<int>(initial.context.cols()); }
+  [[nodiscard]] int time_count() const { return static_cast<int>(times.size()); }
+
+  [[nodiscard]] auto field(int lanes) const {
+    return field_for<T, Tangent>(dynamics, *parameters.layout, state_size(), context_size(), lanes,
+                                 operation, parameters.values.data(), loss_reads_context);
+  }
+};
+
+template <class P>
+using FieldOf = decltype(std::declval<const P&>().field(0));
+
+template <class T, class F>
+Problem<T, F> make_problem(const char* operation, const F& dynamics,
+                           const Parameters<T>& parameters, InitialValues<T> initial, Times times,
+                           const Options& options, bool loss_reads_context = false) {
+  Problem<T, F> problem{
+      dynamics, Snapshot<T>(), std::move(initial), std::move(Access::inner(times)),
+      options,  operation,     loss_reads_context};
+  problem.parameters.take(parameters, operation);
+  return problem;
+}
+
+/// The checked arguments of one call on a problem.
+template <class P>
+class ProblemJob {
+  using T = typename P::Scalar;
+
+  std::vector<MatrixPlace> matrices_;  // Before the call, which refers to them.
+
+ public:
+  using Scalar = T;
+  static constexpr Nature nature = P::nature;
+
+  Call<T> call;
+
+ protected:
+  ProblemJob(const P& problem, const char* operation)
+      : call(operation, problem.parameters, problem.options, problem.rows(), workload(problem)),
+        problem_(problem) {
+    check();
+    call.column_tolerances = column_tolerances<T>(
+        problem.options, static_cast<std::size_t>(problem.state_size() / P::parts), P::parts,
+        operation);
+    if (problem.times.shared())
+      call.particulars.add_all(
+          std::span(problem.times.values().data(), static_cast<std::size_t>(problem.time_count())));
+    const Dropout dropout = parts_of(problem.dynamics).dropout;
+    call.particulars.add_each(problem.times.shared(), dropout.rate, dropout.random.uniform(0));
+    if constexpr (nature.legged) {
+      schedule_ = Schedule(Access::declared(problem.dynamics), problem.parameters, problem.times,
+                           problem.rows(), P::parts, operation);
+      schedule_.breaks.most_events =
+          Access::most_events(problem.dynamics, problem.options.max_events);
+      schedule_.breaks.time_epsilon = FieldOf<P>::traits.rounds_time ? epsilon<T> : epsilon<double>;
+      call.particulars.add_all(schedule_.jump_times);
+    }
+  }
+
+  [[nodiscard]] const P& problem() const { return problem_; }
+  [[nodiscard]] const Schedule& schedule() const { return schedule_; }
+
+  template <class Memory>
+  ProblemTask<T> bind_problem(Memory& memory) const {
+    ProblemTask<T> task{call.bind(memory),
+                        memory.input(problem_.initial.y0),
+                        memory.input(problem_.initial.context),
+                        bind_times(problem_.times, memory),
+                        parts_of(problem_.dynamics).dropout,
+                        schedule_.breaks};
+    if constexpr (nature.legged) {
+      task.breaks.jumps = memory.replicate(std::span(schedule_.jump_times));
+      if (const auto& signal = Access::declared(problem_.dynamics).signal) {
+        task.knots = bind_times(Access::inner(signal->knots), memory);
+        task.samples = memory.input(schedule_.samples);
+      }
+    }
+    return task;
+  }
+
+ private:
+  /// A tangent solve also multiplies by the direction of each matrix.
+  Workload workload(const P& problem) {
+    Workload result = workload_of<T>(problem.dynamics);
+    if constexpr (P::parts == 2) {
+      for (MatrixPlace matrix : result.matrices) {
+        matrices_.push_back(matrix);
+        matrix.offset += problem.parameters.layout->size;
+        matrices_.push_back(matrix);
+      }
+      result.matrices = matrices_;
+      result.channels = 2;
+    }
+    return result;
+  }
+
+  void check() const {
+    const char* const operation = problem_.operation;
+    const Options& options = problem_.options;
+    require(problem_.state_size() > 0, operation,
+            ": y0 has no columns. It needs a row for each sample.");
+    require(problem_.initial.context.rows() == problem_.rows(), operation, ": y0 has ",
+            problem_.rows(), " rows, but the context has ", problem_.initial.context.rows(), ".");
+    check_times(problem_.times, problem_.rows(), "times", options.steps, operation,
+                parts_of(problem_.dynamics).can_stop);
+    require(problem_.initial.y0.cols() * problem_.times.size() < (Index{1} << 30), operation, ": ",
+            problem_.times.size(), " times of ", problem_.state_size(),
+            " values are too many for one row. Ask for fewer.");
+    require(options.max_events >= 1 &&
+                Index{options.max_events} * problem_.state_size() < (Index{1} << 30),
+            operation, ": max_events is ", options.max_events,
+            "; it must be positive, and small enough to keep a state for each.");
+    require(!nature.lock_step || problem_.times.shared(), operation,
+            ": rows in lock-step share their steps, so they need one list of times.");
+    require(!nature.lock_step || !options.keep_good_rows, operation,
+            ": rows in lock-step fail together, so keep_good_rows would keep none.");
+  }
+
+  template <class Memory>
+  static TimesView bind_times(const TimeLists& times, Memory& memory) {
+    TimesView view;
+    view.count = static_cast<int>(times.size());
+    if (times.shared()) {
+      view.values.data =
+          memory.replicate(std::span(times.values().data(), static_cast<std::size_t>(view.count)));
+    } else {
+      view.values = memory.input(times.values());
+      view.lasts = memory.input(times.lasts());
+    }
+    return view;
+  }
+
+  const P& problem_;
+  Schedule schedule_;
+};
+
+}  // namespace costate::detail

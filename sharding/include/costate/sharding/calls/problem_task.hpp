@@ -1,0 +1,83 @@
+#pragma once
+
+// A problem as its tiles see it, on whichever device they run.
+
+#include <costate/dynamics/fields/any_field.hpp>
+#include <costate/dynamics/systems/segment_schedule.hpp>
+#include <costate/sharding/arguments/dynamics.hpp>
+#include <costate/sharding/calls/task.hpp>
+
+namespace costate::detail {
+
+struct TimesView {
+  RowsView<const double> values;
+  RowsView<const int> lasts;  // Null if all rows share one list.
+  int count = 0;
+
+  COSTATE_HD void load(Team auto team, RowRange range, Tile<double> times, int* last) const {
+    load_rows(team, times, count, range, values);
+    const Tile<int> tile{last, 0};
+    if (lasts.data != nullptr) return load_rows(team, tile, 1, range, lasts);
+    team.for_each_row(SetLast{}, last, count - 1);
+  }
+
+  struct SetLast {
+    COSTATE_HD void operator()(int row, int* last, int value) const { last[row] = value; }
+  };
+};
+
+struct BoundLastTime {
+  COSTATE_HD void operator()(int row, Tile<double> times, const int* last) const {
+    double& t = times(last[row], row);
+    if (is_infinite(t)) t = copysign(endless_time, t);
+  }
+};
+
+struct DropoutMasks {
+  Dropout dropout;
+  Index index = 0;
+
+  [[nodiscard]] COSTATE_HD DropoutMasks row(Index at) const { return {dropout, at}; }
+  COSTATE_HD double operator[](int unit) const { return dropout.mask(index, unit); }
+};
+
+template <class T>
+struct ProblemTask : TaskBase<T> {
+  RowsView<const T> y0;
+  RowsView<const T> context;
+  TimesView times;
+  Dropout dropout;
+  Breaks breaks;
+  TimesView knots = {};
+  RowsView<const double> samples = {};
+
+  COSTATE_HD Setting<T> make_setting(Arena& arena, const TileRows& rows) const {
+    Setting<T> setting;
+    setting.parameters = this->parameters;
+    setting.context = arena.tile<T>(context.columns);
+    setting.outcomes = rows.outcomes();
+    setting.reads = arena.tile<T>(this->parameters.blocks);
+    setting.masks = arena.tile<T>(dropout.units);
+    setting.breaks = &breaks;
+    return setting;
+  }
+
+  COSTATE_HD void load(Team auto team, RowRange range, const Setting<T>& setting,
+                       const auto& solve) const {
+    const Outputs<T>& outputs = solve.outputs();
+    load_rows(team, outputs.state(0), y0.columns, range, y0);
+    load_rows(team, setting.context, context.columns, range, context);
+    const DropoutMasks masks{dropout, 0};
+    load_rows(team, setting.masks, dropout.units, range, masks);
+    times.load(team, range, outputs.times, outputs.last);
+    fill(team, setting.reads, this->parameters.blocks, 0);
+    if constexpr (requires { solve.itinerary(); }) {
+      team.for_each_row(BoundLastTime{}, outputs.times, outputs.last);
+      if (knots.count == 0) return;
+      knots.load(team, range, solve.itinerary().knots, solve.itinerary().last_knot);
+      load_rows(team, solve.itinerary().samples, samples.columns, range, samples);
+    }
+  }
+};
+
+}  // namespace costate::detail

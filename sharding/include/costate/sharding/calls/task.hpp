@@ -1,0 +1,108 @@
+#pragma once
+
+// A task is what a call does to each of its tiles. It is plain data whose pointers lead to one
+// device's memory, so the same task runs on a CPU thread, in a kernel, or as a queue of kernels.
+//
+// A task derives from TaskBase and has a class `Work`, derived from WorkBase. `Work(arena, task)`
+// lays out the memory for one tile, and `work.run(team, rows)` fills in its terms of the sums.
+
+#include <costate/adjoint/cotangents.hpp>
+#include <costate/sharding/sums/binned_sum.hpp>
+#include <costate/sharding/tiles/tile_rows.hpp>
+
+namespace costate::detail {
+
+/// What is summed over all tiles: a gradient, and then a few statistics.
+struct SumCounts {
+  int gradient = 0;
+  int statistics = 0;
+
+  [[nodiscard]] COSTATE_HD std::size_t total() const {
+    return static_cast<std::size_t>(gradient) + static_cast<std::size_t>(statistics);
+  }
+};
+
+template <class T>
+struct TaskBase {
+  ParameterView<T> parameters;
+  SolverSettings<T> solver;
+  AdjointSettings adjoint;
+  SumCounts sums;
+  bool keep_good_rows;
+  Refinement::Settings refinement;
+};
+
+template <class T>
+struct WorkBase {
+  TileRows rows;
+  SumCounts counts;
+  T* gradient;
+  double* statistics;
+
+  COSTATE_HD WorkBase(Arena& arena, const TaskBase<T>& task)
+      : rows(arena, task.keep_good_rows, task.refinement),
+        counts(task.sums),
+        gradient(arena.array<T>(static_cast<std::size_t>(counts.gradient))),
+        statistics(arena.array<double>(static_cast<std::size_t>(counts.statistics))) {}
+
+  COSTATE_HD void clear_gradient(Team auto team) const {
+    team.for_each_index(counts.gradient, Clear{}, gradient);
+  }
+};
+
+/// What one team has gathered from its tiles.
+struct Tally {
+  BinnedSums sums;
+  Failure* failure;
+};
+
+struct AddTerm {
+  template <class T>
+  COSTATE_HD void operator()(int i, BinnedSums sums, int first, const T* terms) const {
+    sums[static_cast<std::size_t>(first) + static_cast<std::size_t>(i)].add(terms[i]);
+  }
+};
+
+struct AddTerms {
+  template <class T>
+  COSTATE_HD void operator()([[maybe_unused]] BinnedSums sums, [[maybe_unused]] const T* terms,
+                             [[maybe_unused]] int count) const {
+#ifndef __CUDA_ARCH__
+    sums.add(terms, static_cast<std::size_t>(count));
+#endif
+  }
+};
+
+template <class Work>
+COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range, const Tally& tally) {
+  work.rows.start(team, range);
+  if (work.run(team, range)) {
+    if constexpr (decltype(team)::has_packs) {
+      team.once(AddTerms{}, tally.sums, work.gradient, work.counts.gradient);
+    } else {
+      team.for_each_index(work.counts.gradient, AddTerm{}, tally.sums, 0, work.gradient);
+    }
+    team.for_each_index(work.counts.statistics, AddTerm{}, tally.sums, work.counts.gradient,
+                        work.statistics);
+  }
+  work.rows.note_failure(team, range, tally.failure);
+}
+
+/// The form of `task` for a team that the host drives. It may refer to `task`.
+template <class SomeTeam, class Task>
+auto driven_by_host(const Task& task) {
+  if constexpr (requires { task.field; }) {
+    return task.template with_any_field<SomeTeam>();
+  } else {
+    return task;
+  }
+}
+
+template <class Task>
+Footprint footprint(const Task& task, int lanes, Nearby nearby = {}) {
+  Arena arena(nullptr, lanes, nearby);
+  lay_out<typename Task::Work>(arena, task);
+  return arena.used();
+}
+
+}  // namespace costate::detail

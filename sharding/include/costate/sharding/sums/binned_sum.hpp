@@ -1,0 +1,135 @@
+#pragma once
+
+// A sum whose bits do not depend on the order or grouping of its terms (Demmel and Nguyen,
+// "Parallel reproducible summation", 2015).
+//
+// The binary digits of every term are cut at the same places into bins of 40. The sum keeps, as
+// integers, the totals of the highest bin that any term reaches and of those just below. What a
+// term puts in a bin depends on that term alone, and integers add exactly, so order cannot matter.
+// With two bins a term loses less than 2^-40 of the largest, and with three less than 2^-80.
+
+#include <costate/simd/pack.hpp>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace costate::detail {
+
+/// The bins that lose nothing which the terms' own precision resolves.
+template <class T>
+inline constexpr int bins_for = sizeof(T) == 4 ? 2 : 3;
+
+/// A view of one sum.
+struct BinnedSum {
+  static constexpr int digits = 40;
+  static constexpr std::int64_t max_terms = std::int64_t{1} << (63 - digits);
+
+  std::int32_t* leading;  // The number of the highest bin.
+  std::int64_t* totals;   // From the highest bin down.
+  int bins;               // 2 or 3.
+
+  /// What total `bin` would be if `target`, which is no lower than the leading bin, were leading.
+  [[nodiscard]] COSTATE_HD std::int64_t total_under(std::int32_t target, int bin) const {
+    const int shift = target - *leading;
+    return bin >= shift ? totals[bin - shift] : 0;
+  }
+
+  /// Makes `target` the leading bin.
+  COSTATE_HD void raise(std::int32_t target) const {
+    if (target == *leading) return;
+    for (int i = bins - 1; i >= 0; --i) totals[i] = total_under(target, i);
+    *leading = target;
+  }
+
+  COSTATE_HD COSTATE_INLINE void add(double term) const {
+    const std::int32_t bin = bin_of(term);
+    if (bin > *leading) raise(bin);
+    if (*leading == not_finite) return;
+    const double second = add_whole_part(0, term * power_of_two(-exponent()));
+    const double third = add_whole_part(1, second);
+    if (bins > 2) add_whole_part(2, third);
+  }
+
+  [[nodiscard]] COSTATE_HD double value() const {
+    if (*leading == not_finite) return not_a_number<double>();
+    double sum = 0;
+    for (int i = bins - 1; i >= 0; --i)
+      sum = static_cast<double>(totals[i]) + sum * power_of_two(-digits);
+    return sum * power_of_two(exponent());
+  }
+
+ private:
+  friend struct BinnedSums;
+
+  static constexpr std::int32_t not_finite = 1000;
+  /// Bin 0 counts units of 2^-1000; smaller digits reach only the bins below it.
+  static constexpr int lowest_exponent = -1000;
+
+  [[nodiscard]] COSTATE_HD int exponent() const { return lowest_exponent + *leading * digits; }
+
+  /// Returns the rest, in the units of the next bin.
+  // NOLINTNEXTLINE(modernize-use-nodiscard): the last bin drops it
+  COSTATE_HD double add_whole_part(int bin, double value) const {
+    const auto whole = static_cast<std::int64_t>(value);
+    totals[bin] += whole;
+    return (value - static_cast<double>(whole)) * power_of_two(digits);
+  }
+
+  /// The bin of a term's leading digit.
+  COSTATE_HD static std::int32_t bin_of(double term) {
+    std::int64_t word;
+    memcpy(&word, &term, sizeof word);
+    const std::int64_t field = opaque(word) & Bits<double>::exponent_mask;
+    if (field == Bits<double>::exponent_mask) return not_finite;
+    const int exponent = static_cast<int>(field >> Bits<double>::mantissa) - Bits<double>::bias;
+    return static_cast<std::int32_t>(static_cast<unsigned>(larger(exponent - lowest_exponent, 0)) /
+                                     digits);
+  }
+};
+
+/// Sums side by side. Zeroed memory is a set of empty sums.
+struct BinnedSums {
+  std::int32_t* leading;
+  std::int64_t* totals;
+  int bins;
+
+  COSTATE_HD BinnedSum operator[](std::size_t index) const {
+    return {leading + index, totals + index * static_cast<std::size_t>(bins), bins};
+  }
+
+  /// Adds term i to sum i, on the CPU.
+  template <class T>
+  void add(const T* terms, std::size_t count) const {
+    constexpr std::size_t width = Pack<double>::width;
+    for (std::size_t first = 0; first < count; first += width) {
+      if (first + width <= count && add_within_bins(first, Pack<double>::read(terms + first)))
+        continue;
+      for (std::size_t i = first; i < smaller(first + width, count); ++i) (*this)[i].add(terms[i]);
+    }
+  }
+
+ private:
+  /// The usual case, in which no term raises its sum's leading bin. Otherwise it adds nothing.
+  template <class P>
+  [[nodiscard]] bool add_within_bins(std::size_t first, P terms) const {
+    using Words = typename P::Words;
+    typename VectorOf<std::int32_t, P::width>::Type narrow;
+    memcpy(&narrow, leading + first, sizeof narrow);
+    const Words field = Bits<double>::bias - BinnedSum::lowest_exponent -
+                        __builtin_convertvector(narrow, Words) * BinnedSum::digits;
+    const P bin_size = power_of_two(BinnedSum::digits);
+    P rest = terms * P::from_words((field & 0x7FF) << Bits<double>::mantissa);
+    if (typename P::Mask{field < 0 || fabs(rest).words() >= bin_size.words()}.any()) return false;
+
+    const int count = bins;
+    std::int64_t* const sums = (*this)[first].totals;
+    for (int bin = 0; bin < count; ++bin) {
+      const Words whole = __builtin_convertvector(rest.lanes, Words);
+      for (int i = 0; i < P::width; ++i) sums[i * count + bin] += whole[i];
+      rest = (rest - P::of(__builtin_convertvector(whole, typename P::Vector))) * bin_size;
+    }
+    return true;
+  }
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,250 @@
+#pragma once
+
+// Deals the tiles of a batch to threads and joins their sums.
+
+#include <costate/tile/cpu_team.hpp>
+#include <costate/registry/solve_mark.hpp>
+#include <costate/sharding/workers/exclusive.hpp>
+#include <costate/sharding/tiles/host_memory.hpp>
+#include <costate/sharding/calls/job.hpp>
+#include <costate/sharding/workers/coordinator.hpp>
+#include <costate/sharding/workers/thread_group.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <new>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace costate::detail {
+
+/// Memory that grows to the largest request. Pages that a solve never touches cost nothing.
+class Workspace {
+ public:
+  std::byte* reserve(std::size_t bytes) {
+    if (bytes > capacity_) {
+      capacity_ = 0;
+      memory_.reset();
+      memory_.reset(static_cast<std::byte*>(::operator new(bytes, alignment, std::nothrow)));
+      if (!memory_) {
+        throw DeviceError(message("Cpu: could not reserve ", bytes >> 20,
+                                  " MiB for a thread. Lower memory_per_row or tile_rows."));
+      }
+      capacity_ = bytes;
+    }
+    return memory_.get();
+  }
+
+ private:
+  static constexpr std::align_val_t alignment{Arena::alignment};
+  struct Release {
+    void operator()(std::byte* memory) const { ::operator delete(memory, alignment); }
+  };
+
+  std::unique_ptr<std::byte, Release> memory_;
+  std::size_t capacity_ = 0;
+};
+
+class CpuEngine {
+ public:
+  using HostTeam = CpuTeam;
+
+  CpuEngine(int threads, Processes processes)
+      : processes_(std::move(processes)),
+        group_(threads),
+        workers_(static_cast<std::size_t>(threads)) {}
+
+  [[nodiscard]] int threads() const { return group_.size(); }
+  [[nodiscard]] const Processes& processes() const { return processes_; }
+  /// The time that the last job spent joining its sums, once its tiles here were done.
+  [[nodiscard]] double all_reduce_seconds() const { return all_reduce_seconds_; }
+  /// Those of the last job's dense layers on this process, idle lanes included.
+  [[nodiscard]] std::int64_t multiply_adds() const { return multiply_adds_; }
+  static int tile_rows(const Workload& workload, Index rows) {
+    // Every tile attends every meeting, so there are at most 64.
+    const Index least = workload.nature.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
+    // More rows share a tile's fixed costs, and leave fewer lanes idle, once there are enough tiles
+    // to keep threads busy: 8 after a first doubling, and 16 after a second.
+    // An exact trace carries a channel for each column, and 64 such rows are slower than 32.
+    const int most = workload.channels > 2 ? 32 : 64;
+    int size = workload.cpu_tile_rows;
+    for (Index tiles = 8; !workload.nature.streamed && size < most && rows >= 2 * tiles * size;
+         tiles *= 2)
+      size *= 2;
+    return std::max(size, static_cast<int>(least));
+  }
+
+  template <class Job, class SomeTeam = CpuTeam>
+  Totals run(Job& job, const Tiling& tiling);
+
+ private:
+  using Time = std::chrono::steady_clock;
+  /// Called from several threads at once, each with its own workspace and sums.
+  using RunTile = std::function<void(RowRange, std::byte*, BinnedSums, Seat*)>;
+
+  struct Worker {
+    Workspace workspace;
+    std::byte* memory = nullptr;
+    SharedSums sums;
+    std::exception_ptr error;
+    Index failed_tile = 0;
+    Time::time_point done_at;
+  };
+
+  /// The first worker of a lock-step schedule only chairs.
+  std::span<Worker> engage(const Tiling& tiling, bool lock_step) {
+    // One tile is not worth waking anybody for.
+    int count = tiling.tiles() <= 1 ? 1 : group_.size();
+    if (lock_step) {
+      count = Meetings::checked_tiles(tiling.tiles()) + 1;
+      if (!seated_ || seated_->size() != count) seated_ = std::make_unique<ThreadGroup>(count);
+    }
+    workers_.resize(std::max(workers_.size(), static_cast<std::size_t>(count)));
+    return std::span(workers_).first(static_cast<std::size_t>(count));
+  }
+
+  void prepare(std::span<Worker> workers, std::size_t bytes, SumShape shape) {
+    for (Worker& worker : workers) {
+      worker.memory = worker.workspace.reserve(bytes);
+      worker.sums.reset(shape);
+      worker.error = nullptr;
+    }
+    totals_.resize(shape.count);
+    next_tile_ = 0;
+    multiply_adds_ = 0;
+  }
+
+  /// If tiles throw, rethrows what the first of them did: tiles are dealt in order, so every tile
+  /// before a failed one has been run.
+  const double* deal(std::span<Worker> workers, const RunTile& run_one, const Tiling& tiling) {
+    if (workers.size() == 1) {
+      work(workers[0], run_one, tiling);
+    } else {
+      group_.run([&](int rank, Communicator& communicator) {
+        Worker& worker = workers[static_cast<std::size_t>(rank)];
+        work(worker, run_one, tiling);
+        worker.sums.all_reduce(communicator);
+      });
+    }
+    return join(workers);
+  }
+
+  const double* deal_in_lock_step(std::span<Worker> workers, const RunTile& run_one,
+                                  const Tiling& tiling) {
+    Meetings meetings(seated_->size() - 1, threads(), group_of(processes_));
+    seated_->run([&](int rank, Communicator& communicator) {
+      Worker& worker = workers[static_cast<std::size_t>(rank)];
+      const auto tile = [&](Seat& seat) {
+        run_one(tiling[rank - 1], worker.memory, worker.sums.view(), &seat);
+      };
+      attempt(worker, rank - 1, [&] {
+        if (rank == 0) return static_cast<void>(meetings.chair());
+        std::array<double, Seat::most_sums> mailbox;
+        meetings.take_part(mailbox.data(), tile);
+      });
+      worker.done_at = Time::now();
+      worker.sums.all_reduce(communicator);
+    });
+    if (workers[0].error) std::rethrow_exception(workers[0].error);  // The processes are lost.
+    return join(workers);
+  }
+
+  const double* join(std::span<Worker> workers) {
+    SharedSums& sums = workers[0].sums;
+    if (ProcessGroup* const others = group_of(processes_)) sums.all_reduce(*others);
+    const Worker& last_done = *std::ranges::max_element(workers, {}, &Worker::done_at);
+    all_reduce_seconds_ = std::chrono::duration<double>(Time::now() - last_done.done_at).count();
+
+    if (sums.failed()) together(processes_, [&] { rethrow_first(workers); });
+    for (std::size_t i = 0; i < totals_.size(); ++i) totals_[i] = sums[i].value();
+    return totals_.data();
+  }
+
+  void work(Worker& worker, const RunTile& run_one, const Tiling& tiling) {
+    for (Index tile = next_tile_++; tile < tiling.tiles(); tile = next_tile_++)
+      attempt(worker, tile,
+              [&] { run_one(tiling[tile], worker.memory, worker.sums.view(), nullptr); });
+    worker.done_at = Time::now();
+  }
+
+  template <class Action>
+  void attempt(Worker& worker, Index tile, const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      worker.error = std::current_exception();
+      worker.failed_tile = tile;
+      worker.sums.fail();
+      next_tile_ = BinnedSum::max_terms;  // Beyond any batch's tiles.
+    }
+  }
+
+  static void rethrow_first(std::span<Worker> workers) {
+    const auto order = [](const Worker& worker) {
+      return std::pair(worker.error == nullptr, worker.failed_tile);
+    };
+    const Worker& first = *std::ranges::min_element(workers, {}, order);
+    if (first.error) std::rethrow_exception(first.error);
+  }
+
+  Processes processes_;
+  ThreadGroup group_;
+  std::unique_ptr<ThreadGroup> seated_;  // For lock-step.
+  std::vector<Worker> workers_;
+  std::vector<double> totals_;
+  std::atomic<Index> next_tile_{0};
+  std::atomic<std::int64_t> multiply_adds_{0};
+  Exclusive exclusive_;
+  double all_reduce_seconds_ = 0;
+};
+
+// Out of line, so that `extern template` can keep a program to one instantiation.
+template <class Job, class SomeTeam>
+Totals CpuEngine::run(Job& job, const Tiling& tiling) {
+  using T = typename Job::Scalar;
+  using Task = typename Job::Task;
+  Exclusive::Entry entry = exclusive_.enter("Cpu");
+  const Snapshot<T>& parameters = job.call.parameters;
+  require(!SolveMark::is_on(parameters.layout->registry) ||
+              std::ranges::count(parameters.trainable, 1) == 0,
+          job.call.operation,
+          ": it was given the captured Parameters of the solve that it runs in, whose gradient "
+          "would miss that use of the trained blocks. Give it Parameters of its own.");
+  // A sprint takes two packs of doubles at once.
+  const int lanes = SomeTeam::template lanes_for<std::conditional_t<Job::nature.sprints, float, T>>(
+      tiling.tile_rows);
+  std::optional<Task> bound;
+  std::span<Worker> workers;
+  together(processes_, [&] {
+    HostMemory memory(tiling.first, tiling.tile_rows, lanes);
+    const Task& task = bound.emplace(job.bind(memory));
+    workers = engage(tiling, Job::nature.lock_step);
+    prepare(workers, footprint(driven_by_host<SomeTeam>(task), lanes).main,
+            {task.sums.total(), bins_for<T>});
+  });
+
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` has thrown otherwise
+  const auto task = driven_by_host<SomeTeam>(*bound);
+  const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums, Seat* seat) {
+    const SolveMark mark(parameters.layout->registry);
+    Arena arena(workspace, lanes);
+    Failure failure{};
+    ProductState products;
+    run_tile(SomeTeam(lanes, products, seat), *lay_out<typename decltype(task)::Work>(arena, task),
+             rows, {sums, &failure});
+    multiply_adds_ += products.multiply_adds;
+    failure.throw_if_occurred(job.call.operation);
+  };
+  // A reference allocates nothing.
+  constexpr auto deal_tiles =
+      Job::nature.lock_step ? &CpuEngine::deal_in_lock_step : &CpuEngine::deal;
+  return {(this->*deal_tiles)(workers, std::cref(run_one), tiling), std::move(entry)};
+}
+
+}  // namespace costate::detail

@@ -1,0 +1,204 @@
+#pragma once
+
+// The stepper on a single state that its caller owns, with a system `system(x, dxdt, t)`.
+
+#include <costate/solvers/steps/stepper.hpp>
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace costate::detail {
+
+/// A team of one, on a tile of one row.
+struct SerialTeam {
+  static constexpr bool has_packs = false;
+
+  static int lanes() { return 1; }
+
+  template <class T, class Op>
+  static void for_each(int features, Op op, const auto&... arguments) {
+    for (int feature = 0; feature < features; ++feature) op(Site<T>{feature, 0}, arguments...);
+  }
+  static void for_each_index(int count, auto op, const auto&... arguments) {
+    for (int i = 0; i < count; ++i) op(i, arguments...);
+  }
+  static void for_each_row(auto op, const auto&... arguments) { op(0, arguments...); }
+  static bool any_row(auto op, const auto&... arguments) { return op(0, arguments...); }
+  static bool maybe_any_row(const auto&... arguments) { return any_row(arguments...); }
+  static bool continues(int /*round*/, const auto&... arguments) { return any_row(arguments...); }
+  static void once(auto op, auto&... arguments) { op(arguments...); }
+  static void cut() {}
+  static void expect(auto /*tile*/, int /*features*/) {}
+
+  template <class T>
+  static void sum_features(Tile<T> sums, int features, auto op, const auto&... arguments) {
+    T sum = 0;
+    for (int feature = 0; feature < features; ++feature)
+      sum += op(Site<T>{feature, 0}, arguments...);
+    sums(0, 0) = sum;
+  }
+  template <class T>
+  static void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) {
+    for (int i = 0; weights(0, 0) != 0 && i < sums.rows; ++i)
+      sums(i, 0) += weights(0, 0) * tile(i, 0);
+  }
+};
+
+template <class State>
+class SerialStepper {
+ public:
+  using T = std::remove_cvref_t<decltype(std::declval<State&>()[0])>;
+  static_assert(Real<T>, "The state must hold floats or doubles");
+
+  SerialStepper(const Tableau& tableau, double rtol, double atol)
+      : scheme_(std::make_shared<const Scheme<T>>(checked(tableau, "Odeint stepper"))),
+        method_(tableau, scheme_.get()),
+        tolerances_{Tolerance<T>::of(rtol, atol)} {
+    require(is_finite(rtol + atol) && rtol >= 0.5 * epsilon<T> && atol > 0,
+            "Odeint stepper: rtol is ", rtol, " and atol is ", atol,
+            "; both must be positive, and rtol within the state's precision.");
+    controller_.max_steps = INT_MAX;
+    controller_.error_root = 1.0 / error_power(tableau);
+  }
+
+  /// One step of exactly `dt`. `error`, unless null, receives its estimate.
+  template <class System>
+  void take(System& system, const State& in, double t, State& out, double dt, State* error) {
+    const Parts parts = lay_out(in);
+    const Step<T>& step = parts.step;
+    const Calls<System> calls{*this, system, false};
+    known_ = false;
+    read(step.states, in);
+    parts.stepper.span(Site<double>{0, 0}, step, t, t + dt);
+    step.h(0, 0) = static_cast<T>(dt);
+    step.active(0, 0) = 1;
+    for (int point = 0; point <= step.last; ++point) {
+      if (point > 0) parts.stepper.place(SerialTeam(), step, point);
+      if (point < step.last || (error != nullptr && estimates_from_end()))
+        calls(SerialTeam(), step, point);
+    }
+    write(out, step.state(step.last));
+    if (error == nullptr) return;
+    *error = out;
+    for (int i = 0; i < step.size; ++i)
+      at(*error, i) = step.h(0, 0) * scheme_->estimates[0](Site<T>{i, 0}, step.slopes, step.size);
+  }
+
+  /// Attempts a step of `dt`, which becomes the next one to try. If it is accepted, moves x and t.
+  template <class System>
+  bool attempt(System& system, State& x, double& t, double& dt, bool dense) {
+    const Parts parts = lay_out(x);
+    const Clock clock = parts.progress.clocks[0];
+    const bool continued = known_ && clock.t == t && holds(parts.progress.y, x);
+    if (!continued) static_cast<void>(parts.progress.clocks.reset(0));
+    read(parts.progress.y, x);
+    clock.t = t;
+    clock.stop = t + dt;
+    clock.step = dt;
+    clock.accepted = clock.rejected = 0;
+    clock.set_moving(true);
+    known_ = false;  // In case the system throws.
+    // The last attempt's final slope is of no use, since the system may have changed.
+    parts.stepper.attempt(SerialTeam(), Calls<System>{*this, system, dense}, parts.progress,
+                          parts.step, /*slope_is_known=*/false);
+    if (clock.notes.status != Status::ok)
+      throw SolveError("Odeint stepper", 0, {clock.notes.status, t});
+    const bool accepted = clock.accepted > 0;
+    known_ = true;
+    write(x, parts.progress.y);
+    t = clock.t;
+    dt = clock.step;
+    return accepted;
+  }
+
+  /// The state at a time within the last attempt, which must have been dense.
+  void interpolate(double t, State& x) {
+    x = argument_;
+    const Parts parts = lay_out(x);
+    parts.step.interpolate(*scheme_, 0, t, parts.spare, parts.spare.from(parts.step.size));
+    write(x, parts.spare);
+  }
+
+  void forget() { known_ = false; }
+
+ private:
+  struct Parts {
+    Stepper<T> stepper;
+    Progress<T> progress;
+    Step<T> step;
+    Tile<T> spare;
+
+    Parts(Arena& arena, const SerialStepper& self)
+        : stepper(arena, self.method_, self.controller_, self.tolerances_,
+                  ErrorGroups::whole(self.size_)),
+          progress(arena, self.size_),
+          step(arena, self.size_, self.method_.points, self.method_.last, 0),
+          spare(arena.tile<T>(2 * self.size_)) {}
+  };
+
+  template <class System>
+  struct Calls {
+    SerialStepper& self;
+    System& system;
+    bool dense;
+
+    void operator()(SerialTeam /*team*/, const Step<T>& step, int point) const {
+      self.write(self.argument_, step.state(point));
+      system(std::as_const(self.argument_), self.result_, step.times(point, 0));
+      self.read(step.slope(point), self.result_);
+    }
+    [[nodiscard]] bool wants_dense(SerialTeam /*team*/, const Step<T>& /*step*/) const {
+      return dense;
+    }
+    void review(SerialTeam /*team*/, const Step<T>& /*step*/) const {}
+  };
+
+  /// Odeint copies its steppers, so this holds no pointer into its own memory.
+  Parts lay_out(const State& x) {
+    if (static_cast<int>(x.size()) != size_) {
+      require(x.size() > 0, "Odeint stepper: the state is empty.");
+      size_ = static_cast<int>(x.size());
+      argument_ = result_ = x;
+      known_ = false;
+      Arena counting = Arena::measuring(1);
+      static_cast<void>(Parts(counting, *this));
+      memory_.assign(counting.used().main, std::byte{0});
+    }
+    Arena arena(memory_.data(), 1);
+    return {arena, *this};
+  }
+
+  [[nodiscard]] bool estimates_from_end() const {
+    const Combination<T>& estimate = scheme_->estimates[0];
+    return estimate.count > 0 && estimate.terms[estimate.count - 1].point == method_.last;
+  }
+
+  static decltype(auto) at(auto& x, int i) { return x[static_cast<decltype(x.size())>(i)]; }
+  void read(Tile<T> to, const State& x) const {
+    for (int i = 0; i < size_; ++i) to(i, 0) = at(x, i);
+  }
+  void write(State& x, Tile<T> from) const {
+    if (static_cast<int>(x.size()) != size_) x = argument_;
+    for (int i = 0; i < size_; ++i) at(x, i) = from(i, 0);
+  }
+  [[nodiscard]] bool holds(Tile<T> tile, const State& x) const {
+    for (int i = 0; i < size_; ++i) {
+      if (tile(i, 0) != at(x, i)) return false;
+    }
+    return true;
+  }
+
+  std::shared_ptr<const Scheme<T>> scheme_;
+  Method<T> method_;
+  Controller controller_;
+  Tolerances<T> tolerances_;
+  int size_ = -1;
+  bool known_ = false;  // The clock is where the last attempt left it.
+  std::vector<std::byte> memory_;
+  State argument_{};
+  State result_{};
+};
+
+}  // namespace costate::detail

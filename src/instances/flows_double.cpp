@@ -1,8 +1,0 @@
-#include "instances/flows.hpp"
-
-namespace costate::detail {
-
-COSTATE_FLOWS(, CpuEngine, double)
-template class CpuTraining<double>;
-
-}  // namespace costate::detail

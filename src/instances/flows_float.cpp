@@ -1,8 +1,0 @@
-#include "instances/flows.hpp"
-
-namespace costate::detail {
-
-COSTATE_FLOWS(, CpuEngine, float)
-template class CpuTraining<float>;
-
-}  // namespace costate::detail

@@ -1,8 +1,0 @@
-#include "instances/solves.hpp"
-
-namespace costate::detail {
-
-COSTATE_SOLVES(, float)
-COSTATE_SOLVES(, double)
-
-}  // namespace costate::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+// What the program asks of CPU threads or of GPUs, with the kind of device hidden. The GPUs' side
+// is in a module of its own, which is loaded only when they are wanted.
+
+#include <costate/models/flows/density.hpp>
+#include <costate/models/training/trainer.hpp>
+#include <costate/sharding/results/gradient_check.hpp>
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace costate::program {
+
+struct DeviceRequest {
+  /// cpu, cpu:N, cuda or cuda:0,1. Empty for all GPUs, or else all cores.
+  std::string devices = {};
+  std::string kernels = "automatic";
+  double timeout = 600;
+  bool tf32 = false;
+};
+
+/// The library's calls of these names, on one set of devices.
+template <class T>
+class FlowCalls {
+ public:
+  FlowCalls() = default;
+  FlowCalls(const FlowCalls&) = delete;
+  FlowCalls& operator=(const FlowCalls&) = delete;
+  FlowCalls(FlowCalls&&) = delete;
+  FlowCalls& operator=(FlowCalls&&) = delete;
+  virtual ~FlowCalls() = default;
+
+  [[nodiscard]] virtual Index tiles(const Flow<T>& flow, const Options& options,
+                                    Index rows) const = 0;
+  [[nodiscard]] virtual RowShare local_rows(const Flow<T>& flow, Index rows,
+                                            const FlowOptions& options) const = 0;
+  [[nodiscard]] virtual Vector<double> log_density(const Flow<T>& flow, const Rows& rows,
+                                                   const FlowOptions& options) const = 0;
+  [[nodiscard]] virtual Matrix<double> sample_given(const Flow<T>& flow,
+                                                    const Matrix<double>& conditions,
+                                                    std::uint64_t seed,
+                                                    const FlowOptions& options) const = 0;
+  [[nodiscard]] virtual FlowGradient<T> loss_gradient(const Flow<T>& flow, const Rows& rows,
+                                                      const FlowOptions& options) const = 0;
+  [[nodiscard]] virtual GradientCheck check_gradient(
+      const Flow<T>& flow, const Rows& rows, const FlowOptions& options,
+      const std::function<void(std::size_t)>& on_block) const = 0;
+  [[nodiscard]] virtual Trainer<T> trainer(Flow<T>& flow, Optimizer<T> optimizer,
+                                           const FlowOptions& options) const = 0;
+};
+
+struct Backend {
+  Processes processes;
+  int workers;  // Of this process.
+  std::tuple<std::unique_ptr<FlowCalls<float>>, std::unique_ptr<FlowCalls<double>>> calls;
+  std::function<double()> all_reduce_seconds;
+
+  // CPUs set the first, and GPUs the others.
+  std::function<std::int64_t()> multiply_adds = {};
+  std::function<bool(const detail::Workload&)> is_layered = {};
+  std::vector<int> gpus = {};
+  std::vector<std::string> gpus_left_out = {};
+};
+
+/// What the GPU module exports, as `costate_gpu_module`.
+struct GpuModule {
+  const char* version;  // It stays first, so that any two versions can tell each other apart.
+  /// Empty if there is a GPU.
+  std::string (*why_none)();
+  /// Empty if the kernels load on a GPU that this process would take by default.
+  std::string (*why_none_works)(const Processes&);
+  /// A line for each GPU.
+  std::string (*describe)();
+  Backend (*open)(const std::vector<int>& gpus, const DeviceRequest&, const Processes&);
+};
+
+}  // namespace costate::program

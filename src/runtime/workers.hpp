@@ -1,0 +1,67 @@
+#pragma once
+
+#include "runtime/backend.hpp"
+
+namespace costate::program {
+
+/// CPU threads or GPUs, in one process or in several, chosen when the program runs. Unlike the
+/// library's calls, these take the whole batch on every process, and give each the whole result.
+class Workers {
+ public:
+  explicit Workers(const DeviceRequest& request, const Processes& processes = {});
+
+  /// Threads or GPUs, in all processes together.
+  [[nodiscard]] int count() const;
+  [[nodiscard]] const Processes& processes() const;
+  [[nodiscard]] bool on_gpus() const;
+  /// Such as "4 GPUs in 2 processes".
+  [[nodiscard]] std::string description() const;
+  /// The first `count` of this process's own, with no other process.
+  [[nodiscard]] Workers first(int count) const;
+  [[nodiscard]] double all_reduce_seconds() const;
+  /// Those of the last call's dense layers. GPUs do not count them.
+  [[nodiscard]] std::int64_t multiply_adds() const;
+  /// Whether `condition` holds on any process.
+  [[nodiscard]] bool anywhere(bool condition) const;
+
+  template <class T>
+  [[nodiscard]] Index tiles(const Flow<T>& flow, const Options& options, Index rows) const;
+  /// "fused" or "layered"; null on CPUs.
+  template <class T>
+  [[nodiscard]] const char* kernels(const Flow<T>& flow) const;
+
+  template <class T>
+  [[nodiscard]] Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
+                                           const FlowOptions& options) const;
+  /// `conditions` has a row for each one to draw, even if it has no columns.
+  template <class T>
+  [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
+                                      std::uint64_t seed, const Options& solver) const;
+  template <class T>
+  // NOLINTNEXTLINE(modernize-use-nodiscard): a benchmark wants only the time
+  FlowGradient<T> loss_gradient(const Flow<T>& flow, const Matrix<double>& data,
+                                const FlowOptions& options) const;
+  /// `on_block` is told how many of the trained blocks are done.
+  template <class T>
+  [[nodiscard]] GradientCheck check_gradient(
+      const Flow<T>& flow, const Matrix<double>& data, const FlowOptions& options,
+      const std::function<void(std::size_t)>& on_block) const;
+  template <class T>
+  [[nodiscard]] Trainer<T> trainer(Flow<T>& flow, Optimizer<T> optimizer,
+                                   const FlowOptions& options) const;
+
+ private:
+  template <class T>
+  [[nodiscard]] const FlowCalls<T>& calls() const {
+    return *std::get<std::unique_ptr<FlowCalls<T>>>(backend_->calls);
+  }
+
+  DeviceRequest request_;
+  std::shared_ptr<const Backend> backend_;
+  int count_;
+};
+
+/// A line for each GPU, or one that says why there is none.
+std::string describe_gpus();
+
+}  // namespace costate::program
