@@ -42,7 +42,7 @@ class Products : public benchmark::Fixture {
     state.counters["peak_flops"] = 2 * bench::measure_peak(1, 0.05);
   }
 
-  [[nodiscard]] Eigen::Map<Matrix<float>> as_eigen(Channels<float> tile) const {
+  [[nodiscard]] Eigen::Map<Matrix<float>> as_eigen(WithTangents<float> tile) const {
     return {tile.data, width_, tile.columns()};
   }
 
@@ -55,8 +55,8 @@ class Products : public benchmark::Fixture {
   CpuTeam team_{lanes, products_};
   Workspace memory_;
   int width_ = 0;
-  Channels<float> in_{};
-  Channels<float> out_{};
+  WithTangents<float> in_{};
+  WithTangents<float> out_{};
   Tile<float> ones_;
   Matrix<float> weights_;
 };

@@ -61,7 +61,7 @@ find_package(rapidcheck REQUIRED)
 
 costate_add_test(core core/cpu_team_test.cpp core/numbers_test.cpp core/parameters_test.cpp)
 costate_add_test(solvers solvers/methods_test.cpp solvers/odeint_test.cpp solvers/solve_test.cpp
-  solvers/sprint_test.cpp)
+  solvers/fixed_size_path_test.cpp)
 target_link_libraries(solvers_test PRIVATE Boost::headers)
 costate_add_test(adjoint dynamics/dynamics_test.cpp adjoint/strategies_test.cpp)
 costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cpp

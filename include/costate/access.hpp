@@ -23,8 +23,8 @@ struct Access {
   }
 
   template <class Class>
-  static constexpr auto nature() -> decltype(Class::nature) {
-    return Class::nature;
+  static constexpr auto traits() -> decltype(Class::traits) {
+    return Class::traits;
   }
   template <class Class>
   static constexpr auto couples_rows() -> bool {

@@ -26,7 +26,7 @@ class Products : public testing::TestWithParam<std::tuple<int, int, int>> {
   ProductState products_;
   CpuTeam team_{lanes, products_};
 
-  Channels<double> channels(Rows& rows) const { return {rows.data(), channels_, lanes}; }
+  WithTangents<double> channels(Rows& rows) const { return {rows.data(), channels_, lanes}; }
 };
 
 TEST_P(Products, MultiplyAgreesWithEigen) {

@@ -158,21 +158,22 @@ TEST(HandWritten, HasItsParameterGradientUnderErrorControl) {
   }));
 }
 
-/// Reverses `rounds` rounds on paper, and returns how many were replayed.
-int replays(int rounds, int window) {
+/// Reverses `attempts` attempts on paper, and returns how many were replayed.
+int replays(int attempts, int window) {
   detail::CheckpointSchedule schedule(window);
   std::array<int, detail::CheckpointSchedule::slots> saved{};
-  const auto save = [&](int slot, int round) {
-    if (slot != detail::CheckpointSchedule::none) saved.at(static_cast<std::size_t>(slot)) = round;
+  const auto save = [&](int slot, int attempt) {
+    if (slot != detail::CheckpointSchedule::none)
+      saved.at(static_cast<std::size_t>(slot)) = attempt;
   };
-  for (int round = 0; round < rounds; ++round) save(schedule.advance(round), round);
+  for (int attempt = 0; attempt < attempts; ++attempt) save(schedule.advance(attempt), attempt);
   int count = 0;
-  for (int target = rounds - window - 1; target >= 0;) {
+  for (int target = attempts - window - 1; target >= 0;) {
     const auto start = schedule.rewind(target);
-    EXPECT_EQ(saved.at(static_cast<std::size_t>(start.slot)), start.round);
-    for (int round = start.round; round <= target; ++round, ++count)
-      save(schedule.replay(round, target), round);
-    target = std::max(start.round - 1, target - window);
+    EXPECT_EQ(saved.at(static_cast<std::size_t>(start.slot)), start.attempt);
+    for (int attempt = start.attempt; attempt <= target; ++attempt, ++count)
+      save(schedule.replay(attempt, target), attempt);
+    target = std::max(start.attempt - 1, target - window);
   }
   return count;
 }
@@ -180,8 +181,8 @@ int replays(int rounds, int window) {
 TEST(CheckpointSchedule, ReplaysWithinItsBounds) {
   EXPECT_EQ(replays(10, 10), 0);
   EXPECT_LE(replays(160, 10), 160);
-  for (const int rounds : {1'000, 100'000})
-    EXPECT_LT(replays(rounds, 1), rounds * std::log2(rounds));
+  for (const int attempts : {1'000, 100'000})
+    EXPECT_LT(replays(attempts, 1), attempts * std::log2(attempts));
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ struct Lorenz {
   }
 };
 
-// Here a sprint and the stepper round differently, and chaos magnifies that.
+// Here the fixed-size path and the stepper round differently, and chaos magnifies that.
 TEST(FastMath, RoundingIsNotTakenForChangedDynamics) {
   float rho = 28;
   Matrix<float> y0 = Matrix<float>::Ones(16, 3);

@@ -42,7 +42,7 @@ struct Source {
 template <class V>
 struct Findings {
   V of[Found::count];
-  bool follows_state;     // Otherwise the state stands still, and what depends on it is not judged.
+  bool follows_state;  // Otherwise the state stands still, and what depends on it is not examined.
   unsigned compared = 0;  // Bit s is set if a number with sources s was compared.
 
   /// Follows a run: notes what its comparisons depend on.
@@ -243,7 +243,7 @@ struct Enclosure {
     if (x.findings == nullptr) return x;
     const auto is_high = fabs(n.first) > V(6);
     if (!x.follows_time()) x.findings->note(Found::shapes_state, is_high);
-    if (!x.is_judged()) return x;
+    if (!x.is_examined()) return x;
     x.findings->note(Found::peak, is_high && x.high > V(50) * x.low);
     const V least = smaller(fabs(x.first), fabs(x.last));
     const V most = larger(fabs(x.first), fabs(x.last));
@@ -323,7 +323,7 @@ struct Enclosure {
   [[nodiscard]] COSTATE_HD bool follows_time() const {
     return findings != nullptr && (sources & Source::state) == 0;
   }
-  [[nodiscard]] COSTATE_HD bool is_judged() const {
+  [[nodiscard]] COSTATE_HD bool is_examined() const {
     return follows_time() || (findings != nullptr && findings->follows_state);
   }
   [[nodiscard]] COSTATE_HD bool can_move() const { return sources != Source::time; }
@@ -349,7 +349,7 @@ struct Enclosure {
   COSTATE_HD void note_flip(const Mask& flips, const V& fraction, const Mask& may_flip) const {
     if (findings == nullptr) return;
     findings->compared |= 1U << sources;
-    if (!is_judged()) return;
+    if (!is_examined()) return;
     findings->note(Found::flip, flips,
                    V(2) - where(fraction >= V(0) && fraction <= V(1), fraction, V(0.5)));
     findings->note(Found::open, may_flip && !flips);
@@ -369,7 +369,7 @@ struct Enclosure {
   COSTATE_HD void note_rise(int reach, int width) const {
     if (findings == nullptr) return;
     if (!follows_time()) findings->of[Found::shapes_state] = V(1);
-    if (!is_judged()) return;
+    if (!is_examined()) return;
     findings->note(Found::peak, low < V(reach) && high > V(-reach) && high - low > V(width));
     note_steep(smaller(first, last) < V(reach) && larger(first, last) > V(-reach) &&
                fabs(last - first) > V(width));

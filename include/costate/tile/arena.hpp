@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/tile/tile.hpp>
 #include <costate/math.hpp>
+#include <costate/tile/tile.hpp>
 
 #include <cstddef>
 #include <new>
@@ -11,7 +11,7 @@ namespace costate::detail {
 
 /// A little memory close to whatever drives the solve: a block's shared memory, or the host's own
 /// when the tiles are on a GPU.
-struct Nearby {
+struct SharedMemory {
   std::byte* memory = nullptr;
   std::size_t capacity = 0;
   bool holds_tiles = false;
@@ -19,13 +19,13 @@ struct Nearby {
 
 struct Footprint {
   std::size_t main = 0;
-  std::size_t nearby = 0;
+  std::size_t shared_memory = 0;
 };
 
 /// The same object, as if it might have moved. Around a loop, nvcc would work out the addresses of
 /// all its members beforehand, and hold them in the registers that products need.
 template <class T>
-COSTATE_HD T& afresh(T& object) {
+COSTATE_HD T& behind_barrier(T& object) {
   T* address = &object;
 #ifdef __CUDA_ARCH__
   asm volatile("" : "+l"(address));
@@ -39,13 +39,13 @@ class Arena {
  public:
   static constexpr std::size_t alignment = 64;
 
-  COSTATE_HD Arena(std::byte* memory, int lanes, Nearby nearby = {})
-      : memory_(memory), lanes_(lanes), nearby_(nearby) {}
+  COSTATE_HD Arena(std::byte* memory, int lanes, SharedMemory shared_memory = {})
+      : memory_(memory), lanes_(lanes), shared_memory_(shared_memory) {}
   COSTATE_HD static Arena measuring(int lanes) { return {nullptr, lanes}; }
 
   template <class T>
   COSTATE_HD T* array(std::size_t count) {
-    return reinterpret_cast<T*>(take(count * sizeof(T), nearby_.holds_tiles));
+    return reinterpret_cast<T*>(take(count * sizeof(T), shared_memory_.holds_tiles));
   }
   /// Room for objects that the driver reads.
   template <class T>
@@ -79,18 +79,19 @@ class Arena {
   [[nodiscard]] COSTATE_HD Footprint used() const { return used_; }
 
  private:
-  COSTATE_HD std::byte* take(std::size_t wanted, bool may_be_nearby) {
+  COSTATE_HD std::byte* take(std::size_t wanted, bool may_be_shared) {
     const std::size_t bytes = round_up(wanted, alignment);
-    const bool near = may_be_nearby && bytes > 0 && used_.nearby + bytes <= nearby_.capacity;
-    std::byte* const base = near ? nearby_.memory : memory_;
-    std::size_t& used = near ? used_.nearby : used_.main;
+    const bool near =
+        may_be_shared && bytes > 0 && used_.shared_memory + bytes <= shared_memory_.capacity;
+    std::byte* const base = near ? shared_memory_.memory : memory_;
+    std::size_t& used = near ? used_.shared_memory : used_.main;
     used += bytes;
     return base == nullptr ? nullptr : base + (used - bytes);
   }
 
   std::byte* memory_;
   int lanes_;
-  Nearby nearby_;
+  SharedMemory shared_memory_;
   Footprint used_;
 };
 

@@ -158,10 +158,10 @@ struct StoreInTile {
   bool continues = false;  // The sums go on from what is there.
 
   [[nodiscard]] COSTATE_INLINE Pack<T> start(int row, int column) const {
-    return continues ? to[Site<Pack<T>>{row, column}] : Pack<T>(0);
+    return continues ? to[TileIndex<Pack<T>>{row, column}] : Pack<T>(0);
   }
   COSTATE_INLINE void operator()(int row, int column, Pack<T> value) const {
-    to[Site<Pack<T>>{row, column}] = value;
+    to[TileIndex<Pack<T>>{row, column}] = value;
   }
 };
 

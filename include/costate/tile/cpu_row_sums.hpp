@@ -74,13 +74,13 @@ struct AddToMatrix {
   }
 };
 
-/// The terms of a sum over channels and rows: weight(row) factors(row) wide(feature). Without
+/// The terms of a sum over parts and rows: weight(row) factors(row) wide(feature). Without
 /// `factors`, they are 1.
 template <class T>
 struct DotProducts {
   using P = Pack<T>;
 
-  Channels<T> wide;
+  WithTangents<T> wide;
   std::ptrdiff_t stride;
   const T* factors;
   Tile<T> weights;
@@ -106,7 +106,7 @@ struct DotProducts {
 #pragma GCC unroll 16
     for (P& sum : square) sum = 0;
     for (int k = 0, row = 0; k < wide.columns(); k += P::width) {
-      const P weight = weights[Site<P>{0, row}];
+      const P weight = weights[TileIndex<P>{0, row}];
       const P factor = factors == nullptr ? weight : weight * P::read(factors + k);
       const T* values = wide.data + first * stride + k;
 #pragma GCC unroll 16
@@ -125,35 +125,35 @@ struct DotProducts {
 /// Writes the transpose of a pack's width of weighted features, over `terms` columns from `first`.
 /// The first `repeated` features become zeros.
 template <class T>
-void write_transpose(Tile<T> to, Channels<T> from, Tile<T> weights, int first, int terms,
+void write_transpose(Tile<T> to, WithTangents<T> from, Tile<T> weights, int first, int terms,
                      int repeated) {
   using P = Pack<T>;
   P order;
   for (int i = 0; i < P::width; ++i) order.lanes[i] = static_cast<T>(i);
   const auto fresh = order >= repeated;
   for (int k = 0, row = first % from.lanes; k < terms; k += P::width) {
-    const P weight = weights[Site<P>{0, row}];
+    const P weight = weights[TileIndex<P>{0, row}];
     P square[P::width];
 #pragma GCC unroll 16
     for (int i = 0; i < P::width; ++i)
-      square[i] = where(weight != 0, weight * from[0][Site<P>{i, first + k}], 0);
+      square[i] = where(weight != 0, weight * from[0][TileIndex<P>{i, first + k}], 0);
     transpose(square);
 #pragma GCC unroll 16
-    for (int i = 0; i < P::width; ++i) to[Site<P>{k + i, 0}] = where(fresh, square[i], 0);
+    for (int i = 0; i < P::width; ++i) to[TileIndex<P>{k + i, 0}] = where(fresh, square[i], 0);
     row = row + P::width < from.lanes ? row + P::width : 0;
   }
 }
 
 template <class T>
-void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right, Tile<T> weights,
-                        Lookahead& lookahead) {
+void add_outer_products(MatrixView<T> sums, WithTangents<T> left, WithTangents<T> right,
+                        Tile<T> weights, Lookahead& lookahead) {
   constexpr int width = Pack<T>::width;
   const std::ptrdiff_t left_stride = left.columns();
   const std::ptrdiff_t right_stride = right.columns();
   if (std::min(2 * sums.rows, sums.columns + 1) <= width || sums.column_stride != 1) {
     const bool swapped = sums.rows < sums.columns;
     if (swapped) sums = sums.transposed();
-    const Channels<T> wide{swapped ? right.data : left.data, right.count, right.lanes};
+    const WithTangents<T> wide{swapped ? right.data : left.data, right.count, right.lanes};
     for (int j = 0; j < sums.columns; ++j) {
       DotProducts<T>{wide, swapped ? right_stride : left_stride,
                      swapped ? left.data + j * left_stride : right.data + j * right_stride, weights}

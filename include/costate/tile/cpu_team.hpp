@@ -1,15 +1,15 @@
 #pragma once
 
-#include <costate/tile/tile_rank.hpp>
 #include <costate/tile/team.hpp>
+#include <costate/tile/tile_rank.hpp>
 
 // nvcc hands "#pragma GCC unroll" on to the host's compiler, but warns that it does not know it.
 #ifdef __NVCC__
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 1675
 #endif
-#include <costate/tile/cpu_row_sums.hpp>
 #include <costate/simd/pack_math.hpp>
+#include <costate/tile/cpu_row_sums.hpp>
 #ifdef __NVCC__
 #pragma nv_diagnostic pop
 #endif
@@ -34,14 +34,14 @@ class CpuTeam {
     return round_up(rows, Pack<T>::width);
   }
 
-  /// With a seat, the team is in lock-step with others.
-  COSTATE_HD CpuTeam(int lanes, ProductState& products, Seat* seat = nullptr)
-      : lanes_(lanes), products_(&products), seat_(seat) {}
+  /// With a TileRank, the team is in lock-step with others.
+  COSTATE_HD CpuTeam(int lanes, ProductState& products, TileRank* tile_rank = nullptr)
+      : lanes_(lanes), products_(&products), tile_rank_(tile_rank) {}
 
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
-  [[nodiscard]] bool in_lock_step() const { return seat_ != nullptr; }
+  [[nodiscard]] bool in_lock_step() const { return tile_rank_ != nullptr; }
   /// The same team over another number of lanes, such as the pixels of its images.
-  [[nodiscard]] COSTATE_HD CpuTeam over(int lanes) const { return {lanes, *products_, seat_}; }
+  [[nodiscard]] COSTATE_HD CpuTeam over(int lanes) const { return {lanes, *products_, tile_rank_}; }
   [[nodiscard]] Lookahead& lookahead() const { return products_->lookahead; }
 
   template <class T, class Op, class... Arguments>
@@ -63,7 +63,7 @@ class CpuTeam {
       Op op, const Arguments&... arguments) const {
 #ifndef __CUDA_ARCH__
     for (int row = 0; row < lanes_; row += Pack<double>::width)
-      op(Site<Pack<double>>{0, row}, arguments...);
+      op(TileIndex<Pack<double>>{0, row}, arguments...);
 #endif
   }
 
@@ -87,16 +87,16 @@ class CpuTeam {
     bool any = false;
 #ifndef __CUDA_ARCH__
     for (int row = 0; row < lanes_ && !any; ++row) any = op(row, arguments...);
-    if (seat_ != nullptr) any = seat_->anywhere(any);
+    if (tile_rank_ != nullptr) any = tile_rank_->anywhere(any);
 #endif
     return any;
   }
   template <class... Arguments>
   [[nodiscard]] COSTATE_HD bool maybe_any_row(const Arguments&... arguments) const {
-    return seat_ != nullptr || any_row(arguments...);
+    return tile_rank_ != nullptr || any_row(arguments...);
   }
   template <class... Arguments>
-  [[nodiscard]] COSTATE_HD bool continues(int /*round*/, const Arguments&... arguments) const {
+  [[nodiscard]] COSTATE_HD bool continues(int /*attempt*/, const Arguments&... arguments) const {
     return any_row(arguments...);
   }
   COSTATE_HD void cut() const {}
@@ -109,15 +109,16 @@ class CpuTeam {
 #endif
   }
 
-  [[nodiscard]] COSTATE_HD double* mailbox() const {
+  [[nodiscard]] COSTATE_HD double* reduce_buffer() const {
 #ifndef __CUDA_ARCH__
-    if (seat_ != nullptr) return seat_->mailbox();
+    if (tile_rank_ != nullptr) return tile_rank_->reduce_buffer();
 #endif
     return nullptr;
   }
-  COSTATE_HD void meet([[maybe_unused]] Topic topic, [[maybe_unused]] int count) const {
+  COSTATE_HD void all_reduce([[maybe_unused]] Reduction reduction,
+                             [[maybe_unused]] int count) const {
 #ifndef __CUDA_ARCH__
-    seat_->meet(topic, count);
+    tile_rank_->all_reduce(reduction, count);
 #endif
   }
 
@@ -127,14 +128,15 @@ class CpuTeam {
 #ifndef __CUDA_ARCH__
     if constexpr (requires { Op::packs; }) {
       using Wide = Packs<T, Op::packs>;
-      if (lanes_ % Wide::width == 0) return sum_at_sites<Wide>(sums, features, op, arguments...);
+      if (lanes_ % Wide::width == 0) return sum_at_indices<Wide>(sums, features, op, arguments...);
     }
-    sum_at_sites<Pack<T>>(sums, features, op, arguments...);
+    sum_at_indices<Pack<T>>(sums, features, op, arguments...);
 #endif
   }
 
   template <class T>
-  COSTATE_HD void multiply(Channels<T> out, MatrixView<const T> weights, Channels<T> in) const {
+  COSTATE_HD void multiply(WithTangents<T> out, MatrixView<const T> weights,
+                           WithTangents<T> in) const {
 #ifndef __CUDA_ARCH__
     detail::multiply(out[0], weights, in[0], in.columns(), lookahead());
     products_->multiply_adds += std::int64_t{weights.rows} * weights.columns * in.columns();
@@ -142,8 +144,8 @@ class CpuTeam {
   }
 
   template <class T>
-  COSTATE_HD void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
-                                     Tile<T> weights) const {
+  COSTATE_HD void add_outer_products(MatrixView<T> sums, WithTangents<T> left,
+                                     WithTangents<T> right, Tile<T> weights) const {
 #ifndef __CUDA_ARCH__
     detail::add_outer_products(sums, left, right, weights, lookahead());
     products_->multiply_adds += std::int64_t{sums.rows} * sums.columns * left.columns();
@@ -164,32 +166,34 @@ class CpuTeam {
   void along_rows(int features, auto op, auto... arguments) const {
     const int lanes = lanes_;
     for (int feature = 0; feature < features; ++feature) {
-      for (int row = 0; row < lanes; row += V::width) op(Site<V>{feature, row}, arguments...);
+      for (int row = 0; row < lanes; row += V::width) op(TileIndex<V>{feature, row}, arguments...);
     }
   }
 
-  /// Wide sites leave a feature only one or two, so the loop over features should be the inner one.
+  /// Wide indices leave a feature only one or two, so the loop over features should be the inner
+  /// one.
   template <class V>
   void down_features(int features, auto op, auto... arguments) const {
     const int lanes = lanes_;
     for (int row = 0; row < lanes; row += V::width) {
-      for (int feature = 0; feature < features; ++feature) op(Site<V>{feature, row}, arguments...);
+      for (int feature = 0; feature < features; ++feature)
+        op(TileIndex<V>{feature, row}, arguments...);
     }
   }
 
   template <class V>
-  void sum_at_sites(auto sums, int features, auto op, auto... arguments) const {
+  void sum_at_indices(auto sums, int features, auto op, auto... arguments) const {
     for (int row = 0; row < lanes_; row += V::width) {
       V sum = 0;
       for (int feature = 0; feature < features; ++feature)
-        sum += op(Site<V>{feature, row}, arguments...);
-      sums[Site<V>{0, row}] = sum;
+        sum += op(TileIndex<V>{feature, row}, arguments...);
+      sums[TileIndex<V>{0, row}] = sum;
     }
   }
 
   int lanes_;
   ProductState* products_;
-  Seat* seat_;
+  TileRank* tile_rank_;
 };
 
 static_assert(NetworkTeam<CpuTeam>);

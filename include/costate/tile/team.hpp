@@ -8,8 +8,8 @@
 // The work inside an operation is a named functor that takes its arguments by value, because
 // nvcc accepts no lambda in a function that is compiled for both host and device.
 
-#include <costate/tile/tile.hpp>
 #include <costate/math.hpp>
+#include <costate/tile/tile.hpp>
 
 #include <concepts>
 
@@ -76,8 +76,9 @@ template <class Candidate>
 concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<float> sums) {
   // Rows of the tile, padding included.
   { team.lanes() } -> std::same_as<int>;
-  // op(site, arguments...) at every site of `count` features. An op that is long, or waits for its
-  // own results, may ask the CPU for 2 or 4 `packs` a site; its running sums need multiply_add.
+  // op(index, arguments...) at every index of `count` features. An op that is long, or waits for
+  // its own results, may ask the CPU for 2 or 4 `packs` an index; its running sums need
+  // multiply_add.
   team.template for_each<float>(count, Copy{}, tile, tile);
   // op(row, arguments...) for every row, and op(i, arguments...) for every i below `count`.
   team.for_each_row(IsSet{}, tile);
@@ -85,7 +86,7 @@ concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<
   // Whether op(row, arguments...) holds for any row; in lock-step, any of the whole batch.
   { team.any_row(IsSet{}, tile) } -> std::same_as<bool>;
   // The same, but a team that runs ahead of its device may say yes without looking. `continues` is
-  // the test before round `count` of a loop, and says no within a few rounds of the truth.
+  // the test before attempt `count` of a loop, and says no within a few attempts of the truth.
   { team.maybe_any_row(IsSet{}, tile) } -> std::same_as<bool>;
   { team.continues(count, Clear{}, tile.data) } -> std::same_as<bool>;
   // op(arguments...) once, in the driver. This is the only way to change the driver's objects.
@@ -94,7 +95,7 @@ concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<
   team.expect(tile, count);
   // Marks a place from which the same calls are likely to follow again.
   team.cut();
-  // tile(0, row) = the sum of op(site, arguments...) over `count` features.
+  // tile(0, row) = the sum of op(index, arguments...) over `count` features.
   team.sum_features(tile, count, Product{}, tile, tile);
   // sums(i, 0) += the sum over rows of weight(row) tile(i), skipping rows of weight zero.
   team.add_row_sums(sums, tile, tile);
@@ -102,23 +103,23 @@ concept Team = requires(Candidate team, int count, Tile<float> tile, MatrixView<
 
 template <class Candidate>
 concept NetworkTeam =
-    Team<Candidate> && requires(Candidate team, Tile<float> tile, Channels<float> channels,
+    Team<Candidate> && requires(Candidate team, Tile<float> tile, WithTangents<float> parts,
                                 MatrixView<const float> weights, MatrixView<float> sums) {
       // out = weights in.
-      team.multiply(channels, weights, channels);
-      // sums(i, j) += the sum over channels and rows of weight(row) left(i) right(j).
+      team.multiply(parts, weights, parts);
+      // sums(i, j) += the sum over parts and rows of weight(row) left(i) right(j).
       // `left` must be zero in the rows whose weight is; `right` may hold anything there.
-      team.add_outer_products(sums, channels, channels, tile);
+      team.add_outer_products(sums, parts, parts, tile);
     };
 
 template <class Op>
 struct AtRow {
   COSTATE_HD void operator()(int row, const auto&... arguments) const {
-    Op{}(Site<double>{0, row}, arguments...);
+    Op{}(TileIndex<double>{0, row}, arguments...);
   }
 };
 
-/// op(site, arguments...) on the rows' times: a pack of them at once if the team has packs.
+/// op(index, arguments...) on the rows' times: a pack of them at once if the team has packs.
 template <Team SomeTeam, class Op>
 COSTATE_HD void for_each_time(SomeTeam team, [[maybe_unused]] Op op, const auto&... arguments) {
   if constexpr (SomeTeam::has_packs) {
@@ -128,9 +129,9 @@ COSTATE_HD void for_each_time(SomeTeam team, [[maybe_unused]] Op op, const auto&
   }
 }
 
-/// Inside such an op: rare(row, arguments...) for each row of the site that is in `mask`.
+/// Inside such an op: rare(row, arguments...) for each row of the index that is in `mask`.
 template <class V, class Mask, class Rare>
-COSTATE_HD void for_rows_in(Mask mask, Site<V> at, Rare rare, const auto&... arguments) {
+COSTATE_HD void for_rows_in(Mask mask, TileIndex<V> at, Rare rare, const auto&... arguments) {
   if constexpr (Arithmetic<V>) {
     if (mask) rare(at.row, arguments...);
   } else if (mask.any()) {

@@ -11,12 +11,12 @@ namespace costate::detail {
 
 /// One place in a tile. It covers as many rows as a V holds: a pack's width, or one.
 template <class V>
-struct Site {
+struct TileIndex {
   using Value = V;
   int feature;
   int row;
 
-  [[nodiscard]] COSTATE_HD Site with_feature(int other) const { return {other, row}; }
+  [[nodiscard]] COSTATE_HD TileIndex with_feature(int other) const { return {other, row}; }
 };
 
 template <class At>
@@ -34,13 +34,13 @@ struct Tile {
     return data[static_cast<std::ptrdiff_t>(feature) * stride + row];
   }
   template <class V>
-  COSTATE_HD V& operator[](Site<V> at) const {
+  COSTATE_HD V& operator[](TileIndex<V> at) const {
     return *reinterpret_cast<V*>(&(*this)(at.feature, at.row));
   }
 
-  /// The same for a site of another precision.
+  /// The same for an index of another precision.
   template <class V>
-  [[nodiscard]] COSTATE_HD V read(Site<V> at) const {
+  [[nodiscard]] COSTATE_HD V read(TileIndex<V> at) const {
     if constexpr (Arithmetic<V>) {
       return static_cast<V>((*this)(at.feature, at.row));
     } else {
@@ -48,7 +48,7 @@ struct Tile {
     }
   }
   template <class V>
-  COSTATE_HD void write(Site<V> at, std::type_identity_t<V> value) const {
+  COSTATE_HD void write(TileIndex<V> at, std::type_identity_t<V> value) const {
     if constexpr (Arithmetic<V>) {
       (*this)(at.feature, at.row) = static_cast<T>(value);
     } else {
@@ -71,16 +71,16 @@ COSTATE_HD Tile<double> as_doubles(Tile<T> tile) {
   return {reinterpret_cast<double*>(tile.data), 0};
 }
 
-/// A value and its tangents. The channels of a feature lie side by side, which makes the
+/// A value and its tangents. The parts of a feature lie side by side, which makes the
 /// tangents further columns of the same matrix product.
 template <class T>
-struct Channels {
+struct WithTangents {
   T* data;
   int count;
   int lanes;
 
   [[nodiscard]] COSTATE_HD int columns() const { return count * lanes; }
-  COSTATE_HD Tile<T> operator[](int channel) const { return {data + channel * lanes, columns()}; }
+  COSTATE_HD Tile<T> operator[](int part) const { return {data + part * lanes, columns()}; }
 };
 
 /// A matrix of parameters, or of their gradients.

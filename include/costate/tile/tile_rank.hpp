@@ -1,7 +1,7 @@
 #pragma once
 
-// In lock-step, the teams of all tiles on all devices meet to exchange a few numbers. A seat is one
-// team's place at those meetings.
+// In lock-step, the teams of all tiles on all devices all-reduce a few numbers. Each team takes
+// part through a TileRank, as a process does through its rank in MPI.
 
 #include <costate/math.hpp>
 
@@ -9,64 +9,64 @@
 
 namespace costate::detail {
 
-enum class Topic : std::uint8_t { largest, sums };
+enum class Reduction : std::uint8_t { largest, sums };
 
 /// The upper half of a number's bits, rounded up. It orders numbers that are not negative as they
 /// order themselves, with NaN as infinity, and fits the integer maximum that devices can share.
-COSTATE_HD inline std::int32_t rank_of(double value) {
+COSTATE_HD inline std::int32_t key_of(double value) {
   std::int64_t word = Bits<double>::exponent_mask;
   if (is_finite(value)) memcpy(&word, &value, sizeof word);
   return static_cast<std::int32_t>(((word & Bits<double>::magnitude_mask) + 0xFFFFFFFF) >> 32);
 }
 
-COSTATE_HD inline double value_of_rank(std::int32_t rank) {
+COSTATE_HD inline double value_of_key(std::int32_t rank) {
   const std::int64_t word = std::int64_t{rank} << 32;
   double value;
   memcpy(&value, &word, sizeof value);
   return value;
 }
 
-class Seat {
+class TileRank {
  public:
   static constexpr int most_largest = 4;
   static constexpr int most_sums = 4096;
 
-  explicit Seat(double* values) : mailbox_(values) {}
-  Seat(const Seat&) = delete;
-  Seat& operator=(const Seat&) = delete;
-  Seat(Seat&&) = delete;
-  Seat& operator=(Seat&&) = delete;
-  virtual ~Seat() = default;
+  explicit TileRank(double* values) : reduce_buffer_(values) {}
+  TileRank(const TileRank&) = delete;
+  TileRank& operator=(const TileRank&) = delete;
+  TileRank(TileRank&&) = delete;
+  TileRank& operator=(TileRank&&) = delete;
+  virtual ~TileRank() = default;
 
   /// Room for `most_sums` numbers, which both the host and the team's operations can reach.
-  [[nodiscard]] double* mailbox() const { return mailbox_; }
-  /// Replaces the first `count` numbers in the mailbox by the largest, or the sums, of all teams'.
-  virtual void meet(Topic topic, int count) = 0;
+  [[nodiscard]] double* reduce_buffer() const { return reduce_buffer_; }
+  /// Replaces the first `count` numbers in the buffer by the largest, or the sums, of all teams'.
+  virtual void all_reduce(Reduction reduction, int count) = 0;
 
   bool anywhere(bool condition) {
-    mailbox_[0] = condition ? 1 : 0;
-    meet(Topic::largest, 1);
-    return mailbox_[0] != 0;
+    reduce_buffer_[0] = condition ? 1 : 0;
+    all_reduce(Reduction::largest, 1);
+    return reduce_buffer_[0] != 0;
   }
 
  private:
-  double* mailbox_;
+  double* reduce_buffer_;
 };
 
 struct PostLargest {
   template <class Values>
   // NOLINTNEXTLINE(readability-non-const-parameter): it misses a write of a dependent type
-  COSTATE_HD void operator()(int i, double* mailbox, int lanes, const Values& values) const {
+  COSTATE_HD void operator()(int i, double* reduce_buffer, int lanes, const Values& values) const {
     std::int32_t rank = 0;
-    for (int row = 0; row < lanes; ++row) rank = larger(rank, rank_of(values.read(row, i)));
-    mailbox[i] = value_of_rank(rank);
+    for (int row = 0; row < lanes; ++row) rank = larger(rank, key_of(values.read(row, i)));
+    reduce_buffer[i] = value_of_key(rank);
   }
 };
 
 struct CollectLargest {
   template <class Values>
-  COSTATE_HD void operator()(int row, const double* mailbox, const Values& values) const {
-    values.write(row, mailbox);
+  COSTATE_HD void operator()(int row, const double* reduce_buffer, const Values& values) const {
+    values.write(row, reduce_buffer);
   }
 };
 
@@ -74,11 +74,11 @@ struct CollectLargest {
 /// `count`, and hands them to `values.write(row, largest)`. Otherwise it does nothing.
 template <class SomeTeam, class Values>
 COSTATE_HD void share_largest(SomeTeam team, int count, const Values& values) {
-  double* const mailbox = team.mailbox();
-  if (mailbox == nullptr) return;
-  team.for_each_index(count, PostLargest{}, mailbox, team.lanes(), values);
-  team.meet(Topic::largest, count);
-  team.for_each_row(CollectLargest{}, mailbox, values);
+  double* const reduce_buffer = team.reduce_buffer();
+  if (reduce_buffer == nullptr) return;
+  team.for_each_index(count, PostLargest{}, reduce_buffer, team.lanes(), values);
+  team.all_reduce(Reduction::largest, count);
+  team.for_each_row(CollectLargest{}, reduce_buffer, values);
 }
 
 }  // namespace costate::detail

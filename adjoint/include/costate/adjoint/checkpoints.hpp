@@ -1,8 +1,9 @@
 #pragma once
 
-// The trail hands back the steps of a forward solve in reverse order. A round is one attempt by
-// every moving row. The latest rounds stay in memory; earlier ones are replayed from checkpoints.
-// A replay repeats the same arithmetic, so the memory budget never changes a gradient's bits.
+// Gives the steps of a forward solve back in reverse order. In one attempt, every moving row of the
+// tile tries a step. The latest attempts stay in memory; earlier ones are replayed from
+// checkpoints. A replay repeats the same arithmetic, so the memory budget never changes a
+// gradient's bits.
 
 #include <costate/adjoint/checkpoint_schedule.hpp>
 #include <costate/dynamics/solve/forward_solve.hpp>
@@ -12,21 +13,21 @@
 namespace costate::detail {
 
 template <class T, class Dynamics>
-class Trail {
+class Checkpoints {
  public:
   using Forward = ForwardSolve<T, Dynamics>;
 
   /// The budget also covers all that the arena has dealt since it stood at `budget_from`.
-  COSTATE_OUTLINED COSTATE_HD Trail(Arena& arena, const Forward& forward, bool keep_tapes,
-                                    std::size_t memory_per_row, std::size_t budget_from,
-                                    int longest_window)
+  COSTATE_OUTLINED COSTATE_HD Checkpoints(Arena& arena, const Forward& forward, bool keep_tapes,
+                                          std::size_t memory_per_row, std::size_t budget_from,
+                                          int longest_window)
       : lanes_(arena.lanes()),
         keep_tapes_(keep_tapes),
         step_bytes_(measure_step(forward)),
         checkpoint_bytes_(measure_checkpoint(forward)),
         opening_(forward.make_opening(arena, keep_tapes)),
         current_(opening_),
-        checkpoints_(arena.array<std::byte>(checkpoint_bytes_ * CheckpointSchedule::slots)),
+        slots_(arena.array<std::byte>(checkpoint_bytes_ * CheckpointSchedule::slots)),
         window_(window_for(memory_per_row, arena.used().main - budget_from, longest_window)),
         schedule_(window_),
         steps_(arena.array<std::byte>(step_bytes_ * static_cast<std::size_t>(window_))) {}
@@ -34,29 +35,30 @@ class Trail {
   /// Runs the forward solve and remembers it.
   COSTATE_HD void record(Team auto team, const Forward& forward) {
     forward.begin(team, opening_);
-    int round = 0;
-    for (; forward.continues(team, round); ++round) {
-      team.once(Advance{}, *this, forward, round);
-      take_round(team, forward);
-      forward.harvest(team, current_);
+    int attempt = 0;
+    for (; forward.continues(team, attempt); ++attempt) {
+      team.once(Advance{}, *this, forward, attempt);
+      take_attempt(team, forward);
+      forward.save_outputs(team, current_);
     }
     forward.finish(team, opening_);
-    team.once(Close{}, *this, round);
+    team.once(Close{}, *this, attempt);
   }
 
-  [[nodiscard]] COSTATE_HD int rounds() const { return rounds_; }
-  /// Holds the evaluation at t0 as its point 0.
+  [[nodiscard]] COSTATE_HD int attempts() const { return attempts_; }
+  /// Holds the evaluation at t0 as its stage 0.
   [[nodiscard]] COSTATE_HD const Step<T>& opening() const { return opening_; }
 
-  /// The step of round `target`, until the next call. Rounds must be asked for in descending order.
-  COSTATE_HD const Step<T>& recall(Team auto team, const Forward& forward, int target) {
+  /// The step of attempt `target`, until the next call. Attempts must be asked for in descending
+  /// order.
+  COSTATE_HD const Step<T>& replay(Team auto team, const Forward& forward, int target) {
     team.cut();
     if (target < oldest_held_) {
       team.once(Rewind{}, *this, target);
       forward.progress().copy_from(team, checkpoint(forward, replay_from_.slot));
-      for (int round = replay_from_.round; round <= target; ++round) {
-        team.once(Replay{}, *this, forward, round, target);
-        take_round(team, forward);
+      for (int attempt = replay_from_.attempt; attempt <= target; ++attempt) {
+        team.once(Replay{}, *this, forward, attempt, target);
+        take_attempt(team, forward);
         team.cut();
       }
     }
@@ -66,39 +68,40 @@ class Trail {
 
  private:
   struct Select {
-    COSTATE_HD void operator()(Trail& self, const Forward& forward, int round) const {
-      const auto slot = static_cast<std::size_t>(round % self.window_);
+    COSTATE_HD void operator()(Checkpoints& self, const Forward& forward, int attempt) const {
+      const auto slot = static_cast<std::size_t>(attempt % self.window_);
       Arena arena(self.steps_ + self.step_bytes_ * slot, self.lanes_);
       self.current_ = forward.make_step(arena, self.keep_tapes_);
     }
   };
 
   struct Advance {
-    COSTATE_HD void operator()(Trail& self, const Forward& forward, int round) const {
-      Select{}(self, forward, round);
-      if (round == 0) self.schedule_ = CheckpointSchedule(self.window_);
-      self.slot_to_save_ = self.schedule_.advance(round);
+    COSTATE_HD void operator()(Checkpoints& self, const Forward& forward, int attempt) const {
+      Select{}(self, forward, attempt);
+      if (attempt == 0) self.schedule_ = CheckpointSchedule(self.window_);
+      self.slot_to_save_ = self.schedule_.advance(attempt);
     }
   };
 
   struct Close {
-    COSTATE_HD void operator()(Trail& self, int rounds) const {
-      self.rounds_ = rounds;
-      self.oldest_held_ = rounds - self.window_;
+    COSTATE_HD void operator()(Checkpoints& self, int attempts) const {
+      self.attempts_ = attempts;
+      self.oldest_held_ = attempts - self.window_;
     }
   };
 
   struct Rewind {
-    COSTATE_HD void operator()(Trail& self, int target) const {
+    COSTATE_HD void operator()(Checkpoints& self, int target) const {
       self.replay_from_ = self.schedule_.rewind(target);
-      self.oldest_held_ = larger(self.replay_from_.round, target + 1 - self.window_);
+      self.oldest_held_ = larger(self.replay_from_.attempt, target + 1 - self.window_);
     }
   };
 
   struct Replay {
-    COSTATE_HD void operator()(Trail& self, const Forward& forward, int round, int target) const {
-      Select{}(self, forward, round);
-      self.slot_to_save_ = self.schedule_.replay(round, target);
+    COSTATE_HD void operator()(Checkpoints& self, const Forward& forward, int attempt,
+                               int target) const {
+      Select{}(self, forward, attempt);
+      self.slot_to_save_ = self.schedule_.replay(attempt, target);
     }
   };
 
@@ -125,11 +128,11 @@ class Trail {
   }
 
   [[nodiscard]] COSTATE_HD Progress<T> checkpoint(const Forward& forward, int slot) const {
-    Arena arena(checkpoints_ + checkpoint_bytes_ * static_cast<std::size_t>(slot), lanes_);
+    Arena arena(slots_ + checkpoint_bytes_ * static_cast<std::size_t>(slot), lanes_);
     return {arena, forward.sizes().state, forward.progress().columns.count};
   }
 
-  COSTATE_HD void take_round(Team auto team, const Forward& forward) const {
+  COSTATE_HD void take_attempt(Team auto team, const Forward& forward) const {
     if (slot_to_save_ != CheckpointSchedule::none)
       checkpoint(forward, slot_to_save_).copy_from(team, forward.progress());
     forward.attempt(team, current_);
@@ -142,11 +145,11 @@ class Trail {
 
   Step<T> opening_;
   Step<T> current_;  // A member, so that GPU threads share it and keep their registers.
-  std::byte* checkpoints_;
+  std::byte* slots_;
   int window_;
   CheckpointSchedule schedule_;
   std::byte* steps_;
-  int rounds_ = 0;
+  int attempts_ = 0;
   int oldest_held_ = 0;
   int slot_to_save_ = CheckpointSchedule::none;
   CheckpointSchedule::Checkpoint replay_from_{};

@@ -13,9 +13,9 @@
 // `checkpointed` takes y from the dense output of the forward steps. `backsolve` adds y' = f to the
 // augmented state, which is unstable wherever the dynamics damp.
 
+#include <costate/adjoint/checkpoints.hpp>
 #include <costate/adjoint/cotangents.hpp>
 #include <costate/adjoint/interpolated_state.hpp>
-#include <costate/adjoint/checkpoints.hpp>
 
 namespace costate::detail {
 
@@ -39,7 +39,7 @@ class ContinuousAdjoint {
                  backward_tolerances(forward), groups(), progress_.columns, quadratures_),
         step_(arena, progress_.size, stepper_.method().last + 1, stepper_.method().last,
               sizes_.tape + sizes_.pullback),
-        recalled_(arena, sizes_.state, backsolves() ? 0 : step_.points),
+        interpolated_(arena, sizes_.state, backsolves() ? 0 : step_.stages),
         errors_(arena.tile<T>(sizes_.state)),
         weighed_(arena.row_values<T>()),
         moved_(arena.row_values<T>()),
@@ -50,15 +50,17 @@ class ContinuousAdjoint {
   // Both strategies write to `bars.y0` and `bars.context`, and add to `gradient`, what flows back
   // from the outputs after the first.
 
-  /// Crosses one forward step at a time, as the trail recalls them.
+  /// Crosses one forward step at a time, from the last.
   COSTATE_HD void run_checkpointed(Team auto team, const Forward& forward,
-                                   Trail<T, Dynamics>& trail, const Cotangents<T>& bars,
+                                   Checkpoints<T, Dynamics>& checkpoints, const Cotangents<T>& bars,
                                    T* gradient) const {
     begin(team, forward, bars);
-    for (int round = trail.rounds() - 1; round >= 0; --round) {
-      const Step<T>& step = afresh(trail).recall(team, afresh(forward), round);
-      afresh(*this).enter_step(team, afresh(forward), step);
-      afresh(*this).cross(team, afresh(forward), afresh(step), afresh(bars), gradient);
+    for (int attempt = checkpoints.attempts() - 1; attempt >= 0; --attempt) {
+      const Step<T>& step =
+          behind_barrier(checkpoints).replay(team, behind_barrier(forward), attempt);
+      behind_barrier(*this).enter_step(team, behind_barrier(forward), step);
+      behind_barrier(*this).cross(team, behind_barrier(forward), behind_barrier(step),
+                                  behind_barrier(bars), gradient);
     }
     team.for_each_row(Finish{}, *this, bars, forward.setting());
   }
@@ -81,8 +83,8 @@ class ContinuousAdjoint {
   };
 
   struct Weigh {
-    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, int point) const {
-      const double b = self.stepper_.method().scheme->b[point];
+    COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, int stage) const {
+      const double b = self.stepper_.method().scheme->b[stage];
       const double weight = b * self.step_.h(0, row) * self.rows_[row].unit;
       self.weights_(0, row) = self.step_.accepted(0, row) != 0 ? static_cast<T>(weight) : T(0);
     }
@@ -103,10 +105,10 @@ class ContinuousAdjoint {
       self.weighed_(0, row) = 0;
       if (self.stepper_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
 
-      const Clock clock = self.progress_.clocks.reset(row);
-      clock.notes.budget = forward.setting().outcomes[row].budget();
-      clock.t = clock.origin = outputs.end(row);
-      clock.step = -forward.progress().clocks[row].step;
+      const ControllerState control = self.progress_.controls.reset(row);
+      control.notes.budget = forward.setting().outcomes[row].budget();
+      control.t = control.origin = outputs.end(row);
+      control.step = -forward.progress().controls[row].step;
     }
   };
 
@@ -118,7 +120,7 @@ class ContinuousAdjoint {
       if (self.stepper_.tolerances().follows_sizes())
         forward.setting().outcomes[row].accuracy.movement +=
             self.rows_[row].unit * self.moved_(0, row);
-      self.recalled_.enter(row, step, self.progress_.clocks[row].t, forward.outputs());
+      self.interpolated_.enter(row, step, self.progress_.controls[row].t, forward.outputs());
       self.enter(row, forward, step.start(row));
     }
   };
@@ -148,22 +150,22 @@ class ContinuousAdjoint {
   };
 
   /// Applies the jumps at the row's present time, and sets its next stop.
-  struct Arrive {
+  struct ApplyJumps {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
                                const Cotangents<T>& bars, bool stepped) const {
       RowState& state = self.rows_[row];
-      const Clock clock = self.progress_.clocks[row];
+      const ControllerState control = self.progress_.controls[row];
       if (!state.crossing) return;
       const Outputs<T>& outputs = forward.outputs();
       Outcome& outcome = forward.setting().outcomes[row];
       if (stepped && self.step_.accepted(0, row) != 0) self.add_weighed(row, forward);
       // So many more steps than the solution needed are a sign of noise too.
-      if (clock.accepted > 256 + 4 * outcome.report.steps + outputs.last[row])
+      if (control.accepted > 256 + 4 * outcome.report.steps + outputs.last[row])
         self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) + smallest_normal<T>;
 
-      for (; state.output >= 0 && outputs.times(state.output, row) == clock.t; --state.output) {
+      for (; state.output >= 0 && outputs.times(state.output, row) == control.t; --state.output) {
         if (self.backsolves() && self.has_drifted(row, forward, state.output))
-          clock.fail(Status::drift);
+          control.fail(Status::drift);
         if (state.output == 0) continue;
         const Tile<T> jump = bars.outputs.from(state.output * outputs.size);
         outcome.accuracy.error += row_weight(jump, self.errors_, outputs.size, row);
@@ -171,19 +173,19 @@ class ContinuousAdjoint {
           self.progress_.y(self.adjoint_at_ + i, row) += static_cast<T>(jump(i, row) / state.unit);
       }
 
-      if (clock.notes.status != Status::ok)
-        outcome.fail(cause(clock.notes.status, self.backsolves()), clock.t);
-      state.crossing = outcome.live && clock.t != state.segment_end;
-      clock.set_moving(state.crossing);
-      if (!clock.moving()) return;
+      if (control.notes.status != Status::ok)
+        outcome.fail(cause(control.notes.status, self.backsolves()), control.t);
+      state.crossing = outcome.live && control.t != state.segment_end;
+      control.set_moving(state.crossing);
+      if (!control.moving()) return;
       const double next = outputs.times(state.output, row);
-      clock.stop =
-          fabs(next - clock.t) < fabs(state.segment_end - clock.t) ? next : state.segment_end;
+      control.stop =
+          fabs(next - control.t) < fabs(state.segment_end - control.t) ? next : state.segment_end;
       // Steps are about as long as the forward ones, so half would be split in two at their stop.
       // The controller's margin of safety leaves room to stretch them instead.
-      const double remaining = fabs(clock.stop - clock.t);
-      if (self.stepper_.controller().adaptive() && remaining <= 1.4 * fabs(clock.step))
-        clock.step = copysign(larger(remaining, fabs(clock.step)), clock.step);
+      const double remaining = fabs(control.stop - control.t);
+      if (self.stepper_.controller().adaptive() && remaining <= 1.4 * fabs(control.step))
+        control.step = copysign(larger(remaining, fabs(control.step)), control.step);
     }
 
     // The forward solve passed through here, so the dynamics themselves are not to blame.
@@ -198,9 +200,10 @@ class ContinuousAdjoint {
                                const Setting<T>& setting) const {
       Outcome* const outcomes = setting.outcomes;
       if (self.stepper_.tolerances().follows_sizes()) self.note_probes(row, setting);
-      outcomes[row].report.backward_steps += static_cast<int>(self.progress_.clocks[row].accepted);
+      outcomes[row].report.backward_steps +=
+          static_cast<int>(self.progress_.controls[row].accepted);
       outcomes[row].report.backward_rejected +=
-          static_cast<int>(self.progress_.clocks[row].rejected);
+          static_cast<int>(self.progress_.controls[row].rejected);
       const auto unit = static_cast<T>(self.rows_[row].unit);
       for (int i = 0; i < self.sizes_.state; ++i) {
         bars.y0(i, row) = unit * self.progress_.y(self.adjoint_at_ + i, row);
@@ -258,11 +261,11 @@ class ContinuousAdjoint {
     return tolerances;
   }
 
-  [[nodiscard]] COSTATE_HD Point<T> point_of(int index) const {
-    return {step_.times.only(index), backsolves() ? step_.state(index) : recalled_.state(index),
+  [[nodiscard]] COSTATE_HD Stage<T> stage_of(int index) const {
+    return {step_.times.only(index), backsolves() ? step_.state(index) : interpolated_.state(index),
             step_.active, step_.tape(index)};
   }
-  [[nodiscard]] COSTATE_HD Tile<T> kept(int index) const {
+  [[nodiscard]] COSTATE_HD Tile<T> saved(int index) const {
     return step_.tape(index).from(sizes_.tape);
   }
 
@@ -272,25 +275,25 @@ class ContinuousAdjoint {
     const Step<T>& crossed;  // The forward step.
 
     COSTATE_HD void operator()(Team auto team, const Step<T>& step, int index) const {
-      const Point<T> point = self.point_of(index);
+      const Stage<T> stage = self.stage_of(index);
       const Tile<T> slope = step.slope(index);
       if (!self.backsolves())
-        self.recalled_.place(team, self.stepper_.method().scheme, crossed, self.errors_, point);
+        self.interpolated_.place(team, self.stepper_.method().scheme, crossed, self.errors_, stage);
       // Without `backsolve`, only the tape is wanted, and the pull-back overwrites the slope.
       if (self.backsolves() || self.sizes_.tape > 0)
-        forward.field().evaluate(team, forward.setting(), point, slope);
+        forward.field().evaluate(team, forward.setting(), stage, slope);
       const int n = self.sizes_.state;
       team.template for_each<T>(n, Negate{}, self.negated_,
                                 step.state(index).from(self.adjoint_at_));
-      team.template for_each<T>(n, ZeroUnless{}, self.negated_, point.active);
-      forward.field().pull_back(team, forward.setting(), point,
+      team.template for_each<T>(n, ZeroUnless{}, self.negated_, stage.active);
+      forward.field().pull_back(team, forward.setting(), stage,
                                 Pullback<T>{self.negated_,
                                             slope.from(self.adjoint_at_),
                                             slope.from(self.context_at()),
                                             {},
-                                            self.kept(index)});
+                                            self.saved(index)});
       if (self.probes_ > 0) {
-        forward.field().probe(team, forward.setting(), point, self.kept(index),
+        forward.field().probe(team, forward.setting(), stage, self.saved(index),
                               step.slope(index).from(self.probes_at()));
       }
     }
@@ -301,7 +304,7 @@ class ContinuousAdjoint {
 
     COSTATE_HD void review([[maybe_unused]] Team auto team, const Step<T>& /*step*/) const {
       if constexpr (Forward::traits.lock_step)
-        self.stepper_.share_errors(team, self.progress_.clocks);
+        self.stepper_.share_errors(team, self.progress_.controls);
     }
   };
 
@@ -322,20 +325,21 @@ class ContinuousAdjoint {
 
   COSTATE_HD void cross(Team auto team, const Forward& forward, const Step<T>& crossed,
                         const Cotangents<T>& bars, T* gradient) const {
-    team.for_each_row(Arrive{}, *this, forward, bars, /*stepped=*/false);
-    for (int round = 0; team.continues(round, IsMoving{}, progress_.clocks); ++round) {
-      // Jumps change the slope, and the quadrature needs point 0's tape.
+    team.for_each_row(ApplyJumps{}, *this, forward, bars, /*stepped=*/false);
+    for (int attempt = 0; team.continues(attempt, IsMoving{}, progress_.controls); ++attempt) {
+      // Jumps change the slope, and the quadrature needs stage 0's tape.
       stepper_.attempt(team, Augmented{*this, forward, crossed}, progress_, step_,
                        /*slope_is_known=*/false);
-      afresh(*this).accumulate(team, afresh(forward), gradient);
-      afresh(*this).weigh_backward_error(team);
-      team.for_each_row(Arrive{}, afresh(*this), afresh(forward), afresh(bars), /*stepped=*/true);
+      behind_barrier(*this).accumulate(team, behind_barrier(forward), gradient);
+      behind_barrier(*this).weigh_backward_error(team);
+      team.for_each_row(ApplyJumps{}, behind_barrier(*this), behind_barrier(forward),
+                        behind_barrier(bars), /*stepped=*/true);
     }
   }
 
   COSTATE_HD void weigh_backward_error(Team auto team) const {
     team.sum_features(weighed_, sizes_.state, WeighBackwardError{}, step_, stepper_.method(),
-                      point_of(step_.last).y, adjoint_at_);
+                      stage_of(step_.last).y, adjoint_at_);
   }
 
   COSTATE_HD void accumulate(Team auto team, const Forward& forward, T* gradient) const {
@@ -345,7 +349,7 @@ class ContinuousAdjoint {
       if ((stepper_.method().weighted >> index & 1U) == 0) continue;
       if (any_rejected) discard_rejected(team, forward.field(), index);
       team.for_each_row(Weigh{}, *this, index);
-      forward.field().accumulate(team, forward.setting(), point_of(index), kept(index), weights_,
+      forward.field().accumulate(team, forward.setting(), stage_of(index), saved(index), weights_,
                                  gradient);
     }
   }
@@ -354,9 +358,9 @@ class ContinuousAdjoint {
   COSTATE_HD void discard_rejected(Team auto team, [[maybe_unused]] const Dynamics& field,
                                    int index) const {
     if constexpr (requires { &Dynamics::discard_unless; }) {
-      field.discard_unless(team, point_of(index), kept(index), step_.accepted);
+      field.discard_unless(team, stage_of(index), saved(index), step_.accepted);
     } else {
-      team.template for_each<T>(sizes_.pullback, ZeroUnless{}, kept(index), step_.accepted);
+      team.template for_each<T>(sizes_.pullback, ZeroUnless{}, saved(index), step_.accepted);
     }
   }
 
@@ -420,7 +424,7 @@ class ContinuousAdjoint {
       Tolerance<T> tolerance = forward.stepper().tolerances()(i, row);
       // A column that never left zero has no size to go by.
       if (forward.progress().columns.count > 0 && forward.progress().columns.peaks(i, row) == 0)
-        tolerance.atol = stepper_.tolerances().atol(Site<T>{i, row});
+        tolerance.atol = stepper_.tolerances().atol(TileIndex<T>{i, row});
       const double scale = tolerance(outputs.state(j)(i, row), before(i, row));
       const double ratio = (progress_.y(i, row) - expected) / scale;
       sum += ratio * ratio;
@@ -437,7 +441,7 @@ class ContinuousAdjoint {
   Progress<T> progress_;
   Stepper<T> stepper_;
   Step<T> step_;
-  RecalledState<T> recalled_;
+  InterpolatedState<T> interpolated_;
   Tile<T> errors_;   // The local errors of the forward step that is being crossed.
   Tile<T> weighed_;  // What the latest step's errors do to the loss, in the row's unit.
   Tile<T> moved_;    // What the change over the forward step does to it.

@@ -15,7 +15,7 @@ struct AdjointSettings {
   bool seminorm = false;
   double max_drift = 0;  // In units of the tolerance.
   std::size_t memory_per_row = 0;
-  // The most rounds to keep. More would save at most one replay, and few solves would use them.
+  // The most attempts to keep. More would save at most one replay, and few solves would use them.
   int longest_window = 1024;
 };
 
@@ -66,9 +66,9 @@ struct WeighChange {
   }
 };
 
-/// Writes the local error of a forward step at a site, and weighs it by the adjoint: an error e at
-/// time t changes the loss by a(t) . e (Cao and Petzold, "A posteriori error estimation and global
-/// error control for ordinary differential equations by the adjoint method", 2004).
+/// Writes the local error of a forward step at an index, and weighs it by the adjoint: an error e
+/// at time t changes the loss by a(t) . e (Cao and Petzold, "A posteriori error estimation and
+/// global error control for ordinary differential equations by the adjoint method", 2004).
 struct WeighError {
   static constexpr int packs = 4;
 

@@ -23,9 +23,9 @@ class DifferentiableSolve {
         discrete_(arena_if(strategy_ == Adjoint::discrete, arena, Arena::measuring(0)), forward_),
         continuous_(arena_if(strategy_ != Adjoint::discrete, arena, Arena::measuring(0)), forward_,
                     adjoint),
-        trail_(arena, forward_, strategy_ == Adjoint::discrete,
-               strategy_ == Adjoint::backsolve ? 0 : adjoint.memory_per_row, before_adjoint_,
-               adjoint.longest_window) {}
+        checkpoints_(arena, forward_, strategy_ == Adjoint::discrete,
+                     strategy_ == Adjoint::backsolve ? 0 : adjoint.memory_per_row, before_adjoint_,
+                     adjoint.longest_window) {}
 
   [[nodiscard]] COSTATE_HD const Forward& core() const { return forward_; }
   /// The caller writes the times and the first state here before `forward`.
@@ -69,7 +69,7 @@ class DifferentiableSolve {
       if (!has_start_time)
         bars.times(0, row) = -row_dot(bars.y0, outputs.slope(0), outputs.size, row);
       add_row(bars.y0, bars.outputs, outputs.size, row);
-      if (forward.setting().legs == nullptr)
+      if (forward.setting().segments == nullptr)
         bars.times(outputs.last[row], row) += bars.grid_end(0, row);
       if (!row_is_finite(bars.y0, outputs.size, row) ||
           !row_is_finite(bars.context, forward.sizes().context, row)) {
@@ -121,7 +121,7 @@ class DifferentiableSolve {
   std::size_t before_adjoint_;
   DiscreteAdjoint<T, Dynamics> discrete_;
   ContinuousAdjoint<T, Dynamics> continuous_;
-  Trail<T, Dynamics> trail_;
+  Checkpoints<T, Dynamics> checkpoints_;
 };
 
 // Out of line, so that `extern template` can keep a program to one instantiation.
@@ -129,7 +129,7 @@ class DifferentiableSolve {
 template <class T, class Dynamics>
 template <class SomeTeam>
 COSTATE_HD void DifferentiableSolve<T, Dynamics>::forward(SomeTeam team) {
-  trail_.record(team, forward_);
+  checkpoints_.record(team, forward_);
 }
 
 template <class T, class Dynamics>
@@ -142,9 +142,9 @@ COSTATE_HD void DifferentiableSolve<T, Dynamics>::backward(SomeTeam team, T* gra
   team.for_each_row(BeginRow{}, forward_, bars_);
 
   if (strategy_ == Adjoint::discrete) {
-    discrete_.run(team, forward_, trail_, bars_, gradient);
+    discrete_.run(team, forward_, checkpoints_, bars_, gradient);
   } else if (strategy_ == Adjoint::checkpointed) {
-    continuous_.run_checkpointed(team, forward_, trail_, bars_, gradient);
+    continuous_.run_checkpointed(team, forward_, checkpoints_, bars_, gradient);
   } else {
     continuous_.run_backsolve(team, forward_, bars_, gradient);
   }

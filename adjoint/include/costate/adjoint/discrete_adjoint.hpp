@@ -3,16 +3,16 @@
 // The exact derivative of the steps that were taken, with their sizes held fixed (Sanz-Serna,
 // "Symplectic Runge-Kutta schemes for adjoint equations...", 2016).
 //
-// A step has states Y_i = y + h sum_j a_ij k_j and slopes k_i = f(Y_i). From the last point down,
+// A step has states Y_i = y + h sum_j a_ij k_j and slopes k_i = f(Y_i). From the last stage down,
 //
 //   u_i = sum_m a_mi Ybar_m + (dense output's share),   Ybar_i = (h u_i) df/dy at Y_i,
 //
 // and y's cotangent is the sum of the Ybar_i. Slope 0 is the last slope of the step before, so
 // its cotangent is carried there, and every evaluation is pulled back once.
 
+#include <costate/adjoint/checkpoints.hpp>
 #include <costate/adjoint/cotangents.hpp>
 #include <costate/adjoint/stability_check.hpp>
-#include <costate/adjoint/checkpoints.hpp>
 
 namespace costate::detail {
 
@@ -23,18 +23,18 @@ class DiscreteAdjoint {
 
   COSTATE_OUTLINED COSTATE_HD DiscreteAdjoint(Arena& arena, const Forward& forward)
       : size_(forward.sizes().state),
-        points_(forward.stepper().method().points),
-        state_bars_(arena.tile<T>(points_ * size_)),
-        unit_slope_bars_(arena.tile<T>(points_ * size_)),
+        stages_(forward.stepper().method().stages),
+        state_bars_(arena.tile<T>(stages_ * size_)),
+        unit_slope_bars_(arena.tile<T>(stages_ * size_)),
         slope_bar_(arena.tile<T>(size_)),
         carried_(arena.tile<T>(size_)),
         y_bar_(arena.tile<T>(size_)),
         context_bar_(arena.tile<T>(forward.sizes().context)),
-        time_bars_(arena.tile<T>(points_)),
+        time_bars_(arena.tile<T>(stages_)),
         stepped_(arena.row_values<T>()),
         needs_end_slope_(arena.row_values<T>()),
         interpolated_(arena.row_values<T>()),
-        kept_(arena.tile<T>(forward.sizes().pullback)),
+        saved_(arena.tile<T>(forward.sizes().pullback)),
         errors_(arena.tile<T>(size_)),
         weighed_(arena.row_values<T>()),
         moved_(arena.row_values<T>()),
@@ -42,19 +42,21 @@ class DiscreteAdjoint {
 
   /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
   /// first. A fixed grid stretches with the interval, and adds to the end times too.
-  COSTATE_HD void run(Team auto team, const Forward& forward, Trail<T, Dynamics>& trail,
+  COSTATE_HD void run(Team auto team, const Forward& forward, Checkpoints<T, Dynamics>& checkpoints,
                       const Cotangents<T>& bars, T* gradient) const {
     fill(team, carried_, size_, 0);
     if constexpr (Forward::traits.may_be_stiff) stability_.begin(team);
-    for (int round = trail.rounds() - 1; round >= 0; --round) {
-      const Step<T>& step = afresh(trail).recall(team, afresh(forward), round);
-      afresh(*this).reverse(team, afresh(forward), step, afresh(bars), gradient);
+    for (int attempt = checkpoints.attempts() - 1; attempt >= 0; --attempt) {
+      const Step<T>& step =
+          behind_barrier(checkpoints).replay(team, behind_barrier(forward), attempt);
+      behind_barrier(*this).reverse(team, behind_barrier(forward), step, behind_barrier(bars),
+                                    gradient);
     }
 
     team.cut();
     team.for_each_row(MarkLive{}, stepped_, forward.setting().outcomes);
     copy(team, slope_bar_, carried_, size_);
-    pull_back(team, forward, trail.opening(), 0, stepped_, bars.y0, bars, gradient);
+    pull_back(team, forward, checkpoints.opening(), 0, stepped_, bars.y0, bars, gradient);
     if (on_grid(forward)) team.for_each_row(AddOpeningTime{}, *this, bars);
   }
 
@@ -64,7 +66,7 @@ class DiscreteAdjoint {
 
   // The operations of a team, which nvcc needs to be public.
 
-  /// Spreads the cotangents of the outputs inside a step over its points.
+  /// Spreads the cotangents of the outputs inside a step over its stages.
   struct Seed {
     COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
                                const Step<T>& step, const Cotangents<T>& bars) const {
@@ -88,13 +90,13 @@ class DiscreteAdjoint {
         add_row(self.state_bar(theta == 1 ? step.last : 0), bar, step.size, row);
         if (theta == 1) continue;
         self.needs_end_slope_(0, row) = self.interpolated_(0, row) = 1;
-        const DenseWeights weights(*forward.stepper().method().scheme, step.points, step.last,
+        const DenseWeights weights(*forward.stepper().method().scheme, step.stages, step.last,
                                    theta);
         COSTATE_ROLLED
-        for (int point = 0; point < step.points; ++point) {
+        for (int stage = 0; stage < step.stages; ++stage) {
           for (int i = 0; i < step.size; ++i)
-            self.unit_slope_bar(point)(i, row) +=
-                static_cast<T>(weights.value[point]) * bar(i, row);
+            self.unit_slope_bar(stage)(i, row) +=
+                static_cast<T>(weights.value[stage]) * bar(i, row);
         }
       }
     }
@@ -110,11 +112,11 @@ class DiscreteAdjoint {
 
   struct Gather {
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, Tile<T> y_bar, Tile<T> state_bars, int size, int points,
-                               Tile<T> stepped) const {
+    COSTATE_HD void operator()(TileIndex<V> at, Tile<T> y_bar, Tile<T> state_bars, int size,
+                               int stages, Tile<T> stepped) const {
       V sum(0);
       COSTATE_ROLLED
-      for (int point = 0; point < points; ++point) sum += state_bars.from(point * size)[at];
+      for (int stage = 0; stage < stages; ++stage) sum += state_bars.from(stage * size)[at];
       y_bar[at] = where(stepped[at] != 0, sum, y_bar[at]);
     }
   };
@@ -126,11 +128,11 @@ class DiscreteAdjoint {
       if (self.stepped_(0, row) == 0) return;
       const Outputs<T>& outputs = forward.outputs();
       double start_bar = 0;
-      const int points = self.interpolated_(0, row) != 0 ? step.points : step.last + 1;
-      double h_bar = row_dot(step.slopes, self.unit_slope_bars_, points * step.size, row);
-      for (int point = 1; point < points; ++point) {
-        start_bar += self.time_bars_(point, row);
-        h_bar += forward.stepper().method().scheme->node[point] * self.time_bars_(point, row);
+      const int stages = self.interpolated_(0, row) != 0 ? step.stages : step.last + 1;
+      double h_bar = row_dot(step.slopes, self.unit_slope_bars_, stages * step.size, row);
+      for (int stage = 1; stage < stages; ++stage) {
+        start_bar += self.time_bars_(stage, row);
+        h_bar += forward.stepper().method().scheme->node[stage] * self.time_bars_(stage, row);
       }
       // An output stays at its time while the step moves under it.
       const auto range = outputs.within(step, row);
@@ -167,14 +169,14 @@ class DiscreteAdjoint {
   };
 
  private:
-  [[nodiscard]] COSTATE_HD Tile<T> state_bar(int point) const {
-    return state_bars_.from(point * size_);
+  [[nodiscard]] COSTATE_HD Tile<T> state_bar(int stage) const {
+    return state_bars_.from(stage * size_);
   }
-  [[nodiscard]] COSTATE_HD Tile<T> unit_slope_bar(int point) const {
-    return unit_slope_bars_.from(point * size_);
+  [[nodiscard]] COSTATE_HD Tile<T> unit_slope_bar(int stage) const {
+    return unit_slope_bars_.from(stage * size_);
   }
 
-  /// The rows whose result depends on a point that lies `beyond` places after the step's end.
+  /// The rows whose result depends on a stage that lies `beyond` places after the step's end.
   [[nodiscard]] COSTATE_HD Tile<T> rows_at(int beyond) const {
     if (beyond == 0) return needs_end_slope_;
     return beyond < 0 ? stepped_ : interpolated_;
@@ -183,9 +185,9 @@ class DiscreteAdjoint {
   COSTATE_HD void reverse(Team auto team, const Forward& forward, const Step<T>& step,
                           const Cotangents<T>& bars, T* gradient) const {
     const int last = step.last;
-    fill(team, state_bars_, points_ * size_, 0);
-    fill(team, unit_slope_bars_, points_ * size_, 0);
-    fill(team, time_bars_, points_, 0);
+    fill(team, state_bars_, stages_ * size_, 0);
+    fill(team, unit_slope_bars_, stages_ * size_, 0);
+    fill(team, time_bars_, stages_, 0);
     copy(team, state_bar(last), bars.y0, size_);
     team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step,
                       forward.stepper().method());
@@ -194,22 +196,22 @@ class DiscreteAdjoint {
     team.for_each_row(Seed{}, *this, forward, step, bars);
 
     COSTATE_ROLLED
-    for (int point = points_ - 1; point >= 0; --point) {
-      team.template for_each<T>(size_, SlopeBar{}, slope_bar_, unit_slope_bar(point), state_bars_,
-                                size_, forward.stepper().method().scheme->later + point, step.h);
-      if (point == 0) break;
-      if (point == last)
+    for (int stage = stages_ - 1; stage >= 0; --stage) {
+      team.template for_each<T>(size_, SlopeBar{}, slope_bar_, unit_slope_bar(stage), state_bars_,
+                                size_, forward.stepper().method().scheme->later + stage, step.h);
+      if (stage == 0) break;
+      if (stage == last)
         team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);
-      afresh(*this).pull_back(team, afresh(forward), afresh(step), point, rows_at(point - last),
-                              state_bar(point), bars, gradient);
+      behind_barrier(*this).pull_back(team, behind_barrier(forward), behind_barrier(step), stage,
+                                      rows_at(stage - last), state_bar(stage), bars, gradient);
     }
 
-    team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, points_, stepped_);
+    team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, stages_, stepped_);
     team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
     if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
     if constexpr (Forward::traits.may_be_stiff) {
       stability_.inspect(team, forward, step, stepped_, unit_slope_bar(1), state_bar(1),
-                         Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, kept_});
+                         Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, saved_});
     }
     team.for_each_row(CheckFinite{}, *this, forward, step, bars);
   }
@@ -220,13 +222,13 @@ class DiscreteAdjoint {
                             T* gradient) const {
     if (!team.maybe_any_row(IsSet{}, mask)) return;
     if (index > 1) team.expect(step.tape(index - 1), step.tape_size);
-    Point<T> point = forward.point_of(step, index);
-    point.active = mask;
+    Stage<T> stage = forward.stage_of(step, index);
+    stage.active = mask;
     const Tile<T> time_bar = on_grid(forward) ? time_bars_.only(index) : Tile<T>{};
     team.template for_each<T>(size_, ZeroUnless{}, slope_bar_, mask);
-    forward.field().pull_back(team, forward.setting(), point,
-                              Pullback<T>{slope_bar_, y_bar_, context_bar_, time_bar, kept_});
-    forward.field().accumulate(team, forward.setting(), point, kept_, mask, gradient);
+    forward.field().pull_back(team, forward.setting(), stage,
+                              Pullback<T>{slope_bar_, y_bar_, context_bar_, time_bar, saved_});
+    forward.field().accumulate(team, forward.setting(), stage, saved_, mask, gradient);
     team.template for_each<T>(size_, AddWhere{}, state_bar, y_bar_, mask);
     team.template for_each<T>(forward.sizes().context, AddWhere{}, bars.context, context_bar_,
                               mask);
@@ -234,9 +236,9 @@ class DiscreteAdjoint {
   }
 
   int size_;
-  int points_;
-  Tile<T> state_bars_;       // Ybar of every point.
-  Tile<T> unit_slope_bars_;  // u of every point.
+  int stages_;
+  Tile<T> state_bars_;       // Ybar of every stage.
+  Tile<T> unit_slope_bars_;  // u of every stage.
   Tile<T> slope_bar_;
   Tile<T> carried_;
   Tile<T> y_bar_;
@@ -245,7 +247,7 @@ class DiscreteAdjoint {
   Tile<T> stepped_;
   Tile<T> needs_end_slope_;
   Tile<T> interpolated_;  // The rows with an output inside the step.
-  Tile<T> kept_;
+  Tile<T> saved_;
   Tile<T> errors_;   // The step's local errors.
   Tile<T> weighed_;  // What they do to the loss.
   Tile<T> moved_;    // What the change over the step does to it.

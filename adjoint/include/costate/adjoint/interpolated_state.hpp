@@ -1,6 +1,6 @@
 #pragma once
 
-// The forward solution at the points of a backward step, from the dense output of the forward step
+// The forward solution at the stages of a backward step, from the dense output of the forward step
 // that it lies in.
 
 #include <costate/dynamics/field.hpp>
@@ -9,16 +9,16 @@
 namespace costate::detail {
 
 template <class T>
-class RecalledState {
+class InterpolatedState {
  public:
-  COSTATE_HD RecalledState(Arena& arena, int size, int points)
+  COSTATE_HD InterpolatedState(Arena& arena, int size, int stages)
       : size_(size),
-        states_(arena.tile<T>(points * size)),
-        entry_states_(arena.tile<T>(points > 0 ? size : 0)),
+        states_(arena.tile<T>(stages * size)),
+        entry_states_(arena.tile<T>(stages > 0 ? size : 0)),
         entry_times_(arena.row_values<double>()),
         fractions_(arena.row_values<T>()) {}
 
-  [[nodiscard]] COSTATE_HD Tile<T> state(int point) const { return states_.from(point * size_); }
+  [[nodiscard]] COSTATE_HD Tile<T> state(int stage) const { return states_.from(stage * size_); }
 
   /// Inside a team's operation: the row enters `step` at `t`. That is its end, unless an event came
   /// first; the last output then holds the state on the near side of the event.
@@ -29,12 +29,12 @@ class RecalledState {
              row);
   }
 
-  /// Writes `point.y`. `errors` are the local errors of `step`.
+  /// Writes `stage.y`. `errors` are the local errors of `step`.
   COSTATE_OUTLINED COSTATE_HD void place(Team auto team, const Scheme<T>* scheme,
                                          const Step<T>& step, Tile<T> errors,
-                                         const Point<T>& point) const {
-    for_each_time(team, Locate{}, fractions_, point.t, entry_times_, step.times, step.last);
-    team.template for_each<T>(size_, Interpolate{}, point.y, fractions_, entry_states_, errors,
+                                         const Stage<T>& stage) const {
+    for_each_time(team, Locate{}, fractions_, stage.t, entry_times_, step.times, step.last);
+    team.template for_each<T>(size_, Interpolate{}, stage.y, fractions_, entry_states_, errors,
                               step, scheme);
   }
 
@@ -42,8 +42,8 @@ class RecalledState {
 
   struct Locate {
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, Tile<T> fractions, Tile<double> t, Tile<double> entry,
-                               Tile<double> times, int last) const {
+    COSTATE_HD void operator()(TileIndex<V> at, Tile<T> fractions, Tile<double> t,
+                               Tile<double> entry, Tile<double> times, int last) const {
       const V start = times[at];
       const V length = times[at.with_feature(last)] - start;
       fractions.write(at, where(t[at] != entry[at] && length != 0, (t[at] - start) / length, V(1)));
@@ -54,7 +54,7 @@ class RecalledState {
     static constexpr int packs = 2;
 
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, Tile<T> y, Tile<T> fractions, Tile<T> entry,
+    COSTATE_HD void operator()(TileIndex<V> at, Tile<T> y, Tile<T> fractions, Tile<T> entry,
                                Tile<T> errors, const Step<T>& step, const Scheme<T>* scheme) const {
       // A derivative may be infinite, and yet integrable, where a column leaves zero.
       const V fraction = larger(fractions[at], where(step.states[at] == 0, V(1e-12), V(0)));
@@ -71,7 +71,7 @@ class RecalledState {
   Tile<T> states_;
   Tile<T> entry_states_;
   Tile<double> entry_times_;
-  Tile<T> fractions_;  // Of the forward step, at the point in hand.
+  Tile<T> fractions_;  // Of the forward step, at the stage in hand.
 };
 
 }  // namespace costate::detail

@@ -1,8 +1,9 @@
 #pragma once
 
-// The gradient of a system, leg by leg from the last. Each leg is solved again from its departure
-// and differentiated under the chosen strategy. What that gives for its first state and its start
-// time is carried across the break before it: through the event, or to the time of the jump.
+// The gradient of a system, segment by segment from the last. Each segment is solved again from its
+// start and differentiated under the chosen strategy. What that gives for its first state and its
+// start time is carried across the discontinuity before it: through the event, or to the time of
+// the jump.
 
 #include <costate/adjoint/differentiable_solve.hpp>
 #include <costate/dynamics/systems/piecewise_solve.hpp>
@@ -11,32 +12,33 @@ namespace costate::detail {
 
 /// What a system has beyond Cotangents.
 template <class T>
-struct BreakCotangents {
+struct DiscontinuityCotangents {
   Tile<double> event_times;  // The input.
   Tile<double> jumps;
   Tile<T> samples;
 };
 
 template <class T, class Dynamics>
-class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
+class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve> {
  public:
-  using Base = Journey<T, Dynamics, DifferentiableSolve>;
-  using Route = typename Base::Route;
+  using Base = PiecewiseSolve<T, Dynamics, DifferentiableSolve>;
+  using Pieces = typename Base::Pieces;
 
-  COSTATE_HD DifferentiableJourney(Arena& arena, const Dynamics& field,
-                                   const SolverSettings<T>& solver, const AdjointSettings& adjoint,
-                                   const Setting<T>& setting, int time_count)
+  COSTATE_HD PiecewiseAdjoint(Arena& arena, const Dynamics& field, const SolverSettings<T>& solver,
+                              const AdjointSettings& adjoint, const Setting<T>& setting,
+                              int time_count)
       : Base(arena, field, solver, adjoint, setting, time_count),
         bars_{Cotangents<T>(arena, field.sizes(), time_count),
-              BreakCotangents<T>{arena.tile<double>(setting.breaks->most_events),
-                                 arena.tile<double>(setting.breaks->jump_count),
-                                 arena.tile<T>(setting.breaks->knots * setting.breaks->channels)},
+              DiscontinuityCotangents<T>{arena.tile<double>(setting.discontinuities->most_events),
+                                         arena.tile<double>(setting.discontinuities->jump_count),
+                                         arena.tile<T>(setting.discontinuities->knots *
+                                                       setting.discontinuities->channels)},
               arena.row_values<double>()} {}
 
   /// The caller writes the inputs among these before `backward`, and reads the rest after it.
   [[nodiscard]] COSTATE_HD const Cotangents<T>& cotangents() const { return bars_.whole; }
-  [[nodiscard]] COSTATE_HD const BreakCotangents<T>& break_cotangents() const {
-    return bars_.breaks;
+  [[nodiscard]] COSTATE_HD const DiscontinuityCotangents<T>& discontinuity_cotangents() const {
+    return bars_.discontinuities;
   }
 
   template <class SomeTeam>
@@ -44,33 +46,34 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
 
   // The operations of a team, which nvcc needs to be public.
 
-  /// Between legs, `whole.y0` and `start` are the cotangents of the later leg's departure.
+  /// Between segments, `whole.y0` and `start` are the cotangents of the later segment's start.
   struct Bars {
     Cotangents<T> whole;
-    BreakCotangents<T> breaks;
+    DiscontinuityCotangents<T> discontinuities;
     Tile<double> start;
   };
 
   struct Begin {
-    COSTATE_HD void operator()(int row, const Route& route, const Bars& bars) const {
-      const Breaks& breaks = route.itinerary.breaks;
-      const Outputs<T>& all = route.outputs;
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Bars& bars) const {
+      const Discontinuities& discontinuities = pieces.schedule.discontinuities;
+      const Outputs<T>& all = pieces.outputs;
       bars.start(0, row) = 0;
       clear_row(bars.whole.y0, all.size, row);
-      clear_row(bars.whole.context, route.own_context, row);
+      clear_row(bars.whole.context, pieces.own_context, row);
       clear_row(bars.whole.times, all.count, row);
-      clear_row(bars.breaks.jumps, breaks.jump_count, row);
-      clear_row(bars.breaks.samples, breaks.knots * breaks.channels, row);
-      Outcome& outcome = route.whole.outcomes[row];
+      clear_row(bars.discontinuities.jumps, discontinuities.jump_count, row);
+      clear_row(bars.discontinuities.samples, discontinuities.knots * discontinuities.channels,
+                row);
+      Outcome& outcome = pieces.whole.outcomes[row];
       if (!row_is_finite(bars.whole.outputs, (all.last[row] + 1) * all.size, row) ||
-          !row_is_finite(bars.breaks.event_times, outcome.report.events, row)) {
+          !row_is_finite(bars.discontinuities.event_times, outcome.report.events, row)) {
         outcome.fail(Status::non_finite_loss, all.end(row));
       }
       if (!outcome.live) return;
       weigh_outputs(row, all, bars.whole.outputs, outcome);
       for (int k = 0; k < outcome.report.events; ++k) {
         const double term =
-            bars.breaks.event_times(k, row) * (route.log.times(k, row) - all.start(row));
+            bars.discontinuities.event_times(k, row) * (pieces.log.times(k, row) - all.start(row));
         outcome.accuracy.scale += fabs(term);
         outcome.accuracy.movement += fabs(term);
         outcome.accuracy.linear_loss += term;
@@ -79,110 +82,115 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
   };
 
   struct Return {
-    COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs,
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs,
                                const Bars& bars, int index) const {
-      route.landing.point.active(0, row) = 0;
-      if (!route.takes(row, index)) route.on_leg.outcomes[row].live = false;
-      if (!route.takes(row, index) || !route.survives(row)) return;
-      route.place_landing(row, outputs);
-      const Leg& leg = route.on_leg.legs[row];
-      const Departure& departure = route.departures(index, row);
-      if (leg.event != Leg::none)
-        bars.start(0, row) += bars.breaks.event_times(departure.events, row);
-      const int first_held = departure.first_output + outputs.last[row] - 1;
-      for (int j = first_held; leg.effect == Effect::stops && j <= route.outputs.last[row]; ++j)
+      pieces.event_state.stage.active(0, row) = 0;
+      if (!pieces.takes(row, index)) pieces.on_segment.outcomes[row].live = false;
+      if (!pieces.takes(row, index) || !pieces.survives(row)) return;
+      pieces.place_event(row, outputs);
+      const Segment& segment = pieces.on_segment.segments[row];
+      const SegmentStart& segment_start = pieces.segment_starts(index, row);
+      if (segment.event != Segment::none)
+        bars.start(0, row) += bars.discontinuities.event_times(segment_start.events, row);
+      const int first_held = segment_start.first_output + outputs.last[row] - 1;
+      for (int j = first_held; segment.effect == Effect::stops && j <= pieces.outputs.last[row];
+           ++j)
         add_row(bars.whole.y0, bars.whole.outputs.from(j * outputs.size), outputs.size, row);
     }
   };
 
-  /// Moves the landing to just before its event, where the dynamics are still this leg's.
+  /// Moves the event state to just before its event, where the dynamics are still this segment's.
   struct StepBack {
-    COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs,
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs,
                                int index) const {
-      const Point<T>& point = route.landing.point;
-      if (point.active(0, row) == 0) return;
-      Leg& leg = route.on_leg.legs[row];
-      point.t(0, row) = leg.before - copysign(leg.margin, leg.stop - leg.start);
-      copy_row(point.y, route.on_leg.before_event, outputs.size, row);
+      const Stage<T>& stage = pieces.event_state.stage;
+      if (stage.active(0, row) == 0) return;
+      Segment& segment = pieces.on_segment.segments[row];
+      stage.t(0, row) = segment.before - copysign(segment.margin, segment.stop - segment.start);
+      copy_row(stage.y, pieces.on_segment.before_event, outputs.size, row);
 
-      if (leg.timing == Timing::undeclared)
-        route.on_leg.outcomes[row].fail(Status::resting_condition, leg.before);
-      // A switch at the very start of a leg has its near side on the leg before.
-      if (leg.effect != Effect::switches || leg.timing != Timing::condition || index == 0 ||
-          fabs(leg.before - leg.start) > 3 * leg.margin)
+      if (segment.timing == Timing::undeclared)
+        pieces.on_segment.outcomes[row].fail(Status::resting_condition, segment.before);
+      // A switch at the very start of a segment has its near side on the segment before.
+      if (segment.effect != Effect::switches || segment.timing != Timing::condition || index == 0 ||
+          fabs(segment.before - segment.start) > 3 * segment.margin)
         return;
-      const Effect cause = route.departures(index, row).cause;
-      if (cause == Effect::switches) route.on_leg.outcomes[row].fail(Status::coincident, leg.start);
-      if (cause == Effect::none) leg.margin = -leg.margin;
+      const Effect cause = pieces.segment_starts(index, row).cause;
+      if (cause == Effect::switches)
+        pieces.on_segment.outcomes[row].fail(Status::coincident, segment.start);
+      if (cause == Effect::none) segment.margin = -segment.margin;
     }
   };
 
-  /// `landing.after` holds the slope before the event. With fixed steps, the dense output's slope
-  /// is that of the solution which was computed, unless a jump within the step has spoilt it.
+  /// `event_state.after` holds the slope before the event. With fixed steps, the dense output's
+  /// slope is that of the solution which was computed, unless a jump within the step has spoilt it.
   struct ChooseSlope {
-    COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs) const {
-      const Landing<T>& landing = route.landing;
-      if (landing.point.active(0, row) == 0) return;
-      Leg& leg = route.on_leg.legs[row];
-      leg.margin = fabs(leg.margin);
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs) const {
+      const EventState<T>& event_state = pieces.event_state;
+      if (event_state.stage.active(0, row) == 0) return;
+      Segment& segment = pieces.on_segment.segments[row];
+      segment.margin = fabs(segment.margin);
       const int last = outputs.last[row];
-      landing.point.t(0, row) = outputs.end(row);
-      copy_row(landing.point.y, outputs.state(last), outputs.size, row);
+      event_state.stage.t(0, row) = outputs.end(row);
+      copy_row(event_state.stage.y, outputs.state(last), outputs.size, row);
 
-      const double size = row_dot(landing.after, landing.after, outputs.size, row);
-      const double misfit = size - 2 * row_dot(landing.after, landing.slope, outputs.size, row) +
-                            row_dot(landing.slope, landing.slope, outputs.size, row);
-      if (!route.controller.adaptive() && leg.effect != Effect::switches && misfit <= 0.01 * size)
+      const double size = row_dot(event_state.after, event_state.after, outputs.size, row);
+      const double misfit = size -
+                            2 * row_dot(event_state.after, event_state.slope, outputs.size, row) +
+                            row_dot(event_state.slope, event_state.slope, outputs.size, row);
+      if (!pieces.controller.adaptive() && segment.effect != Effect::switches &&
+          misfit <= 0.01 * size)
         return;
-      copy_row(landing.slope, landing.after, outputs.size, row);
-      copy_row(outputs.slope(last), landing.after, outputs.size, row);
-      copy_row(outputs.state(last), route.on_leg.before_event, outputs.size, row);
+      copy_row(event_state.slope, event_state.after, outputs.size, row);
+      copy_row(outputs.slope(last), event_state.after, outputs.size, row);
+      copy_row(outputs.state(last), pieces.on_segment.before_event, outputs.size, row);
     }
   };
 
   struct Seed {
-    COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs,
-                               const Bars& bars, const Cotangents<T>& leg, int index) const {
-      if (!route.takes(row, index)) return;
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs,
+                               const Bars& bars, const Cotangents<T>& segment, int index) const {
+      if (!pieces.takes(row, index)) return;
       const int n = outputs.size;
-      clear_row(leg.outputs, n, row);
-      copy_row(leg.outputs.from(n),
-               bars.whole.outputs.from(route.departures(index, row).first_output * n),
+      clear_row(segment.outputs, n, row);
+      copy_row(segment.outputs.from(n),
+               bars.whole.outputs.from(pieces.segment_starts(index, row).first_output * n),
                (outputs.last[row] - 1) * n, row);
-      copy_row(leg.outputs.from(outputs.last[row] * n), bars.whole.y0, n, row);
+      copy_row(segment.outputs.from(outputs.last[row] * n), bars.whole.y0, n, row);
     }
   };
 
   struct Collect {
-    COSTATE_HD void operator()(int row, const Route& route, const Outputs<T>& outputs,
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs,
                                const Bars& bars, const Cotangents<T>& found, int index) const {
-      if (!route.takes(row, index) || !route.survives(row)) return;
-      const Leg& leg = route.on_leg.legs[row];
+      if (!pieces.takes(row, index) || !pieces.survives(row)) return;
+      const Segment& segment = pieces.on_segment.segments[row];
       const int last = outputs.last[row];
-      RowReport& total = route.whole.outcomes[row].report;
-      total.backward_steps += route.on_leg.outcomes[row].report.backward_steps;
-      total.backward_rejected += route.on_leg.outcomes[row].report.backward_rejected;
-      route.whole.outcomes[row].accuracy.add_part(route.on_leg.outcomes[row].accuracy);
+      RowReport& total = pieces.whole.outcomes[row].report;
+      total.backward_steps += pieces.on_segment.outcomes[row].report.backward_steps;
+      total.backward_rejected += pieces.on_segment.outcomes[row].report.backward_rejected;
+      pieces.whole.outcomes[row].accuracy.add_part(pieces.on_segment.outcomes[row].accuracy);
 
-      add_row(bars.whole.times.from(route.departures(index, row).first_output), found.times.from(1),
-              last - 1, row);
+      add_row(bars.whole.times.from(pieces.segment_starts(index, row).first_output),
+              found.times.from(1), last - 1, row);
       // The time of an event has been accounted for, by its condition.
       const double stop_bar =
           found.grid_end(0, row) +
-          (leg.event == Leg::none ? found.times(last, row) + bars.start(0, row) : 0);
-      if (leg.jump != Leg::none) {
+          (segment.event == Segment::none ? found.times(last, row) + bars.start(0, row) : 0);
+      if (segment.jump != Segment::none) {
         // The share of a signal's jump cannot be told from that of the declared one.
-        bars.breaks.jumps(leg.jump, row) +=
-            leg.signal_jumps && leg.event == Leg::none ? not_a_number<double>() : stop_bar;
-      } else if (leg.stop == route.outputs.end(row)) {
-        bars.whole.times(route.outputs.last[row], row) += stop_bar;
+        bars.discontinuities.jumps(segment.jump, row) +=
+            segment.signal_jumps && segment.event == Segment::none ? not_a_number<double>()
+                                                                   : stop_bar;
+      } else if (segment.stop == pieces.outputs.end(row)) {
+        bars.whole.times(pieces.outputs.last[row], row) += stop_bar;
       }
       const double end_bar = found.times(last, row) + bars.start(0, row);
-      bars.start(0, row) = found.times(0, row) + (leg.timing == Timing::start ? end_bar : 0);
+      bars.start(0, row) = found.times(0, row) + (segment.timing == Timing::start ? end_bar : 0);
       copy_row(bars.whole.y0, found.y0, outputs.size, row);
-      add_row(bars.whole.context, found.context, route.own_context, row);
-      route.itinerary.add_sample_bars(leg, row, found.context.from(route.own_context),
-                                      bars.breaks.samples);
+      add_row(bars.whole.context, found.context, pieces.own_context, row);
+      pieces.schedule.add_sample_bars(segment, row, found.context.from(pieces.own_context),
+                                      bars.discontinuities.samples);
       if (index > 0) return;
       bars.whole.times(0, row) += bars.start(0, row);
       add_row(bars.whole.y0, bars.whole.outputs, outputs.size, row);
@@ -192,14 +200,14 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
  private:
   COSTATE_HD void cross_events(Team auto team, int index, T* gradient) {
     const auto& core = this->solve().core();
-    const Route& route = this->route();
-    Point<T> point = route.landing.point;
-    point.tape = core.shared_tape();
-    team.for_each_row(StepBack{}, route, core.outputs(), index);
-    core.field().evaluate(team, core.setting(), point, route.landing.after);
-    team.for_each_row(ChooseSlope{}, route, core.outputs());
-    const LandingBars<T> bars{bars_.whole.y0, bars_.start, bars_.whole.context};
-    core.field().pull_back_landing(team, core.setting(), route.landing, bars, gradient);
+    const Pieces& pieces = this->pieces();
+    Stage<T> stage = pieces.event_state.stage;
+    stage.tape = core.shared_tape();
+    team.for_each_row(StepBack{}, pieces, core.outputs(), index);
+    core.field().evaluate(team, core.setting(), stage, pieces.event_state.after);
+    team.for_each_row(ChooseSlope{}, pieces, core.outputs());
+    const EventBars<T> bars{bars_.whole.y0, bars_.start, bars_.whole.context};
+    core.field().pull_back_event(team, core.setting(), pieces.event_state, bars, gradient);
   }
 
   Bars bars_;
@@ -208,19 +216,19 @@ class DifferentiableJourney : public Journey<T, Dynamics, DifferentiableSolve> {
 // Out of line, so that `extern template` can keep a program to one instantiation.
 template <class T, class Dynamics>
 template <class SomeTeam>
-COSTATE_HD void DifferentiableJourney<T, Dynamics>::backward(SomeTeam team, T* gradient) {
-  const Route& route = this->route();
+COSTATE_HD void PiecewiseAdjoint<T, Dynamics>::backward(SomeTeam team, T* gradient) {
+  const Pieces& pieces = this->pieces();
   DifferentiableSolve<T, Dynamics>& solve = this->solve();
-  team.for_each_row(Begin{}, route, bars_);
-  for (int index = this->legs() - 1; index >= 0; --index) {
-    if (index + 1 < this->legs()) this->travel(team, index);
-    team.for_each_row(Return{}, route, solve.outputs(), bars_, index);
+  team.for_each_row(Begin{}, pieces, bars_);
+  for (int index = this->segments() - 1; index >= 0; --index) {
+    if (index + 1 < this->segments()) this->solve_segment(team, index);
+    team.for_each_row(Return{}, pieces, solve.outputs(), bars_, index);
     if constexpr (Dynamics::traits.events) {
       if (solve.core().sizes().events > 0) cross_events(team, index, gradient);
     }
-    team.for_each_row(Seed{}, route, solve.outputs(), bars_, solve.cotangents(), index);
+    team.for_each_row(Seed{}, pieces, solve.outputs(), bars_, solve.cotangents(), index);
     solve.backward(team, gradient);
-    team.for_each_row(Collect{}, route, solve.outputs(), bars_, solve.cotangents(), index);
+    team.for_each_row(Collect{}, pieces, solve.outputs(), bars_, solve.cotangents(), index);
   }
 }
 

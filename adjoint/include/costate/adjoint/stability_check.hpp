@@ -23,7 +23,7 @@ class StabilityCheck {
     if (enabled_) team.for_each_row(Begin{}, rows_);
   }
 
-  /// `after` is (h `before`) df/dy at point 1 of `step`, for the rows in `stepped`. `room` is
+  /// `after` is (h `before`) df/dy at stage 1 of `step`, for the rows in `stepped`. `room` is
   /// overwritten.
   COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const auto& forward, const Step<T>& step,
                                            Tile<T> stepped, Tile<T> before, Tile<T> after,
@@ -37,19 +37,19 @@ class StabilityCheck {
     team.for_each_row(Suspect{}, rows_, suspects, stepped, step.h, edge);
     if (!team.any_row(IsSet{}, suspects)) return;
 
-    Point<T> point = forward.point_of(step, 1);
-    point.active = suspects;
+    Stage<T> stage = forward.stage_of(step, 1);
+    stage.active = suspects;
     team.template for_each<T>(step.size, Scatter{}, room.cotangent);
     COSTATE_ROLLED
     for (int power = 1; power <= first_power + powers; ++power) {
       team.template for_each<T>(step.size, ZeroUnless{}, room.cotangent, suspects);
-      forward.field().pull_back(team, forward.setting(), point, room);
+      forward.field().pull_back(team, forward.setting(), stage, room);
       team.template for_each<T>(step.size, Scale{}, room.cotangent, room.y, step.h);
       if (power >= first_power)
         team.sum_features(values.only(power == first_power ? 0 : 1), step.size, Magnitude{},
                           room.cotangent);
     }
-    team.for_each_row(Judge{}, rows_, values, step, forward.setting().outcomes, edge);
+    team.for_each_row(Decide{}, rows_, values, step, forward.setting().outcomes, edge);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -104,7 +104,7 @@ class StabilityCheck {
     }
   };
 
-  struct Judge {
+  struct Decide {
     COSTATE_HD void operator()(int row, Row* rows, Tile<T> values, const Step<T>& step,
                                Outcome* outcomes, double edge) const {
       if (values(2, row) == 0 || values(0, row) == 0) return;

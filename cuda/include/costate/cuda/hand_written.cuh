@@ -94,27 +94,27 @@ class KernelField {
   }
 
   COSTATE_CALLS_HOST template <class = void>
-  COSTATE_HD void evaluate(StreamTeam team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void evaluate(StreamTeam team, const Setting<T>& setting, const Stage<T>& stage,
                            Tile<T> dy) const {
-    launch_evaluate(team, setting, point, dy);
+    launch_evaluate(team, setting, stage, dy);
   }
 
   COSTATE_CALLS_HOST template <class = void>
-  COSTATE_HD void pull_back(StreamTeam team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void pull_back(StreamTeam team, const Setting<T>& setting, const Stage<T>& stage,
                             const Pullback<T>& pullback) const {
-    launch_pull_back(team, setting, point, pullback);
+    launch_pull_back(team, setting, stage, pullback);
   }
 
-  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Point<T>& point,
-                             Tile<T> kept, Tile<T> weights, T* gradient) const {
-    team.for_each_row(CheckKept{}, setting.outcomes, point.t, kept, parameters_);
+  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
+                             Tile<T> saved, Tile<T> weights, T* gradient) const {
+    team.for_each_row(CheckSaved{}, setting.outcomes, stage.t, saved, parameters_);
     const MatrixView<T> sums{gradient, parameters_, 1, 1, 1};
-    team.add_row_sums(sums, kept, weights);
+    team.add_row_sums(sums, saved, weights);
   }
 
-  COSTATE_HD void probe(Team auto team, const Setting<T>& /*setting*/, const Point<T>& /*point*/,
-                        Tile<T> kept, Tile<T> probes) const {
-    copy(team, probes, kept, parameters_);
+  COSTATE_HD void probe(Team auto team, const Setting<T>& /*setting*/, const Stage<T>& /*stage*/,
+                        Tile<T> saved, Tile<T> probes) const {
+    copy(team, probes, saved, parameters_);
   }
 
  private:
@@ -125,26 +125,26 @@ class KernelField {
   }
 
   [[nodiscard]] cuda::Batch<T> inputs(StreamTeam team, const Setting<T>& setting,
-                                      const Point<T>& point) const {
-    const cuda::Columns<const T> y{point.y.data, shape_.state, team.lanes()};
+                                      const Stage<T>& stage) const {
+    const cuda::Columns<const T> y{stage.y.data, shape_.state, team.lanes()};
     const cuda::Columns<const T> context{setting.context.data, shape_.context, team.lanes()};
-    return {team.launcher().lend_stream(), team.lanes(), point.t.data, y, context,
+    return {team.launcher().lend_stream(), team.lanes(), stage.t.data, y, context,
             setting.parameters_for_user()};
   }
 
-  void launch_evaluate(StreamTeam team, const Setting<T>& setting, const Point<T>& point,
+  void launch_evaluate(StreamTeam team, const Setting<T>& setting, const Stage<T>& stage,
                        Tile<T> dy) const {
     const cuda::Columns<T> result = poisoned(team, dy, shape_.state);
-    functor_.evaluate(inputs(team, setting, point), result);
+    functor_.evaluate(inputs(team, setting, stage), result);
     check(cudaGetLastError(), "launch the dynamics' kernels");
   }
 
-  void launch_pull_back(StreamTeam team, const Setting<T>& setting, const Point<T>& point,
+  void launch_pull_back(StreamTeam team, const Setting<T>& setting, const Stage<T>& stage,
                         const Pullback<T>& pullback) const {
-    fill(team, pullback.kept, parameters_, 0);
+    fill(team, pullback.saved, parameters_, 0);
     std::vector<int> written;
     const bool wants_time = pullback.t.data != nullptr;
-    const cuda::Columns<T> all{pullback.kept.data, parameters_, team.lanes()};
+    const cuda::Columns<T> all{pullback.saved.data, parameters_, team.lanes()};
     const cuda::BatchCotangents<T> bars{
         poisoned(team, wants_time ? pullback.t : setting.scratch, 1).data,
         poisoned(team, pullback.y, shape_.state),
@@ -153,13 +153,13 @@ class KernelField {
         setting.parameters,
         &written};
     const cuda::Columns<const T> dy_bar{pullback.cotangent.data, shape_.state, team.lanes()};
-    functor_.pull_back(inputs(team, setting, point), dy_bar, bars);
+    functor_.pull_back(inputs(team, setting, stage), dy_bar, bars);
     check(cudaGetLastError(), "launch the dynamics' kernels");
-    team.for_each<T>(parameters_, ZeroUnless{}, pullback.kept, point.active);
+    team.for_each<T>(parameters_, ZeroUnless{}, pullback.saved, stage.active);
     for (const int block : written) fill(team, setting.reads.from(block), 1, 1);
     if (!wants_time) return;
-    team.for_each<T>(1, ZeroUnless{}, pullback.t, point.active);
-    team.for_each_row(CheckKept{}, setting.outcomes, point.t, pullback.t, 1);
+    team.for_each<T>(1, ZeroUnless{}, pullback.t, stage.active);
+    team.for_each_row(CheckSaved{}, setting.outcomes, stage.t, pullback.t, 1);
   }
 
   F functor_;
@@ -180,7 +180,7 @@ class HandWritten {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature = {
+  static constexpr detail::Traits traits = {
       .float_only = !detail::EvaluatesDoubles<F>, .streamed = true, .hand_written = true};
 
   [[nodiscard]] static detail::Parts parts() { return {}; }

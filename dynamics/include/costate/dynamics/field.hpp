@@ -4,10 +4,10 @@
 // functors, networks and hand-written dynamics are each wrapped as one.
 
 #include <costate/autodiff/enclosure.hpp>
-#include <costate/tile/team.hpp>
+#include <costate/dynamics/systems/segment.hpp>
 #include <costate/registry/param.hpp>
 #include <costate/solvers/control/outcome.hpp>
-#include <costate/dynamics/systems/segment.hpp>
+#include <costate/tile/team.hpp>
 
 #include <concepts>
 
@@ -24,8 +24,8 @@ struct FieldSizes {
   bool user_code = false;  // It may jump, or fail to repeat.
   int events = 0;
   bool probes_are_parameters = false;  // Probe i is the cotangent of value i, but for its sign.
-  bool sprints = false;
-  bool scans = false;            // `scan` shows what some of its code does between two points.
+  bool fixed_size = false;
+  bool scans = false;            // `scan` shows what some of its code does between two times.
   bool opaque = false;           // Some of its code can only be sampled.
   double time_epsilon = 0;       // The precision in which it sees t, if it may depend on t.
   double time_weight = 0;        // The largest factor on t in its network.
@@ -49,7 +49,7 @@ struct FieldTraits {
   }
 };
 
-struct Breaks;
+struct Discontinuities;
 
 /// What stays the same for a field throughout the solve of a tile.
 template <class T>
@@ -62,8 +62,8 @@ struct Setting {
   Tile<T> masks = {};         // For dropout.
   const T* nudged = nullptr;  // If set, the values that users' code reads instead.
   // For a System.
-  const Breaks* breaks = nullptr;
-  Leg* legs = nullptr;
+  const Discontinuities* discontinuities = nullptr;
+  Segment* segments = nullptr;
   Tile<T> before_event = {};  // The last state whose condition had not crossed.
 
   [[nodiscard]] COSTATE_HD ParameterView<T> parameters_for_user() const {
@@ -75,7 +75,7 @@ struct Setting {
 
 /// Where a field is evaluated. Rows that are not active may hold anything.
 template <class T>
-struct Point {
+struct Stage {
   Tile<double> t;
   Tile<T> y;
   Tile<T> active;
@@ -85,8 +85,8 @@ struct Point {
 /// What `field.scan(team, setting, interval)` runs on. It raises `findings` where `first.active`.
 template <class T>
 struct Interval {
-  Point<T> first;
-  Point<T> last;
+  Stage<T> first;
+  Stage<T> last;
   Tile<T> low;  // Bounds on the state between them.
   Tile<T> high;
   Tile<T> last_context;
@@ -99,15 +99,15 @@ struct Interval {
 template <class Candidate>
 concept Scanner = Candidate::scans;
 
-/// Whether a field has `sprint(team, setting, track)` for this team.
+/// Whether a field has `take_fixed_size_steps(team, setting, range)` for this team.
 template <class Candidate, class SomeTeam>
-concept Sprinter = SomeTeam::has_packs && Candidate::sprints;
+concept HasFixedSizePath = SomeTeam::has_packs && Candidate::fixed_size;
 
 template <class Candidate, class T, class SomeTeam>
 concept Field =
-    requires(const Candidate field, SomeTeam team, Setting<T> setting, Point<T> point, Tile<T> dy) {
+    requires(const Candidate field, SomeTeam team, Setting<T> setting, Stage<T> stage, Tile<T> dy) {
       { field.sizes() } -> std::same_as<FieldSizes>;
-      field.evaluate(team, setting, point, dy);
+      field.evaluate(team, setting, stage, dy);
     };
 
 }  // namespace costate::detail

@@ -13,29 +13,29 @@ struct Pullback {
   Tile<T> cotangent;  // Of f; the input. Zero in rows that are not active.
   Tile<T> y;
   Tile<T> context;
-  Tile<T> t;     // Null when it is not wanted.
-  Tile<T> kept;  // For `accumulate` and `probe`. Left zero in rows that are not active.
+  Tile<T> t;      // Null when it is not wanted.
+  Tile<T> saved;  // For `accumulate` and `probe`. Left zero in rows that are not active.
 };
 
 template <class Candidate, class T, class SomeTeam>
 concept DifferentiableField =
     Field<Candidate, T, SomeTeam> &&
-    requires(const Candidate field, SomeTeam team, Setting<T> setting, Point<T> point,
-             Pullback<T> pullback, Tile<T> kept, Tile<T> per_row, T* gradient) {
-      // After `evaluate` at the same point, whose tape it may read.
-      field.pull_back(team, setting, point, pullback);
+    requires(const Candidate field, SomeTeam team, Setting<T> setting, Stage<T> stage,
+             Pullback<T> pullback, Tile<T> saved, Tile<T> per_row, T* gradient) {
+      // After `evaluate` at the same stage, whose tape it may read.
+      field.pull_back(team, setting, stage, pullback);
       // gradient += the sum over rows of weight x parameter cotangent. Rows of weight zero are
-      // zero in `kept`.
-      field.accumulate(team, setting, point, kept, per_row, gradient);
+      // zero in `saved`.
+      field.accumulate(team, setting, stage, saved, per_row, gradient);
       // Writes `sizes().probes` linear measures of each row's parameter cotangent.
-      field.probe(team, setting, point, kept, per_row);
+      field.probe(team, setting, stage, saved, per_row);
     };
 
-struct CheckKept {
+struct CheckSaved {
   template <class T>
-  COSTATE_HD void operator()(int row, Outcome* outcomes, Tile<double> t, Tile<T> kept,
+  COSTATE_HD void operator()(int row, Outcome* outcomes, Tile<double> t, Tile<T> saved,
                              int count) const {
-    if (!row_is_finite(kept, count, row))
+    if (!row_is_finite(saved, count, row))
       outcomes[row].fail(Status::non_finite_gradient, t(0, row));
   }
 };

@@ -13,8 +13,8 @@ namespace costate {
 /// their context.
 template <class Physics>
 class Hybrid {
-  static_assert(!detail::nature_of<Physics>().network && !detail::nature_of<Physics>().legged &&
-                    !detail::nature_of<Physics>().lock_step,
+  static_assert(!detail::traits_of<Physics>().network && !detail::traits_of<Physics>().piecewise &&
+                    !detail::traits_of<Physics>().lock_step,
                 "The physics must be a row functor or hand-written. Put a System or LockStep "
                 "around the Hybrid");
 
@@ -25,7 +25,7 @@ class Hybrid {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature = detail::nature_of<Mlp>() | detail::nature_of<Physics>();
+  static constexpr detail::Traits traits = detail::traits_of<Mlp>() | detail::traits_of<Physics>();
 
   [[nodiscard]] detail::Parts parts() const { return detail::parts_of(network_); }
 

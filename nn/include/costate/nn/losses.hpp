@@ -188,7 +188,8 @@ COSTATE_HD double seed_row(const Loss& loss, const LossRow<T>& row,
     const TargetValues target{row.target, row.targets, &fault};
     N value = 0;
     for (int first = 0; first < row.size; first += N::directions) {
-      const RowValues<N, T, Site<T>, false> y{row.outputs, {0, row.row}, row.size, -first, &fault};
+      const RowValues<N, T, TileIndex<T>, false> y{
+          row.outputs, {0, row.row}, row.size, -first, &fault};
       value = call_user(loss, y, target);
       for (int k = 0; k < N::directions && first + k < row.size; ++k)
         row.set_bar(first + k, value.slope[k]);

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <costate/nn/initial_weights.hpp>
 #include <costate/nn/dense/mlp_field.hpp>
-#include <costate/registry/parameters.hpp>
+#include <costate/nn/initial_weights.hpp>
 #include <costate/random.hpp>
+#include <costate/registry/parameters.hpp>
 #include <costate/sharding/arguments/dropout.hpp>
 
 #include <cstdint>
@@ -63,7 +63,7 @@ class Mlp final {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature = detail::network_nature;
+  static constexpr detail::Traits traits = detail::network_traits;
 
   [[nodiscard]] detail::Parts parts() const {
     return {workload(), handles_, dropout_, detail::has_kink(shape_.layers[0].activation)};

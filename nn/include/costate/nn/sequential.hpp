@@ -38,7 +38,7 @@ class Sequential {
             layers_.handles_by_layer(),
             (detail::solves_ode<Layers> || ...),
             layers_.has_kink(/*in_ode=*/true),
-            [this](const detail::StageSetting& first, int parts) {
+            [this](const detail::PassSetting& first, int parts) {
               return layers_.template stack<T, SomeTeam>(first, parts);
             }};
   }

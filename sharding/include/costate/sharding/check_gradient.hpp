@@ -100,7 +100,7 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
   detail::require_dynamics<T, F>();
   detail::require_differentiable<F>();
   detail::require_loss<Loss>();
-  using U = std::conditional_t<detail::nature_of<F>().float_only, T, double>;
+  using U = std::conditional_t<detail::traits_of<F>().float_only, T, double>;
   const auto given =
       detail::make_problem("check_gradient", dynamics, parameters, std::move(initial),
                            std::move(times), options, detail::LossTakesContext<Loss>);
@@ -146,7 +146,7 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
 
   detail::Differences along_times = usual;
   along_times.step = detail::step_for(given.times, usual.step);
-  if constexpr (detail::nature_of<F>().legged) {
+  if constexpr (detail::traits_of<F>().piecewise) {
     if (const auto& signal = detail::Access::declared(dynamics).signal) {
       for (std::size_t k = 0; k < signal->samples.size(); ++k) {
         check_values(detail::message("signal[", k, "]"), detail::flattened(gradient.signal[k]), 1,

@@ -100,7 +100,7 @@ class TangentProblem {
         if (part->size() > 0) own = std::max(own, unit_of(&(*part)(row, 0), part->cols()));
       }
       // The tangents of coupled rows mix, so they cannot have units of their own.
-      if (own == 0 || nature_of<F>().lock_step) own = 1;
+      if (own == 0 || traits_of<F>().lock_step) own = 1;
       units(row, 0) = shared > 0 ? shared : own;
     }
     return units;
@@ -125,7 +125,7 @@ class TangentProblem {
     };
     require_shape("y0", given.initial.y0, direction.y0);
     require_shape("the context", given.initial.context, direction.context);
-    if constexpr (nature_of<F>().legged) {
+    if constexpr (traits_of<F>().piecewise) {
       for (const Param block : Access::declared(given.dynamics).jump_blocks) {
         const std::string& name = layout.at(block, operation).name;
         require(unit_of(&direction.flat()[block.offset], block.size) == 0, operation, ": '", name,

@@ -4,34 +4,34 @@
 // ends at y + h sum_i b_i k_i.
 //
 // The stepper always finishes a step by evaluating f at its end, which is the first stage of the
-// next. For a first-same-as-last method that is its last stage; for any other it is one more
-// "point". Knowing the slope at both ends gives every method cubic Hermite dense output.
+// next. For a first-same-as-last method that is its last stage; any other is given one more stage.
+// Knowing the slope at both ends gives every method cubic Hermite dense output.
 
 #include <costate/config.hpp>
 
 namespace costate {
 
 struct Tableau {
-  static constexpr int max_points = 16;
+  static constexpr int max_stages = 16;
 
   const char* name = "";
   int order = 0;
   int stages = 0;
-  double c[max_points] = {};
-  double a[max_points][max_points] = {};
-  double b[max_points] = {};
+  double c[max_stages] = {};
+  double a[max_stages][max_stages] = {};
+  double b[max_stages] = {};
   /// The order of the embedded method; 0 if there is none, and steps must be fixed.
   int embedded_order = 0;
   /// b minus the weights of the embedded method.
-  double error[max_points] = {};
+  double error[max_stages] = {};
   /// A second embedded method of lower order, which scales the first one's estimate as in DOP853.
   int coarse_order = 0;
-  double coarse_error[max_points] = {};
+  double coarse_error[max_stages] = {};
   /// Stages that only dense output needs. In `c` and `a` they follow the end of the step.
   int dense_stages = 0;
   /// With s = 1 - theta and d_m = sum_i dense[m][i] k_i, dense output adds
   /// h theta^2 s^2 (d_0 + theta (d_1 + s (d_2 + theta d_3))) to the Hermite cubic.
-  double dense[4][max_points] = {};
+  double dense[4][max_stages] = {};
 };
 
 namespace detail {
@@ -43,13 +43,13 @@ constexpr bool first_same_as_last(const Tableau& method) {
   return true;
 }
 
-/// The point that is the end of the step.
-constexpr int end_point(const Tableau& method) {
+/// The stage that is the end of the step.
+constexpr int end_stage(const Tableau& method) {
   return first_same_as_last(method) ? method.stages - 1 : method.stages;
 }
 
-constexpr int point_count(const Tableau& method) {
-  return end_point(method) + 1 + method.dense_stages;
+constexpr int stage_count(const Tableau& method) {
+  return end_stage(method) + 1 + method.dense_stages;
 }
 
 /// The polynomial of dense output, which is linear in these terms.
@@ -85,15 +85,15 @@ struct DenseTerms {
 
 /// The state at t + theta h is y + h sum_i value_i k_i, and its slope is sum_i slope_i k_i.
 struct DenseWeights {
-  double value[Tableau::max_points];
-  double slope[Tableau::max_points];
+  double value[Tableau::max_stages];
+  double slope[Tableau::max_stages];
 
   /// `method` has a tableau's `b` and `dense`.
   template <class Coefficients>
-  COSTATE_HD COSTATE_INLINE constexpr DenseWeights(const Coefficients& method, int points, int end,
+  COSTATE_HD COSTATE_INLINE constexpr DenseWeights(const Coefficients& method, int stages, int end,
                                                    double theta) {
     COSTATE_ROLLED
-    for (int i = 0; i < points; ++i) {
+    for (int i = 0; i < stages; ++i) {
       const DenseTerms<double> terms{
           method.b[i],
           i == 0 ? 1.0 : 0.0,

@@ -3,8 +3,9 @@
 // The matrix products of a block, from shared memory into registers.
 //
 // A warp is 4 groups of 8 threads. Each thread holds a tile of Rows x 4 results, and loads its
-// operands as quads: 12 loads for 128 multiply-adds. The groups read different rows of a matrix,
-// and the threads of a group different quads, so that no two words of a load share a bank.
+// operands as vectors of four: 12 loads for 128 multiply-adds. The groups read different rows of a
+// matrix, and the threads of a group different vectors of four, so that no two words of a load
+// share a bank.
 
 #include <costate/cuda/runtime/block_sums.cuh>
 
@@ -36,11 +37,11 @@ inline __device__ BlockFacts& block_facts() {
 
 struct WarpPlace {
   static constexpr int warps = block_threads / warp_size;
-  static constexpr int groups = warp_size / quads_across;
+  static constexpr int groups = warp_size / vectors_across;
 
   int warp = thread_index() / warp_size;
-  int group = thread_index() / quads_across % groups;
-  int across = thread_index() % quads_across;
+  int group = thread_index() / vectors_across % groups;
+  int across = thread_index() % vectors_across;
 };
 
 /// One warp's 4 Rows x 32 results of W x, or of its transpose times x. Those beyond the last
@@ -51,18 +52,18 @@ class ProductTile {
   static constexpr int features = WarpPlace::groups * Rows;
 
   __device__ explicit ProductTile(int first_feature)
-      : first_(first_feature + WarpPlace{}.group * (by_quads ? 4 : 1)) {
-    for (Quad<T>& sum : sums_) sum = 0;
+      : first_(first_feature + WarpPlace{}.group * (by_vectors ? 4 : 1)) {
+    for (Vector4<T>& sum : sums_) sum = 0;
   }
 
-  /// `x` is this thread's quad in the first of `depth` staged rows.
+  /// `x` is this thread's Vector4 in the first of `depth` staged rows.
   __device__ void accumulate(const T* matrix, int stride, const T* x, int depth) {
     const T* weights = matrix + first_ * (Transposed ? 1 : stride);
 #pragma unroll(Transposed ? 2 : 1)
     for (int k = 0; k < depth; k += 4) {
       if constexpr (Transposed) {
         for (int j = 0; j < 4; ++j, weights += stride)
-          add_row(weights, quad_at(x + j * staged_columns));
+          add_row(weights, vector4_at(x + j * staged_columns));
       } else {
         add_columns(weights, stride, x);
         weights += 4;
@@ -75,23 +76,23 @@ class ProductTile {
     out += first_ * stride;
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
-      if (offset(i) < count - first_) quad_at(out + offset(i) * stride) = sums_[i];
+      if (offset(i) < count - first_) vector4_at(out + offset(i) * stride) = sums_[i];
     }
   }
 
  private:
   /// The features of a transpose lie side by side, so a thread takes them four at a time.
-  static constexpr bool by_quads = Transposed && Rows > 1;
+  static constexpr bool by_vectors = Transposed && Rows > 1;
 
   /// How far feature `i` of this thread is from its first.
   __device__ static constexpr int offset(int i) {
-    return by_quads ? WarpPlace::groups * (i - i % 4) + i % 4 : WarpPlace::groups * i;
+    return by_vectors ? WarpPlace::groups * (i - i % 4) + i % 4 : WarpPlace::groups * i;
   }
 
-  __device__ void add_row(const T* row, Quad<T> input) {
+  __device__ void add_row(const T* row, Vector4<T> input) {
 #pragma unroll
     for (int i = 0; i < Rows; i += 4) {
-      const Quad<T> w = by_quads ? quad_at(row + offset(i)) : Quad<T>(*row);
+      const Vector4<T> w = by_vectors ? vector4_at(row + offset(i)) : Vector4<T>(*row);
 #pragma unroll
       for (int j = 0; j < smaller(Rows, 4); ++j)
         sums_[i + j] = multiply_add(w.lanes[j], input, sums_[i + j]);
@@ -99,41 +100,41 @@ class ProductTile {
   }
 
   __device__ void add_columns(const T* weights, int stride, const T* x) {
-    Quad<T> inputs[4];
+    Vector4<T> inputs[4];
 #pragma unroll
-    for (int j = 0; j < 4; ++j) inputs[j] = quad_at(x + j * staged_columns);
+    for (int j = 0; j < 4; ++j) inputs[j] = vector4_at(x + j * staged_columns);
 #pragma unroll
     for (int i = 0; i < Rows; ++i) {
-      const Quad<T> w = quad_at(weights + offset(i) * stride);
+      const Vector4<T> w = vector4_at(weights + offset(i) * stride);
 #pragma unroll
       for (int j = 0; j < 4; ++j) sums_[i] = multiply_add(w.lanes[j], inputs[j], sums_[i]);
     }
   }
 
   int first_;
-  Quad<T> sums_[Rows];
+  Vector4<T> sums_[Rows];
 };
 
 /// Copies `width` columns of `in` to the start of shared memory, and zeros up to row `depth`.
 template <int Stride = staged_columns, class T>
 __device__ void stage_columns(const T* in, int stride, int rows, int depth, int width) {
-  constexpr int quads = staged_columns / 4;
-  constexpr int step = block_threads / quads;
+  constexpr int vectors = staged_columns / 4;
+  constexpr int step = block_threads / vectors;
   constexpr int batch = 4;  // Loads in flight together.
-  const int column = 4 * (thread_index() % quads);
+  const int column = 4 * (thread_index() % vectors);
   if (column >= width) return;
-  int row = thread_index() / quads;
+  int row = thread_index() / vectors;
   const T* from = in + row * stride + column;
   T* to = shared_at<T>(0) + row * Stride + column;
 #pragma unroll 1
   for (; row + (batch - 1) * step < rows; row += batch * step) {
-    Quad<T> values[batch];
-    for (int i = 0; i < batch; ++i, from += step * stride) values[i] = quad_at(from);
-    for (int i = 0; i < batch; ++i, to += step * Stride) quad_at(to) = values[i];
+    Vector4<T> values[batch];
+    for (int i = 0; i < batch; ++i, from += step * stride) values[i] = vector4_at(from);
+    for (int i = 0; i < batch; ++i, to += step * Stride) vector4_at(to) = values[i];
   }
 #pragma unroll 1
   for (; row < depth; row += step, from += step * stride, to += step * Stride)
-    quad_at(to) = row < rows ? quad_at(from) : Quad<T>(0);
+    vector4_at(to) = row < rows ? vector4_at(from) : Vector4<T>(0);
 }
 
 template <class T, int Rows, bool Transposed>
@@ -171,20 +172,20 @@ struct Factor {
   }
 
   /// Copies a warp's worth of columns of the first `panel_rows` features to `to`.
-  __device__ void stage(T* to, int stride, int column, Quad<T> weight) const {
-    constexpr int step = block_threads / quads_across;
-    const int first = thread_index() / quads_across;
-    Quad<T> values[panel_rows / step];
+  __device__ void stage(T* to, int stride, int column, Vector4<T> weight) const {
+    constexpr int step = block_threads / vectors_across;
+    const int first = thread_index() / vectors_across;
+    Vector4<T> values[panel_rows / step];
 #pragma unroll
     for (int i = 0; i < panel_rows / step; ++i) {
       if (first + i * step < features)
-        values[i] = quad_at(data + (first + i * step) * stride + column);
+        values[i] = vector4_at(data + (first + i * step) * stride + column);
     }
 #pragma unroll
     for (int i = 0; i < panel_rows / step; ++i) {
       if (first + i * step >= features) continue;
       if (weighted) values[i] = where(weight != 0, weight * values[i], 0);
-      quad_at(to + (first + i * step) * panel_stride + column % warp_size) = values[i];
+      vector4_at(to + (first + i * step) * panel_stride + column % warp_size) = values[i];
     }
   }
 };
@@ -207,12 +208,13 @@ class OuterTile {
     b += b_feature(0) * panel_stride;
 #pragma unroll 2
     for (int column = 0; column < warp_size; column += 4) {
-      Quad<T> right[4];
+      Vector4<T> right[4];
 #pragma unroll
-      for (int j = 0; j < 4; ++j) right[j] = quad_at(b + quads_across * j * panel_stride + column);
+      for (int j = 0; j < 4; ++j)
+        right[j] = vector4_at(b + vectors_across * j * panel_stride + column);
 #pragma unroll
       for (int i = 0; i < Rows; ++i) {
-        const Quad<T> left = quad_at(a + WarpPlace::groups * i * panel_stride + column);
+        const Vector4<T> left = vector4_at(a + WarpPlace::groups * i * panel_stride + column);
 #pragma unroll
         for (int k = 0; k < 16; ++k)
           sums_[i][k % 4] = fma(left.lanes[k / 4], right[k % 4].lanes[k / 4], sums_[i][k % 4]);
@@ -231,7 +233,7 @@ class OuterTile {
     return WarpPlace::groups * (place_.warp / 2 * Rows + i) + place_.group;
   }
   [[nodiscard]] __device__ int b_feature(int j) const {
-    return place_.warp % 2 * warp_size + quads_across * j + place_.across;
+    return place_.warp % 2 * warp_size + vectors_across * j + place_.across;
   }
 
   template <class Visitor>
@@ -245,7 +247,8 @@ class OuterTile {
       T* const row = first + WarpPlace::groups * i * sums.row_stride;
 #pragma unroll
       for (int j = 0; j < 4; ++j) {
-        if (b_feature(j) < b_features_) visitor(sums_[i][j], row[quads_across * j * column_stride]);
+        if (b_feature(j) < b_features_)
+          visitor(sums_[i][j], row[vectors_across * j * column_stride]);
       }
     }
   }
@@ -266,7 +269,7 @@ __device__ __noinline__ void add_panel_products(MatrixView<T> sums, Factor<T> a,
   const int offset = 4 * WarpPlace{}.across;
 #pragma unroll 1
   for (int column = offset, row = offset; column < columns; column += warp_size) {
-    const Quad<T> weight = quad_at(weights + row);
+    const Vector4<T> weight = vector4_at(weights + row);
     row = row + warp_size < lanes ? row + warp_size : offset;
     a.stage(staged_a, columns, column, weight);
     b.stage(staged_b, columns, column, weight);

@@ -25,7 +25,8 @@ class RowTeam {
   template <class T, class Op, class... Arguments>
   __device__ void for_each(int features, Op op, const Arguments&... arguments) const {
     for (int row = thread_index(); row < lanes(); row += block_size()) {
-      for (int feature = 0; feature < features; ++feature) op(Site<T>{feature, row}, arguments...);
+      for (int feature = 0; feature < features; ++feature)
+        op(TileIndex<T>{feature, row}, arguments...);
     }
     __syncthreads();
   }
@@ -52,7 +53,7 @@ class RowTeam {
     return any_row(arguments...);
   }
   template <class... Arguments>
-  [[nodiscard]] __device__ bool continues(int /*round*/, const Arguments&... arguments) const {
+  [[nodiscard]] __device__ bool continues(int /*attempt*/, const Arguments&... arguments) const {
     return any_row(arguments...);
   }
   __device__ static void cut() {}
@@ -71,7 +72,7 @@ class RowTeam {
     for (int row = thread_index(); row < lanes(); row += block_size()) {
       T sum = 0;
       for (int feature = 0; feature < features; ++feature)
-        sum += op(Site<T>{feature, row}, arguments...);
+        sum += op(TileIndex<T>{feature, row}, arguments...);
       sums(0, row) = sum;
     }
     __syncthreads();
@@ -97,11 +98,11 @@ class BlockTeam : public RowTeam {
     const unsigned thread = fresh_thread_index();
     const int rows = lanes();
 #pragma unroll 1
-    for (auto feature = static_cast<int>(thread / quads_across); feature < features;
-         feature += block_threads / quads_across) {
+    for (auto feature = static_cast<int>(thread / vectors_across); feature < features;
+         feature += block_threads / vectors_across) {
 #pragma unroll 1
-      for (auto row = static_cast<int>(4 * (thread % quads_across)); row < rows; row += warp_size)
-        op(Site<Quad<U>>{feature, row}, arguments...);
+      for (auto row = static_cast<int>(4 * (thread % vectors_across)); row < rows; row += warp_size)
+        op(TileIndex<Vector4<U>>{feature, row}, arguments...);
     }
     __syncthreads();
   }
@@ -115,7 +116,8 @@ class BlockTeam : public RowTeam {
   }
 
   template <class U>
-  __device__ void multiply(Channels<U> out, MatrixView<const U> weights, Channels<U> in) const {
+  __device__ void multiply(WithTangents<U> out, MatrixView<const U> weights,
+                           WithTangents<U> in) const {
     int at = block_facts().table_at;
     const auto offset =
         static_cast<int>(weights.data - static_cast<const U*>(block_facts().values));
@@ -130,8 +132,8 @@ class BlockTeam : public RowTeam {
   }
 
   template <class U>
-  __device__ void add_outer_products(MatrixView<U> sums, Channels<U> left, Channels<U> right,
-                                     Tile<U> weights) const {
+  __device__ void add_outer_products(MatrixView<U> sums, WithTangents<U> left,
+                                     WithTangents<U> right, Tile<U> weights) const {
     const Factor<U> a{left.data, sums.rows, /*weighted=*/false};
     const Factor<U> b{right.data, sums.columns, /*weighted=*/true};
     const bool swapped = a.features > narrow_features && b.features <= narrow_features;
@@ -150,8 +152,8 @@ class BlockTeam : public RowTeam {
 
  private:
   template <bool Transposed>
-  __device__ static void multiply_packed(Channels<T> out, MatrixView<const T> weights,
-                                         Channels<T> in, int at) {
+  __device__ static void multiply_packed(WithTangents<T> out, MatrixView<const T> weights,
+                                         WithTangents<T> in, int at) {
     if (weights.rows <= narrow_features) {
       multiply_in_block<T, 1, Transposed>(out.data, in.data, in.columns(), at);
     } else if (uses_tensor_cores<T>() && weights.columns > narrow_features) {

@@ -15,11 +15,11 @@ struct Assignment {
   int lanes;
   std::byte* workspace;
   std::size_t workspace_per_team;
-  Tallies tallies;
+  Accumulators accumulators;
   JoinedSums joined;
   SharedLayout shared;
   const PackedMatrix* matrices;
-  std::size_t nearby_bytes;
+  std::size_t arena_bytes;
 
   [[nodiscard]] COSTATE_HD std::byte* workspace_of(int team) const {
     return workspace + workspace_per_team * static_cast<std::size_t>(team);
@@ -32,7 +32,7 @@ template <class T>
 __device__ void fill_shared_memory(SharedLayout layout, const PackedMatrix* matrices,
                                    const T* values) {
   for (int byte = 16 * thread_index(); byte < layout.bytes(); byte += 16 * block_size())
-    *shared_at<Quad<float>>(byte) = 0;
+    *shared_at<Vector4<float>>(byte) = 0;
   __syncthreads();
   for (int m = 0; m < layout.matrix_count; ++m) {
     const PackedMatrix matrix = matrices[m];
@@ -52,23 +52,23 @@ __device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
   using Work = typename Task::Work;
   // Shared, because they outlive every call, and would hold registers all that time.
   __shared__ Work* work;
-  __shared__ Tally tally;
+  __shared__ Accumulator accumulator;
   __shared__ RowRange range;
   if (thread_index() == 0) {
     const auto block = static_cast<int>(blockIdx.x);
     block_facts() = {given.lanes, given.shared.table_at, given.shared.squares_at,
                      given.task.parameters.values};
     Arena arena(given.workspace_of(block), given.lanes,
-                {shared_at<std::byte>(given.shared.nearby_at), given.nearby_bytes, true});
+                {shared_at<std::byte>(given.shared.arena_at), given.arena_bytes, true});
     work = lay_out<Work>(arena, given.task);
-    tally = given.tallies[block];
+    accumulator = given.accumulators[block];
     range = given.tiling[block];
   }
   __syncthreads();
   while (range.count > 0) {
-    run_tile(team, afresh(*work), range, tally);
+    run_tile(team, behind_barrier(*work), range, accumulator);
     if (thread_index() == 0) {
-      const Index tile = gridDim.x + atomicAdd(given.tallies.tiles_claimed, 1);
+      const Index tile = gridDim.x + atomicAdd(given.accumulators.tiles_claimed, 1);
       range = tile < given.tiling.tiles() ? given.tiling[tile] : RowRange{0, 0};
     }
     __syncthreads();
@@ -94,7 +94,7 @@ __global__ __launch_bounds__(block_threads,
 /// How to launch the kernel of a job.
 template <class Job>
 struct FusedKernel {
-  static constexpr bool network = Job::nature.network;
+  static constexpr bool network = Job::traits.network;
 
   static const void* function() {
     using T = typename Job::Scalar;

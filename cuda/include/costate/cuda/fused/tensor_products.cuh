@@ -49,7 +49,7 @@ class TensorSquare {
 
   /// Which thread holds which sum is not known, and an edge of the square may have to be dropped,
   /// so they leave through shared memory: `visitor(row, column, piece)`, where a piece is a float
-  /// or a quad.
+  /// or a Vector4.
   template <class Piece, class Visitor>
   __device__ void visit(Visitor visitor) const {
     constexpr int width = std::is_same_v<Piece, float> ? 1 : 4;
@@ -97,8 +97,8 @@ class TensorProductTile {
     for (int j = 0; j < across; ++j) {
       if (j * tensor_side >= width_) break;
       float* const corner = out + feature_ * stride + j * tensor_side;
-      squares_[j].template visit<Quad<float>>([&](int row, int column, Quad<float> values) {
-        if (feature_ + row < features) quad_at(corner + row * stride + column) = values;
+      squares_[j].template visit<Vector4<float>>([&](int row, int column, Vector4<float> values) {
+        if (feature_ + row < features) vector4_at(corner + row * stride + column) = values;
       });
     }
   }

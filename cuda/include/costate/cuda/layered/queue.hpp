@@ -72,7 +72,7 @@ class Queue {
 
   void multiply(const Gemm& gemm) { launch(nullptr, 1, 1, gemm); }
 
-  /// Hands the stream all that has been written down.
+  /// ControllerValues the stream all that has been written down.
   void flush() {
     const auto known = graphs_.find(commands_);
     cudaGraphExec_t graph = known != graphs_.end() ? known->second.get() : nullptr;

@@ -1,10 +1,10 @@
 #pragma once
 
 // The team of the layered path: a host thread that turns each operation into a kernel or a cuBLAS
-// call. Steps are planned and judged on the device; the host only learns when a loop has ended.
+// call. Steps are proposed and accepted on the device; the host only learns when a loop has ended.
 
-#include <costate/cuda/runtime/block_sums.cuh>
 #include <costate/cuda/layered/tile_stream.hpp>
+#include <costate/cuda/runtime/block_sums.cuh>
 #include <costate/tile/tile_rank.hpp>
 
 #include <cstdint>
@@ -46,21 +46,21 @@ __global__ __launch_bounds__(stream_threads, 1) void each_index(int count,
 
 /// A block covers 32 rows of 32 features.
 template <class T, class Op>
-__global__ __launch_bounds__(stream_threads) void each_site(int features, int lanes,
-                                                            const __grid_constant__ Op op) {
+__global__ __launch_bounds__(stream_threads) void each_tile_index(int features, int lanes,
+                                                                  const __grid_constant__ Op op) {
   const auto across = static_cast<unsigned>(lanes / warp_size);
-  const auto feature = static_cast<int>(blockIdx.x / across) * (stream_threads / quads_across) +
-                       thread_index() / quads_across;
+  const auto feature = static_cast<int>(blockIdx.x / across) * (stream_threads / vectors_across) +
+                       thread_index() / vectors_across;
   const auto row =
-      static_cast<int>(blockIdx.x % across) * warp_size + 4 * (thread_index() % quads_across);
-  if (feature < features) op(Site<Quad<T>>{feature, row});
+      static_cast<int>(blockIdx.x % across) * warp_size + 4 * (thread_index() % vectors_across);
+  if (feature < features) op(TileIndex<Vector4<T>>{feature, row});
 }
 
 template <class T, class Op>
 __global__ __launch_bounds__(stream_threads,
                              1) void sum_over_features(Tile<T> sums, int features,
                                                        const __grid_constant__ Op op) {
-  __shared__ Quad<T> partial[stream_threads];
+  __shared__ Vector4<T> partial[stream_threads];
   sum_features_of_rows(partial[0].lanes, static_cast<int>(blockIdx.x) * warp_size, sums, features,
                        op);
 }
@@ -91,9 +91,10 @@ __global__ __launch_bounds__(stream_threads) void count_yes(int lanes, bool rest
   if (thread_index() == 0) *count_on_host = *count = (restart ? 0 : *count) + (any ? 1 : 0);
 }
 
-struct WeighChannels {
+struct WeighParts {
   template <class T>
-  COSTATE_HD void operator()(auto at, Channels<T> to, Channels<T> from, Tile<T> weights) const {
+  COSTATE_HD void operator()(auto at, WithTangents<T> to, WithTangents<T> from,
+                             Tile<T> weights) const {
     const auto weight = weights[at];
     for (int c = 0; c < from.count; ++c) to[c][at] = where(weight != 0, weight * from[c][at], 0);
   }
@@ -102,16 +103,16 @@ struct WeighChannels {
 /// The host's side of each operation.
 class Launcher {
  public:
-  Launcher(TileStream& stream, int lanes, Seat* seat)
-      : stream_(&stream), lanes_(lanes), seat_(seat) {}
+  Launcher(TileStream& stream, int lanes, TileRank* tile_rank)
+      : stream_(&stream), lanes_(lanes), tile_rank_(tile_rank) {}
 
   [[nodiscard]] TileStream& stream() const { return *stream_; }
 
   template <class T, class Op, class... Arguments>
   void for_each(int features, const Arguments&... arguments) const {
     using Call = Bound<Op, Arguments...>;
-    launch(each_site<T, Call>,
-           blocks_for(std::int64_t{features} * quads_across) * (lanes_ / warp_size), features,
+    launch(each_tile_index<T, Call>,
+           blocks_for(std::int64_t{features} * vectors_across) * (lanes_ / warp_size), features,
            lanes_, Call(arguments...));
   }
 
@@ -137,32 +138,34 @@ class Launcher {
   [[nodiscard]] bool any_row(const Arguments&... arguments) const {
     ask<Op>(single_question, /*restart=*/true, arguments...);
     const bool any = stream_->wait_for_yes_count(single_question) > 0;
-    return seat_ != nullptr ? seat_->anywhere(any) : any;
+    return tile_rank_ != nullptr ? tile_rank_->anywhere(any) : any;
   }
 
   template <class Op, class State>
-  [[nodiscard]] bool continues(int round, const State& states) const {
-    if (seat_ != nullptr) return any_row<Op>(states);
-    ask<Op>(loop_question, round == 0, states);
+  [[nodiscard]] bool continues(int attempt, const State& states) const {
+    if (tile_rank_ != nullptr) return any_row<Op>(states);
+    ask<Op>(loop_question, attempt == 0, states);
     cut();
     PollSchedule& polls = stream_->polls;
-    if (round == 0) polls.begin(states.identity());
-    if (!polls.is_due(round)) return true;
+    if (attempt == 0) polls.begin(states.identity());
+    if (!polls.is_due(attempt)) return true;
     const int needed = stream_->wait_for_yes_count(loop_question);
-    if (needed > round) {
-      polls.still_going(round);
+    if (needed > attempt) {
+      polls.still_going(attempt);
     } else {
       polls.ended_after(needed);
     }
-    return needed > round;
+    return needed > attempt;
   }
 
   void cut() const { stream_->queue.flush(); }
 
-  [[nodiscard]] double* mailbox() const { return seat_ != nullptr ? seat_->mailbox() : nullptr; }
-  void meet(Topic topic, int count) const {
+  [[nodiscard]] double* reduce_buffer() const {
+    return tile_rank_ != nullptr ? tile_rank_->reduce_buffer() : nullptr;
+  }
+  void all_reduce(Reduction reduction, int count) const {
     stream_->catch_up();
-    seat_->meet(topic, count);
+    tile_rank_->all_reduce(reduction, count);
   }
 
   /// For a caller's own launches, which then follow all of the team's.
@@ -174,7 +177,7 @@ class Launcher {
   // To cuBLAS, a tile is its transpose: a column a feature.
 
   template <class T>
-  void multiply(Channels<T> out, MatrixView<const T> weights, Channels<T> in) const {
+  void multiply(WithTangents<T> out, MatrixView<const T> weights, WithTangents<T> in) const {
     const bool by_rows = weights.column_stride == 1 && weights.row_stride >= weights.columns;
     const Gemm::Factor a{in.data, in.columns(), false};
     const Gemm::Factor b{weights.data, by_rows ? weights.row_stride : weights.column_stride,
@@ -193,12 +196,12 @@ class Launcher {
 
   /// Null `weights` are all 1, which spares a copy of `right`.
   template <class T>
-  void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
+  void add_outer_products(MatrixView<T> sums, WithTangents<T> left, WithTangents<T> right,
                           Tile<T> weights) const {
-    Channels<T> weighted = right;
+    WithTangents<T> weighted = right;
     if (weights.data != nullptr) {
       weighted.data = stream_->staging.get<T>();
-      for_each<T, WeighChannels>(sums.columns, weighted, right, weights);
+      for_each<T, WeighParts>(sums.columns, weighted, right, weights);
     }
     const Gemm::Factor a{weighted.data, right.columns(), true};
     const Gemm::Factor b{left.data, left.columns(), false};
@@ -231,7 +234,7 @@ class Launcher {
 
   TileStream* stream_;
   int lanes_;
-  Seat* seat_;
+  TileRank* tile_rank_;
 };
 
 // Shared code may call only host-device functions. Hiding the bodies from the device's pass, as
@@ -240,9 +243,9 @@ class StreamTeam {
  public:
   static constexpr bool has_packs = false;
 
-  /// With a seat, the team is in lock-step with others.
-  StreamTeam(TileStream& stream, int lanes, Seat* seat)
-      : host_(stream, lanes, seat), lanes_(lanes) {}
+  /// With a TileRank, the team is in lock-step with others.
+  StreamTeam(TileStream& stream, int lanes, TileRank* tile_rank)
+      : host_(stream, lanes, tile_rank), lanes_(lanes) {}
 
   [[nodiscard]] const Launcher& launcher() const { return host_; }
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
@@ -267,12 +270,13 @@ class StreamTeam {
     host_.add_row_sums(sums, tile, weights);
   }
   COSTATE_CALLS_HOST template <class T>
-  COSTATE_HD void multiply(Channels<T> out, MatrixView<const T> weights, Channels<T> in) const {
+  COSTATE_HD void multiply(WithTangents<T> out, MatrixView<const T> weights,
+                           WithTangents<T> in) const {
     host_.multiply(out, weights, in);
   }
   COSTATE_CALLS_HOST template <class T>
-  COSTATE_HD void add_outer_products(MatrixView<T> sums, Channels<T> left, Channels<T> right,
-                                     Tile<T> weights) const {
+  COSTATE_HD void add_outer_products(MatrixView<T> sums, WithTangents<T> left,
+                                     WithTangents<T> right, Tile<T> weights) const {
     host_.add_outer_products(sums, left, right, weights);
   }
   COSTATE_CALLS_HOST template <class Op, class... Arguments>
@@ -280,20 +284,20 @@ class StreamTeam {
     return host_.any_row<Op>(arguments...);
   }
   COSTATE_CALLS_HOST template <class Op, class States>
-  [[nodiscard]] COSTATE_HD bool continues(int round, Op /*op*/, States states) const {
-    return host_.continues<Op>(round, states);
+  [[nodiscard]] COSTATE_HD bool continues(int attempt, Op /*op*/, States states) const {
+    return host_.continues<Op>(attempt, states);
   }
   COSTATE_CALLS_HOST template <class = void>
   COSTATE_HD void cut() const {
     host_.cut();
   }
   COSTATE_CALLS_HOST template <class = void>
-  [[nodiscard]] COSTATE_HD double* mailbox() const {
-    return host_.mailbox();
+  [[nodiscard]] COSTATE_HD double* reduce_buffer() const {
+    return host_.reduce_buffer();
   }
   COSTATE_CALLS_HOST template <class = void>
-  COSTATE_HD void meet(Topic topic, int count) const {
-    host_.meet(topic, count);
+  COSTATE_HD void all_reduce(Reduction reduction, int count) const {
+    host_.all_reduce(reduction, count);
   }
 
   template <class Op, class... Arguments>

@@ -11,8 +11,8 @@
 
 namespace costate::detail {
 
-/// When to ask the device whether a loop has ended. Asking stalls the stream, and a round too many
-/// is wasted work, so it first asks where the same loop ended lately.
+/// When to ask the device whether a loop has ended. Asking stalls the stream, and an attempt too
+/// many is wasted work, so it first asks where the same loop ended lately.
 class PollSchedule {
  public:
   /// `loop` tells this loop from others.
@@ -24,12 +24,13 @@ class PollSchedule {
     next_ = std::min(expected_, longest_gap);
   }
 
-  [[nodiscard]] bool is_due(int round) const { return round >= next_; }
+  [[nodiscard]] bool is_due(int attempt) const { return attempt >= next_; }
 
-  void still_going(int round) {
-    next_ = round + std::clamp(round < expected_ ? expected_ - round : round / 4, 1, longest_gap);
+  void still_going(int attempt) {
+    next_ = attempt +
+            std::clamp(attempt < expected_ ? expected_ - attempt : attempt / 4, 1, longest_gap);
   }
-  void ended_after(int rounds) { *recent_ = {rounds, recent_->last}; }
+  void ended_after(int attempts) { *recent_ = {attempts, recent_->last}; }
 
  private:
   static constexpr int longest_gap = 8;
@@ -52,11 +53,11 @@ struct TileStream {
   /// Waiting on it frees the core: there may be more streams than cores.
   Event caught_up;
   /// How often a question about the rows has been answered yes, and the host's copy of that. A loop
-  /// keeps its count over many rounds, so a single question in between has one of its own.
+  /// keeps its count over many attempts, so a single question in between has one of its own.
   Buffer yes_count;
   PinnedBuffer yes_count_on_host;
   Buffer staging;
-  PinnedBuffer mailbox;  // For lock-step.
+  PinnedBuffer reduce_buffer;  // For lock-step.
   /// The driver's objects. They stay at one address, which keeps equal launches equal.
   std::vector<std::byte> objects;
   PollSchedule polls;
@@ -67,7 +68,7 @@ struct TileStream {
         yes_count(device),
         yes_count_on_host(device),
         staging(device),
-        mailbox(device) {
+        reduce_buffer(device) {
     yes_count.reserve(sizeof(int) * question_count, purpose::fixed);
     yes_count_on_host.reserve(sizeof(int) * question_count, purpose::fixed);
   }

@@ -12,7 +12,7 @@ inline __device__ int thread_index() { return static_cast<int>(threadIdx.x); }
 inline __device__ int block_size() { return static_cast<int>(blockDim.x); }
 
 /// Eight neighbouring threads cover a warp's worth of rows in one feature: 128 bytes of floats.
-inline constexpr int quads_across = warp_size / 4;
+inline constexpr int vectors_across = warp_size / 4;
 
 template <class Op, class... Arguments>
 __device__ bool any_row_in_block(int lanes, const Op& op, const Arguments&... arguments) {
@@ -23,19 +23,19 @@ __device__ bool any_row_in_block(int lanes, const Op& op, const Arguments&... ar
   return __syncthreads_or(any ? 1 : 0) != 0;
 }
 
-/// The block sums `op` over the features of 32 rows. `partial` has a quad for each thread.
+/// The block sums `op` over the features of 32 rows. `partial` has a Vector4 for each thread.
 template <class T, class Op, class... Arguments>
 __device__ void sum_features_of_rows(T* partial, int first_row, Tile<T> sums, int features,
                                      const Op& op, const Arguments&... arguments) {
-  const int slices = smaller(block_size() / quads_across, features);
-  const int slice = thread_index() / quads_across;
+  const int slices = smaller(block_size() / vectors_across, features);
+  const int slice = thread_index() / vectors_across;
   if (slice < slices) {
-    const int row = first_row + 4 * (thread_index() % quads_across);
-    Quad<T> sum = 0;
+    const int row = first_row + 4 * (thread_index() % vectors_across);
+    Vector4<T> sum = 0;
 #pragma unroll 2
     for (int feature = slice; feature < features; feature += slices)
-      sum += op(Site<Quad<T>>{feature, row}, arguments...);
-    quad_at(partial + 4 * thread_index()) = sum;
+      sum += op(TileIndex<Vector4<T>>{feature, row}, arguments...);
+    vector4_at(partial + 4 * thread_index()) = sum;
   }
   __syncthreads();
   if (thread_index() < warp_size) {
@@ -46,16 +46,16 @@ __device__ void sum_features_of_rows(T* partial, int first_row, Tile<T> sums, in
   __syncthreads();
 }
 
-/// One thread's part of a weighted sum over rows: every `step`-th quad from `first` on.
+/// One thread's part of a weighted sum over rows: every `step`-th Vector4 from `first` on.
 template <class T>
 __device__ T weighted_row_sum(Tile<T> tile, int feature, Tile<T> weights, int lanes, int first = 0,
                               int step = 1) {
-  Quad<T> sum = 0;
+  Vector4<T> sum = 0;
 #pragma unroll 4
   for (int row = 4 * first; row < lanes; row += 4 * step) {
-    const Site<Quad<T>> at{feature, row};
-    const Quad<T> weight = weights[at];
-    const Quad<T> value = tile[at];
+    const TileIndex<Vector4<T>> at{feature, row};
+    const Vector4<T> weight = weights[at];
+    const Vector4<T> value = tile[at];
     sum = multiply_add(weight, where(weight != 0, value, 0), sum);
   }
   return sum.sum();

@@ -1,13 +1,14 @@
 #pragma once
 
-// Where a GPU keeps its sums: a tally for each team, and then the sums of all teams and GPUs.
+// Where a GPU keeps its sums: an accumulator for each team, and then the sums of all teams and
+// GPUs.
 
 #include <costate/sharding/calls/task.hpp>
 
 namespace costate::detail {
 
 /// One piece of memory, so that one call clears it.
-struct Tallies {
+struct Accumulators {
   std::size_t count;
   int bins;
   int teams;
@@ -16,7 +17,7 @@ struct Tallies {
   std::int32_t* leading;
   std::int64_t* totals;
 
-  Tallies(Arena& arena, std::size_t sum_count, int bin_count, int team_count)
+  Accumulators(Arena& arena, std::size_t sum_count, int bin_count, int team_count)
       : count(sum_count),
         bins(bin_count),
         teams(team_count),
@@ -25,7 +26,7 @@ struct Tallies {
         leading(arena.array<std::int32_t>(sums_before(teams))),
         totals(arena.array<std::int64_t>(sums_before(teams * bins))) {}
 
-  COSTATE_HD Tally operator[](int team) const {
+  COSTATE_HD Accumulator operator[](int team) const {
     return {{leading + sums_before(team), totals + sums_before(team * bins), bins},
             failures + team};
   }

@@ -3,8 +3,8 @@
 // One GPU, and the memory that it keeps between calls.
 
 #include <costate/cuda/config.hpp>
-#include <costate/cuda/runtime/device_sums.hpp>
 #include <costate/cuda/layered/tile_stream.hpp>
+#include <costate/cuda/runtime/device_sums.hpp>
 
 #include <deque>
 #include <vector>
@@ -26,7 +26,7 @@ struct Gpu {
   Event computed;  // Its tiles are done.
   Event joined;    // So is the sum over all GPUs.
   Buffer workspace;
-  Buffer tallies;
+  Buffer accumulators;
   Buffer sums;
   PinnedBuffer verdict;
   std::vector<Buffer> row_buffers;
@@ -42,7 +42,7 @@ struct Gpu {
         computed(make_event(number, cudaEventDefault)),
         joined(make_event(number, cudaEventDefault)),
         workspace(number),
-        tallies(number),
+        accumulators(number),
         sums(number),
         verdict(number) {
     verdict.reserve(sizeof(Verdict), purpose::fixed);

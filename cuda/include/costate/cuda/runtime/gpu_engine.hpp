@@ -5,9 +5,9 @@
 
 #include <costate/cuda/runtime/device_memory.hpp>
 #include <costate/cuda/runtime/plan.hpp>
-#include <costate/sharding/workers/exclusive.hpp>
 #include <costate/sharding/calls/job.hpp>
 #include <costate/sharding/workers/coordinator.hpp>
+#include <costate/sharding/workers/exclusive.hpp>
 #include <costate/sharding/workers/thread_group.hpp>
 
 #ifdef COSTATE_NO_NCCL
@@ -25,7 +25,7 @@
 namespace costate::detail {
 
 /// What a caller adds to a job.
-struct Sequel {
+struct Epilogue {
   /// Allocates and loads what `enqueue` needs; neither is safe once a collective is under way.
   std::function<void()> prepare;
   /// Queues the work that follows the sums on one GPU.
@@ -76,9 +76,9 @@ class GpuEngine {
 
   template <class Job>
   Totals run(Job& job, const Tiling& tiling);
-  /// What the sequel leaves in this engine may be read for as long as the result is held.
+  /// What the epilogue leaves in this engine may be read for as long as the result is held.
   template <class Job>
-  [[nodiscard]] Exclusive::Entry run(Job& job, const Tiling& tiling, const Sequel& sequel);
+  [[nodiscard]] Exclusive::Entry run(Job& job, const Tiling& tiling, const Epilogue& epilogue);
 
   /// Refuses devices that have failed, or that are in use.
   [[nodiscard]] Exclusive::Entry enter() {
@@ -223,21 +223,21 @@ class GpuEngine {
   }
 
   void run_drivers(const std::vector<Driver>& drivers, bool lock_step,
-                   const std::function<void(Driver, Seat*)>& work) {
+                   const std::function<void(Driver, TileRank*)>& work) {
     const int count = static_cast<int>(drivers.size());
-    const int first = lock_step ? 1 : 0;  // The calling thread then only chairs.
+    const int first = lock_step ? 1 : 0;  // The calling thread then only coordinates.
     if (!drivers_ || drivers_->size() < first + count)
       drivers_ = std::make_unique<ThreadGroup>(std::max(1, first + count));
-    Meetings meetings(count, count, group_of(processes_));
+    Coordinator coordinator(count, count, group_of(processes_));
     const auto take_part = [&](int thread) {
       if (thread < first) {
-        if (!meetings.chair()) throw DeviceError("A tile of another process failed in lock-step.");
+        if (!coordinator.run()) throw DeviceError("A tile of another process failed in lock-step.");
         return;
       }
       const Driver driver = drivers[static_cast<std::size_t>(thread - first)];
       if (!lock_step) return work(driver, nullptr);
-      meetings.take_part(stream_of(driver).mailbox.get<double>(),
-                         [&](Seat& seat) { work(driver, &seat); });
+      coordinator.take_part(stream_of(driver).reduce_buffer.get<double>(),
+                            [&](TileRank& tile_rank) { work(driver, &tile_rank); });
     };
     std::vector<std::exception_ptr> errors(static_cast<std::size_t>(drivers_->size()));
     drivers_->run([&](int thread, Communicator& /*others*/) {
@@ -247,7 +247,7 @@ class GpuEngine {
         errors[static_cast<std::size_t>(thread)] = std::current_exception();
       }
     });
-    // A tile's own error says more than the chair's.
+    // A tile's own error says more than the coordinator's.
     std::rotate(errors.begin(), errors.begin() + first, errors.end());
     for (const std::exception_ptr& error : errors) {
       if (error) std::rethrow_exception(error);

@@ -1,10 +1,10 @@
 #pragma once
 
-// Joining the tallies of all teams on all GPUs, with an integer all-reduce between each two of
+// Joining the accumulators of all teams on all GPUs, with an integer all-reduce between each two of
 // these steps: agree on the leading bins, add the totals, read the values.
 
-#include <costate/cuda/runtime/device_sums.hpp>
 #include <costate/cuda/layered/stream_team.cuh>
+#include <costate/cuda/runtime/device_sums.hpp>
 #include <costate/cuda/runtime/usable_gpus.hpp>
 
 namespace costate::detail {
@@ -26,49 +26,54 @@ void launch(void (*kernel)(Parameters...), int blocks, cudaStream_t stream,
 
 /// One of the steps, which has a thread for each sum and one more for the mark of failure.
 template <class Op>
-__global__ __launch_bounds__(stream_threads) void join_step(Tallies tallies, JoinedSums joined,
-                                                            Verdict* verdict) {
+__global__ __launch_bounds__(stream_threads) void join_step(Accumulators accumulators,
+                                                            JoinedSums joined, Verdict* verdict) {
   const auto i = static_cast<std::size_t>(index_in_grid());
-  if (i < joined.count) Op::sum(i, tallies, joined);
-  if (i == joined.count) Op::mark(tallies, joined, *verdict);
+  if (i < joined.count) Op::sum(i, accumulators, joined);
+  if (i == joined.count) Op::mark(accumulators, joined, *verdict);
 }
 
 struct FindLeadingBins {
-  __device__ static void sum(std::size_t i, const Tallies& tallies, const JoinedSums& joined) {
+  __device__ static void sum(std::size_t i, const Accumulators& accumulators,
+                             const JoinedSums& joined) {
     std::int32_t highest = 0;
-    for (int team = 0; team < tallies.teams; ++team)
-      highest = larger(highest, tallies[team].sums.leading[i]);
+    for (int team = 0; team < accumulators.teams; ++team)
+      highest = larger(highest, accumulators[team].sums.leading[i]);
     joined.sums.leading[i] = highest;
   }
-  __device__ static void mark(const Tallies& tallies, const JoinedSums& joined, Verdict& verdict) {
+  __device__ static void mark(const Accumulators& accumulators, const JoinedSums& joined,
+                              Verdict& verdict) {
     Failure first{};
-    for (int team = 0; team < tallies.teams; ++team) first.keep_first(tallies.failures[team]);
+    for (int team = 0; team < accumulators.teams; ++team)
+      first.keep_first(accumulators.failures[team]);
     joined.failed() = first.occurred ? 1 : 0;
     verdict.first_here = first;
   }
 };
 
 struct AddTotals {
-  __device__ static void sum(std::size_t i, const Tallies& tallies, const JoinedSums& joined) {
+  __device__ static void sum(std::size_t i, const Accumulators& accumulators,
+                             const JoinedSums& joined) {
     const BinnedSum all = joined.sums[i];
     for (int bin = 0; bin < all.bins; ++bin) {
       std::int64_t total = 0;
-      for (int team = 0; team < tallies.teams; ++team)
-        total += tallies[team].sums[i].total_under(*all.leading, bin);
+      for (int team = 0; team < accumulators.teams; ++team)
+        total += accumulators[team].sums[i].total_under(*all.leading, bin);
       all.totals[bin] = total;
     }
   }
-  __device__ static void mark(const Tallies& /*tallies*/, const JoinedSums& joined,
+  __device__ static void mark(const Accumulators& /*accumulators*/, const JoinedSums& joined,
                               Verdict& verdict) {
     verdict.failed_anywhere = joined.failed() != 0;
   }
 };
 
 struct ReadValues {
-  __device__ static void sum(std::size_t i, const Tallies& /*tallies*/, const JoinedSums& joined) {
+  __device__ static void sum(std::size_t i, const Accumulators& /*accumulators*/,
+                             const JoinedSums& joined) {
     joined.values[i] = joined.sums[i].value();
   }
-  __device__ static void mark(const Tallies& /*tallies*/, const JoinedSums& /*joined*/,
+  __device__ static void mark(const Accumulators& /*accumulators*/, const JoinedSums& /*joined*/,
                               Verdict& /*verdict*/) {}
 };
 

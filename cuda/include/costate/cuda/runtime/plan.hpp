@@ -4,9 +4,9 @@
 // None of it depends on the number of GPUs.
 
 #include <costate/cuda/config.hpp>
-#include <costate/tile/arena.hpp>
 #include <costate/matrix.hpp>
 #include <costate/sharding/calls/workload.hpp>
+#include <costate/tile/arena.hpp>
 
 #include <algorithm>
 #include <bit>
@@ -34,7 +34,7 @@ inline constexpr int tensor_stride = staged_columns + 8;
 inline constexpr int narrow_features = 8;
 
 /// A matrix in shared memory. It is padded with zeros as far as a warp's tile can reach, and its
-/// stride is an odd number of quads, which puts neighbouring rows in different banks.
+/// stride is an odd number of vectors of four, which puts neighbouring rows in different banks.
 struct PackedMatrix {
   MatrixPlace source;
   int at;  // In bytes.
@@ -47,10 +47,10 @@ struct SharedLayout {
   int squares_at = 0;  // A square for each warp, if tensor cores are used.
   int table_at = 0;
   int matrix_count = 0;
-  int nearby_at = 0;
-  int nearby_bytes = 0;
+  int arena_at = 0;
+  int arena_bytes = 0;
 
-  [[nodiscard]] COSTATE_HD int bytes() const { return nearby_at + nearby_bytes; }
+  [[nodiscard]] COSTATE_HD int bytes() const { return arena_at + arena_bytes; }
 };
 
 /// The least that any of the GPUs offers, so that all of them take the same path.
@@ -62,13 +62,13 @@ struct SharedLimits {
 class KernelPlan {
  public:
   KernelPlan(const Workload& workload, SharedLimits limits, cuda::Kernels wanted, bool tf32)
-      : network_(workload.nature.network),
-        lock_step_(workload.nature.lock_step),
+      : network_(workload.traits.network),
+        lock_step_(workload.traits.lock_step),
         own_tile_rows_(workload.gpu_tile_rows),
         tf32_(tf32 && workload.scalar_bytes == sizeof(float)) {
     for (const MatrixPlace& matrix : workload.matrices)
       widest_ = std::max({widest_, matrix.rows, matrix.columns});
-    if (workload.nature.streamed) {
+    if (workload.traits.streamed) {
       require(wanted != cuda::Kernels::fused,
               "The host must drive image flows, models of layers, and lock-step or hand-written "
               "dynamics, so they cannot be fused. Choose the automatic or the layered kernels.");
@@ -76,17 +76,17 @@ class KernelPlan {
       return;
     }
     if (!network_) {
-      layout_.nearby_bytes = 12 << 10;
+      layout_.arena_bytes = 12 << 10;
       return;
     }
     limits.per_block -= static_bytes;
     const std::size_t needed = pack(workload);
-    const bool fits = needed + least_nearby <= static_cast<std::size_t>(limits.per_block);
+    const bool fits = needed + least_arena <= static_cast<std::size_t>(limits.per_block);
     require(fits || wanted != cuda::Kernels::fused, "The fused kernels need ",
-            (needed + least_nearby) >> 10, " KiB of shared memory for this model, but a block has ",
+            (needed + least_arena) >> 10, " KiB of shared memory for this model, but a block has ",
             limits.per_block >> 10, " KiB. Choose the automatic or the layered kernels.");
     layered_ = !fits || wanted == cuda::Kernels::layered;
-    if (!layered_) fit_nearby(static_cast<int>(needed), limits);
+    if (!layered_) fit_arena(static_cast<int>(needed), limits);
   }
 
   [[nodiscard]] bool layered() const { return layered_; }
@@ -99,7 +99,7 @@ class KernelPlan {
   /// Larger tiles run more efficiently, but a batch should fill eight GPUs before they grow.
   [[nodiscard]] int tile_rows(Index batch_rows) const {
     if (own_tile_rows_ > 0) return own_tile_rows_;
-    // Every tile has a stream and attends every meeting, so there are at most 16.
+    // Every tile has a stream and attends every all-reduce, so there are at most 16.
     if (lock_step_)
       return static_cast<int>(
           std::max<Index>(256, round_up(batch_rows, Index{16} * warp_size) / 16));
@@ -109,9 +109,9 @@ class KernelPlan {
   }
 
  private:
-  static constexpr int static_bytes = 256;      // For the kernel's own shared variables.
-  static constexpr int least_nearby = 6 << 10;  // For the driver's objects.
-  static constexpr int most_nearby = 16 << 10;  // More would come out of the L1 cache.
+  static constexpr int static_bytes = 256;     // For the kernel's own shared variables.
+  static constexpr int least_arena = 6 << 10;  // For the driver's objects.
+  static constexpr int most_arena = 16 << 10;  // More would come out of the L1 cache.
 
   std::size_t pack(const Workload& workload) {
     const auto bytes = [&](int rows, int stride) {
@@ -142,13 +142,13 @@ class KernelPlan {
 
   /// Blocks that share a multiprocessor hide each other's waits, which is worth more than a
   /// workspace in shared memory.
-  void fit_nearby(int needed, SharedLimits limits) {
+  void fit_arena(int needed, SharedLimits limits) {
     constexpr int reserved = 1024 + static_bytes;  // CUDA takes a KiB for each block.
     int room = 0;
-    for (int blocks = most_resident_blocks; blocks > 0 && room < least_nearby; --blocks)
+    for (int blocks = most_resident_blocks; blocks > 0 && room < least_arena; --blocks)
       room = std::min(limits.per_multiprocessor / blocks - reserved, limits.per_block) - needed;
-    layout_.nearby_at = needed;
-    layout_.nearby_bytes = std::clamp(room, 0, most_nearby);
+    layout_.arena_at = needed;
+    layout_.arena_bytes = std::clamp(room, 0, most_arena);
   }
 
   bool network_;

@@ -14,7 +14,7 @@ namespace costate::detail {
 
 template <class = void>
 __global__ void do_nothing() {}
-inline const void* const probe_in_use = probe_kernel() =
+inline const void* const empty_kernel_in_use = empty_kernel() =
     reinterpret_cast<const void*>(do_nothing<>);
 
 /// How many blocks of the fused kernel the GPU runs at once.
@@ -52,10 +52,12 @@ void check_tf32_tolerance(const Call<T>& call) {
 /// steps, which changes no bit, and then with fewer teams. Returns the size of one. In lock-step
 /// neither can be done, since all teams must repeat the same steps.
 template <class Task>
-std::size_t fit_workspaces(const Gpu& gpu, Task& task, int lanes, Nearby nearby, bool lock_step,
-                           int& teams) {
+std::size_t fit_workspaces(const Gpu& gpu, Task& task, int lanes, SharedMemory shared_memory,
+                           bool lock_step, int& teams) {
   // cuBLAS chooses its kernels by alignment, and every team must get the same.
-  const auto size = [&] { return round_up(footprint(task, lanes, nearby).main, std::size_t{256}); };
+  const auto size = [&] {
+    return round_up(footprint(task, lanes, shared_memory).main, std::size_t{256});
+  };
   const std::size_t budget = gpu.properties.totalGlobalMem / 4;
   std::size_t bytes = size();
   if (lock_step) return bytes;
@@ -92,37 +94,38 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   task.adjoint.longest_window = 32;
 
   SharedLayout shared = plan.layout();
-  const Nearby nearby = plan.layered()
-                            ? Nearby{nullptr, std::numeric_limits<std::size_t>::max(), false}
-                            : Nearby{nullptr, static_cast<std::size_t>(shared.nearby_bytes), true};
+  const SharedMemory shared_memory =
+      plan.layered() ? SharedMemory{nullptr, std::numeric_limits<std::size_t>::max(), false}
+                     : SharedMemory{nullptr, static_cast<std::size_t>(shared.arena_bytes), true};
   int most = streams_per_gpu;
-  if constexpr (!Job::nature.streamed) {
+  if constexpr (!Job::traits.streamed) {
     if (!plan.layered()) most = resident_blocks<Job>(gpu, lanes, shared);
   }
   int teams = static_cast<int>(std::min<Index>(own.tiles(), most));
   // In lock-step, every tile needs a team of its own.
-  const int least = Job::nature.lock_step ? Meetings::checked_tiles(own.tiles()) : 0;
+  const int least = Job::traits.lock_step ? Coordinator::checked_tiles(own.tiles()) : 0;
   teams = std::max(teams, least);
   const std::size_t per_team =
-      fit_workspaces(gpu, task, lanes, nearby, Job::nature.lock_step, teams);
-  const std::size_t nearby_bytes = footprint(task, lanes, nearby).nearby;
+      fit_workspaces(gpu, task, lanes, shared_memory, Job::traits.lock_step, teams);
+  const std::size_t arena_bytes = footprint(task, lanes, shared_memory).shared_memory;
 
   // Rows that are masked out are still loaded, so new memory must hold something.
   const std::size_t bytes = per_team * static_cast<std::size_t>(teams);
   if (gpu.workspace.reserve(bytes, purpose::workspace))
     clear_async(gpu.workspace.get(), bytes, gpu.stream.get());
-  const auto [tallies, tally_bytes] =
-      place_in<Tallies>(gpu.tallies, task.sums.total(), bins_for<T>, teams);
-  clear_async(gpu.tallies.get(), tally_bytes, gpu.stream.get());
+  const auto [accumulators, accumulator_bytes] =
+      place_in<Accumulators>(gpu.accumulators, task.sums.total(), bins_for<T>, teams);
+  clear_async(gpu.accumulators.get(), accumulator_bytes, gpu.stream.get());
 
   for (std::size_t team = 0; plan.layered() && std::cmp_less(team, teams); ++team) {
     if (gpu.tile_streams.size() == team)
       gpu.tile_streams.emplace_back(gpu.device, gpu.properties.major, tf32_);
     if (least > 0)
-      gpu.tile_streams[team].mailbox.reserve(sizeof(double) * Seat::most_sums, purpose::fixed);
+      gpu.tile_streams[team].reduce_buffer.reserve(sizeof(double) * TileRank::most_sums,
+                                                   purpose::fixed);
     gpu.tile_streams[team].staging.reserve(
         sizeof(T) *
-            static_cast<std::size_t>(Index{plan.widest()} * job.call.workload.channels * lanes),
+            static_cast<std::size_t>(Index{plan.widest()} * job.call.workload.parts * lanes),
         purpose::workspace);
   }
   preload(join_step<AddTotals>);
@@ -132,30 +135,32 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
                           lanes,
                           gpu.workspace.get(),
                           per_team,
-                          tallies,
+                          accumulators,
                           place_in<JoinedSums>(gpu.sums, task.sums.total(), bins_for<T>).first,
                           shared,
                           plan.layered() ? nullptr : memory.replicate(std::span(plan.matrices())),
-                          nearby_bytes};
+                          arena_bytes};
 }
 
 /// Carries tiles through one stream of a GPU until `next_tile` has none left.
 template <class Task>
 void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>& next_tile,
-           Seat* seat) {
+           TileRank* tile_rank) {
   const OnDevice on(gpu.device);
   TileStream& stream = gpu.tile_streams[static_cast<std::size_t>(team)];
   stream.queue.discard();
   const SolveMark mark(given.task.parameters.registry);
   using Driven = decltype(driven_by_host<StreamTeam>(given.task));
   constexpr std::size_t task_bytes = round_up(sizeof(Driven), Arena::alignment);
-  stream.objects.resize(std::max(stream.objects.size(), task_bytes + given.nearby_bytes));
+  stream.objects.resize(std::max(stream.objects.size(), task_bytes + given.arena_bytes));
   std::byte* const objects = stream.objects.data();
-  Arena arena(given.workspace_of(team), given.lanes, {objects + task_bytes, given.nearby_bytes});
+  Arena arena(given.workspace_of(team), given.lanes, {objects + task_bytes, given.arena_bytes});
   const Driven& task = *new (objects) Driven(driven_by_host<StreamTeam>(given.task));
   auto& work = *lay_out<typename Driven::Work>(arena, task);
-  for (Index tile = team; tile < given.tiling.tiles(); tile = given.tallies.teams + next_tile++)
-    run_tile(StreamTeam(stream, given.lanes, seat), work, given.tiling[tile], given.tallies[team]);
+  for (Index tile = team; tile < given.tiling.tiles();
+       tile = given.accumulators.teams + next_tile++)
+    run_tile(StreamTeam(stream, given.lanes, tile_rank), work, given.tiling[tile],
+             given.accumulators[team]);
   stream.queue.flush();
 }
 
@@ -163,12 +168,14 @@ template <class Task>
 void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step) {
   std::vector<Driver> drivers;
   for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    for (int team = 0; team < assignments[i].tallies.teams; ++team) drivers.push_back({i, team});
+    for (int team = 0; team < assignments[i].accumulators.teams; ++team)
+      drivers.push_back({i, team});
   }
   std::vector<std::atomic<Index>> next_tiles(gpus_.size());
   order_streams(drivers, /*before_work=*/true);
-  run_drivers(drivers, lock_step, [&](Driver driver, Seat* seat) {
-    drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu], seat);
+  run_drivers(drivers, lock_step, [&](Driver driver, TileRank* tile_rank) {
+    drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu],
+          tile_rank);
   });
   order_streams(drivers, /*before_work=*/false);
 }
@@ -176,7 +183,7 @@ void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments
 /// One launch takes all the tiles, unless a watchdog would end it. Then each gives a block one.
 template <class Job, class Task>
 void launch_fused(const Gpu& gpu, const Assignment<Task>& all) {
-  const int teams = all.tallies.teams;
+  const int teams = all.accumulators.teams;
   if (teams == 0) return;
   const OnDevice on(gpu.device);
   const int launches =
@@ -195,10 +202,10 @@ void launch_fused(const Gpu& gpu, const Assignment<Task>& all) {
 
 template <class Job, class Task>
 void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan) {
-  if constexpr (Job::nature.network || Job::nature.streamed) {
-    if (plan.layered()) return compute_layered(assignments, Job::nature.lock_step);
+  if constexpr (Job::traits.network || Job::traits.streamed) {
+    if (plan.layered()) return compute_layered(assignments, Job::traits.lock_step);
   }
-  if constexpr (!Job::nature.streamed) {
+  if constexpr (!Job::traits.streamed) {
     for (std::size_t i = 0; i < gpus_.size(); ++i) launch_fused<Job>(gpus_[i], assignments[i]);
   }
 }
@@ -212,7 +219,7 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
       const OnDevice on(gpu.device);
       if (before) record(gpu.*before, gpu.stream.get());
       launch(kernel, blocks_for(static_cast<std::int64_t>(shape.count) + 1), gpu.stream.get(),
-             assignments[i].tallies, assignments[i].joined, gpu.verdict.get<Verdict>());
+             assignments[i].accumulators, assignments[i].joined, gpu.verdict.get<Verdict>());
       if (after) record(gpu.*after, gpu.stream.get());
     }
   };
@@ -230,10 +237,10 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
 }
 
 template <class Job>
-Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& sequel) {
+Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Epilogue& epilogue) {
   using Task = typename Job::Task;
   static_assert(
-      !Job::nature.uses_eigen,
+      !Job::traits.uses_eigen,
       "These hand-written dynamics use Eigen, which does not run on GPUs. See cuda::HandWritten");
   static_assert(std::is_trivially_copyable_v<Task>,
                 "Dynamics and losses are copied to the GPU byte by byte, so they must be trivially "
@@ -243,17 +250,17 @@ Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Sequel& se
   const bool reduces = job.call.sums.total() > 0 && collectives_.ranks() > 1;
   std::vector<Assignment<Task>> assignments;
   const auto prepare = [&] {
-    if (Job::nature.network && chosen.tf32()) check_tf32_tolerance(job.call);
+    if (Job::traits.network && chosen.tf32()) check_tf32_tolerance(job.call);
     for (std::size_t i = 0; i < gpus_.size(); ++i)
       assignments.push_back(assign(job, tiling, chosen, i));
-    sequel.prepare();
+    epilogue.prepare();
   };
   const auto work = [&] {
     compute<Job>(assignments, chosen);
     join(assignments, reduces);
     for (std::size_t i = 0; i < gpus_.size(); ++i) {
       const OnDevice on(gpus_[i].device);
-      sequel.enqueue(i, assignments[i].joined);
+      epilogue.enqueue(i, assignments[i].joined);
     }
     wait(reduces);
   };

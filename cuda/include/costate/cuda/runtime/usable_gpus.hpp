@@ -77,7 +77,7 @@ inline cudaFuncAttributes load_kernel(const void* kernel) {
 
 /// An empty kernel, compiled as the program's others are. A file that has kernels sets it before
 /// `main`, since a file that makes Gpus need not be compiled by nvcc.
-inline const void*& probe_kernel() noexcept {
+inline const void*& empty_kernel() noexcept {
   static const void* kernel = nullptr;
   return kernel;
 }
@@ -86,7 +86,7 @@ inline const void*& probe_kernel() noexcept {
 inline std::string why_kernels_fail(int device) {
   try {
     const OnDevice on(device);
-    if (probe_kernel() != nullptr) load_kernel(probe_kernel());
+    if (empty_kernel() != nullptr) load_kernel(empty_kernel());
     return {};
   } catch (const DeviceError& error) {
     std::string reason =

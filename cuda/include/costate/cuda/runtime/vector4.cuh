@@ -8,11 +8,11 @@
 namespace costate::detail {
 
 template <Real T>
-struct alignas(16) Quad {
+struct alignas(16) Vector4 {
   static constexpr int width = 4;
 
   struct Mask {
-    using Value = Quad;
+    using Value = Vector4;
     bool lanes[width];
 
     COSTATE_HD friend Mask operator&&(Mask a, const Mask& b) {
@@ -23,9 +23,9 @@ struct alignas(16) Quad {
 
   T lanes[width];
 
-  Quad() = default;
+  Vector4() = default;
   template <Arithmetic S>
-  COSTATE_HD Quad(S value) {  // NOLINT(*-explicit-*)
+  COSTATE_HD Vector4(S value) {  // NOLINT(*-explicit-*)
     for (T& lane : lanes) lane = static_cast<T>(value);
   }
 
@@ -36,36 +36,36 @@ struct alignas(16) Quad {
     for (int i = 0; i < width; ++i) result.lanes[i] = lane; \
     return result;                                          \
   }
-  COSTATE_LANEWISE(Quad, operator-(Quad a), -a.lanes[i])
-  COSTATE_LANEWISE(Quad, operator+(Quad a, Quad b), a.lanes[i] + b.lanes[i])
-  COSTATE_LANEWISE(Quad, operator-(Quad a, Quad b), a.lanes[i] - b.lanes[i])
-  COSTATE_LANEWISE(Quad, operator*(Quad a, Quad b), a.lanes[i] * b.lanes[i])
-  COSTATE_LANEWISE(Quad, operator/(Quad a, Quad b), a.lanes[i] / b.lanes[i])
-  COSTATE_LANEWISE(Mask, operator<(Quad a, Quad b), a.lanes[i] < b.lanes[i])
-  COSTATE_LANEWISE(Mask, operator>(Quad a, Quad b), a.lanes[i] > b.lanes[i])
-  COSTATE_LANEWISE(Mask, operator!=(Quad a, Quad b), a.lanes[i] != b.lanes[i])
-  COSTATE_LANEWISE(Mask, operator==(Quad a, Quad b), a.lanes[i] == b.lanes[i])
-  COSTATE_LANEWISE(Mask, operator<=(Quad a, Quad b), a.lanes[i] <= b.lanes[i])
-  COSTATE_LANEWISE(Mask, operator>=(Quad a, Quad b), a.lanes[i] >= b.lanes[i])
-  COSTATE_LANEWISE(Mask, is_finite(Quad a), is_finite(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, fabs(Quad a), ::fabs(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, exp(Quad a), ::exp(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, expm1(Quad a), ::expm1(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, tanh(Quad a), ::tanh(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, sqrt(Quad a), ::sqrt(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, log(Quad a), ::log(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, sin(Quad a), ::sin(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, cos(Quad a), ::cos(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, log1p_unit(Quad a), ::log1p(a.lanes[i]))
-  COSTATE_LANEWISE(Quad, multiply_add(Quad a, Quad b, Quad c),
+  COSTATE_LANEWISE(Vector4, operator-(Vector4 a), -a.lanes[i])
+  COSTATE_LANEWISE(Vector4, operator+(Vector4 a, Vector4 b), a.lanes[i] + b.lanes[i])
+  COSTATE_LANEWISE(Vector4, operator-(Vector4 a, Vector4 b), a.lanes[i] - b.lanes[i])
+  COSTATE_LANEWISE(Vector4, operator*(Vector4 a, Vector4 b), a.lanes[i] * b.lanes[i])
+  COSTATE_LANEWISE(Vector4, operator/(Vector4 a, Vector4 b), a.lanes[i] / b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator<(Vector4 a, Vector4 b), a.lanes[i] < b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator>(Vector4 a, Vector4 b), a.lanes[i] > b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator!=(Vector4 a, Vector4 b), a.lanes[i] != b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator==(Vector4 a, Vector4 b), a.lanes[i] == b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator<=(Vector4 a, Vector4 b), a.lanes[i] <= b.lanes[i])
+  COSTATE_LANEWISE(Mask, operator>=(Vector4 a, Vector4 b), a.lanes[i] >= b.lanes[i])
+  COSTATE_LANEWISE(Mask, is_finite(Vector4 a), is_finite(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, fabs(Vector4 a), ::fabs(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, exp(Vector4 a), ::exp(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, expm1(Vector4 a), ::expm1(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, tanh(Vector4 a), ::tanh(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, sqrt(Vector4 a), ::sqrt(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, log(Vector4 a), ::log(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, sin(Vector4 a), ::sin(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, cos(Vector4 a), ::cos(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, log1p_unit(Vector4 a), ::log1p(a.lanes[i]))
+  COSTATE_LANEWISE(Vector4, multiply_add(Vector4 a, Vector4 b, Vector4 c),
                    ::fma(a.lanes[i], b.lanes[i], c.lanes[i]))
 #undef COSTATE_LANEWISE
 
-  COSTATE_HD Quad& operator+=(Quad b) { return *this = *this + b; }
-  COSTATE_HD Quad& operator*=(Quad b) { return *this = *this * b; }
-  COSTATE_HD Quad& operator/=(Quad b) { return *this = *this / b; }
+  COSTATE_HD Vector4& operator+=(Vector4 b) { return *this = *this + b; }
+  COSTATE_HD Vector4& operator*=(Vector4 b) { return *this = *this * b; }
+  COSTATE_HD Vector4& operator/=(Vector4 b) { return *this = *this / b; }
 
-  COSTATE_HD static Quad blend(Mask mask, Quad a, Quad b) {
+  COSTATE_HD static Vector4 blend(Mask mask, Vector4 a, Vector4 b) {
     for (int i = 0; i < width; ++i) a.lanes[i] = mask.lanes[i] ? a.lanes[i] : b.lanes[i];
     return a;
   }
@@ -74,12 +74,12 @@ struct alignas(16) Quad {
 };
 
 template <class T>
-COSTATE_HD Quad<T>& quad_at(T* values) {
-  return *reinterpret_cast<Quad<T>*>(values);
+COSTATE_HD Vector4<T>& vector4_at(T* values) {
+  return *reinterpret_cast<Vector4<T>*>(values);
 }
 template <class T>
-COSTATE_HD const Quad<T>& quad_at(const T* values) {
-  return *reinterpret_cast<const Quad<T>*>(values);
+COSTATE_HD const Vector4<T>& vector4_at(const T* values) {
+  return *reinterpret_cast<const Vector4<T>*>(values);
 }
 
 }  // namespace costate::detail

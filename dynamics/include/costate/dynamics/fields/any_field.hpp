@@ -4,8 +4,8 @@
 // through one costs nothing beside a tile's arithmetic, and the solver and the adjoints are
 // compiled once for all of a program's dynamics.
 
-#include <costate/dynamics/systems/event_state.hpp>
 #include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/systems/event_state.hpp>
 
 namespace costate::detail {
 
@@ -15,7 +15,7 @@ class AnyField {
   static constexpr FieldTraits traits{
       .user_code = true, .events = true, .lock_step = true, .opaque = true};
   static constexpr bool scans = true;
-  static constexpr bool sprints = true;
+  static constexpr bool fixed_size = true;
 
   /// `field` must outlive this. Dynamics that are only solved need no derivative.
   template <bool Differentiable, class Dynamics>
@@ -28,14 +28,14 @@ class AnyField {
       any.pull_back_ = Calls<Dynamics>::pull_back;
       any.accumulate_ = Calls<Dynamics>::accumulate;
       any.probe_ = Calls<Dynamics>::probe;
-    } else if constexpr (Sprinter<Dynamics, SomeTeam>) {
-      any.sprint_ = Calls<Dynamics>::sprint;
+    } else if constexpr (HasFixedSizePath<Dynamics, SomeTeam>) {
+      any.take_fixed_size_steps_ = Calls<Dynamics>::take_fixed_size_steps;
     }
     if constexpr (Scanner<Dynamics>) any.scan_ = Calls<Dynamics>::scan;
     if constexpr (Dynamics::traits.events) {
-      any.seek_ = Calls<Dynamics>::seek;
-      any.land_ = Calls<Dynamics>::land;
-      if constexpr (Differentiable) any.pull_back_landing_ = Calls<Dynamics>::pull_back_landing;
+      any.find_event_ = Calls<Dynamics>::find_event;
+      any.apply_event_ = Calls<Dynamics>::apply_event;
+      if constexpr (Differentiable) any.pull_back_event_ = Calls<Dynamics>::pull_back_event;
     }
     return any;
   }
@@ -46,15 +46,13 @@ class AnyField {
   COSTATE_HD void pull_back(const auto&... all) const { pull_back_(field_, all...); }
   COSTATE_HD void accumulate(const auto&... all) const { accumulate_(field_, all...); }
   COSTATE_HD void probe(const auto&... all) const { probe_(field_, all...); }
-  COSTATE_HD void sprint(const auto&... all) const {
-    if (sprint_ != nullptr) sprint_(field_, all...);
+  COSTATE_HD void take_fixed_size_steps(const auto&... all) const {
+    if (take_fixed_size_steps_ != nullptr) take_fixed_size_steps_(field_, all...);
   }
   COSTATE_HD void scan(const auto&... all) const { scan_(field_, all...); }
-  COSTATE_HD void seek(const auto&... all) const { seek_(field_, all...); }
-  COSTATE_HD void land(const auto&... all) const { land_(field_, all...); }
-  COSTATE_HD void pull_back_landing(const auto&... all) const {
-    pull_back_landing_(field_, all...);
-  }
+  COSTATE_HD void find_event(const auto&... all) const { find_event_(field_, all...); }
+  COSTATE_HD void apply_event(const auto&... all) const { apply_event_(field_, all...); }
+  COSTATE_HD void pull_back_event(const auto&... all) const { pull_back_event_(field_, all...); }
 
  private:
   template <class... Rest>
@@ -68,26 +66,30 @@ class AnyField {
     static void pull_back(const void* field, const auto&... all) { as(field).pull_back(all...); }
     static void accumulate(const void* field, const auto&... all) { as(field).accumulate(all...); }
     static void probe(const void* field, const auto&... all) { as(field).probe(all...); }
-    static void sprint(const void* field, const auto&... all) { as(field).sprint(all...); }
+    static void take_fixed_size_steps(const void* field, const auto&... all) {
+      as(field).take_fixed_size_steps(all...);
+    }
     static void scan(const void* field, const auto&... all) { as(field).scan(all...); }
-    static void seek(const void* field, const auto&... all) { as(field).seek(all...); }
-    static void land(const void* field, const auto&... all) { as(field).land(all...); }
-    static void pull_back_landing(const void* field, const auto&... all) {
-      as(field).pull_back_landing(all...);
+    static void find_event(const void* field, const auto&... all) { as(field).find_event(all...); }
+    static void apply_event(const void* field, const auto&... all) {
+      as(field).apply_event(all...);
+    }
+    static void pull_back_event(const void* field, const auto&... all) {
+      as(field).pull_back_event(all...);
     }
   };
 
   const void* field_ = nullptr;
   FieldSizes sizes_;
-  Call<Point<T>, Tile<T>> evaluate_ = nullptr;
-  Call<Point<T>, Pullback<T>> pull_back_ = nullptr;
-  Call<Point<T>, Tile<T>, Tile<T>, T*> accumulate_ = nullptr;
-  Call<Point<T>, Tile<T>, Tile<T>> probe_ = nullptr;
-  Call<Track<T>> sprint_ = nullptr;
+  Call<Stage<T>, Tile<T>> evaluate_ = nullptr;
+  Call<Stage<T>, Pullback<T>> pull_back_ = nullptr;
+  Call<Stage<T>, Tile<T>, Tile<T>, T*> accumulate_ = nullptr;
+  Call<Stage<T>, Tile<T>, Tile<T>> probe_ = nullptr;
+  Call<StepRange<T>> take_fixed_size_steps_ = nullptr;
   Call<Interval<T>> scan_ = nullptr;
-  Call<Attempt<T>> seek_ = nullptr;
-  Call<Landing<T>> land_ = nullptr;
-  Call<Landing<T>, LandingBars<T>, T*> pull_back_landing_ = nullptr;
+  Call<Attempt<T>> find_event_ = nullptr;
+  Call<EventState<T>> apply_event_ = nullptr;
+  Call<EventState<T>, EventBars<T>, T*> pull_back_event_ = nullptr;
 };
 
 }  // namespace costate::detail

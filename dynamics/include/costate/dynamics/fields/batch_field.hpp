@@ -40,42 +40,42 @@ class BatchField {
             .opaque = true};
   }
 
-  void evaluate(Team auto /*team*/, const Setting<T>& setting, const Point<T>& point,
+  void evaluate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,
                 Tile<T> dy) const {
-    const Packed packed = pack(setting, point, all(point.active));
+    const Packed packed = pack(setting, stage, all(stage.active));
     if (packed.rows == 0) return;
     functor_.evaluate(inputs(setting, packed), poisoned(packed.slope, packed.rows, state_));
-    scatter(dy, packed.slope, state_, point.active);
+    scatter(dy, packed.slope, state_, stage.active);
   }
 
-  void pull_back(Team auto team, const Setting<T>& setting, const Point<T>& point,
+  void pull_back(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
                  const Pullback<T>& pullback) const {
-    copy(team, pullback.kept, pullback.cotangent, state_);
-    const Packed packed = call_pull_back(setting, point, pullback.cotangent, all(point.active));
-    scatter(pullback.y, packed.y_bar, state_, point.active);
-    scatter(pullback.context, packed.context_bar, context_, point.active);
+    copy(team, pullback.saved, pullback.cotangent, state_);
+    const Packed packed = call_pull_back(setting, stage, pullback.cotangent, all(stage.active));
+    scatter(pullback.y, packed.y_bar, state_, stage.active);
+    scatter(pullback.context, packed.context_bar, context_, stage.active);
     if (pullback.t.data == nullptr) return;
-    scatter(pullback.t, packed.t_bar, 1, point.active);
+    scatter(pullback.t, packed.t_bar, 1, stage.active);
     for (int row = 0; row < lanes_; ++row) {
-      if (point.active(0, row) != 0 && !is_finite(pullback.t(0, row))) {
-        setting.outcomes[row].fail(Status::non_finite_gradient, point.t(0, row));
+      if (stage.active(0, row) != 0 && !is_finite(pullback.t(0, row))) {
+        setting.outcomes[row].fail(Status::non_finite_gradient, stage.t(0, row));
       }
     }
   }
 
-  void accumulate(Team auto /*team*/, const Setting<T>& setting, const Point<T>& point,
-                  Tile<T> kept, Tile<T> weights, T* gradient) const {
-    const Packed packed = call_pull_back(setting, point, kept, all(weights));
+  void accumulate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,
+                  Tile<T> saved, Tile<T> weights, T* gradient) const {
+    const Packed packed = call_pull_back(setting, stage, saved, all(weights));
     for (int i = 0; i < parameters_; ++i) gradient[i] += packed.gradient[i];
   }
 
   /// Beyond `most_probes`, several values share a probe, with signs that look random.
-  void probe(Team auto team, const Setting<T>& setting, const Point<T>& point, Tile<T> kept,
+  void probe(Team auto team, const Setting<T>& setting, const Stage<T>& stage, Tile<T> saved,
              Tile<T> probes) const {
     fill(team, probes, sizes().probes, 0);
     for (int row = 0; row < lanes_; ++row) {
-      if (point.active(0, row) == 0) continue;
-      const Packed packed = call_pull_back(setting, point, kept, {point.active, row, row + 1});
+      if (stage.active(0, row) == 0) continue;
+      const Packed packed = call_pull_back(setting, stage, saved, {stage.active, row, row + 1});
       for (int i = 0; i < parameters_; ++i) {
         if (setting.parameters.trainable[i] != 0)
           probes(i % most_probes, row) += static_cast<T>(hashed_sign(i)) * packed.gradient[i];
@@ -103,7 +103,7 @@ class BatchField {
     T* gradient;
   };
 
-  [[nodiscard]] Packed pack(const Setting<T>& setting, const Point<T>& point, Chosen mask) const {
+  [[nodiscard]] Packed pack(const Setting<T>& setting, const Stage<T>& stage, Chosen mask) const {
     Packed packed{};
     packed.t = as_doubles(setting.scratch).data;
     packed.y = setting.scratch.from(time_features);
@@ -113,8 +113,8 @@ class BatchField {
     packed.context_bar = packed.y_bar.from(state_);
     packed.t_bar = packed.context_bar.from(context_);
     packed.gradient = packed.t_bar.from(1).data;
-    packed.rows = gather(Tile<double>{packed.t, 0}, point.t, 1, mask);
-    gather(packed.y, point.y, state_, mask);
+    packed.rows = gather(Tile<double>{packed.t, 0}, stage.t, 1, mask);
+    gather(packed.y, stage.y, state_, mask);
     gather(packed.context, setting.context, context_, mask);
     return packed;
   }
@@ -154,9 +154,9 @@ class BatchField {
                                   setting.parameters_for_user());
   }
 
-  [[nodiscard]] Packed call_pull_back(const Setting<T>& setting, const Point<T>& point,
+  [[nodiscard]] Packed call_pull_back(const Setting<T>& setting, const Stage<T>& stage,
                                       Tile<T> cotangent, Chosen chosen) const {
-    const Packed packed = pack(setting, point, chosen);
+    const Packed packed = pack(setting, stage, chosen);
     std::fill_n(packed.gradient, parameters_, T(0));
     if (packed.rows == 0) return packed;
     gather(packed.slope, cotangent, state_, chosen);

@@ -50,16 +50,16 @@ class ComposedField {
             .time_weight = larger(inner_sizes_.time_weight, outer_sizes_.time_weight)};
   }
 
-  COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
                            Tile<T> dy) const {
-    copy(team, point.tape, setting.context, context_);
-    inner_.evaluate(team, inside(setting), inside(point), point.tape.from(context_));
-    outer_.evaluate(team, outside(setting, point), outside(point), dy);
+    copy(team, stage.tape, setting.context, context_);
+    inner_.evaluate(team, inside(setting), inside(stage), stage.tape.from(context_));
+    outer_.evaluate(team, outside(setting, stage), outside(stage), dy);
   }
 
   /// The inner results are taken to stay between their values at the two ends.
   COSTATE_HD void scan(Team auto team, const Setting<T>& setting, Interval<T> interval) const {
-    const Point<T> first = interval.first;
+    const Stage<T> first = interval.first;
     interval.first = inside(first);
     interval.last = inside(interval.last);
     if constexpr (Scanner<Inner>) inner_.scan(team, inside(setting), interval);
@@ -79,40 +79,40 @@ class ComposedField {
     }
   }
 
-  COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
                             const Pullback<T>& pullback) const {
     Pullback<T> outer = pullback;
     outer.context = setting.scratch;
-    outer.kept = pullback.kept.from(inner_sizes_.pullback);
-    outer_.pull_back(team, outside(setting, point), outside(point), outer);
-    team.template for_each<T>(outer_sizes_.context, ZeroUnless{}, outer.context, point.active);
+    outer.saved = pullback.saved.from(inner_sizes_.pullback);
+    outer_.pull_back(team, outside(setting, stage), outside(stage), outer);
+    team.template for_each<T>(outer_sizes_.context, ZeroUnless{}, outer.context, stage.active);
 
     Pullback<T> inner = pullback;
     inner.cotangent = outer.context.from(context_);
     inner.y = outer.context.from(outer_sizes_.context);
     inner.context = inner.y.from(outer_sizes_.state);
     if (pullback.t.data != nullptr) inner.t = inner.context.only(context_);
-    inner_.pull_back(team, inside(setting), inside(point), inner);
+    inner_.pull_back(team, inside(setting), inside(stage), inner);
 
     copy(team, pullback.context, outer.context, context_);
     team.template for_each<T>(inner_sizes_.context, AddWhere{}, pullback.context, inner.context,
-                              point.active);
-    team.template for_each<T>(outer_sizes_.state, AddWhere{}, pullback.y, inner.y, point.active);
+                              stage.active);
+    team.template for_each<T>(outer_sizes_.state, AddWhere{}, pullback.y, inner.y, stage.active);
     if (pullback.t.data != nullptr)
-      team.template for_each<T>(1, AddWhere{}, pullback.t, inner.t, point.active);
+      team.template for_each<T>(1, AddWhere{}, pullback.t, inner.t, stage.active);
   }
 
-  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Point<T>& point,
-                             Tile<T> kept, Tile<T> weights, T* gradient) const {
-    inner_.accumulate(team, inside(setting), inside(point), kept, weights, gradient);
-    outer_.accumulate(team, outside(setting, point), outside(point),
-                      kept.from(inner_sizes_.pullback), weights, gradient);
+  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
+                             Tile<T> saved, Tile<T> weights, T* gradient) const {
+    inner_.accumulate(team, inside(setting), inside(stage), saved, weights, gradient);
+    outer_.accumulate(team, outside(setting, stage), outside(stage),
+                      saved.from(inner_sizes_.pullback), weights, gradient);
   }
 
-  COSTATE_HD void probe(Team auto team, const Setting<T>& setting, const Point<T>& point,
-                        Tile<T> kept, Tile<T> probes) const {
-    inner_.probe(team, inside(setting), inside(point), kept, probes);
-    outer_.probe(team, outside(setting, point), outside(point), kept.from(inner_sizes_.pullback),
+  COSTATE_HD void probe(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
+                        Tile<T> saved, Tile<T> probes) const {
+    inner_.probe(team, inside(setting), inside(stage), saved, probes);
+    outer_.probe(team, outside(setting, stage), outside(stage), saved.from(inner_sizes_.pullback),
                  probes.from(inner_sizes_.probes));
   }
 
@@ -129,18 +129,18 @@ class ComposedField {
     return setting;
   }
   [[nodiscard]] COSTATE_HD Setting<T> outside(const Setting<T>& setting,
-                                              const Point<T>& point) const {
+                                              const Stage<T>& stage) const {
     Setting<T> result = inside(setting);
-    result.context = point.tape;
+    result.context = stage.tape;
     return result;
   }
-  [[nodiscard]] COSTATE_HD Point<T> inside(Point<T> point) const {
-    point.tape = point.tape.from(outer_sizes_.context);
-    return point;
+  [[nodiscard]] COSTATE_HD Stage<T> inside(Stage<T> stage) const {
+    stage.tape = stage.tape.from(outer_sizes_.context);
+    return stage;
   }
-  [[nodiscard]] COSTATE_HD Point<T> outside(Point<T> point) const {
-    point.tape = point.tape.from(outer_sizes_.context + inner_sizes_.tape);
-    return point;
+  [[nodiscard]] COSTATE_HD Stage<T> outside(Stage<T> stage) const {
+    stage.tape = stage.tape.from(outer_sizes_.context + inner_sizes_.tape);
+    return stage;
   }
 
   Inner inner_;

@@ -7,9 +7,9 @@
 // functor is given the two as a dual of N.
 
 #include <costate/autodiff/enclosure.hpp>
-#include <costate/tile/tile.hpp>
 #include <costate/registry/param.hpp>
 #include <costate/status.hpp>
+#include <costate/tile/tile.hpp>
 
 #include <concepts>
 #include <cstddef>
@@ -135,12 +135,12 @@ struct EnclosedValues {
   [[nodiscard]] COSTATE_HD int size() const { return count; }
   COSTATE_HD COSTATE_INLINE Enclosure<V> operator[](std::ptrdiff_t index) const {
     if (!check_index(index, count, fault)) return not_a_number<T>();
-    const At site = at.with_feature(at.feature + parts * static_cast<int>(index));
-    if (index < steady) return Numbers<Enclosure<V>>::variable(first[site], 0);
-    auto value = Enclosure<V>::between(static_cast<V>(first[site]), static_cast<V>(last[site]),
+    const At place = at.with_feature(at.feature + parts * static_cast<int>(index));
+    if (index < steady) return Numbers<Enclosure<V>>::variable(first[place], 0);
+    auto value = Enclosure<V>::between(static_cast<V>(first[place]), static_cast<V>(last[place]),
                                        Source::state, findings);
-    value.include(static_cast<V>(low[site]));
-    value.include(static_cast<V>(high[site]));
+    value.include(static_cast<V>(low[place]));
+    value.include(static_cast<V>(high[place]));
     return value;
   }
 
@@ -250,8 +250,8 @@ struct RowParameters {
 };
 
 /// The arguments of a call in double, to ask what a functor can be called with.
-using AnyValues = RowValues<double, double, Site<double>>;
-using AnyParameters = RowParameters<double, double, Site<double>>;
+using AnyValues = RowValues<double, double, TileIndex<double>>;
+using AnyParameters = RowParameters<double, double, TileIndex<double>>;
 
 template <class F, class... Rest>
 concept TakesContext =
@@ -264,8 +264,8 @@ concept TakesRow = TakesContext<F, Rest...> ||
 template <class F>
 concept RowFunctor = TakesRow<F, RowResults<double>>;
 
-template <class F, class N = Dual<double>, class Values = RowValues<N, double, Site<double>>,
-          class P = RowParameters<N, double, Site<double>>>
+template <class F, class N = Dual<double>, class Values = RowValues<N, double, TileIndex<double>>,
+          class P = RowParameters<N, double, TileIndex<double>>>
 concept TakesDuals = std::is_invocable_v<const F&, N&, Values&, Values&, P&, RowResults<N>&> ||
                      std::is_invocable_v<const F&, N&, Values&, P&, RowResults<N>&>;
 

@@ -6,8 +6,8 @@
 // A functor runs row by row in double, so it may branch and sees t unrounded. One that declares
 // `static constexpr bool branch_free = true` runs across vector lanes in the solve's precision.
 
-#include <costate/dynamics/pullback.hpp>
 #include <costate/dynamics/fields/row_arguments.hpp>
+#include <costate/dynamics/pullback.hpp>
 
 #include <type_traits>
 
@@ -28,7 +28,7 @@ class RowField {
   static constexpr bool scans = TakesDuals<F>;
   static constexpr FieldTraits traits{
       .user_code = true, .rounds_time = BranchFree<F>, .opaque = !scans};
-  static constexpr bool sprints = BranchFree<F> && FixedSize<F> && !Tangent;
+  static constexpr bool fixed_size = BranchFree<F> && FixedSize<F> && !Tangent;
 
   RowField(const F& functor, const FieldShape& shape) : functor_(functor), shape_(shape) {}
 
@@ -40,19 +40,19 @@ class RowField {
             .probes = shape_.reach.size,
             .user_code = true,
             .probes_are_parameters = shape_.reach.gap == 0,
-            .sprints = sprints,
+            .fixed_size = fixed_size,
             .scans = scans,
             .opaque = !scans,
             .time_epsilon = BranchFree<F> ? epsilon<T> : 0};
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
-                                            const Point<T>& point, Tile<T> dy) const {
+                                            const Stage<T>& stage, Tile<T> dy) const {
     if constexpr (BranchFree<F> && !Tangent && decltype(team)::has_packs) {
       fill(team, dy, shape_.outputs, not_a_number<T>());
-      visit_rows(team, EvaluateInPlace{}, setting, point, dy);
+      visit_rows(team, EvaluateInPlace{}, setting, stage, dy);
     } else {
-      visit_rows(team, Evaluate{}, setting, point, dy);
+      visit_rows(team, Evaluate{}, setting, stage, dy);
     }
   }
 
@@ -61,37 +61,38 @@ class RowField {
     visit_rows(team, Scan{}, setting, interval.first, interval);
   }
 
-  void sprint(Team auto team, const Setting<T>& setting, const Track<T>& track) const {
-    using Small = Sprint<T, F::state_size>;
+  void take_fixed_size_steps(Team auto team, const Setting<T>& setting,
+                             const StepRange<T>& range) const {
+    using Small = FixedSizePath<T, F::state_size>;
     using V = Pack<T>;
-    if (team.in_lock_step() || !Small::serves(track.stepper.method())) return;
+    if (team.in_lock_step() || !Small::serves(range.stepper.method())) return;
     // The first evaluation has found any fault, since the functor does not branch.
-    const auto slope = [self = *this, setting](int row, Site<V> at, Tile<T> t, Tile<T> y,
+    const auto slope = [self = *this, setting](int row, TileIndex<V> at, Tile<T> t, Tile<T> y,
                                                Tile<T> dy) {
       V spare;
-      static_cast<void>(self.template call_functor<V, Site<V>, V>(
+      static_cast<void>(self.template call_functor<V, TileIndex<V>, V>(
           t[at], {y, at, F::state_size}, {&dy[at], dy.stride / V::width, F::state_size, &spare},
           {0, row + at.row}, setting, 0));
     };
-    Small(track).run(team.lanes(), slope);
+    Small(range).run(team.lanes(), slope);
   }
 
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
-                                             const Point<T>& point,
+                                             const Stage<T>& stage,
                                              const Pullback<T>& pullback) const {
-    fill(team, pullback.kept, shape_.reach.size, 0);
-    visit_rows(team, PullBack{}, setting, point, pullback);
+    fill(team, pullback.saved, shape_.reach.size, 0);
+    visit_rows(team, PullBack{}, setting, stage, pullback);
   }
 
-  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Point<T>& point,
-                             Tile<T> kept, Tile<T> weights, T* gradient) const {
-    team.for_each_row(CheckKept{}, setting.outcomes, point.t, kept, shape_.reach.size);
-    shape_.reach.add_row_sums(team, gradient, kept, weights);
+  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
+                             Tile<T> saved, Tile<T> weights, T* gradient) const {
+    team.for_each_row(CheckSaved{}, setting.outcomes, stage.t, saved, shape_.reach.size);
+    shape_.reach.add_row_sums(team, gradient, saved, weights);
   }
 
-  COSTATE_HD void probe(Team auto team, const Setting<T>& /*setting*/, const Point<T>& /*point*/,
-                        Tile<T> kept, Tile<T> probes) const {
-    copy(team, probes, kept, shape_.reach.size);
+  COSTATE_HD void probe(Team auto team, const Setting<T>& /*setting*/, const Stage<T>& /*stage*/,
+                        Tile<T> saved, Tile<T> probes) const {
+    copy(team, probes, saved, shape_.reach.size);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -99,16 +100,16 @@ class RowField {
   struct IfActive {
     template <class Op, class Result>
     COSTATE_HD void operator()(int row, Op op, const RowField& self, const Setting<T>& setting,
-                               const Point<T>& point, const Result& result) const {
-      if (point.active(0, row) != 0) op(Site<T>{0, row}, self, setting, point, result);
+                               const Stage<T>& stage, const Result& result) const {
+      if (stage.active(0, row) != 0) op(TileIndex<T>{0, row}, self, setting, stage, result);
     }
   };
 
   struct Evaluate {
     template <class At>
     COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
-                               const Point<T>& point, Tile<T> dy) const {
-      const auto* results = self.call<Compute<At>>(at, setting, point, 0);
+                               const Stage<T>& stage, Tile<T> dy) const {
+      const auto* results = self.call<Compute<At>>(at, setting, stage, 0);
       for (int i = 0; i < self.shape_.outputs; ++i) {
         dy[at.with_feature(i)] = static_cast<ValueAt<At>>(feature_of(results, i));
       }
@@ -118,9 +119,9 @@ class RowField {
   /// Where the functor computes in the tile's own type, it can write to the tile.
   struct EvaluateInPlace {
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, const RowField& self, const Setting<T>& setting,
-                               const Point<T>& point, Tile<T> dy) const {
-      self.call_into<V>(&dy[at], dy.stride / V::width, &setting.scratch[at], at, setting, point, 0);
+    COSTATE_HD void operator()(TileIndex<V> at, const RowField& self, const Setting<T>& setting,
+                               const Stage<T>& stage, Tile<T> dy) const {
+      self.call_into<V>(&dy[at], dy.stride / V::width, &setting.scratch[at], at, setting, stage, 0);
     }
   };
 
@@ -128,7 +129,7 @@ class RowField {
   struct Scan {
     template <class At>
     COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
-                               const Point<T>& first, const Interval<T>& interval) const {
+                               const Stage<T>& first, const Interval<T>& interval) const {
       using V = Compute<At>;
       using N = Enclosure<V>;
       Findings<V> findings;
@@ -172,7 +173,7 @@ class RowField {
   struct PullBack {
     template <class At>
     COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
-                               const Point<T>& point, const Pullback<T>& pullback) const {
+                               const Stage<T>& stage, const Pullback<T>& pullback) const {
       using V = Compute<At>;
       const int directions = self.parameter_direction() + self.shape_.reach.size;
       for (int first = 0; first < directions; first += Dual<V>::directions) {
@@ -184,7 +185,7 @@ class RowField {
           is_wanted = is_wanted || targets[k].data != nullptr;
         }
         if (!is_wanted) continue;
-        const auto* results = self.call<Dual<V>>(at, setting, point, first);
+        const auto* results = self.call<Dual<V>>(at, setting, stage, first);
         Dual<V> sum = 0;
         for (int i = 0; i < self.shape_.outputs; ++i) {
           const auto bar = static_cast<V>(pullback.cotangent[at.with_feature(i)]);
@@ -225,8 +226,8 @@ class RowField {
   }
 
   template <class At>
-  COSTATE_HD static Compute<At> time_of(const Point<T>& point, At at) {
-    return point.t.read(Site<Compute<At>>{0, at.row});
+  COSTATE_HD static Compute<At> time_of(const Stage<T>& stage, At at) {
+    return stage.t.read(TileIndex<Compute<At>>{0, at.row});
   }
 
   template <class Result>
@@ -239,21 +240,21 @@ class RowField {
   }
 
   template <Team SomeTeam, class Op, class Result>
-  COSTATE_HD void visit_rows(SomeTeam team, Op op, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void visit_rows(SomeTeam team, Op op, const Setting<T>& setting, const Stage<T>& stage,
                              const Result& result) const {
     if constexpr (BranchFree<F> && SomeTeam::has_packs) {
-      team.template for_each<T>(1, op, *this, setting, point, result);
+      team.template for_each<T>(1, op, *this, setting, stage, result);
     } else {
-      team.for_each_row(IfActive{}, op, *this, setting, point, result);
+      team.for_each_row(IfActive{}, op, *this, setting, stage, result);
     }
   }
 
   /// Runs the functor on numbers of type N, whose directions start at `first`.
   template <class N, class At>
   [[nodiscard]] COSTATE_HD const Number<N, Tangent>* call(At at, const Setting<T>& setting,
-                                                          const Point<T>& point, int first) const {
+                                                          const Stage<T>& stage, int first) const {
     auto* const results = results_at<Number<N, Tangent>>(at, setting);
-    call_into<N>(results, 1, results + shape_.outputs / parts, at, setting, point, first);
+    call_into<N>(results, 1, results + shape_.outputs / parts, at, setting, stage, first);
     return results;
   }
 
@@ -285,16 +286,16 @@ class RowField {
 
   template <class N, class At, class Result>
   COSTATE_HD COSTATE_INLINE void call_into(Result* results, int stride, Result* spare, At at,
-                                           const Setting<T>& setting, const Point<T>& point,
+                                           const Setting<T>& setting, const Stage<T>& stage,
                                            int first) const {
     const int count = shape_.outputs / parts;
-    const Result t = Numbers<N>::variable(time_of(point, at), shape_.state - first);
+    const Result t = Numbers<N>::variable(time_of(stage, at), shape_.state - first);
     const auto [fault, written] = call_functor<N, At, Result>(
-        t, {point.y, at, shape_.state}, {results, stride, count, spare}, at, setting, first);
-    // NOLINTNEXTLINE(bugprone-sizeof-expression): a site of one row is as wide as T
+        t, {stage.y, at, shape_.state}, {results, stride, count, spare}, at, setting, first);
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): an index of one row is as wide as T
     constexpr int width = static_cast<int>(sizeof(ValueAt<At>) / sizeof(T));
     for (int row = at.row; fault != Status::ok && row < at.row + width; ++row) {
-      setting.outcomes[row].fail(fault, point.t(0, row));
+      setting.outcomes[row].fail(fault, stage.t(0, row));
       setting.outcomes[row].wanted = count;
       setting.outcomes[row].written = written;
     }
@@ -309,7 +310,7 @@ class RowField {
     if (i < 0) return pullback.context.only(direction - context_direction());
     const bool trained =
         i < shape_.reach.size && setting.parameters.trainable[shape_.reach.offset_of(i)] != 0;
-    return trained ? pullback.kept.only(i) : Tile<T>{};
+    return trained ? pullback.saved.only(i) : Tile<T>{};
   }
 
   F functor_;

@@ -3,13 +3,13 @@
 // The forward solve of one tile: begin, attempt steps while any row moves, finish. Steps ignore
 // the requested times, which dense output fills in, so asking for more of them changes nothing.
 
-#include <costate/dynamics/systems/event_search.hpp>
-#include <costate/solvers/control/first_step.hpp>
 #include <costate/dynamics/solve/input_samples.hpp>
 #include <costate/dynamics/solve/jump_watch.hpp>
 #include <costate/dynamics/solve/repeat_check.hpp>
-#include <costate/solvers/steps/fixed_size_path.hpp>
 #include <costate/dynamics/solve/step_scan.hpp>
+#include <costate/dynamics/systems/event_search.hpp>
+#include <costate/solvers/control/first_step.hpp>
+#include <costate/solvers/steps/fixed_size_path.hpp>
 
 namespace costate::detail {
 
@@ -64,7 +64,7 @@ class ForwardSolve {
 
   /// Lays out room for one step, with or without the tapes of its evaluations.
   COSTATE_HD Step<T> make_step(Arena& arena, bool keep_tapes) const {
-    return {arena, sizes_.state, stepper_.method().points, stepper_.method().last,
+    return {arena, sizes_.state, stepper_.method().stages, stepper_.method().last,
             keep_tapes ? sizes_.tape : 0};
   }
   /// The least that `begin` and `finish` need.
@@ -72,23 +72,23 @@ class ForwardSolve {
     return {arena, sizes_.state, 2, 1, keep_tapes ? sizes_.tape : 0};
   }
 
-  [[nodiscard]] COSTATE_HD Point<T> point_of(const Step<T>& step, int point) const {
-    return {step.times.only(point), step.state(point), step.rows_at(point),
-            step.tape_size > 0 ? step.tape(point) : shared_tape_};
+  [[nodiscard]] COSTATE_HD Stage<T> stage_of(const Step<T>& step, int stage) const {
+    return {step.times.only(stage), step.state(stage), step.rows_at(stage),
+            step.tape_size > 0 ? step.tape(stage) : shared_tape_};
   }
 
   /// Where a row's steps are headed. An event may end its outputs earlier.
   [[nodiscard]] COSTATE_HD double planned_end(int row) const {
-    return setting_.legs != nullptr ? setting_.legs[row].stop : outputs_.end(row);
+    return setting_.segments != nullptr ? setting_.segments[row].stop : outputs_.end(row);
   }
 
   // The system that the stepper advances.
 
   template <Team SomeTeam>
     requires Field<Dynamics, T, SomeTeam>
-  COSTATE_HD void operator()(SomeTeam team, const Step<T>& step, int point) const {
-    if (point < step.last) team.expect(step.tape(point + 1), step.tape_size);
-    field_->evaluate(team, setting_, point_of(step, point), step.slope(point));
+  COSTATE_HD void operator()(SomeTeam team, const Step<T>& step, int stage) const {
+    if (stage < step.last) team.expect(step.tape(stage + 1), step.tape_size);
+    field_->evaluate(team, setting_, stage_of(step, stage), step.slope(stage));
   }
 
   [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool wants_dense(Team auto team,
@@ -99,11 +99,11 @@ class ForwardSolve {
 
   COSTATE_HD void review([[maybe_unused]] Team auto team,
                          [[maybe_unused]] const Step<T>& step) const {
-    if constexpr (traits.lock_step) stepper_.share_errors(team, progress_.clocks);
+    if constexpr (traits.lock_step) stepper_.share_errors(team, progress_.controls);
     if constexpr (Scanner<Dynamics>) scan_.inspect(team, *this, step, /*after=*/true);
     if constexpr (traits.events) {
-      const Attempt<T> attempt{stepper_, step, progress_.clocks, outputs_};
-      if (sizes_.events > 0) field_->seek(team, setting_, attempt);
+      const Attempt<T> attempt{stepper_, step, progress_.controls, outputs_};
+      if (sizes_.events > 0) field_->find_event(team, setting_, attempt);
     }
     if constexpr (Scanner<Dynamics>) scan_.refuse_jumps(team, *this, step);
   }
@@ -115,13 +115,13 @@ class ForwardSolve {
   }
 
   /// Evaluates the dynamics at t0 and chooses the first step. `opening` receives that evaluation
-  /// as its point 0.
+  /// as its stage 0.
   COSTATE_HD void begin(Team auto team, const Step<T>& opening) const {
     const int n = sizes_.state;
     team.cut();
     copy(team, progress_.y, outputs_.state(0), n);
     copy(team, opening.state(0), progress_.y, n);
-    team.for_each_row(StartClock{}, *this, opening);
+    team.for_each_row(StartControl{}, *this, opening);
     (*this)(team, opening, 0);
     copy(team, progress_.slope, opening.slope(0), n);
     copy(team, outputs_.slope(0), opening.slope(0), n);
@@ -129,7 +129,7 @@ class ForwardSolve {
     if constexpr (traits.user_code) {
       if (sizes_.user_code) check_repeats(team, *this, opening, Repeats::at_start);
     }
-    if constexpr (Scanner<Dynamics>) scan_.survey(team, *this, opening);
+    if constexpr (Scanner<Dynamics>) scan_.classify(team, *this, opening);
     team.for_each_row(CheckStart{}, *this, opening);
     if constexpr (traits.opaque) samples_.begin(team, setting_.parameters);
     const ErrorScale<T>& scale = stepper_.tolerances();
@@ -137,17 +137,18 @@ class ForwardSolve {
     if (scale.follows_sizes())
       team.for_each_row(GuessSizes{}, scale, progress_.y, setting_.outcomes, least_size);
     if (stepper_.controller().adaptive() && first_step_ == 0) {
-      team.for_each_row(PlaceProbe{}, stepper_, progress_.clocks, opening);
+      team.for_each_row(PlaceTrial{}, stepper_, progress_.controls, opening);
       (*this)(team, opening, 1);
-      team.for_each_row(ChooseFirstStep{}, stepper_, progress_.clocks, opening, setting_.outcomes);
-      if constexpr (traits.lock_step) share_largest(team, 1, SharedFirstStep{progress_.clocks});
+      team.for_each_row(ChooseFirstStep{}, stepper_, progress_.controls, opening,
+                        setting_.outcomes);
+      if constexpr (traits.lock_step) share_largest(team, 1, SharedFirstStep{progress_.controls});
     }
     if (scale.follows_sizes()) team.for_each_row(SeedSizes{}, scale, progress_.y, least_size);
   }
 
   /// An attempt when no row moves changes nothing, so this may say yes once too often.
-  [[nodiscard]] COSTATE_HD bool continues(Team auto team, int round) const {
-    return team.continues(round, IsMoving{}, progress_.clocks);
+  [[nodiscard]] COSTATE_HD bool continues(Team auto team, int attempt) const {
+    return team.continues(attempt, IsMoving{}, progress_.controls);
   }
 
   COSTATE_HD void attempt(Team auto team, const Step<T>& step) const {
@@ -155,20 +156,20 @@ class ForwardSolve {
   }
 
   /// Lets a field that can do so take the steps before the next output, which leave no trace.
-  COSTATE_HD void sprint([[maybe_unused]] Team auto team) const {
-    if constexpr (Sprinter<Dynamics, decltype(team)>) {
-      if (sizes_.sprints && !scan_.is_needed(team, progress_.clocks))
-        field_->sprint(team, setting_, Track<T>{stepper_, progress_, due_});
+  COSTATE_HD void take_fixed_size_steps([[maybe_unused]] Team auto team) const {
+    if constexpr (HasFixedSizePath<Dynamics, decltype(team)>) {
+      if (sizes_.fixed_size && !scan_.is_needed(team, progress_.controls))
+        field_->take_fixed_size_steps(team, setting_, StepRange<T>{stepper_, progress_, due_});
     }
   }
 
   /// Follows an attempt that is made for the first time, and not replayed: writes its outputs.
-  COSTATE_HD void harvest(Team auto team, const Step<T>& step) const {
-    for_each_time(team, Harvest{}, *this, step);
+  COSTATE_HD void save_outputs(Team auto team, const Step<T>& step) const {
+    for_each_time(team, SaveOutputs{}, *this, step);
     if constexpr (traits.user_code) watch_.inspect(team, *this, step);
   }
 
-  /// Adds what the clocks know to the outcomes.
+  /// Adds what the controller states know to the outcomes.
   COSTATE_HD void finish(Team auto team, [[maybe_unused]] const Step<T>& opening) const {
     if constexpr (traits.user_code) {
       if (sizes_.user_code) check_repeats(team, *this, opening, Repeats::after_failure);
@@ -178,43 +179,43 @@ class ForwardSolve {
 
   // The operations of a team, which nvcc needs to be public.
 
-  struct StartClock {
+  struct StartControl {
     COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {
-      const Clock clock = self.progress_.clocks.reset(row);
-      clock.t = clock.origin = self.outputs_.start(row);
-      clock.stop = self.outputs_.end(row);
+      const ControllerState control = self.progress_.controls.reset(row);
+      control.t = control.origin = self.outputs_.start(row);
+      control.stop = self.outputs_.end(row);
       int fixed_steps = self.stepper_.controller().fixed_steps;
-      if (self.setting_.legs != nullptr) {
-        fixed_steps = self.setting_.legs[row].steps;
-        clock.notes.sides = self.setting_.legs[row].sides;
+      if (self.setting_.segments != nullptr) {
+        fixed_steps = self.setting_.segments[row].steps;
+        control.notes.sides = self.setting_.segments[row].sides;
       }
-      const double span = clock.stop - clock.t;
-      clock.step = fixed_steps > 0 ? span / fixed_steps : copysign(self.first_step_, span);
+      const double span = control.stop - control.t;
+      control.step = fixed_steps > 0 ? span / fixed_steps : copysign(self.first_step_, span);
 
       Outcome& outcome = self.setting_.outcomes[row];
       if (!row_is_finite(self.progress_.y, self.sizes_.state, row) ||
           !row_is_finite(self.setting_.context, self.sizes_.context, row)) {
-        outcome.fail(Status::non_finite_input, clock.t);
+        outcome.fail(Status::non_finite_input, control.t);
       }
-      clock.notes.budget = outcome.budget();
-      clock.set_moving(outcome.live);
+      control.notes.budget = outcome.budget();
+      control.set_moving(outcome.live);
       self.due_(0, row) = self.outputs_.times(smaller(1, self.outputs_.last[row]), row);
-      opening.times(0, row) = clock.t;
-      opening.active(0, row) = clock.moving() ? 1 : 0;
+      opening.times(0, row) = control.t;
+      opening.active(0, row) = control.moving() ? 1 : 0;
     }
   };
 
   struct CheckStart {
     COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {
-      const Clock clock = self.progress_.clocks[row];
-      if (!clock.moving()) return;
+      const ControllerState control = self.progress_.controls[row];
+      if (!control.moving()) return;
       ++self.setting_.outcomes[row].report.evaluations;
       if (!row_is_finite(opening.slope(0), opening.size, row)) {
-        clock.fail(Status::non_finite_dynamics);
+        control.fail(Status::non_finite_dynamics);
       } else if (self.time_is_coarse(row)) {
-        clock.fail(Status::coarse_time);
+        control.fail(Status::coarse_time);
       }
-      if (!clock.moving()) opening.active(0, row) = 0;
+      if (!control.moving()) opening.active(0, row) = 0;
     }
   };
 
@@ -225,19 +226,20 @@ class ForwardSolve {
           range.begin < range.end && self.outputs_.times(range.begin, row) != step.end(row);
       const bool dense =
           step.active(0, row) != 0 && (has_output || self.always_dense_ ||
-                                       self.scan_.follows_state(self.progress_.clocks, row));
+                                       self.scan_.follows_state(self.progress_.controls, row));
       step.dense(0, row) = dense ? 1 : 0;
-      if (dense) ++self.progress_.clocks[row].notes.dense_steps;
+      if (dense) ++self.progress_.controls[row].notes.dense_steps;
     }
   };
 
   /// An event may bring the last output forward, but then it stops the row too.
-  struct Harvest {
+  struct SaveOutputs {
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, const ForwardSolve& self, const Step<T>& step) const {
+    COSTATE_HD void operator()(TileIndex<V> at, const ForwardSolve& self,
+                               const Step<T>& step) const {
       const auto reached =
           reaches(step.times[at], step.times[at.with_feature(step.last)], self.due_[at]);
-      for_rows_in(step.accepted.read(at) != 0 && (reached || !self.progress_.clocks[at].moving()),
+      for_rows_in(step.accepted.read(at) != 0 && (reached || !self.progress_.controls[at].moving()),
                   at, Interpolate{}, self, step);
     }
   };
@@ -254,42 +256,42 @@ class ForwardSolve {
                          outputs.state(j), outputs.slope(j));
         // No error estimate has seen the stages of dense output.
         if (step.has_dense_stages() && !row_is_finite(outputs.state(j), step.size, row))
-          self.progress_.clocks[row].fail(Status::non_finite_dynamics);
+          self.progress_.controls[row].fail(Status::non_finite_dynamics);
       }
     }
   };
 
   struct Report {
     COSTATE_HD void operator()(int row, const ForwardSolve& self) const {
-      const Clock clock = self.progress_.clocks[row];
+      const ControllerState control = self.progress_.controls[row];
       const Method<T>& method = self.stepper_.method();
       Outcome& outcome = self.setting_.outcomes[row];
-      outcome.report.steps += static_cast<int>(clock.accepted);
-      outcome.report.rejected += static_cast<int>(clock.rejected);
+      outcome.report.steps += static_cast<int>(control.accepted);
+      outcome.report.rejected += static_cast<int>(control.rejected);
       outcome.report.evaluations +=
-          method.last * static_cast<int>(clock.accepted + clock.rejected) +
-          (method.points - method.last - 1) * clock.notes.dense_steps;
-      if (clock.notes.status == Status::ok) return;
-      const bool overflowed = clock.notes.status == Status::non_finite_dynamics &&
-                              clock.accepted > 0 && self.nears_overflow(row);
+          method.last * static_cast<int>(control.accepted + control.rejected) +
+          (method.stages - method.last - 1) * control.notes.dense_steps;
+      if (control.notes.status == Status::ok) return;
+      const bool overflowed = control.notes.status == Status::non_finite_dynamics &&
+                              control.accepted > 0 && self.nears_overflow(row);
       const bool slides =
-          (clock.notes.status == Status::step_limit || clock.notes.status == Status::stiff) &&
-          clock.notes.last_flip > larger(clock.accepted - 8, 0.0);
-      const Status cause = slides ? Status::sliding : clock.notes.status;
-      outcome.fail(overflowed ? Status::blow_up : cause, clock.t);
+          (control.notes.status == Status::step_limit || control.notes.status == Status::stiff) &&
+          control.notes.last_flip > larger(control.accepted - 8, 0.0);
+      const Status cause = slides ? Status::sliding : control.notes.status;
+      outcome.fail(overflowed ? Status::blow_up : cause, control.t);
     }
   };
 
  private:
   /// Whether the dynamics see fewer than a thousand different times.
   [[nodiscard]] COSTATE_HD bool time_is_coarse(int row) const {
-    const Clock clock = progress_.clocks[row];
-    const ClockNotes& notes = clock.notes;
+    const ControllerState control = progress_.controls[row];
+    const ControllerNotes& notes = control.notes;
     const bool ignores_time =
         scan_.is_enabled() && sizes_.time_weight == 0 && !notes.saw(Found::reads_time);
     if (ignores_time) return false;
-    const double span = span_of(outputs_, setting_.legs, row, clock.stop);
-    return span > 0 && sizes_.time_epsilon * fabs(clock.t) > 1e-3 * span;
+    const double span = span_of(outputs_, setting_.segments, row, control.stop);
+    return span > 0 && sizes_.time_epsilon * fabs(control.t) > 1e-3 * span;
   }
 
   [[nodiscard]] COSTATE_HD bool nears_overflow(int row) const {

@@ -32,8 +32,8 @@ class InputSamples {
   COSTATE_HD void shorten(Team auto team, const auto& forward, const Step<T>& step) const {
     if (!enabled_) return;
     COSTATE_ROLLED
-    for (int k = 0; afresh(*this).advance(team, afresh(forward), step, k); ++k)
-      afresh(*this).sample(team, afresh(forward), k);
+    for (int k = 0; behind_barrier(*this).advance(team, behind_barrier(forward), step, k); ++k)
+      behind_barrier(*this).sample(team, behind_barrier(forward), k);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -54,14 +54,14 @@ class InputSamples {
     }
   };
 
-  struct Probe : Samples {
+  struct View : Samples {
     Step<T> step;
     Outputs<T> outputs;
-    const Leg* legs;
+    const Segment* segments;
     int* counts;  // Of the intervals in each row's step.
 
     [[nodiscard]] COSTATE_HD double span(int row) const {
-      return span_of(outputs, legs, row, step.end(row));
+      return span_of(outputs, segments, row, step.end(row));
     }
     [[nodiscard]] COSTATE_HD double time(int row, int k) const {
       return time_at(static_cast<double>(k) / counts[row], step.start(row), step.end(row));
@@ -88,21 +88,21 @@ class InputSamples {
   };
 
   struct Open {
-    COSTATE_HD void operator()(int row, const Probe& probe, Tile<T> y, double least_span) const {
-      const double span = probe.span(row);
-      const double size = fabs(probe.step.end(row) - probe.step.start(row));
-      const bool samples = probe.step.active(0, row) != 0 && span > least_span && size > span / 100;
-      probe.sampled()(0, row) = samples ? 1 : 0;
-      probe.bends()(0, row) = probe.elapsed()(0, row) = 0;
+    COSTATE_HD void operator()(int row, const View& view, Tile<T> y, double least_span) const {
+      const double span = view.span(row);
+      const double size = fabs(view.step.end(row) - view.step.start(row));
+      const bool samples = view.step.active(0, row) != 0 && span > least_span && size > span / 100;
+      view.sampled()(0, row) = samples ? 1 : 0;
+      view.bends()(0, row) = view.elapsed()(0, row) = 0;
       if (!samples) return;
-      probe.counts[row] = larger(window - 1, static_cast<int>(ceil(intervals * size / span)));
-      probe.t(0, row) = probe.step.start(row);
+      view.counts[row] = larger(window - 1, static_cast<int>(ceil(intervals * size / span)));
+      view.t(0, row) = view.step.start(row);
       T largest = 0;
-      for (int i = 0; i < probe.step.size; ++i) largest = larger(largest, fabs(y(i, row)));
+      for (int i = 0; i < view.step.size; ++i) largest = larger(largest, fabs(y(i, row)));
       if (largest == 0) largest = 1;
-      for (int i = 0; i < probe.step.size; ++i) {
+      for (int i = 0; i < view.step.size; ++i) {
         const T scale = y(i, row) != 0 ? y(i, row) : largest;
-        probe.first_y()(i, row) = y(i, row) + T(1e-3) * static_cast<T>(2 + hashed_sign(i)) * scale;
+        view.first_y()(i, row) = y(i, row) + T(1e-3) * static_cast<T>(2 + hashed_sign(i)) * scale;
       }
     }
   };
@@ -116,7 +116,7 @@ class InputSamples {
 
   struct BendsSharply {
     template <class V>
-    COSTATE_HD V operator()(Site<V> at, Tile<T> a, Tile<T> b, Tile<T> c, Tile<T> d,
+    COSTATE_HD V operator()(TileIndex<V> at, Tile<T> a, Tile<T> b, Tile<T> c, Tile<T> d,
                             Tile<T> e) const {
       const V early = (c[at] - b[at]) - (b[at] - a[at]);
       const V middle = (d[at] - c[at]) - (c[at] - b[at]);
@@ -129,44 +129,43 @@ class InputSamples {
   };
 
   struct Advance {
-    COSTATE_HD void operator()(int row, const Probe& probe, const Stepper<T>& stepper,
-                               const Clocks& clocks, int k) const {
-      if (probe.sampled()(0, row) == 0) return;
-      const bool bends = probe.bends()(0, row) != 0;
-      const Clock clock = clocks[row];
+    COSTATE_HD void operator()(int row, const View& view, const Stepper<T>& stepper,
+                               const ControllerStates& controls, int k) const {
+      if (view.sampled()(0, row) == 0) return;
+      const bool bends = view.bends()(0, row) != 0;
+      const ControllerState control = controls[row];
       if (bends) {
         const double shortest =
-            clock.t + copysign(probe.span(row) / intervals, probe.step.end(row) - clock.t);
-        stepper.template aim<double>({0, row}, probe.step, clock,
-                                     k >= window ? probe.time(row, k - 3) : shortest);
+            control.t + copysign(view.span(row) / intervals, view.step.end(row) - control.t);
+        stepper.template aim<double>({0, row}, view.step, control,
+                                     k >= window ? view.time(row, k - 3) : shortest);
       }
-      if (bends || k == probe.counts[row]) {
-        probe.sampled()(0, row) = 0;
+      if (bends || k == view.counts[row]) {
+        view.sampled()(0, row) = 0;
         return;
       }
-      probe.t(0, row) = probe.time(row, k + 1);
-      probe.elapsed()(0, row) = static_cast<T>(probe.t(0, row) - clock.t);
+      view.t(0, row) = view.time(row, k + 1);
+      view.elapsed()(0, row) = static_cast<T>(view.t(0, row) - control.t);
     }
   };
 
  private:
-  /// Judges the samples before number k, and places that one. False if no row needs it.
+  /// Tests the samples before number k, and places that one. False if no row needs it.
   template <class Forward>
   [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool advance(Team auto team, const Forward& forward,
                                                          const Step<T>& step, int k) const {
-    const Probe probe{samples(team, step.size), step, forward.outputs(), forward.setting().legs,
-                      counts_};
-    if (k == 0) team.for_each_row(Open{}, probe, forward.progress().y, least_span_);
+    const View view{samples(team, step.size), step, forward.outputs(), forward.setting().segments,
+                    counts_};
+    if (k == 0) team.for_each_row(Open{}, view, forward.progress().y, least_span_);
     if (k >= window) {
-      team.sum_features(probe.bends(), step.size, BendsSharply{}, probe.slope(k - 5),
-                        probe.slope(k - 4), probe.slope(k - 3), probe.slope(k - 2),
-                        probe.slope(k - 1));
-      if constexpr (Forward::traits.lock_step) share_largest(team, 1, probe);
+      team.sum_features(view.bends(), step.size, BendsSharply{}, view.slope(k - 5),
+                        view.slope(k - 4), view.slope(k - 3), view.slope(k - 2), view.slope(k - 1));
+      if constexpr (Forward::traits.lock_step) share_largest(team, 1, view);
     }
     if (k > 0)
-      team.for_each_row(Advance{}, probe, forward.stepper(), forward.progress().clocks, k - 1);
-    if (!team.any_row(IsSet{}, probe.sampled())) return false;
-    team.template for_each<T>(step.size, Extrapolate{}, probe.y(), probe.first_y(), probe.elapsed(),
+      team.for_each_row(Advance{}, view, forward.stepper(), forward.progress().controls, k - 1);
+    if (!team.any_row(IsSet{}, view.sampled())) return false;
+    team.template for_each<T>(step.size, Extrapolate{}, view.y(), view.first_y(), view.elapsed(),
                               forward.progress().slope);
     return true;
   }
@@ -176,8 +175,8 @@ class InputSamples {
     const Samples own = samples(team, forward.sizes().state);
     Setting<T> setting = forward.setting();
     setting.nudged = parameters_;
-    const Point<T> point{own.t, own.y(), own.sampled(), forward.shared_tape()};
-    forward.field().evaluate(team, setting, point, own.slope(k));
+    const Stage<T> stage{own.t, own.y(), own.sampled(), forward.shared_tape()};
+    forward.field().evaluate(team, setting, stage, own.slope(k));
   }
 
   [[nodiscard]] COSTATE_HD Samples samples(Team auto team, int size) const {

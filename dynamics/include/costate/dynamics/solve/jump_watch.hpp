@@ -11,9 +11,9 @@
 // in a row carry the dynamics across and no further, there is a jump, and it moves. One at a fixed
 // time is harmless.
 
-#include <costate/tile/tile_rank.hpp>
 #include <costate/dynamics/field.hpp>
 #include <costate/dynamics/solve/outputs.hpp>
+#include <costate/tile/tile_rank.hpp>
 
 namespace costate::detail {
 
@@ -35,32 +35,32 @@ class JumpWatch {
   COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const Forward& forward,
                                            const Step<T>& step) const {
     if (!enabled_) return;
-    const Clocks& clocks = forward.progress().clocks;
-    if (!team.any_row(MayHaveJumped{}, clocks, step, forward.sizes().opaque)) return;
+    const ControllerStates& controls = forward.progress().controls;
+    if (!team.any_row(MayHaveJumped{}, controls, step, forward.sizes().opaque)) return;
     const Tile<double> t{times_, 0};
     const Tile<T> values{values_, team.lanes()};
-    const Probe probe{step,
-                      forward.outputs(),
-                      forward.setting().legs,
-                      forward.stepper().tolerances(),
-                      brackets_,
-                      t,
-                      values};
-    team.for_each_row(Open{}, probe, clocks, forward.sizes().opaque);
-    sample(team, forward, forward.setting(), probe, 2, 0);
+    const View view{step,
+                    forward.outputs(),
+                    forward.setting().segments,
+                    forward.stepper().tolerances(),
+                    brackets_,
+                    t,
+                    values};
+    team.for_each_row(Open{}, view, controls, forward.sizes().opaque);
+    sample(team, forward, forward.setting(), view, 2, 0);
     int level = 0;
     COSTATE_ROLLED
     for (bool going = true; going && level < most_halvings; ++level) {
-      sample(team, forward, forward.setting(), probe, 1, 0);
-      sample(team, forward, forward.setting(), probe, 3, 0);
-      team.for_each_row(Measure{}, probe);
-      if constexpr (Forward::traits.lock_step) share_largest(team, 3, probe);
-      team.for_each_row(Narrow{}, probe, level);
-      going = team.any_row(IsSet{}, probe.suspects());
+      sample(team, forward, forward.setting(), view, 1, 0);
+      sample(team, forward, forward.setting(), view, 3, 0);
+      team.for_each_row(Measure{}, view);
+      if constexpr (Forward::traits.lock_step) share_largest(team, 3, view);
+      team.for_each_row(Narrow{}, view, level);
+      going = team.any_row(IsSet{}, view.suspects());
     }
     if (level <= least_halvings) return;
-    team.for_each_row(Widen{}, probe);
-    if (team.any_row(IsSet{}, probe.suspects())) try_to_move(team, forward, probe);
+    team.for_each_row(Widen{}, view);
+    if (team.any_row(IsSet{}, view.suspects())) try_to_move(team, forward, view);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -73,10 +73,10 @@ class JumpWatch {
     int crossings;  // By the latest nudges.
   };
 
-  struct Probe {
+  struct View {
     Step<T> step;
     Outputs<T> outputs;
-    const Leg* legs;
+    const Segment* segments;
     ErrorScale<T> tolerances;
     Bracket* brackets;
     Tile<double> t;
@@ -95,7 +95,7 @@ class JumpWatch {
       const double noise = 100 * epsilon<T> * (fabs(slope(0)(i, row)) + fabs(slope(4)(i, row)));
       const double allowed = tolerances(i, row)(step.states(i, row), step.state(step.last)(i, row));
       return fabs(change) > noise
-                 ? fabs(change) * span_of(outputs, legs, row, step.end(row)) / allowed
+                 ? fabs(change) * span_of(outputs, segments, row, step.end(row)) / allowed
                  : 0;
     }
 
@@ -122,78 +122,78 @@ class JumpWatch {
   };
 
   struct MayHaveJumped {
-    COSTATE_HD bool operator()(int row, const Clocks& clocks, const Step<T>& step,
+    COSTATE_HD bool operator()(int row, const ControllerStates& controls, const Step<T>& step,
                                bool opaque) const {
-      return step.accepted(0, row) != 0 && (opaque || clocks[row].notes.saw(Found::may_jump));
+      return step.accepted(0, row) != 0 && (opaque || controls[row].notes.saw(Found::may_jump));
     }
   };
 
   struct Open {
-    COSTATE_HD void operator()(int row, const Probe& probe, const Clocks& clocks,
+    COSTATE_HD void operator()(int row, const View& view, const ControllerStates& controls,
                                bool opaque) const {
-      const Step<T>& step = probe.step;
+      const Step<T>& step = view.step;
       // A step that an event cuts short may cross the jump which that event declares.
-      const double start = probe.outputs.start(row);
-      const bool whole = fabs(step.end(row) - start) <= fabs(probe.outputs.end(row) - start);
-      probe.suspects()(0, row) = MayHaveJumped{}(row, clocks, step, opaque) && whole ? 1 : 0;
-      probe.brackets[row] = Bracket();
-      probe.brackets[row].width = 1;
-      copy_row(probe.slope(0), step.slopes, step.size, row);
-      copy_row(probe.slope(4), step.slope(step.last), step.size, row);
+      const double start = view.outputs.start(row);
+      const bool whole = fabs(step.end(row) - start) <= fabs(view.outputs.end(row) - start);
+      view.suspects()(0, row) = MayHaveJumped{}(row, controls, step, opaque) && whole ? 1 : 0;
+      view.brackets[row] = Bracket();
+      view.brackets[row].width = 1;
+      copy_row(view.slope(0), step.slopes, step.size, row);
+      copy_row(view.slope(4), step.slope(step.last), step.size, row);
     }
   };
 
   /// A nudge starts from the low end.
   struct Place {
-    COSTATE_HD void operator()(int row, const Probe& probe, int quarter, double nudge) const {
-      const Step<T>& step = probe.step;
-      const Bracket& bracket = probe.brackets[row];
+    COSTATE_HD void operator()(int row, const View& view, int quarter, double nudge) const {
+      const Step<T>& step = view.step;
+      const Bracket& bracket = view.brackets[row];
       const double fraction = bracket.low + (nudge == 0 ? bracket.width * quarter / 4 : 0);
-      probe.t(0, row) = fraction >= 1
-                            ? step.end(row)
-                            : step.start(row) + fraction * (step.end(row) - step.start(row));
+      view.t(0, row) = fraction >= 1
+                           ? step.end(row)
+                           : step.start(row) + fraction * (step.end(row) - step.start(row));
       COSTATE_ROLLED
       for (int i = 0; i < step.size; ++i) {
         const double start = step.states(i, row);
         const double chord = step.state(step.last)(i, row) - start;
-        probe.y()(i, row) = nudged(start + fraction * chord, fabs(start) + fabs(chord), i, nudge);
+        view.y()(i, row) = nudged(start + fraction * chord, fabs(start) + fabs(chord), i, nudge);
       }
     }
   };
 
   struct Measure {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
-      if (probe.suspects()(0, row) == 0) return;
-      double* const bends = probe.brackets[row].bends;
-      bends[0] = probe.bend(row, 1, 1);
-      bends[1] = probe.bend(row, 3, 1);
-      bends[2] = probe.bend(row, 2, 2);
+    COSTATE_HD void operator()(int row, const View& view) const {
+      if (view.suspects()(0, row) == 0) return;
+      double* const bends = view.brackets[row].bends;
+      bends[0] = view.bend(row, 1, 1);
+      bends[1] = view.bend(row, 3, 1);
+      bends[2] = view.bend(row, 2, 2);
     }
   };
 
   struct Narrow {
-    COSTATE_HD void operator()(int row, const Probe& probe, int level) const {
-      if (probe.suspects()(0, row) == 0) return;
-      Bracket& bracket = probe.brackets[row];
+    COSTATE_HD void operator()(int row, const View& view, int level) const {
+      if (view.suspects()(0, row) == 0) return;
+      Bracket& bracket = view.brackets[row];
       const bool upper = bracket.bends[1] > bracket.bends[0];
       const double bend = bracket.bends[upper ? 1 : 0];
       bracket.lasted = level >= least_halvings;
       if (!is_finite(bend) || bend < larger(10.0, 0.4 * bracket.bends[2])) {
-        probe.suspects()(0, row) = 0;
+        view.suspects()(0, row) = 0;
         return;
       }
       bracket.width /= 2;
       if (upper) bracket.low += bracket.width;
-      copy_row(probe.slope(upper ? 0 : 4), probe.slope(2), probe.step.size, row);
-      copy_row(probe.slope(2), probe.slope(upper ? 3 : 1), probe.step.size, row);
+      copy_row(view.slope(upper ? 0 : 4), view.slope(2), view.step.size, row);
+      copy_row(view.slope(2), view.slope(upper ? 3 : 1), view.step.size, row);
     }
   };
 
   /// Makes room for the flanks of a steep rise.
   struct Widen {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
-      Bracket& bracket = probe.brackets[row];
-      probe.suspects()(0, row) = bracket.lasted ? 1 : 0;
+    COSTATE_HD void operator()(int row, const View& view) const {
+      Bracket& bracket = view.brackets[row];
+      view.suspects()(0, row) = bracket.lasted ? 1 : 0;
       const double high = smaller(bracket.low + 3 * bracket.width, 1.0);
       bracket.low = larger(bracket.low - 2 * bracket.width, 0.0);
       bracket.width = high - bracket.low;
@@ -208,32 +208,32 @@ class JumpWatch {
   };
 
   struct NudgeContext {
-    COSTATE_HD void operator()(int row, const Probe& probe, Tile<T> context, int size,
+    COSTATE_HD void operator()(int row, const View& view, Tile<T> context, int size,
                                double nudge) const {
       for (int i = 0; i < size; ++i)
-        probe.context()(i, row) = nudged(context(i, row), fabs(context(i, row)), -1 - i, nudge);
+        view.context()(i, row) = nudged(context(i, row), fabs(context(i, row)), -1 - i, nudge);
     }
   };
 
   /// Slopes 1 and 3 are now the nudged ones.
-  struct Judge {
-    COSTATE_HD void operator()(int row, const Probe& probe, const Clocks& clocks) const {
-      if (probe.suspects()(0, row) == 0) return;
+  struct Decide {
+    COSTATE_HD void operator()(int row, const View& view, const ControllerStates& controls) const {
+      if (view.suspects()(0, row) == 0) return;
       bool crossed = false;
-      for (int i = 0; i < probe.step.size && !crossed; ++i) {
-        const double low = probe.slope(0)(i, row);
-        const double jump = probe.slope(4)(i, row) - low;
-        if (probe.weigh(row, i, jump) < 10) continue;
-        const double one_way = (probe.slope(1)(i, row) - low) / jump;
-        const double other_way = (probe.slope(3)(i, row) - low) / jump;
+      for (int i = 0; i < view.step.size && !crossed; ++i) {
+        const double low = view.slope(0)(i, row);
+        const double jump = view.slope(4)(i, row) - low;
+        if (view.weigh(row, i, jump) < 10) continue;
+        const double one_way = (view.slope(1)(i, row) - low) / jump;
+        const double other_way = (view.slope(3)(i, row) - low) / jump;
         crossed = is_finite(one_way + other_way) && fabs(smaller(one_way, other_way)) < 0.25 &&
                   fabs(larger(one_way, other_way) - 1) < 0.25;
       }
-      int& crossings = probe.brackets[row].crossings;
+      int& crossings = view.brackets[row].crossings;
       crossings = crossed ? crossings + 1 : 0;
       if (crossings < 2) return;
-      clocks[row].fail(Status::discontinuous);
-      clocks[row].t = probe.t(0, row);
+      controls[row].fail(Status::discontinuous);
+      controls[row].t = view.t(0, row);
     }
   };
 
@@ -242,31 +242,31 @@ class JumpWatch {
   static constexpr int most_halvings = 30;
 
   COSTATE_OUTLINED COSTATE_HD void try_to_move(Team auto team, const auto& forward,
-                                               const Probe& probe) const {
-    sample(team, forward, forward.setting(), probe, 0, 0);
-    sample(team, forward, forward.setting(), probe, 4, 0);
+                                               const View& view) const {
+    sample(team, forward, forward.setting(), view, 0, 0);
+    sample(team, forward, forward.setting(), view, 4, 0);
     Setting<T> setting = forward.setting();
     setting.nudged = nudged_;
-    setting.context = probe.context();
+    setting.context = view.context();
     double nudge = 1.0 / 16;
     COSTATE_ROLLED
     for (int i = 0; fabs(nudge) > 4 * epsilon<T>; ++i) {
       team.for_each_index(setting.parameters.stored, NudgeValue{}, nudged_, setting.parameters,
                           nudge);
-      team.for_each_row(NudgeContext{}, probe, forward.setting().context, forward.sizes().context,
+      team.for_each_row(NudgeContext{}, view, forward.setting().context, forward.sizes().context,
                         nudge);
-      sample(team, forward, setting, probe, i % 2 == 0 ? 1 : 3, nudge);
-      if (i % 2 == 1) team.for_each_row(Judge{}, probe, forward.progress().clocks);
+      sample(team, forward, setting, view, i % 2 == 0 ? 1 : 3, nudge);
+      if (i % 2 == 1) team.for_each_row(Decide{}, view, forward.progress().controls);
       nudge /= i % 2 == 0 ? -1 : -3;
     }
   }
 
   COSTATE_OUTLINED COSTATE_HD static void sample(Team auto team, const auto& forward,
-                                                 const Setting<T>& setting, const Probe& probe,
+                                                 const Setting<T>& setting, const View& view,
                                                  int quarter, double nudge) {
-    team.for_each_row(Place{}, probe, quarter, nudge);
-    const Point<T> point{probe.t, probe.y(), probe.suspects(), forward.shared_tape()};
-    forward.field().evaluate(team, setting, point, probe.slope(quarter));
+    team.for_each_row(Place{}, view, quarter, nudge);
+    const Stage<T> stage{view.t, view.y(), view.suspects(), forward.shared_tape()};
+    forward.field().evaluate(team, setting, stage, view.slope(quarter));
   }
 
   /// Each index moves by another share of its size, so that a difference of two values moves too.

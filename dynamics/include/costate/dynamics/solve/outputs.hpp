@@ -87,10 +87,11 @@ struct Outputs {
   };
 };
 
-/// The length of a row's whole solve, of which `outputs` may be one leg.
+/// The length of a row's whole solve, of which `outputs` may be one segment.
 template <class T>
-COSTATE_HD double span_of(const Outputs<T>& outputs, const Leg* legs, int row, double now) {
-  return legs != nullptr ? legs[row].span(now) : fabs(outputs.end(row) - outputs.start(row));
+COSTATE_HD double span_of(const Outputs<T>& outputs, const Segment* segments, int row, double now) {
+  return segments != nullptr ? segments[row].span(now)
+                             : fabs(outputs.end(row) - outputs.start(row));
 }
 
 }  // namespace costate::detail

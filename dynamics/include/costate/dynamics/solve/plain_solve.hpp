@@ -32,10 +32,10 @@ template <class T, class Dynamics>
 template <class SomeTeam>
 COSTATE_HD void PlainSolve<T, Dynamics>::forward(SomeTeam team) const {
   forward_.begin(team, step_);
-  for (int round = 0; forward_.continues(team, round); ++round) {
-    forward_.sprint(team);
+  for (int attempt = 0; forward_.continues(team, attempt); ++attempt) {
+    forward_.take_fixed_size_steps(team);
     forward_.attempt(team, step_);
-    forward_.harvest(team, step_);
+    forward_.save_outputs(team, step_);
   }
   forward_.finish(team, step_);
 }

@@ -14,8 +14,8 @@ namespace costate::detail {
 enum class Repeats : std::uint8_t { at_start, after_failure };
 
 struct HasStalled {
-  COSTATE_HD bool operator()(int row, const Clocks& clocks) const {
-    const Status status = clocks[row].notes.status;
+  COSTATE_HD bool operator()(int row, const ControllerStates& controls) const {
+    const Status status = controls[row].notes.status;
     return status == Status::blow_up || status == Status::stiff || status == Status::step_limit ||
            status == Status::step_floor;
   }
@@ -25,13 +25,13 @@ struct PlaceRepeat {
   template <class T>
   COSTATE_HD void operator()(int row, const Progress<T>& progress, const Step<T>& step,
                              Repeats when) const {
-    const Clock clock = progress.clocks[row];
+    const ControllerState control = progress.controls[row];
     // In lock-step, a row's slope depends on all the others.
     const bool stalled =
-        HasStalled{}(row, progress.clocks) || clock.notes.status == Status::batch_mate;
-    const bool repeats = when == Repeats::at_start ? clock.moving() : stalled;
+        HasStalled{}(row, progress.controls) || control.notes.status == Status::batch_mate;
+    const bool repeats = when == Repeats::at_start ? control.moving() : stalled;
     step.active(0, row) = repeats ? 1 : 0;
-    step.times(1, row) = clock.t;
+    step.times(1, row) = control.t;
     copy_row(step.state(1), progress.y, step.size, row);
   }
 };
@@ -46,17 +46,17 @@ struct CompareRepeat {
       // A sum over threads may round differently each time, and that does no harm.
       const T first = progress.slope(i, row);
       if (is_finite(first) && fabs(step.slope(1)(i, row) - first) > 1000 * epsilon<T> * fabs(first))
-        progress.clocks[row].fail(Status::not_repeatable);
+        progress.controls[row].fail(Status::not_repeatable);
     }
   }
 };
 
-/// Evaluates the dynamics again where the rows stand, as point 1 of `step`.
+/// Evaluates the dynamics again where the rows stand, as stage 1 of `step`.
 template <class T>
 COSTATE_HD void check_repeats(Team auto team, const auto& forward, const Step<T>& step,
                               Repeats when) {
   const Progress<T>& progress = forward.progress();
-  if (when == Repeats::after_failure && !team.any_row(HasStalled{}, progress.clocks)) return;
+  if (when == Repeats::after_failure && !team.any_row(HasStalled{}, progress.controls)) return;
   team.for_each_row(PlaceRepeat{}, progress, step, when);
   COSTATE_ROLLED
   for (int i = 0; i < (when == Repeats::at_start ? 1 : 32); ++i) {

@@ -1,7 +1,7 @@
 #pragma once
 
 // Keeps adaptive steps from passing over what a functor does between their stages, by running it on
-// enclosures. A survey at the start tells what its code can do, so plain arithmetic costs nothing.
+// enclosures. A scan at the start tells what its code can do, so plain arithmetic costs nothing.
 //
 // Before a step, with the state held still, the scan ends the step at the first time at which a
 // comparison of t changes. The next step crosses that time, and is a few roundings long.
@@ -13,8 +13,8 @@
 //
 // Both halve a step that hides a peak or a steep rise of a function.
 
-#include <costate/solvers/roots/flip_search.hpp>
 #include <costate/dynamics/solve/outputs.hpp>
+#include <costate/solvers/roots/flip_search.hpp>
 #include <costate/solvers/steps/stepper.hpp>
 
 namespace costate::detail {
@@ -33,62 +33,62 @@ class StepScan {
     values_ = arena.per_row<T>(2 + Found::count + 6 * sizes.state);
   }
 
-  /// Notes in the clocks what the code does at the start. `opening` holds that point.
-  COSTATE_OUTLINED COSTATE_HD void survey(Team auto team, const auto& forward,
-                                          const Step<T>& opening) const {
+  /// Notes in the controller states what the code does at the start. `opening` holds that stage.
+  COSTATE_OUTLINED COSTATE_HD void classify(Team auto team, const auto& forward,
+                                            const Step<T>& opening) const {
     if (!enabled_) return;
-    const Probe probe = make_probe(team, forward, opening, /*after=*/false);
-    team.for_each_row(OpenSurvey{}, probe);
-    scan(team, forward, probe);
-    team.for_each_row(Remember{}, probe, +Found::on_edge);
+    const View view = make_view(team, forward, opening, /*after=*/false);
+    team.for_each_row(OpenAtStart{}, view);
+    scan(team, forward, view);
+    team.for_each_row(Remember{}, view, +Found::on_edge);
   }
 
   [[nodiscard]] COSTATE_HD bool is_enabled() const { return enabled_; }
 
   /// Inside a team's operation: whether the row's steps are scanned along their dense output.
-  [[nodiscard]] COSTATE_HD bool follows_state(const Clocks& clocks, int row) const {
-    return Needs{}(row, clocks, true, resolves_state_);
+  [[nodiscard]] COSTATE_HD bool follows_state(const ControllerStates& controls, int row) const {
+    return Needs{}(row, controls, true, resolves_state_);
   }
 
   /// Whether any row's steps must be scanned.
-  [[nodiscard]] COSTATE_HD bool is_needed(Team auto team, const Clocks& clocks) const {
-    return enabled_ && (team.any_row(Needs{}, clocks, false, resolves_state_) ||
-                        team.any_row(Needs{}, clocks, true, resolves_state_));
+  [[nodiscard]] COSTATE_HD bool is_needed(Team auto team, const ControllerStates& controls) const {
+    return enabled_ && (team.any_row(Needs{}, controls, false, resolves_state_) ||
+                        team.any_row(Needs{}, controls, true, resolves_state_));
   }
 
   /// Runs before the stages of a step, or `after` them.
   COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const auto& forward, const Step<T>& step,
                                            bool after) const {
-    if (!enabled_ || !team.any_row(Needs{}, forward.progress().clocks, after, resolves_state_))
+    if (!enabled_ || !team.any_row(Needs{}, forward.progress().controls, after, resolves_state_))
       return;
-    const Probe probe = make_probe(team, forward, step, after);
-    team.for_each_row(Open{}, probe, resolves_state_);
+    const View view = make_view(team, forward, step, after);
+    team.for_each_row(Open{}, view, resolves_state_);
     COSTATE_ROLLED
-    while (team.any_row(IsSet{}, probe.searching())) {
-      scan(team, forward, probe);
-      team.for_each_row(Advance{}, probe);
-      if (after && refuses_jumps_ && team.any_row(IsSet{}, probe.flipped()))
-        test_for_jumps(team, forward, probe);
+    while (team.any_row(IsSet{}, view.searching())) {
+      scan(team, forward, view);
+      team.for_each_row(Advance{}, view);
+      if (after && refuses_jumps_ && team.any_row(IsSet{}, view.flipped()))
+        test_for_jumps(team, forward, view);
     }
   }
 
   /// Follows the search for events, since an event declares the jump at its time.
   COSTATE_HD void refuse_jumps(Team auto team, const auto& forward, const Step<T>& step) const {
     if (!enabled_ || !refuses_jumps_ ||
-        !team.any_row(Needs{}, forward.progress().clocks, true, resolves_state_))
+        !team.any_row(Needs{}, forward.progress().controls, true, resolves_state_))
       return;
-    team.for_each_row(Refuse{}, make_probe(team, forward, step, /*after=*/true));
+    team.for_each_row(Refuse{}, make_view(team, forward, step, /*after=*/true));
   }
 
   // The operations of a team, which nvcc needs to be public.
 
-  struct Probe {
+  struct View {
     Stepper<T> stepper;
     Step<T> step;
-    Clocks clocks;
+    ControllerStates controls;
     Tile<T> start;  // The state that the step starts from.
     Outputs<T> outputs;
-    const Leg* legs;
+    const Segment* segments;
     FlipSearch* searches;
     Tile<double> t;
     Tile<T> values;
@@ -103,25 +103,26 @@ class StepScan {
     [[nodiscard]] COSTATE_HD Tile<T> part(int k) const {
       return values.from(2 + Found::count + k * step.size);
     }
-    [[nodiscard]] COSTATE_HD Point<T> point(int end, Tile<T> rows, Tile<T> tape) const {
+    [[nodiscard]] COSTATE_HD Stage<T> stage(int end, Tile<T> rows, Tile<T> tape) const {
       return {t.only(end), after ? part(end) : start, rows, tape};
     }
     [[nodiscard]] COSTATE_HD double span(int row) const {
-      return span_of(outputs, legs, row, step.end(row));
+      return span_of(outputs, segments, row, step.end(row));
     }
-    /// A jump this near a declared break, or near a start on its edge, belongs to that. One that
-    /// depends on the state is blurred by the state's rounding.
+    /// A jump this near a declared discontinuity, or near a start on its edge, belongs to that. One
+    /// that depends on the state is blurred by the state's rounding.
     [[nodiscard]] COSTATE_HD double slack(int row) const {
       const double of_time =
-          64 * searches[row].finest + (legs != nullptr ? 4 * legs[row].margin : 0);
+          64 * searches[row].finest + (segments != nullptr ? 4 * segments[row].margin : 0);
       if (findings()(Found::moves, row) != 1) return of_time;
-      return of_time + larger(1000.0 * epsilon<T>, legs != nullptr ? 1e-7 : 0) * span(row);
+      return of_time + larger(1000.0 * epsilon<T>, segments != nullptr ? 1e-7 : 0) * span(row);
     }
     [[nodiscard]] COSTATE_HD bool is_declared(int row, double time) const {
-      const bool follows_break = legs != nullptr && legs[row].follows_break;
+      const bool follows_discontinuity = segments != nullptr && segments[row].follows_discontinuity;
       const bool began_on_edge =
-          clocks[row].notes.saw(Found::on_edge) && findings()(Found::moves, row) == 1;
-      return (follows_break || began_on_edge) && fabs(time - outputs.start(row)) <= slack(row);
+          controls[row].notes.saw(Found::on_edge) && findings()(Found::moves, row) == 1;
+      return (follows_discontinuity || began_on_edge) &&
+             fabs(time - outputs.start(row)) <= slack(row);
     }
   };
 
@@ -140,167 +141,165 @@ class StepScan {
   };
 
   struct Needs {
-    COSTATE_HD bool operator()(int row, const Clocks& clocks, bool after,
+    COSTATE_HD bool operator()(int row, const ControllerStates& controls, bool after,
                                bool resolves_state) const {
-      const Clock clock = clocks[row];
+      const ControllerState control = controls[row];
       const unsigned of_state =
           1U << Found::compares_moving | (resolves_state ? 1U << Found::shapes_state : 0);
-      return (clock.notes.seen & (after ? of_state : 1U << Found::shapes_time)) != 0 &&
-             clock.moving();
+      return (control.notes.seen & (after ? of_state : 1U << Found::shapes_time)) != 0 &&
+             control.moving();
     }
   };
 
-  struct OpenSurvey {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
-      const Clock clock = probe.clocks[row];
-      FlipSearch& search = probe.searches[row];
-      search.from = search.to = clock.t;
+  struct OpenAtStart {
+    COSTATE_HD void operator()(int row, const View& view) const {
+      const ControllerState control = view.controls[row];
+      FlipSearch& search = view.searches[row];
+      search.from = search.to = control.t;
       search.has_jump = false;
-      probe.searching()(0, row) = clock.moving() ? 1 : 0;
+      view.searching()(0, row) = control.moving() ? 1 : 0;
     }
   };
 
   struct Remember {
-    COSTATE_HD void operator()(int row, const Probe& probe, int first) const {
-      if (probe.searching()(0, row) == 0) return;
+    COSTATE_HD void operator()(int row, const View& view, int first) const {
+      if (view.searching()(0, row) == 0) return;
       unsigned seen = 0;
-      for (int i = first; i < Found::count; ++i)
-        seen |= probe.findings()(i, row) != 0 ? 1U << i : 0;
-      probe.clocks[row].notes.seen |= seen;
+      for (int i = first; i < Found::count; ++i) seen |= view.findings()(i, row) != 0 ? 1U << i : 0;
+      view.controls[row].notes.seen |= seen;
     }
   };
 
   struct Open {
-    COSTATE_HD void operator()(int row, const Probe& probe, bool resolves_state) const {
-      const Step<T>& step = probe.step;
-      probe.searches[row] = FlipSearch(step.start(row), step.end(row));
-      bool searches = Needs{}(row, probe.clocks, probe.after, resolves_state) &&
+    COSTATE_HD void operator()(int row, const View& view, bool resolves_state) const {
+      const Step<T>& step = view.step;
+      view.searches[row] = FlipSearch(step.start(row), step.end(row));
+      bool searches = Needs{}(row, view.controls, view.after, resolves_state) &&
                       step.start(row) != step.end(row);
-      if (probe.after) {
-        const double error = probe.stepper.squared_error(Site<double>{0, row});
+      if (view.after) {
+        const double error = view.stepper.squared_error(TileIndex<double>{0, row});
         searches = searches && is_finite(error) && error <= 1;
-        int& spent = probe.clocks[row].notes.scans_spent;
+        int& spent = view.controls[row].notes.scans_spent;
         if (searches) spent = larger(spent - allowance, 0);
       }
-      probe.searching()(0, row) = searches ? 1 : 0;
+      view.searching()(0, row) = searches ? 1 : 0;
     }
   };
 
   /// The cubic through both ends lies within its Bezier points.
   struct Place {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
-      const FlipSearch& search = probe.searches[row];
-      probe.t(0, row) = search.from;
-      probe.t(1, row) = search.to;
-      probe.flipped()(0, row) = 0;
-      if (!probe.after || probe.searching()(0, row) == 0) return;
-      interpolate(row, probe, 0);
-      interpolate(row, probe, 1);
+    COSTATE_HD void operator()(int row, const View& view) const {
+      const FlipSearch& search = view.searches[row];
+      view.t(0, row) = search.from;
+      view.t(1, row) = search.to;
+      view.flipped()(0, row) = 0;
+      if (!view.after || view.searching()(0, row) == 0) return;
+      interpolate(row, view, 0);
+      interpolate(row, view, 1);
       const auto third = static_cast<T>((search.to - search.from) / 3);
       COSTATE_ROLLED
-      for (int i = 0; i < probe.step.size; ++i) {
-        const T early = probe.part(0)(i, row) + third * probe.part(2)(i, row);
-        const T late = probe.part(1)(i, row) - third * probe.part(3)(i, row);
-        probe.part(2)(i, row) = smaller(early, late);
-        probe.part(3)(i, row) = larger(early, late);
+      for (int i = 0; i < view.step.size; ++i) {
+        const T early = view.part(0)(i, row) + third * view.part(2)(i, row);
+        const T late = view.part(1)(i, row) - third * view.part(3)(i, row);
+        view.part(2)(i, row) = smaller(early, late);
+        view.part(3)(i, row) = larger(early, late);
       }
     }
 
-    COSTATE_HD static void interpolate(int row, const Probe& probe, int end) {
-      const Step<T>& step = probe.step;
-      if (probe.t(end, row) != step.start(row))
-        return step.interpolate(*probe.stepper.method().scheme, row, probe.t(end, row),
-                                probe.part(end), probe.part(2 + end));
-      copy_row(probe.part(end), step.states, step.size, row);
-      copy_row(probe.part(2 + end), step.slopes, step.size, row);
+    COSTATE_HD static void interpolate(int row, const View& view, int end) {
+      const Step<T>& step = view.step;
+      if (view.t(end, row) != step.start(row))
+        return step.interpolate(*view.stepper.method().scheme, row, view.t(end, row),
+                                view.part(end), view.part(2 + end));
+      copy_row(view.part(end), step.states, step.size, row);
+      copy_row(view.part(2 + end), step.slopes, step.size, row);
     }
   };
 
   struct Advance {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
-      if (probe.searching()(0, row) == 0) return;
-      const bool knew = probe.clocks[row].notes.saw(Found::shapes_time);
-      Remember{}(row, probe, Found::reads_time);
+    COSTATE_HD void operator()(int row, const View& view) const {
+      if (view.searching()(0, row) == 0) return;
+      const bool knew = view.controls[row].notes.saw(Found::shapes_time);
+      Remember{}(row, view, Found::reads_time);
       bool goes_on = false;
-      if (knew != probe.clocks[row].notes.saw(Found::shapes_time)) {
-        cut(row, probe, probe.step.end(row));  // Its next attempt is scanned beforehand.
+      if (knew != view.controls[row].notes.saw(Found::shapes_time)) {
+        cut(row, view, view.step.end(row));  // Its next attempt is scanned beforehand.
       } else {
-        goes_on = halves(row, probe) || seeks_flip(row, probe);
+        goes_on = halves(row, view) || seeks_flip(row, view);
       }
-      probe.searching()(0, row) = goes_on ? 1 : 0;
+      view.searching()(0, row) = goes_on ? 1 : 0;
     }
 
-    COSTATE_HD static bool halves(int row, const Probe& probe) {
-      FlipSearch& search = probe.searches[row];
+    COSTATE_HD static bool halves(int row, const View& view) {
+      FlipSearch& search = view.searches[row];
       if (!search.is_whole()) return false;
-      const double span = probe.span(row);
-      const bool rises = probe.findings()(Found::rise, row) != 0;
-      const bool peaks = probe.findings()(Found::peak, row) != 0 && search.width() > span / 100;
+      const double span = view.span(row);
+      const bool rises = view.findings()(Found::rise, row) != 0;
+      const bool peaks = view.findings()(Found::peak, row) != 0 && search.width() > span / 100;
       if (search.width() > larger(64 * search.finest, 100 * epsilon<T> * span) &&
           (rises || peaks)) {
         search.halve_limit();
         return true;
       }
       // A rise too steep to resolve is a jump.
-      if (rises && probe.refuses_jumps && probe.findings()(Found::moves, row) != 0)
-        search.note_jump(probe.slack(row));
+      if (rises && view.refuses_jumps && view.findings()(Found::moves, row) != 0)
+        search.note_jump(view.slack(row));
       return false;
     }
 
-    COSTATE_HD static bool seeks_flip(int row, const Probe& probe) {
-      FlipSearch& search = probe.searches[row];
-      const Step<T>& step = probe.step;
-      if (probe.after && search.limit != step.end(row)) return cut(row, probe, search.limit);
-      if (search.has_jump && !probe.after) {
-        probe.clocks[row].fail(Status::discontinuous);
+    COSTATE_HD static bool seeks_flip(int row, const View& view) {
+      FlipSearch& search = view.searches[row];
+      const Step<T>& step = view.step;
+      if (view.after && search.limit != step.end(row)) return cut(row, view, search.limit);
+      if (search.has_jump && !view.after) {
+        view.controls[row].fail(Status::discontinuous);
         step.active(0, row) = 0;
         return false;
       }
-      const T flip = probe.findings()(Found::flip, row);
-      const Clock clock = probe.clocks[row];
-      if (flip != 0 && probe.after) clock.notes.last_flip = static_cast<int>(clock.accepted) + 1;
-      if (search.is_whole()) search.may_hide = probe.findings()(Found::open, row) != 0;
-      if (flip != 0 && probe.after && lands(row, probe)) return cut(row, probe, search.to);
-      const bool found = search.narrow(flip, probe.findings()(Found::open, row) != 0);
-      if (found && !probe.after) {
+      const T flip = view.findings()(Found::flip, row);
+      const ControllerState control = view.controls[row];
+      if (flip != 0 && view.after) control.notes.last_flip = static_cast<int>(control.accepted) + 1;
+      if (search.is_whole()) search.may_hide = view.findings()(Found::open, row) != 0;
+      if (flip != 0 && view.after && ends_at_kink(row, view)) return cut(row, view, search.to);
+      const bool found = search.narrow(flip, view.findings()(Found::open, row) != 0);
+      if (found && !view.after) {
         const bool is_there = fabs(search.from - step.start(row)) <= 4 * search.finest;
-        return cut(row, probe, is_there ? search.to : search.from);
+        return cut(row, view, is_there ? search.to : search.from);
       }
-      if (found) return passes_flip(row, probe);
-      if (search.is_over()) return !probe.after && cut(row, probe, search.limit);
-      return can_afford(row, probe, flip != 0 && !probe.is_shared ? 0 : 1) || give_up(row, probe);
+      if (found) return passes_flip(row, view);
+      if (search.is_over()) return !view.after && cut(row, view, search.limit);
+      return can_afford(row, view, flip != 0 && !view.is_shared ? 0 : 1) || give_up(row, view);
     }
 
     /// The error estimate is unreliable across a kink, so a step should end at the first one.
-    COSTATE_HD static bool lands(int row, const Probe& probe) {
-      const FlipSearch& search = probe.searches[row];
-      const double size = fabs(probe.step.h(0, row));
-      const double fraction = probe.step.fraction(row, search.from);
-      return !probe.is_shared && search.flips == 0 && search.width() < 1e-4 * size &&
-             fraction > 0.003 && fraction < 0.997 && size > 1000 * epsilon<T> * probe.span(row) &&
-             2 * probe.clocks[row].notes.scans_spent < most_scans &&
-             can_afford(row, probe, cost_of_cut);
+    COSTATE_HD static bool ends_at_kink(int row, const View& view) {
+      const FlipSearch& search = view.searches[row];
+      const double size = fabs(view.step.h(0, row));
+      const double fraction = view.step.fraction(row, search.from);
+      return !view.is_shared && search.flips == 0 && search.width() < 1e-4 * size &&
+             fraction > 0.003 && fraction < 0.997 && size > 1000 * epsilon<T> * view.span(row) &&
+             2 * view.controls[row].notes.scans_spent < most_scans &&
+             can_afford(row, view, cost_of_cut);
     }
 
-    COSTATE_HD static bool passes_flip(int row, const Probe& probe) {
-      FlipSearch& search = probe.searches[row];
-      const double near =
-          larger(64 * search.finest, 16.0 * epsilon<T> * fabs(probe.step.h(0, row)));
+    COSTATE_HD static bool passes_flip(int row, const View& view) {
+      FlipSearch& search = view.searches[row];
+      const double near = larger(64 * search.finest, 16.0 * epsilon<T> * fabs(view.step.h(0, row)));
       if (search.flips > 0 && !search.has_jump) {
-        if (!can_afford(row, probe, cost_of_cut)) return give_up(row, probe);
+        if (!can_afford(row, view, cost_of_cut)) return give_up(row, view);
         if (fabs(search.from - search.first_flip) > near)
-          return cut(row, probe, (search.first_flip + search.from) / 2);
+          return cut(row, view, (search.first_flip + search.from) / 2);
       }
       if (search.has_jump) return false;
-      if (probe.findings()(Found::moves, row) != 0 && !probe.is_declared(row, search.from))
-        probe.flipped()(0, row) = 1;
+      if (view.findings()(Found::moves, row) != 0 && !view.is_declared(row, search.from))
+        view.flipped()(0, row) = 1;
       search.pass_flip();
       return !search.is_over();
     }
 
     /// Bounds can be loose, and noise can flip a comparison at any scale, so scans are rationed.
-    COSTATE_HD static bool can_afford(int row, const Probe& probe, int scans) {
-      int& spent = probe.after ? probe.clocks[row].notes.scans_spent : probe.searches[row].scans;
+    COSTATE_HD static bool can_afford(int row, const View& view, int scans) {
+      int& spent = view.after ? view.controls[row].notes.scans_spent : view.searches[row].scans;
       if (spent >= most_scans) return false;
       spent += scans;
       return true;
@@ -308,110 +307,110 @@ class StepScan {
 
     /// Where they run out, JumpWatch takes over, and a step that may hide a change stays within a
     /// hundredth of the span.
-    COSTATE_HD static bool give_up(int row, const Probe& probe) {
-      probe.clocks[row].notes.seen |= 1U << Found::may_jump;
-      const FlipSearch& search = probe.searches[row];
+    COSTATE_HD static bool give_up(int row, const View& view) {
+      view.controls[row].notes.seen |= 1U << Found::may_jump;
+      const FlipSearch& search = view.searches[row];
       const double size = search.limit - search.start;
-      const double longest = probe.span(row) / 100;
+      const double longest = view.span(row) / 100;
       if (search.may_hide && fabs(size) > longest) {
-        if (probe.after) probe.clocks[row].rejections = 1;  // The step after it does not grow.
-        return cut(row, probe, search.start + copysign(0.9 * longest, size));
+        if (view.after) view.controls[row].rejections = 1;  // The step after it does not grow.
+        return cut(row, view, search.start + copysign(0.9 * longest, size));
       }
-      return !probe.after && cut(row, probe, search.limit);
+      return !view.after && cut(row, view, search.limit);
     }
 
     /// Makes the step end at `end`, and ends the search.
-    COSTATE_HD static bool cut(int row, const Probe& probe, double end) {
-      const Clock clock = probe.clocks[row];
-      if (!probe.after) {
-        probe.stepper.template aim<double>({0, row}, probe.step, clock, end);
+    COSTATE_HD static bool cut(int row, const View& view, double end) {
+      const ControllerState control = view.controls[row];
+      if (!view.after) {
+        view.stepper.template aim<double>({0, row}, view.step, control, end);
         return false;
       }
-      const Controller& controller = probe.stepper.controller();
-      const double size = fabs(probe.step.end(row) - clock.t);
+      const Controller& controller = view.stepper.controller();
+      const double size = fabs(view.step.end(row) - control.t);
       if (size <= 1.02 * controller.shortest_step) return false;
-      probe.step.active(0, row) = 0;
+      view.step.active(0, row) = 0;
       // The controller would stretch a step that is nearly as long back to its stop.
-      controller.retry(clock, smaller(fabs(end - clock.t), 0.98 * size));
+      controller.retry(control, smaller(fabs(end - control.t), 0.98 * size));
       return false;
     }
   };
 
-  /// Keeps the slopes on both sides of the flip, and moves the two points far apart.
+  /// Keeps the slopes on both sides of the flip, and moves the two ends far apart.
   struct Widen {
-    COSTATE_HD void operator()(int row, const Probe& probe, double time_epsilon) const {
-      if (probe.flipped()(0, row) == 0) return;
-      const double factor = widening(row, probe);
-      copy_row(probe.part(4), probe.part(2), 2 * probe.step.size, row);
+    COSTATE_HD void operator()(int row, const View& view, double time_epsilon) const {
+      if (view.flipped()(0, row) == 0) return;
+      const double factor = widening(row, view);
+      copy_row(view.part(4), view.part(2), 2 * view.step.size, row);
       COSTATE_ROLLED
-      for (int i = 0; i < probe.step.size; ++i) {
-        const T change = static_cast<T>(factor) * (probe.part(1)(i, row) - probe.part(0)(i, row));
-        probe.part(0)(i, row) -= change;
-        probe.part(1)(i, row) += change;
+      for (int i = 0; i < view.step.size; ++i) {
+        const T change = static_cast<T>(factor) * (view.part(1)(i, row) - view.part(0)(i, row));
+        view.part(0)(i, row) -= change;
+        view.part(1)(i, row) += change;
       }
-      const double earliest = smaller(probe.outputs.start(row), probe.outputs.end(row));
-      const double latest = larger(probe.outputs.start(row), probe.outputs.end(row));
-      const double width = probe.t(1, row) - probe.t(0, row);
+      const double earliest = smaller(view.outputs.start(row), view.outputs.end(row));
+      const double latest = larger(view.outputs.start(row), view.outputs.end(row));
+      const double width = view.t(1, row) - view.t(0, row);
       const double change =
-          copysign(factor * larger(fabs(width), time_epsilon * fabs(probe.t(0, row))), width);
+          copysign(factor * larger(fabs(width), time_epsilon * fabs(view.t(0, row))), width);
       for (int end = 0; end < 2; ++end)
-        probe.t(end, row) =
-            smaller(larger(probe.t(end, row) + (2 * end - 1) * change, earliest), latest);
+        view.t(end, row) =
+            smaller(larger(view.t(end, row) + (2 * end - 1) * change, earliest), latest);
     }
   };
 
   /// The change beside a kink grows with the distance, and that beside a jump does not. The line
   /// between them lies just short of a cube root, whose slope no step can integrate.
-  struct JudgeJump {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
-      if (probe.flipped()(0, row) == 0) return;
-      const double share = 0.4 / cbrt(widening(row, probe));
-      const double rate = 1 / larger(double{fabs(probe.step.h(0, row))}, probe.span(row) / 100);
+  struct TestJump {
+    COSTATE_HD void operator()(int row, const View& view) const {
+      if (view.flipped()(0, row) == 0) return;
+      const double share = 0.4 / cbrt(widening(row, view));
+      const double rate = 1 / larger(double{fabs(view.step.h(0, row))}, view.span(row) / 100);
       T steepest = 0;
-      for (int i = 0; i < probe.step.size; ++i)
-        steepest = larger(steepest, fabs(probe.part(4)(i, row)));
+      for (int i = 0; i < view.step.size; ++i)
+        steepest = larger(steepest, fabs(view.part(4)(i, row)));
       COSTATE_ROLLED
-      for (int i = 0; i < probe.step.size; ++i) {
-        const T before = probe.part(4)(i, row);
-        const T after = probe.part(5)(i, row);
+      for (int i = 0; i < view.step.size; ++i) {
+        const T before = view.part(4)(i, row);
+        const T after = view.part(5)(i, row);
         const double across = fabs(after - before);
         const double beside =
-            fabs(probe.part(2)(i, row) - before) + fabs(probe.part(3)(i, row) - after);
+            fabs(view.part(2)(i, row) - before) + fabs(view.part(3)(i, row) - after);
         // A slope changes at random by the rounding error of larger terms: of other slopes, and of
         // the state times a rate, which the length of the step bounds.
-        const T y = probe.part(0)(i, row);
-        const double negligible = 1e-4 * probe.stepper.tolerances()(i, row)(y, y) / probe.span(row);
+        const T y = view.part(0)(i, row);
+        const double negligible = 1e-4 * view.stepper.tolerances()(i, row)(y, y) / view.span(row);
         const double terms = larger(double{steepest}, rate * fabs(y));
         const double least =
             smaller(negligible, 16.0 * epsilon<T> * terms) + 4 * epsilon<T> * fabs(before);
         if (across > least && across > share * beside)
-          return probe.searches[row].note_jump(probe.slack(row));
+          return view.searches[row].note_jump(view.slack(row));
       }
     }
   };
 
   /// Rounding may put a jump just before the event that declares it, in an earlier step.
   struct Refuse {
-    COSTATE_HD void operator()(int row, const Probe& probe) const {
-      const FlipSearch& search = probe.searches[row];
-      const Clock clock = probe.clocks[row];
-      ClockNotes& notes = clock.notes;
-      const double error = probe.stepper.squared_error(Site<double>{0, row});
-      if (probe.step.active(0, row) == 0 || !is_finite(error) || error > 1) return;
+    COSTATE_HD void operator()(int row, const View& view) const {
+      const FlipSearch& search = view.searches[row];
+      const ControllerState control = view.controls[row];
+      ControllerNotes& notes = control.notes;
+      const double error = view.stepper.squared_error(TileIndex<double>{0, row});
+      if (view.step.active(0, row) == 0 || !is_finite(error) || error > 1) return;
       if (search.has_jump && notes.jump_slack == 0) {
         notes.jump = search.jump;
         notes.jump_slack = search.jump_slack;
       }
       if (notes.jump_slack == 0) return;
-      if (probe.legs != nullptr) {
-        const double start = probe.outputs.start(row);
+      if (view.segments != nullptr) {
+        const double start = view.outputs.start(row);
         const double reached =
-            smaller(fabs(probe.step.end(row) - start), fabs(probe.outputs.end(row) - start));
+            smaller(fabs(view.step.end(row) - start), fabs(view.outputs.end(row) - start));
         if (reached <= fabs(notes.jump - start) + notes.jump_slack) return;
       }
-      probe.step.active(0, row) = 0;
-      clock.fail(Status::discontinuous);
-      clock.t = notes.jump;
+      view.step.active(0, row) = 0;
+      control.fail(Status::discontinuous);
+      control.t = notes.jump;
     }
   };
 
@@ -421,23 +420,23 @@ class StepScan {
   static constexpr int cost_of_cut = 32;
 
   /// Far enough for the rounding of a slope to be small beside its change, and still near the flip.
-  COSTATE_HD static double widening(int row, const Probe& probe) {
+  COSTATE_HD static double widening(int row, const View& view) {
     return sizeof(T) == 4
                ? 1000
-               : larger(1000.0, smaller(1e6, 1e-4 * probe.span(row) / probe.searches[row].finest));
+               : larger(1000.0, smaller(1e6, 1e-4 * view.span(row) / view.searches[row].finest));
   }
 
   template <class Forward>
-  [[nodiscard]] COSTATE_HD Probe make_probe(Team auto team, const Forward& forward,
-                                            const Step<T>& step, bool after) const {
+  [[nodiscard]] COSTATE_HD View make_view(Team auto team, const Forward& forward,
+                                          const Step<T>& step, bool after) const {
     bool is_shared = false;
-    if constexpr (Forward::traits.lock_step) is_shared = team.mailbox() != nullptr;
+    if constexpr (Forward::traits.lock_step) is_shared = team.reduce_buffer() != nullptr;
     return {forward.stepper(),
             step,
-            forward.progress().clocks,
+            forward.progress().controls,
             forward.progress().y,
             forward.outputs(),
-            forward.setting().legs,
+            forward.setting().segments,
             searches_,
             {times_, team.lanes()},
             {values_, team.lanes()},
@@ -448,37 +447,37 @@ class StepScan {
 
   template <class Forward>
   COSTATE_OUTLINED COSTATE_HD static void scan(Team auto team, const Forward& forward,
-                                               const Probe& probe) {
-    fill(team, probe.findings(), Found::count, 0);
-    team.for_each_row(Place{}, probe);
-    const Interval<T> interval{probe.point(0, probe.searching(), forward.shared_tape()),
-                               probe.point(1, probe.searching(), forward.shared_tape()),
-                               probe.after ? probe.part(2) : probe.start,
-                               probe.after ? probe.part(3) : probe.start,
+                                               const View& view) {
+    fill(team, view.findings(), Found::count, 0);
+    team.for_each_row(Place{}, view);
+    const Interval<T> interval{view.stage(0, view.searching(), forward.shared_tape()),
+                               view.stage(1, view.searching(), forward.shared_tape()),
+                               view.after ? view.part(2) : view.start,
+                               view.after ? view.part(3) : view.start,
                                forward.setting().context,
                                forward.sizes().context,
-                               probe.after,
-                               probe.findings()};
+                               view.after,
+                               view.findings()};
     forward.field().scan(team, forward.setting(), interval);
     if constexpr (Forward::traits.lock_step) {
-      for (int first = 0; first < Found::count; first += Seat::most_largest) {
-        const int count = smaller(+Seat::most_largest, Found::count - first);
+      for (int first = 0; first < Found::count; first += TileRank::most_largest) {
+        const int count = smaller(+TileRank::most_largest, Found::count - first);
         share_largest(team, count,
-                      SharedFindings{probe.searching(), probe.findings().from(first), count});
+                      SharedFindings{view.searching(), view.findings().from(first), count});
       }
     }
   }
 
   COSTATE_OUTLINED COSTATE_HD static void test_for_jumps(Team auto team, const auto& forward,
-                                                         const Probe& probe) {
+                                                         const View& view) {
     COSTATE_ROLLED
     for (int i = 0; i < 4; ++i) {
-      if (i == 2) team.for_each_row(Widen{}, probe, forward.sizes().time_epsilon);
+      if (i == 2) team.for_each_row(Widen{}, view, forward.sizes().time_epsilon);
       forward.field().evaluate(team, forward.setting(),
-                               probe.point(i % 2, probe.flipped(), forward.shared_tape()),
-                               probe.part(2 + i % 2));
+                               view.stage(i % 2, view.flipped(), forward.shared_tape()),
+                               view.part(2 + i % 2));
     }
-    team.for_each_row(JudgeJump{}, probe);
+    team.for_each_row(TestJump{}, view);
   }
 
   bool enabled_ = false;

@@ -2,8 +2,8 @@
 
 // Follows one condition along the dense output of one row's attempt, to its first event.
 
-#include <costate/dynamics/systems/crossing.hpp>
 #include <costate/dynamics/field.hpp>
+#include <costate/dynamics/systems/crossing.hpp>
 #include <costate/solvers/roots/root_search.hpp>
 #include <costate/solvers/steps/step.hpp>
 
@@ -49,16 +49,16 @@ class ConditionSearch {
 
   /// Searches as far as `limit`. `known` is the condition's entry in Sides, and becomes the side
   /// that it starts on.
-  COSTATE_HD Finding until(double limit, std::int8_t& known) const {
-    if (known != 0 && known % 3 == 0) return {at_once()};
-    if (known % 2 != 0) return first_wanted(known, limit);
+  COSTATE_HD Finding until(double limit, Side& known) const {
+    if (known.phase == Side::Phase::due) return {at_once()};
+    if (known.is_away()) return first_wanted(known.sign, limit);
     const Reading first = (*this)(start_);
     if (!is_finite(first.value)) return {at_once(), Timing::condition, Status::non_finite_event};
-    if (known == 0 && first.value == 0) return from_zero(first, limit, known);
-    int side = sign_of(known == 0 ? first.value : first.rate);
+    if (known.sign == 0 && first.value == 0) return from_zero(first, limit, known);
+    int side = sign_of(known.sign == 0 ? first.value : first.rate);
     // It has just had its event. Only a change can have kept it from going on across.
-    if (side == 0) side = is_switch() ? -known / 2 : known / 2;
-    known = static_cast<std::int8_t>(side);
+    if (side == 0) side = is_switch() ? -known.sign : +known.sign;
+    known = Side::of(side);
     return first_wanted(side, limit);
   }
 
@@ -79,7 +79,7 @@ class ConditionSearch {
   }
 
  private:
-  [[nodiscard]] COSTATE_HD const Leg& leg() const { return setting_.legs[row_]; }
+  [[nodiscard]] COSTATE_HD const Segment& segment() const { return setting_.segments[row_]; }
   [[nodiscard]] COSTATE_HD bool is_switch() const {
     return conditions_.effect(event_) == Effect::switches;
   }
@@ -97,7 +97,7 @@ class ConditionSearch {
   /// Whatever stays across zero for a hundredth of the span holds a sample.
   [[nodiscard]] COSTATE_OUTLINED COSTATE_HD Root search(int side, double from, double limit) const {
     return RootSearch<const ConditionSearch>(*this, side, from)
-        .until(limit, leg().span(end_) / 128);
+        .until(limit, segment().span(end_) / 128);
   }
 
   /// Of two crossings in a row, one is wanted.
@@ -116,7 +116,7 @@ class ConditionSearch {
 
   /// Rounding makes small jumps too, so the rate must fail to explain it even in a long time.
   [[nodiscard]] COSTATE_HD bool jumps(const Root& root) const {
-    return blur(root) > leg().span(end_) / 100 + 2 * fabs(root.after - root.before);
+    return blur(root) > segment().span(end_) / 100 + 2 * fabs(root.after - root.before);
   }
 
   /// Leaving zero is the event of a switch, and of a condition that is directed that way.
@@ -125,17 +125,17 @@ class ConditionSearch {
   }
 
   /// Returns the side from which it must be searched.
-  COSTATE_HD int head_for(int heading, std::int8_t& known) const {
+  COSTATE_HD int head_for(int heading, Side& known) const {
     const int side = fires_toward(heading) ? -heading : heading;
-    known = static_cast<std::int8_t>(side);
+    known = Side::of(side);
     return side;
   }
   COSTATE_HD static int heading_of(Reading reading) {
     return sign_of(reading.value != 0 ? reading.value : reading.rate);
   }
 
-  COSTATE_HD Finding from_zero(Reading first, double limit, std::int8_t& known) const {
-    const bool is_late = start_ != leg().start;
+  COSTATE_HD Finding from_zero(Reading first, double limit, Side& known) const {
+    const bool is_late = start_ != segment().start;
     const double share = is_late ? 1e-9 : 1e-3;
     const Reading next = first.rate != 0 ? first : (*this)(soon(share * fabs(end_ - start_)));
     // Without a rate, it is still at rest or has jumped.
@@ -150,20 +150,21 @@ class ConditionSearch {
     const int heading = heading_of(next);
     Finding finding = first_wanted(head_for(heading, known), limit);
     // Only an initial state can move a crossing that is already under way.
-    if (fires_toward(heading) && (first.rate == 0 || is_switch() || leg().follows_break))
+    if (fires_toward(heading) &&
+        (first.rate == 0 || is_switch() || segment().follows_discontinuity))
       finding.timing = Timing::start;
     return finding;
   }
 
   /// Dense output is a polynomial, so it is not the state that leaves zero in mid-step. The
-  /// condition is clipped, or is a step function, or rounding has hidden how the leg starts.
-  COSTATE_HD Finding from_flat(double limit, std::int8_t& known) const {
+  /// condition is clipped, or is a step function, or rounding has hidden how the segment starts.
+  COSTATE_HD Finding from_flat(double limit, Side& known) const {
     const Root down = search(1, start_, limit);
     const Root up = search(-1, start_, down.found ? down.after : limit);
     const Root root = up.found ? up : down;
     if (!root.found) return {};
     const int heading = up.found ? 1 : -1;
-    const bool is_ignored = !fires_toward(heading) && start_ != leg().start;
+    const bool is_ignored = !fires_toward(heading) && start_ != segment().start;
     if (jumps(root) || is_ignored) return {root, Timing::condition, Status::abrupt_condition};
     return first_wanted(head_for(heading, known), limit);
   }

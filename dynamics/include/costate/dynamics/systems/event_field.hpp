@@ -7,13 +7,13 @@
 //
 // and lambda is pulled back through g, since moving g moves s (Chen, Amos and Nickel, "Learning
 // neural event functions for ordinary differential equations", 2021). An event whose condition
-// leaves zero as its leg starts may have no rate to divide by; there s moves with the start
+// leaves zero as its segment starts may have no rate to divide by; there s moves with the start
 // instead.
 
+#include <costate/dynamics/fields/row_field.hpp>
 #include <costate/dynamics/systems/event_list.hpp>
 #include <costate/dynamics/systems/event_state.hpp>
 #include <costate/dynamics/systems/segment_field.hpp>
-#include <costate/dynamics/fields/row_field.hpp>
 
 namespace costate::detail {
 
@@ -39,13 +39,13 @@ struct EventGauges {
   [[nodiscard]] COSTATE_OUTLINED COSTATE_HD Reading read(int event, int row, double time,
                                                          const Setting<T>& setting) const {
     using N = Dual<double, 1>;
-    const Site<T> at{0, row};
+    const TileIndex<T> at{0, row};
     Status fault = Status::ok;
     N t = N::variable(time, 0);
-    RowValues<double, T, Site<T>, true> y{setting.scratch, at, 2 * shape.state, 0, &fault};
-    RowValues<N, T, Site<T>> context{setting.context, at, shape.context, no_direction, &fault};
-    RowParameters<N, T, Site<T>> p{setting.parameters, shape.reach, setting.reads, at,
-                                   no_direction,       &fault};
+    RowValues<double, T, TileIndex<T>, true> y{setting.scratch, at, 2 * shape.state, 0, &fault};
+    RowValues<N, T, TileIndex<T>> context{setting.context, at, shape.context, no_direction, &fault};
+    RowParameters<N, T, TileIndex<T>> p{setting.parameters, shape.reach, setting.reads, at,
+                                        no_direction,       &fault};
     const N g = events.visit(event, CallCondition{}, t, y, context, p);
     if (fault != Status::ok) setting.outcomes[row].fail(fault, time);
     return {g.value, g.slope[0]};
@@ -60,14 +60,14 @@ struct EventGauges {
 };
 
 template <class T, class Inner, class Events>
-class EventField : public LegField<T, Inner> {
+class EventField : public SegmentField<T, Inner> {
  public:
   using Gauges = EventGauges<T, Events>;
   static constexpr FieldTraits traits = Inner::traits | FieldTraits{.events = true};
 
   /// `shape` has the row's own context.
-  EventField(const LegField<T, Inner>& field, const Events& events, const FieldShape& shape)
-      : LegField<T, Inner>(field),
+  EventField(const SegmentField<T, Inner>& field, const Events& events, const FieldShape& shape)
+      : SegmentField<T, Inner>(field),
         gauges_{events, shape},
         conditions_(Conditions<Events>{events},
                     FieldShape{shape.state, shape.context + 1, 1, shape.reach}),
@@ -75,38 +75,39 @@ class EventField : public LegField<T, Inner> {
                  FieldShape{shape.state, shape.context + 1, shape.state, shape.reach}) {}
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
-    FieldSizes sizes = LegField<T, Inner>::sizes();
+    FieldSizes sizes = SegmentField<T, Inner>::sizes();
     sizes.scratch = larger(sizes.scratch, Room::size(gauges_.shape) + changes_.sizes().scratch);
     sizes.events = Events::count;
     return sizes;
   }
 
-  COSTATE_OUTLINED COSTATE_HD void seek(Team auto team, const Setting<T>& setting,
-                                        const Attempt<T>& attempt) const {
-    team.for_each_row(Seek{}, gauges_, setting, attempt);
+  COSTATE_OUTLINED COSTATE_HD void find_event(Team auto team, const Setting<T>& setting,
+                                              const Attempt<T>& attempt) const {
+    team.for_each_row(FindEvent{}, gauges_, setting, attempt);
   }
 
-  /// Writes `landing.after`, and the sides that the next leg starts on.
-  COSTATE_HD void land(Team auto team, const Setting<T>& setting, const Landing<T>& landing) const {
+  /// Writes `event_state.after`, and the sides that the next segment starts on.
+  COSTATE_HD void apply_event(Team auto team, const Setting<T>& setting,
+                              const EventState<T>& event_state) const {
     const Room room(setting, gauges_.shape);
     team.for_each_row(NameEvent{}, gauges_.shape, setting, room);
-    changes_.evaluate(team, room.setting, landing.point, landing.after);
-    team.for_each_row(ChooseSides{}, gauges_, setting, landing);
+    changes_.evaluate(team, room.setting, event_state.stage, event_state.after);
+    team.for_each_row(ChooseSides{}, gauges_, setting, event_state);
   }
 
-  COSTATE_HD void pull_back_landing(Team auto team, const Setting<T>& setting,
-                                    const Landing<T>& landing, const LandingBars<T>& bars,
-                                    T* gradient) const {
+  COSTATE_HD void pull_back_event(Team auto team, const Setting<T>& setting,
+                                  const EventState<T>& event_state, const EventBars<T>& bars,
+                                  T* gradient) const {
     const Room room(setting, gauges_.shape);
-    const Point<T>& point = landing.point;
+    const Stage<T>& stage = event_state.stage;
     team.for_each_row(NameEvent{}, gauges_.shape, setting, room);
     copy(team, room.pullback.cotangent, bars.y, gauges_.shape.state);
-    changes_.pull_back(team, room.setting, point, room.pullback);
-    changes_.accumulate(team, room.setting, point, room.pullback.kept, point.active, gradient);
-    team.for_each_row(MoveTime{}, gauges_, setting, landing, bars, room.pullback);
-    conditions_.pull_back(team, room.setting, point, room.pullback);
-    conditions_.accumulate(team, room.setting, point, room.pullback.kept, point.active, gradient);
-    team.for_each_row(AddCondition{}, gauges_.shape, setting.outcomes, point, bars, room.pullback);
+    changes_.pull_back(team, room.setting, stage, room.pullback);
+    changes_.accumulate(team, room.setting, stage, room.pullback.saved, stage.active, gradient);
+    team.for_each_row(MoveTime{}, gauges_, setting, event_state, bars, room.pullback);
+    conditions_.pull_back(team, room.setting, stage, room.pullback);
+    conditions_.accumulate(team, room.setting, stage, room.pullback.saved, stage.active, gradient);
+    team.for_each_row(AddCondition{}, gauges_.shape, setting.outcomes, stage, bars, room.pullback);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -122,7 +123,7 @@ class EventField : public LegField<T, Inner> {
       pullback.cotangent = pullback.context.from(shape.context + 1);
       pullback.y = pullback.cotangent.from(shape.state);
       pullback.t = pullback.y.only(shape.state);
-      pullback.kept = pullback.y.from(shape.state + 1);
+      pullback.saved = pullback.y.from(shape.state + 1);
       setting.scratch = outer.scratch.from(size(shape));
     }
     COSTATE_HD static int size(const FieldShape& shape) {
@@ -130,7 +131,7 @@ class EventField : public LegField<T, Inner> {
     }
   };
 
-  struct Seek {
+  struct FindEvent {
     COSTATE_HD void operator()(int row, const Gauges& gauges, const Setting<T>& setting,
                                const Attempt<T>& attempt) const {
       EventSearch<T, Gauges>(gauges, setting, attempt, row).run();
@@ -141,33 +142,34 @@ class EventField : public LegField<T, Inner> {
     COSTATE_HD void operator()(int row, const FieldShape& shape, const Setting<T>& setting,
                                const Room& room) const {
       copy_row(room.setting.context, setting.context, shape.context, row);
-      room.setting.context(shape.context, row) = static_cast<T>(setting.legs[row].event);
+      room.setting.context(shape.context, row) = static_cast<T>(setting.segments[row].event);
     }
   };
 
   /// A change that carries a condition across zero makes no event.
   struct ChooseSides {
     COSTATE_HD void operator()(int row, const Gauges& gauges, const Setting<T>& setting,
-                               const Landing<T>& landing) const {
-      if (landing.point.active(0, row) == 0) return;
-      Leg& leg = setting.legs[row];
-      const double t = landing.point.t(0, row);
-      if (!row_is_finite(landing.after, gauges.shape.state, row))
+                               const EventState<T>& event_state) const {
+      if (event_state.stage.active(0, row) == 0) return;
+      Segment& segment = setting.segments[row];
+      const double t = event_state.stage.t(0, row);
+      if (!row_is_finite(event_state.after, gauges.shape.state, row))
         return setting.outcomes[row].fail(Status::non_finite_event, t);
       COSTATE_ROLLED
       for (int event = 0; event < Events::count; ++event) {
         const double before =
-            gauges.read(event, row, t, setting, landing.point.y, landing.slope).value;
+            gauges.read(event, row, t, setting, event_state.stage.y, event_state.slope).value;
         const double after =
-            gauges.read(event, row, t, setting, landing.after, landing.slope).value;
-        std::int8_t& side = leg.sides.of[event];
-        const int old = sign_of(side);
-        if (event == leg.event) {
-          side = static_cast<std::int8_t>(fabs(after) <= 2 * leg.residual ? 2 * old : 0);
+            gauges.read(event, row, t, setting, event_state.after, event_state.slope).value;
+        Side& side = segment.sides.of[event];
+        const int old = sign_of(side.sign);
+        if (event == segment.event) {
+          side =
+              fabs(after) <= 2 * segment.residual ? Side::of(old, Side::Phase::just_fired) : Side();
         } else if (sign_of(after) != sign_of(before)) {
-          side = 0;
-        } else if (old * after < 0 && after == before && leg.before != leg.start) {
-          side = static_cast<std::int8_t>(3 * old);
+          side = Side();
+        } else if (old * after < 0 && after == before && segment.before != segment.start) {
+          side = Side::of(old, Side::Phase::due);
         }
       }
     }
@@ -175,21 +177,21 @@ class EventField : public LegField<T, Inner> {
 
   struct MoveTime {
     COSTATE_HD void operator()(int row, const Gauges& gauges, const Setting<T>& setting,
-                               const Landing<T>& landing, const LandingBars<T>& bars,
+                               const EventState<T>& event_state, const EventBars<T>& bars,
                                const Pullback<T>& change) const {
-      if (landing.point.active(0, row) == 0) return;
+      if (event_state.stage.active(0, row) == 0) return;
       const FieldShape& shape = gauges.shape;
       copy_row(bars.y, change.y, shape.state, row);
       add_row(bars.context, change.context, shape.context, row);
-      if (setting.legs[row].timing != Timing::condition) {
+      if (setting.segments[row].timing != Timing::condition) {
         change.cotangent(0, row) = 0;
         bars.t(0, row) += change.t(0, row);
         return;
       }
-      const double time_bar =
-          bars.t(0, row) + change.t(0, row) + row_dot(change.y, landing.slope, shape.state, row);
-      const Reading g = gauges.read(setting.legs[row].event, row, landing.point.t(0, row), setting,
-                                    landing.point.y, landing.slope);
+      const double time_bar = bars.t(0, row) + change.t(0, row) +
+                              row_dot(change.y, event_state.slope, shape.state, row);
+      const Reading g = gauges.read(setting.segments[row].event, row, event_state.stage.t(0, row),
+                                    setting, event_state.stage.y, event_state.slope);
       change.cotangent(0, row) = static_cast<T>(time_bar == 0 ? 0 : -time_bar / g.rate);
       bars.t(0, row) = 0;
     }
@@ -197,14 +199,14 @@ class EventField : public LegField<T, Inner> {
 
   struct AddCondition {
     COSTATE_HD void operator()(int row, const FieldShape& shape, Outcome* outcomes,
-                               const Point<T>& point, const LandingBars<T>& bars,
+                               const Stage<T>& stage, const EventBars<T>& bars,
                                const Pullback<T>& condition) const {
-      if (point.active(0, row) == 0) return;
+      if (stage.active(0, row) == 0) return;
       add_row(bars.y, condition.y, shape.state, row);
       add_row(bars.context, condition.context, shape.context, row);
       if (!row_is_finite(bars.y, shape.state, row) ||
           !row_is_finite(bars.context, shape.context, row))
-        outcomes[row].fail(Status::non_finite_gradient, point.t(0, row));
+        outcomes[row].fail(Status::non_finite_gradient, stage.t(0, row));
     }
   };
 

@@ -6,18 +6,18 @@
 // The dynamics may jump at an event, which spoils the dense output of a step across it. So an
 // adaptive step is retried until the one that holds the event is too short for that to matter.
 
+#include <costate/dynamics/solve/outputs.hpp>
 #include <costate/dynamics/systems/condition_search.hpp>
 #include <costate/solvers/control/first_step.hpp>
-#include <costate/dynamics/solve/outputs.hpp>
 
 namespace costate::detail {
 
-/// A step whose error has been measured, and not yet judged.
+/// A step whose error has been measured, and not yet accepted.
 template <class T>
 struct Attempt {
   Stepper<T> stepper;
   Step<T> step;
-  Clocks clocks;
+  ControllerStates controls;
   Outputs<T> outputs;
 };
 
@@ -32,29 +32,29 @@ class EventSearch {
         row_(row),
         start_(attempt.step.start(row)),
         end_(attempt.step.end(row)),
-        sides_(attempt.clocks[row].notes.sides) {}
+        sides_(attempt.controls[row].notes.sides) {}
 
   COSTATE_HD void run() {
     const Step<T>& step = attempt_.step;
-    const double error = attempt_.stepper.squared_error(Site<double>{0, row_});
+    const double error = attempt_.stepper.squared_error(TileIndex<double>{0, row_});
     if (step.active(0, row_) == 0 || start_ == end_) return;
     if (!is_finite(error)) return look_for_edge();
     if (error > 1) return;
 
     const bool rest_ended = find_first();
-    const Clock clock = attempt_.clocks[row_];
+    const ControllerState control = attempt_.controls[row_];
     const bool faulty = first_.fault != Status::ok;
     const double shorter = faulty ? 0 : better_size(rest_ended);
     if (faulty || shorter > 0) {
       step.active(0, row_) = 0;
-      if (!faulty) return attempt_.stepper.controller().retry(clock, shorter);
-      clock.t = first_.root.before;
-      return clock.fail(first_.fault);
+      if (!faulty) return attempt_.stepper.controller().retry(control, shorter);
+      control.t = first_.root.before;
+      return control.fail(first_.fault);
     }
     if (rest_ended && first_.timing != Timing::undeclared) prolong_rest();
     COSTATE_ROLLED
     for (int event = 0; event < Conditions::count; ++event) follow_side(event);
-    clock.notes.sides = sides_;
+    control.notes.sides = sides_;
     if (first_.root.found) occur();
   }
 
@@ -62,7 +62,9 @@ class EventSearch {
   [[nodiscard]] COSTATE_HD ConditionSearch<T, Conditions> condition(int event) const {
     return {conditions_, event, setting_, *attempt_.stepper.method().scheme, attempt_.step, row_};
   }
-  [[nodiscard]] COSTATE_HD double elapsed() const { return fabs(end_ - setting_.legs[row_].start); }
+  [[nodiscard]] COSTATE_HD double elapsed() const {
+    return fabs(end_ - setting_.segments[row_].start);
+  }
   [[nodiscard]] COSTATE_HD double limit() const {
     return first_.root.found ? first_.root.after : end_;
   }
@@ -71,7 +73,7 @@ class EventSearch {
   /// for the cause of that, and so comes first.
   COSTATE_HD bool find_first() {
     Finding rest_end;
-    int rested = Leg::none;
+    int rested = Segment::none;
     Sides resting = sides_;
     COSTATE_ROLLED
     for (int event = 0; event < Conditions::count; ++event) {
@@ -89,12 +91,12 @@ class EventSearch {
       first_ = finding;
       event_ = event;
     }
-    if (rested == Leg::none) return false;
+    if (rested == Segment::none) return false;
     if (first_.root.found) {
       sides_ = resting;
     } else {
       first_ = rest_end;
-      event_ = rest_end.root.found ? rested : Leg::none;
+      event_ = rest_end.root.found ? rested : Segment::none;
     }
     return true;
   }
@@ -106,9 +108,9 @@ class EventSearch {
     COSTATE_ROLLED
     for (int i = 0; i < step.size; ++i) {
       COSTATE_ROLLED
-      for (int point = 1; point < step.points && step.slopes(i, row_) == 0; ++point) {
-        step.state(point)(i, row_) = step.states(i, row_);
-        step.slope(point)(i, row_) = 0;
+      for (int stage = 1; stage < step.stages && step.slopes(i, row_) == 0; ++stage) {
+        step.state(stage)(i, row_) = step.states(i, row_);
+        step.slope(stage)(i, row_) = 0;
       }
     }
   }
@@ -118,34 +120,34 @@ class EventSearch {
   COSTATE_HD void look_for_edge() const {
     const Step<T>& step = attempt_.step;
     const Outputs<T>& outputs = attempt_.outputs;
-    const Leg& leg = setting_.legs[row_];
+    const Segment& segment = setting_.segments[row_];
     const double speed =
         scaled_norm(attempt_.stepper.tolerances(), step.size, row_, step.states, step.slopes);
-    const double brief = sqrt(double{epsilon<T>}) * fabs(start_ - leg.start);
+    const double brief = sqrt(double{epsilon<T>}) * fabs(start_ - segment.start);
     const double near = smaller(brief, 0.1 / speed) + 16 * Controller::resolution(start_);
     COSTATE_ROLLED
     for (int event = 0; event < Conditions::count; ++event) {
-      std::int8_t& side = attempt_.clocks[row_].notes.sides.of[event];
-      if (side * side != 1 || conditions_.effect(event) == Effect::switches) continue;
+      Side& side = attempt_.controls[row_].notes.sides.of[event];
+      if (!side.is_away() || conditions_.effect(event) == Effect::switches) continue;
       const Reading now = condition(event).at(start_, step.states, step.slopes);
-      const double approach = -side * now.rate;
-      if (!condition(event).wants_leaving(side) || fabs(now.value) > near * approach) continue;
-      side = static_cast<std::int8_t>(3 * side);
+      const double approach = -side.sign * now.rate;
+      if (!condition(event).wants_leaving(side.sign) || fabs(now.value) > near * approach) continue;
+      side.phase = Side::Phase::due;
       // The time at which it touches zero with no rate left is far less accurate than the state.
-      const Reading first = condition(event).at(leg.start, outputs.state(0), outputs.slope(0));
-      if (approach * fabs(start_ - leg.start) < 0.01 * fabs(first.value)) {
+      const Reading first = condition(event).at(segment.start, outputs.state(0), outputs.slope(0));
+      if (approach * fabs(start_ - segment.start) < 0.01 * fabs(first.value)) {
         step.active(0, row_) = 0;
-        attempt_.clocks[row_].fail(Status::slow_edge);
+        attempt_.controls[row_].fail(Status::slow_edge);
       }
     }
   }
 
   /// Notes a crossing that was not wanted.
   COSTATE_HD void follow_side(int event) {
-    const int side = sign_of(sides_.of[event]);
+    const int side = sign_of(sides_.of[event].sign);
     if (side == 0 || condition(event).wants_leaving(side)) return;
     const bool has_left = event == event_ || side * condition(event)(limit()).value < 0;
-    if (has_left) sides_.of[event] = static_cast<std::int8_t>(-side);
+    if (has_left) sides_.of[event] = Side::of(-side);
   }
 
   /// 0 if an Euler step would be as good as this one, and otherwise the step to try instead.
@@ -173,19 +175,20 @@ class EventSearch {
 
   COSTATE_HD void occur() const {
     const Root& root = first_.root;
-    Leg& leg = setting_.legs[row_];
-    leg.event = event_;
-    leg.effect = conditions_.effect(event_);
+    Segment& segment = setting_.segments[row_];
+    segment.event = event_;
+    segment.effect = conditions_.effect(event_);
     // Conditions that leave zero together have their events one after another, with one timing.
-    const bool is_at_start = fabs(root.before - leg.start) <= 3 * leg.margin;
-    leg.timing = is_at_start && first_.timing == Timing::condition ? leg.previous : first_.timing;
-    leg.before = root.before;
+    const bool is_at_start = fabs(root.before - segment.start) <= 3 * segment.margin;
+    segment.timing =
+        is_at_start && first_.timing == Timing::condition ? segment.previous : first_.timing;
+    segment.before = root.before;
     const double beyond = fabs(condition(event_)(root.after).value);
-    leg.residual = larger(beyond, fabs(condition(event_)(root.before).value));
+    segment.residual = larger(beyond, fabs(condition(event_)(root.before).value));
     copy_row(setting_.before_event, conditions_.state_in(setting_), attempt_.step.size, row_);
-    if (first_.timing == Timing::condition && start_ != leg.start) back_off(root);
+    if (first_.timing == Timing::condition && start_ != segment.start) back_off(root);
     attempt_.outputs.cut_short(row_, root.after);
-    attempt_.clocks[row_].stop = end_;
+    attempt_.controls[row_].stop = end_;
   }
 
   /// A step can start within rounding of the event, where the dynamics may already take the far
@@ -225,7 +228,7 @@ class EventSearch {
   double end_;
   Sides sides_;
   Finding first_;
-  int event_ = Leg::none;
+  int event_ = Segment::none;
 };
 
 }  // namespace costate::detail

@@ -1,7 +1,7 @@
 #pragma once
 
-// Jumps, the knots of a signal and events cut the solve of a row into legs, on each of which the
-// dynamics are smooth.
+// Jumps, the knots of a signal and events cut the solve of a row into segments, on each of which
+// the dynamics are smooth.
 
 #include <costate/solvers/control/controller.hpp>
 
@@ -17,18 +17,18 @@ COSTATE_HD inline bool is_endless(double t) { return fabs(t) >= endless_time; }
 /// What the time of an event moves with.
 enum class Timing : std::uint8_t {
   condition,
-  start,       // Its condition was at zero when the leg started, and left at once.
-  undeclared,  // Its condition rested at zero, until the dynamics set it moving within the leg.
+  start,       // Its condition was at zero when the segment started, and left at once.
+  undeclared,  // Its condition rested at zero, until the dynamics set it moving within the segment.
 };
 
-struct Leg {
+struct Segment {
   static constexpr int none = -1;
 
   double origin = 0;  // The first and last times of the whole solve.
   double end = 0;
   double start = 0;
   double stop = 0;  // Where it ends, unless an event comes first.
-  /// The dynamics see times that are this far inside, so they take this leg's side of a jump.
+  /// The dynamics see times that are this far inside, so they take this segment's side of a jump.
   double margin = 0;
   /// The piece of the signal.
   double knot = 0;
@@ -37,7 +37,7 @@ struct Leg {
   int jump = none;            // The declared jump at `stop`.
   bool signal_jumps = false;  // There too.
   int steps = 0;              // If they are fixed.
-  bool follows_break = false;
+  bool follows_discontinuity = false;
   Timing previous = Timing::condition;  // Of the event before it.
   Sides sides;
 

@@ -1,8 +1,8 @@
 #pragma once
 
-// A field on one leg of a solve. It keeps the time on the leg's side of a jump, and evaluates the
-// signal, which is a polynomial there. Its context is the row's own, followed by the coefficients
-// of each channel; that of the field inside has the channels' values in their place.
+// A field on one segment of a solve. It keeps the time on the segment's side of a jump, and
+// evaluates the signal, which is a polynomial there. Its context is the row's own, followed by the
+// coefficients of each channel; that of the field inside has the channels' values in their place.
 
 #include <costate/dynamics/pullback.hpp>
 
@@ -14,12 +14,12 @@ struct SignalShape {
 };
 
 template <class T, class Inner>
-class LegField {
+class SegmentField {
  public:
   static constexpr FieldTraits traits = Inner::traits;
   static constexpr bool scans = Scanner<Inner>;
 
-  LegField(const Inner& inner, int own_context, SignalShape signal)
+  SegmentField(const Inner& inner, int own_context, SignalShape signal)
       : inner_(inner), own_(own_context), signal_(signal) {}
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
@@ -29,10 +29,10 @@ class LegField {
     return sizes;
   }
 
-  COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
                            Tile<T> dy) const {
-    const Inside inside = enter(team, setting, point);
-    inner_.evaluate(team, inside.setting, inside.point, dy);
+    const Inside inside = enter(team, setting, stage);
+    inner_.evaluate(team, inside.setting, inside.stage, dy);
   }
 
   COSTATE_HD void scan(Team auto team, const Setting<T>& setting, Interval<T> interval) const {
@@ -41,32 +41,32 @@ class LegField {
     if (signal_.channels > 0) interval.last_context = inside.setting.context.from(inner_context());
     team.for_each_row(Enter{}, own_, signal_, setting, interval.last.t, last_t,
                       interval.last_context);
-    interval.first = inside.point;
+    interval.first = inside.stage;
     interval.last.t = last_t;
     interval.steady_context = own_;
     inner_.scan(team, inside.setting, interval);
   }
 
-  COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
                             const Pullback<T>& pullback) const {
-    const Inside inside = enter(team, setting, point);
+    const Inside inside = enter(team, setting, stage);
     Pullback<T> inner = pullback;
     if (signal_.channels > 0) inner.context = inside.setting.context.from(inner_context());
-    inner_.pull_back(team, inside.setting, inside.point, inner);
+    inner_.pull_back(team, inside.setting, inside.stage, inner);
     if (signal_.channels == 0) return;
-    team.for_each_row(Leave{}, own_, signal_, setting, inside.point, inner.context, pullback);
+    team.for_each_row(Leave{}, own_, signal_, setting, inside.stage, inner.context, pullback);
   }
 
-  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Point<T>& point,
-                             Tile<T> kept, Tile<T> weights, T* gradient) const {
-    const Inside inside = enter(team, setting, point);
-    inner_.accumulate(team, inside.setting, inside.point, kept, weights, gradient);
+  COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
+                             Tile<T> saved, Tile<T> weights, T* gradient) const {
+    const Inside inside = enter(team, setting, stage);
+    inner_.accumulate(team, inside.setting, inside.stage, saved, weights, gradient);
   }
 
-  COSTATE_HD void probe(Team auto team, const Setting<T>& setting, const Point<T>& point,
-                        Tile<T> kept, Tile<T> probes) const {
-    const Inside inside = enter(team, setting, point);
-    inner_.probe(team, inside.setting, inside.point, kept, probes);
+  COSTATE_HD void probe(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
+                        Tile<T> saved, Tile<T> probes) const {
+    const Inside inside = enter(team, setting, stage);
+    inner_.probe(team, inside.setting, inside.stage, saved, probes);
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -74,10 +74,10 @@ class LegField {
   struct Enter {
     COSTATE_HD void operator()(int row, int own, SignalShape signal, const Setting<T>& setting,
                                Tile<double> t, Tile<double> inner_t, Tile<T> context) const {
-      const Leg& leg = setting.legs[row];
-      inner_t(0, row) = leg.inside(t(0, row));
+      const Segment& segment = setting.segments[row];
+      inner_t(0, row) = segment.inside(t(0, row));
       if (signal.channels == 0) return;
-      const double s = (inner_t(0, row) - leg.knot) / leg.width;
+      const double s = (inner_t(0, row) - segment.knot) / segment.width;
       copy_row(context, setting.context, own, row);
       for (int channel = 0; channel < signal.channels; ++channel) {
         const Tile<T> coefficients = setting.context.from(own + channel * signal.terms);
@@ -90,11 +90,11 @@ class LegField {
 
   struct Leave {
     COSTATE_HD void operator()(int row, int own, SignalShape signal, const Setting<T>& setting,
-                               const Point<T>& point, Tile<T> inner_bar,
+                               const Stage<T>& stage, Tile<T> inner_bar,
                                const Pullback<T>& pullback) const {
-      if (point.active(0, row) == 0) return;
-      const Leg& leg = setting.legs[row];
-      const double s = (point.t(0, row) - leg.knot) / leg.width;
+      if (stage.active(0, row) == 0) return;
+      const Segment& segment = setting.segments[row];
+      const double s = (stage.t(0, row) - segment.knot) / segment.width;
       copy_row(pullback.context, inner_bar, own, row);
       double s_bar = 0;
       for (int channel = 0; channel < signal.channels; ++channel) {
@@ -105,14 +105,14 @@ class LegField {
           bar *= s;
         }
       }
-      if (pullback.t.data != nullptr) pullback.t(0, row) += static_cast<T>(s_bar / leg.width);
+      if (pullback.t.data != nullptr) pullback.t(0, row) += static_cast<T>(s_bar / segment.width);
     }
   };
 
  private:
   struct Inside {
     Setting<T> setting;
-    Point<T> point;
+    Stage<T> stage;
   };
 
   static constexpr int time_features = features_of_double<T>;
@@ -120,13 +120,13 @@ class LegField {
   [[nodiscard]] COSTATE_HD int inner_context() const { return own_ + signal_.channels; }
 
   [[nodiscard]] COSTATE_HD Inside enter(Team auto team, const Setting<T>& setting,
-                                        const Point<T>& point) const {
-    Inside inside{setting, point};
-    inside.point.t = as_doubles(setting.scratch);
+                                        const Stage<T>& stage) const {
+    Inside inside{setting, stage};
+    inside.stage.t = as_doubles(setting.scratch);
     const Tile<T> context = setting.scratch.from(2 * time_features);
     if (signal_.channels > 0) inside.setting.context = context;
     inside.setting.scratch = context.from(2 * inner_context());
-    team.for_each_row(Enter{}, own_, signal_, setting, point.t, inside.point.t, context);
+    team.for_each_row(Enter{}, own_, signal_, setting, stage.t, inside.stage.t, context);
     return inside;
   }
 

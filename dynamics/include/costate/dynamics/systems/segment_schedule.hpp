@@ -1,9 +1,9 @@
 #pragma once
 
-// Where the legs of a row end when no event comes first, and what the signal is on each.
+// Where the segments of a row end when no event comes first, and what the signal is on each.
 
-#include <costate/dynamics/systems/segment_field.hpp>
 #include <costate/dynamics/systems/interpolation.hpp>
+#include <costate/dynamics/systems/segment_field.hpp>
 
 namespace costate::detail {
 
@@ -12,7 +12,7 @@ COSTATE_HD inline int terms_of(Interpolation interpolation) {
 }
 
 /// The same for all rows.
-struct Breaks {
+struct Discontinuities {
   const double* jumps = nullptr;  // Ascending.
   int jump_count = 0;
   int knots = 0;  // Of the row that has most.
@@ -21,7 +21,9 @@ struct Breaks {
   int most_events = 0;
   double time_epsilon = 0;  // The precision in which the dynamics see t.
 
-  [[nodiscard]] COSTATE_HD int most_legs() const { return 1 + jump_count + knots + most_events; }
+  [[nodiscard]] COSTATE_HD int most_segments() const {
+    return 1 + jump_count + knots + most_events;
+  }
 };
 
 /// On one piece of a signal, coefficient m is the sum of `weight[m][q]` times sample `first + q`.
@@ -60,49 +62,54 @@ struct PieceWeights {
   }
 };
 
-/// The breaks of a tile's rows. The caller fills the knots and samples.
-class Itinerary {
+/// The discontinuities of a tile's rows. The caller fills the knots and samples.
+class SegmentSchedule {
  public:
-  Breaks breaks;
+  Discontinuities discontinuities;
   int* last_knot;
   Tile<double> knots;
   Tile<double> samples;  // The channels of each knot, one after another.
 
-  COSTATE_HD Itinerary(Arena& arena, const Breaks& given)
-      : breaks(given),
+  COSTATE_HD SegmentSchedule(Arena& arena, const Discontinuities& given)
+      : discontinuities(given),
         last_knot(arena.per_row<int>()),
-        knots(arena.tile<double>(breaks.knots)),
-        samples(arena.tile<double>(breaks.knots * breaks.channels)) {}
+        knots(arena.tile<double>(discontinuities.knots)),
+        samples(arena.tile<double>(discontinuities.knots * discontinuities.channels)) {}
 
-  /// Completes a leg from its start, on the way to `end`.
-  COSTATE_HD void plan(Leg& leg, int row, double end, bool ascending) const {
-    leg.stop = end;
-    if (breaks.knots > 0) {
-      const int passed = shorten(leg, &knots(0, row), knots.stride, last_knot[row] + 1, ascending);
-      const bool holds = breaks.interpolation == Interpolation::hold;
-      leg.piece = smaller(larger(passed - 1, 0), last_knot[row] - (holds ? 0 : 1));
-      leg.knot = knots(leg.piece, row);
-      if (!holds) leg.width = knots(leg.piece + 1, row) - leg.knot;
+  /// Completes a segment from its start, on the way to `end`.
+  COSTATE_HD void complete(Segment& segment, int row, double end, bool ascending) const {
+    segment.stop = end;
+    if (discontinuities.knots > 0) {
+      const int passed =
+          shorten(segment, &knots(0, row), knots.stride, last_knot[row] + 1, ascending);
+      const bool holds = discontinuities.interpolation == Interpolation::hold;
+      segment.piece = smaller(larger(passed - 1, 0), last_knot[row] - (holds ? 0 : 1));
+      segment.knot = knots(segment.piece, row);
+      if (!holds) segment.width = knots(segment.piece + 1, row) - segment.knot;
     }
-    const double next_knot = leg.stop;
+    const double next_knot = segment.stop;
     const int jump =
-        shorten(leg, breaks.jumps, 1, breaks.jump_count, ascending) - (ascending ? 0 : 1);
-    if (jump >= 0 && jump < breaks.jump_count && breaks.jumps[jump] == leg.stop && leg.stop != end)
-      leg.jump = jump;
-    leg.signal_jumps = breaks.interpolation == Interpolation::hold && leg.stop == next_knot;
+        shorten(segment, discontinuities.jumps, 1, discontinuities.jump_count, ascending) -
+        (ascending ? 0 : 1);
+    if (jump >= 0 && jump < discontinuities.jump_count &&
+        discontinuities.jumps[jump] == segment.stop && segment.stop != end)
+      segment.jump = jump;
+    segment.signal_jumps =
+        discontinuities.interpolation == Interpolation::hold && segment.stop == next_knot;
   }
 
   template <class T>
-  COSTATE_HD void write_coefficients(const Leg& leg, int row, Tile<T> coefficients) const {
-    if (breaks.channels == 0) return;
-    const PieceWeights piece(breaks.interpolation, knots, last_knot[row], row, leg.piece);
-    const int terms = terms_of(breaks.interpolation);
-    for (int i = 0; i < breaks.channels * terms; ++i) {
+  COSTATE_HD void write_coefficients(const Segment& segment, int row, Tile<T> coefficients) const {
+    if (discontinuities.channels == 0) return;
+    const PieceWeights piece(discontinuities.interpolation, knots, last_knot[row], row,
+                             segment.piece);
+    const int terms = terms_of(discontinuities.interpolation);
+    for (int i = 0; i < discontinuities.channels * terms; ++i) {
       double sum = 0;
       for (int q = 0; q < 4; ++q) {
         const double weight = piece.weight[i % terms][q];
         if (weight != 0)
-          sum += weight * samples((piece.first + q) * breaks.channels + i / terms, row);
+          sum += weight * samples((piece.first + q) * discontinuities.channels + i / terms, row);
       }
       coefficients(i, row) = static_cast<T>(sum);
     }
@@ -110,16 +117,17 @@ class Itinerary {
 
   /// The transpose of `write_coefficients`.
   template <class T>
-  COSTATE_HD void add_sample_bars(const Leg& leg, int row, Tile<T> coefficient_bars,
+  COSTATE_HD void add_sample_bars(const Segment& segment, int row, Tile<T> coefficient_bars,
                                   Tile<T> sample_bars) const {
-    if (breaks.channels == 0) return;
-    const PieceWeights piece(breaks.interpolation, knots, last_knot[row], row, leg.piece);
-    const int terms = terms_of(breaks.interpolation);
-    for (int i = 0; i < breaks.channels * terms; ++i) {
+    if (discontinuities.channels == 0) return;
+    const PieceWeights piece(discontinuities.interpolation, knots, last_knot[row], row,
+                             segment.piece);
+    const int terms = terms_of(discontinuities.interpolation);
+    for (int i = 0; i < discontinuities.channels * terms; ++i) {
       for (int q = 0; q < 4; ++q) {
         const double weight = piece.weight[i % terms][q];
         if (weight == 0) continue;
-        sample_bars((piece.first + q) * breaks.channels + i / terms, row) +=
+        sample_bars((piece.first + q) * discontinuities.channels + i / terms, row) +=
             static_cast<T>(weight * coefficient_bars(i, row));
       }
     }
@@ -137,12 +145,12 @@ class Itinerary {
     }
   };
 
-  /// Stops the leg at the next of some ascending times. Returns how many of them lie below it.
-  COSTATE_HD static int shorten(Leg& leg, const double* times, std::ptrdiff_t stride, int count,
-                                bool ascending) {
-    const int below = first_where(0, count, LiesAbove{times, stride, leg.start, ascending});
-    if (ascending && below < count) leg.stop = smaller(leg.stop, times[below * stride]);
-    if (!ascending && below > 0) leg.stop = larger(leg.stop, times[(below - 1) * stride]);
+  /// Stops the segment at the next of some ascending times. Returns how many of them lie below it.
+  COSTATE_HD static int shorten(Segment& segment, const double* times, std::ptrdiff_t stride,
+                                int count, bool ascending) {
+    const int below = first_where(0, count, LiesAbove{times, stride, segment.start, ascending});
+    if (ascending && below < count) segment.stop = smaller(segment.stop, times[below * stride]);
+    if (!ascending && below > 0) segment.stop = larger(segment.stop, times[(below - 1) * stride]);
     return below;
   }
 };

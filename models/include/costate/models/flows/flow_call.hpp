@@ -25,7 +25,7 @@ template <class T, class Chain>
 class FlowJob {
  public:
   using Scalar = T;
-  static constexpr Nature nature = Chain::nature;
+  static constexpr Traits traits = Chain::traits;
 
   Call<T> call;
 
@@ -46,7 +46,7 @@ class FlowJob {
     check(name, batch.rows.rows, batch.rows.columns);
     if (differentiable) require_continuous_trace(name);
     if (flow.is_for_images()) adapt_to_images(name);
-    call.workload.channels = FlowField<T>::channels_for(flow.features(), terms_);
+    call.workload.parts = FlowField<T>::parts_for(flow.features(), terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
                               noise.uniform(0),
                               Access::ode_blocks(flow)[0].network.layers[0].activation);

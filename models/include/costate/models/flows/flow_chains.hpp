@@ -2,9 +2,9 @@
 
 // The two kinds of flow. A chain completes a FlowTask, and names the tile that carries it out.
 
+#include <costate/models/flows/flow.hpp>
 #include <costate/models/flows/flow_tile.hpp>
 #include <costate/models/flows/image_tile.hpp>
-#include <costate/models/flows/flow.hpp>
 #include <costate/nn/layers/nonlinearities.hpp>
 
 #include <list>
@@ -18,7 +18,7 @@ struct DenseChain {
   using Task = FlowTask<T>;
   template <template <class, class> class Solve>
   using Tile = FlowTile<T, Solve, std::is_same_v<SomeTeam, CpuTeam>>;
-  static constexpr Nature nature = nature_of<Mlp>();
+  static constexpr Traits traits = traits_of<Mlp>();
 
   template <class Memory>
   static Task bind(const FlowTask<T>& task, const Flow<T>& /*flow*/, T* /*values*/,
@@ -33,12 +33,12 @@ class ImageChain {
   using Task = ImageTask<T, SomeTeam>;
   template <template <class, class> class Solve>
   using Tile = ImageTile<T, SomeTeam, Solve>;
-  static constexpr Nature nature = streamed_nature;
+  static constexpr Traits traits = streamed_traits;
 
   template <class Memory>
   Task bind(FlowTask<T> task, const Flow<T>& flow, T* values, Memory& memory) {
     if (blocks_.empty()) plan(flow, task.terms, values, {memory.lanes(), memory.tile_rows()});
-    // The budget is reckoned by the lane, but only real rows are folded.
+    // The budget is reckoned by the lane, but only real rows are copied to the pixel-major layout.
     task.adjoint.memory_per_row = task.adjoint.memory_per_row /
                                   static_cast<std::size_t>(memory.lanes()) *
                                   static_cast<std::size_t>(memory.tile_rows());
@@ -56,8 +56,8 @@ class ImageChain {
     const Nonlinearity nonlinearity(flow.config().activation);
     for (const ImageBlock& block : Access::image_blocks(flow)) {
       const Shape& shape = block.shape;
-      packing.copies = FlowField<T>::channels_for(size_of(shape), terms) - 1;
-      StageSetting setting{{shape, {}, false, terms.differentiable}, packing};
+      packing.copies = FlowField<T>::parts_for(size_of(shape), terms) - 1;
+      PassSetting setting{{shape, {}, false, terms.differentiable}, packing};
       setting.has_time = true;
       Stack<T, SomeTeam>& stack = stacks_.emplace_back(setting, 2);
       for (const Conv2dLayer& layer : block.layers) {
@@ -67,9 +67,9 @@ class ImageChain {
       const std::size_t at = derived_.size();
       derived_.resize(at + static_cast<std::size_t>(stack.derived_size()));
       stack.prepare({values, derived_.data() + at});
-      const Folding<T> folding{packing, shape[0], shape[1] * shape[2]};
-      blocks_.push_back({{&stack, stack.tape_size(), stack.scratch_size(), folding, nullptr,
-                          nullptr, terms.hutchinson},
+      const PixelMajor<T> layout{packing, shape[0], shape[1] * shape[2]};
+      blocks_.push_back({{&stack, stack.tape_size(), stack.scratch_size(), layout, nullptr, nullptr,
+                          terms.hutchinson},
                          static_cast<int>(at),
                          block.follows_squeeze,
                          {shape[1], shape[2]}});

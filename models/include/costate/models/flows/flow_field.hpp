@@ -39,9 +39,9 @@ class FlowField {
         size_(shape.outputs()),
         conditions_(shape.inputs() - size_),
         chunks_(chunks_for(size_, terms)),
-        network_(shape, channels_for(size_, terms)) {}
+        network_(shape, parts_for(size_, terms)) {}
 
-  COSTATE_HD static int channels_for(int size, FlowTerms terms) {
+  COSTATE_HD static int parts_for(int size, FlowTerms terms) {
     const int chunks = chunks_for(size, terms);
     return 1 + (terms.hutchinson ? 1 : (size + chunks - 1) / chunks);
   }
@@ -60,18 +60,18 @@ class FlowField {
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
-                                            const Point<T>& point, Tile<T> dy) const {
+                                            const Stage<T>& stage, Tile<T> dy) const {
     fill(team, dy.from(size_), integrals(), 0);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
-      const Tile<T> tape = tape_of(point, chunk);
+      const Tile<T> tape = tape_of(stage, chunk);
 
-      team.template for_each<T>(size_, Seed{}, network_.input(tape), point.y, vectors_of(chunk));
+      team.template for_each<T>(size_, Seed{}, network_.input(tape), stage.y, vectors_of(chunk));
       if (conditions_ > 0)
         team.template for_each<T>(conditions_, SeedCondition{}, network_.input(tape),
                                   setting.context, size_);
-      network_.forward(team, setting.parameters.values, point.t, tape, setting.scratch);
+      network_.forward(team, setting.parameters.values, stage.t, tape, setting.scratch);
 
-      const Channels<T> out = network_.output(tape_of(point, chunk));
+      const WithTangents<T> out = network_.output(tape_of(stage, chunk));
       const Tile<T> term = setting.scratch.only(0);
       team.sum_features(term, size_, TraceTerm{}, out, vectors_of(chunk));
       team.template for_each<T>(1, Add{}, dy.only(size_ + log_det), term);
@@ -88,37 +88,37 @@ class FlowField {
   }
 
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
-                                             const Point<T>& point,
+                                             const Stage<T>& stage,
                                              const Pullback<T>& pullback) const {
     fill(team, pullback.y, size_ + integrals(), 0);
     if (pullback.t.data != nullptr) fill(team, pullback.t, 1, 0);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
-      const Tile<T> tape = tape_of(point, chunk);
+      const Tile<T> tape = tape_of(stage, chunk);
       team.template for_each<T>(size_, SeedBar{}, network_.cotangent(setting.scratch),
                                 network_.output(tape), pullback.cotangent, vectors_of(chunk), size_,
                                 terms_.penalties);
-      network_.pull_back(team, setting.parameters.values, tape, kept_of(pullback.kept, chunk),
-                         setting.scratch, point.active, pullback.t);
+      network_.pull_back(team, setting.parameters.values, tape, saved_of(pullback.saved, chunk),
+                         setting.scratch, stage.active, pullback.t);
       team.template for_each<T>(size_, Add{}, pullback.y, network_.cotangent(setting.scratch)[0]);
     }
   }
 
   COSTATE_OUTLINED COSTATE_HD void accumulate(Team auto team, const Setting<T>& setting,
-                                              const Point<T>& point, Tile<T> kept, Tile<T> weights,
+                                              const Stage<T>& stage, Tile<T> saved, Tile<T> weights,
                                               T* gradient) const {
     for (int chunk = 0; chunk < chunks_; ++chunk) {
-      network_.accumulate(team, setting.parameters.values, tape_of(point, chunk),
-                          kept_of(kept, chunk), setting.scratch, weights, gradient);
+      network_.accumulate(team, setting.parameters.values, tape_of(stage, chunk),
+                          saved_of(saved, chunk), setting.scratch, weights, gradient);
     }
   }
 
   COSTATE_OUTLINED COSTATE_HD void probe(Team auto team, const Setting<T>& setting,
-                                         const Point<T>& point, Tile<T> kept,
+                                         const Stage<T>& stage, Tile<T> saved,
                                          Tile<T> probes) const {
     const Tile<T> part = setting.scratch.from(network_.scratch_size());
     fill(team, probes, network_.probe_count(), 0);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
-      network_.probe(team, setting.parameters.values, tape_of(point, chunk), kept_of(kept, chunk),
+      network_.probe(team, setting.parameters.values, tape_of(stage, chunk), saved_of(saved, chunk),
                      setting.scratch, part);
       team.template for_each<T>(network_.probe_count(), Add{}, probes, part);
     }
@@ -132,13 +132,13 @@ class FlowField {
     int first;
 
     template <class V>
-    COSTATE_HD V operator()(Site<V> at, int channel) const {
-      return noise.data != nullptr ? noise[at] : V(first + channel - 1 == at.feature ? 1 : 0);
+    COSTATE_HD V operator()(TileIndex<V> at, int part) const {
+      return noise.data != nullptr ? noise[at] : V(first + part - 1 == at.feature ? 1 : 0);
     }
   };
 
   struct Seed {
-    COSTATE_HD void operator()(auto at, Channels<T> input, Tile<T> z, Vectors v) const {
+    COSTATE_HD void operator()(auto at, WithTangents<T> input, Tile<T> z, Vectors v) const {
       input[0][at] = z[at];
       COSTATE_ROLLED
       for (int c = 1; c < input.count; ++c) input[c][at] = v(at, c);
@@ -146,7 +146,7 @@ class FlowField {
   };
 
   struct SeedCondition {
-    COSTATE_HD void operator()(auto at, Channels<T> input, Tile<T> conditions, int size) const {
+    COSTATE_HD void operator()(auto at, WithTangents<T> input, Tile<T> conditions, int size) const {
       input[0].from(size)[at] = conditions[at];
       COSTATE_ROLLED
       for (int c = 1; c < input.count; ++c) input[c].from(size)[at] = 0;
@@ -155,7 +155,7 @@ class FlowField {
 
   struct TraceTerm {
     template <class V>
-    COSTATE_HD V operator()(Site<V> at, Channels<T> out, Vectors v) const {
+    COSTATE_HD V operator()(TileIndex<V> at, WithTangents<T> out, Vectors v) const {
       V sum(0);
       COSTATE_ROLLED
       for (int c = 1; c < out.count; ++c) sum += v(at, c) * out[c][at];
@@ -165,7 +165,8 @@ class FlowField {
 
   struct MeanSquare {
     template <class V>
-    COSTATE_HD V operator()(Site<V> at, Channels<T> out, int begin, int end, int size) const {
+    COSTATE_HD V operator()(TileIndex<V> at, WithTangents<T> out, int begin, int end,
+                            int size) const {
       V sum(0);
       COSTATE_ROLLED
       for (int c = begin; c < end; ++c) sum += out[c][at] * out[c][at];
@@ -175,8 +176,8 @@ class FlowField {
 
   struct SeedBar {
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, Channels<T> bar, Channels<T> out, Tile<T> cotangent,
-                               Vectors v, int size, bool penalties) const {
+    COSTATE_HD void operator()(TileIndex<V> at, WithTangents<T> bar, WithTangents<T> out,
+                               Tile<T> cotangent, Vectors v, int size, bool penalties) const {
       const T slope = T(2) / static_cast<T>(size);
       const V kinetic_bar = penalties ? slope * cotangent.only(size + kinetic)[at] : V(0);
       const V jacobian_bar = penalties ? slope * cotangent.only(size + jacobian)[at] : V(0);
@@ -196,13 +197,13 @@ class FlowField {
   }
 
   [[nodiscard]] COSTATE_HD Vectors vectors_of(int chunk) const {
-    return {terms_.hutchinson ? noise_ : Tile<T>{}, chunk * (network_.channels() - 1)};
+    return {terms_.hutchinson ? noise_ : Tile<T>{}, chunk * (network_.parts() - 1)};
   }
-  [[nodiscard]] COSTATE_HD Tile<T> tape_of(const Point<T>& point, int chunk) const {
-    return point.tape.from(terms_.differentiable ? chunk * network_.tape_size() : 0);
+  [[nodiscard]] COSTATE_HD Tile<T> tape_of(const Stage<T>& stage, int chunk) const {
+    return stage.tape.from(terms_.differentiable ? chunk * network_.tape_size() : 0);
   }
-  [[nodiscard]] COSTATE_HD Tile<T> kept_of(Tile<T> kept, int chunk) const {
-    return kept.from(chunk * network_.pullback_size());
+  [[nodiscard]] COSTATE_HD Tile<T> saved_of(Tile<T> saved, int chunk) const {
+    return saved.from(chunk * network_.pullback_size());
   }
 
   FlowTerms terms_;

@@ -76,42 +76,42 @@ class FlowRows : public WorkBase<T> {
                       sqrt_end_time(task_.blocks.size - 1));
   }
 
-  // A stage has the `noise`, `field` and `solve` of block b, which acts on the first features of z.
+  // `block` has the `noise`, `field` and `solve` of block b, which acts on the first features of z.
 
-  COSTATE_HD void cross(Team auto team, auto& stage, int b, RowRange range, bool inverse) const {
+  COSTATE_HD void cross(Team auto team, auto& block, int b, RowRange range, bool inverse) const {
     if (inverse) {
-      fill(team, stage.noise, stage.field.size(), 0);  // Nobody wants the log determinant.
+      fill(team, block.noise, block.field.size(), 0);  // Nobody wants the log determinant.
     } else if (task_.given_noise.data != nullptr) {
-      load_rows(team, stage.noise, stage.field.size(), range, task_.given_noise);
+      load_rows(team, block.noise, block.field.size(), range, task_.given_noise);
     } else if (task_.terms.hutchinson) {
-      load_rows(team, stage.noise, stage.field.size(), range,
+      load_rows(team, block.noise, block.field.size(), range,
                 Signs{task_.random.stream(static_cast<std::uint64_t>(b))});
     }
 
-    const Outputs<T>& outputs = stage.solve.outputs();
+    const Outputs<T>& outputs = block.solve.outputs();
     team.for_each_row(SetTimes{}, outputs.times, outputs.last, sqrt_end_time(b), inverse);
-    copy(team, outputs.state(0), z_, stage.field.size());
-    fill(team, outputs.state(0).from(stage.field.size()), stage.field.integrals(), 0);
+    copy(team, outputs.state(0), z_, block.field.size());
+    fill(team, outputs.state(0).from(block.field.size()), block.field.integrals(), 0);
     fill(team, outputs.state(1), outputs.size, not_a_number<T>());  // For rows that fail.
-    stage.solve.forward(team);
-    copy(team, z_, outputs.state(1), stage.field.size());
-    team.for_each_row(AddIntegrals{}, totals_, outputs.state(1).from(stage.field.size()),
-                      stage.field.integrals());
+    block.solve.forward(team);
+    copy(team, z_, outputs.state(1), block.field.size());
+    team.for_each_row(AddIntegrals{}, totals_, outputs.state(1).from(block.field.size()),
+                      block.field.integrals());
   }
 
   /// The base density makes z its own cotangent, so `z` is pulled back in place.
-  COSTATE_HD void pull_back(Team auto team, auto& stage, int b) const {
-    const Cotangents<T>& bars = stage.solve.cotangents();
-    const int state_size = stage.field.size() + stage.field.integrals();
+  COSTATE_HD void pull_back(Team auto team, auto& block, int b) const {
+    const Cotangents<T>& bars = block.solve.cotangents();
+    const int state_size = block.field.size() + block.field.integrals();
     const Tile<T> at_end = bars.outputs.from(state_size);
     const double weights[] = {-1, task_.kinetic_weight, task_.jacobian_weight};
     fill(team, bars.outputs, state_size, 0);
-    copy(team, at_end, z_, stage.field.size());
-    for (int i = 0; i < stage.field.integrals(); ++i) {
-      fill(team, at_end.from(stage.field.size() + i), 1, static_cast<T>(weights[i]));
+    copy(team, at_end, z_, block.field.size());
+    for (int i = 0; i < block.field.integrals(); ++i) {
+      fill(team, at_end.from(block.field.size() + i), 1, static_cast<T>(weights[i]));
     }
-    stage.solve.backward(team, this->gradient);
-    copy(team, z_, bars.y0, stage.field.size());
+    block.solve.backward(team, this->gradient);
+    copy(team, z_, bars.y0, block.field.size());
     team.for_each_index(1, AddEndTimeBar{}, this->gradient + task_.blocks[b].sqrt_end_time.offset,
                         sqrt_end_time(b), this->rows, bars.times);
   }

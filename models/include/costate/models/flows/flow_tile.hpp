@@ -35,7 +35,7 @@ class FlowTile : public FlowRows<T> {
         team.for_each_index(1, AddLogDet{}, constant_, norm(b));
       }
       if (b < task_.blocks.size)
-        afresh(*this).cross(team, afresh(blocks_[b]), b, range, /*inverse=*/false);
+        behind_barrier(*this).cross(team, behind_barrier(blocks_[b]), b, range, /*inverse=*/false);
     }
     team.for_each_row(AddConstant{}, this->totals(), constant_);
     this->add_base_density(team);
@@ -55,7 +55,8 @@ class FlowTile : public FlowRows<T> {
     this->clear_gradient(team);
     team.for_each_row(MarkLive{}, live_, this->rows.outcomes());
     for (int b = task_.blocks.size; b >= 0; --b) {
-      if (b < task_.blocks.size) afresh(*this).pull_back(team, afresh(blocks_[b]), b);
+      if (b < task_.blocks.size)
+        behind_barrier(*this).pull_back(team, behind_barrier(blocks_[b]), b);
       if (task_.norms.size > 0)
         norm(b).pull_back(team, z_, centred(b), live_, scratch_, this->gradient);
     }
@@ -123,7 +124,7 @@ class FlowTile : public FlowRows<T> {
   }
 
   struct Block {
-    Tile<T> noise;  // Kept for the backward pass.
+    Tile<T> noise;  // Saved for the backward pass.
     Field field;
     Solve<T, Field> solve;
 

@@ -4,8 +4,8 @@
 // are therefore gathered into as few packs as hold them, in row order, and the network runs on
 // those alone. Its tape and what it keeps stay gathered; the solver sees only rows in their places.
 
-#include <costate/tile/cpu_team.hpp>
 #include <costate/models/flows/flow_field.hpp>
+#include <costate/tile/cpu_team.hpp>
 
 namespace costate::detail {
 
@@ -33,83 +33,85 @@ class GatheredFlowField {
   [[nodiscard]] COSTATE_HD int integrals() const { return inner_.integrals(); }
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
     FieldSizes sizes = sizes_;
-    sizes.tape += Roll::size;
+    sizes.tape += Compaction::size;
     return sizes;
   }
 
-  COSTATE_HD void evaluate(CpuTeam team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void evaluate(CpuTeam team, const Setting<T>& setting, const Stage<T>& stage,
                            Tile<T> dy) const {
-    const Roll roll = Roll::call(point, team.lanes());
-    roll.gather(in_, point.y, size());
-    roll.gather(t_, point.t, 1);
-    roll.gather(own_noise_, noise_, size());
-    roll.gather(conditions_, setting.context, condition_count_);
-    inner_.evaluate(team.over(roll.lanes), narrowed(setting, roll), narrowed(point, roll), out_);
-    roll.scatter(dy, out_, sizes_.state);
+    const Compaction compaction = Compaction::call(stage, team.lanes());
+    compaction.gather(in_, stage.y, size());
+    compaction.gather(t_, stage.t, 1);
+    compaction.gather(own_noise_, noise_, size());
+    compaction.gather(conditions_, setting.context, condition_count_);
+    inner_.evaluate(team.over(compaction.lanes), narrowed(setting, compaction),
+                    narrowed(stage, compaction), out_);
+    compaction.scatter(dy, out_, sizes_.state);
   }
 
-  COSTATE_HD void pull_back(CpuTeam team, const Setting<T>& setting, const Point<T>& point,
+  COSTATE_HD void pull_back(CpuTeam team, const Setting<T>& setting, const Stage<T>& stage,
                             const Pullback<T>& pullback) const {
-    const Roll roll(point);
+    const Compaction compaction(stage);
     const Tile<T> t_bar = pullback.t.data != nullptr ? out_.only(sizes_.state) : Tile<T>{};
-    roll.gather(in_, pullback.cotangent, sizes_.state);
-    roll.gather(own_noise_, noise_, size());
-    roll.gather_weights(weights_, point.active);
-    inner_.pull_back(team.over(roll.lanes), narrowed(setting, roll), narrowed(point, roll),
-                     Pullback<T>{in_, out_, {}, t_bar, roll.view(pullback.kept)});
-    roll.scatter(pullback.y, out_, sizes_.state);
-    if (t_bar.data != nullptr) roll.scatter(pullback.t, t_bar, 1);
+    compaction.gather(in_, pullback.cotangent, sizes_.state);
+    compaction.gather(own_noise_, noise_, size());
+    compaction.gather_weights(weights_, stage.active);
+    inner_.pull_back(team.over(compaction.lanes), narrowed(setting, compaction),
+                     narrowed(stage, compaction),
+                     Pullback<T>{in_, out_, {}, t_bar, compaction.view(pullback.saved)});
+    compaction.scatter(pullback.y, out_, sizes_.state);
+    if (t_bar.data != nullptr) compaction.scatter(pullback.t, t_bar, 1);
   }
 
-  COSTATE_HD void discard_unless(CpuTeam team, const Point<T>& point, Tile<T> kept,
+  COSTATE_HD void discard_unless(CpuTeam team, const Stage<T>& stage, Tile<T> saved,
                                  Tile<T> mask) const {
-    const Roll roll(point);
-    roll.gather_weights(weights_, mask);
-    team.over(roll.lanes)
-        .template for_each<T>(sizes_.pullback, ZeroUnless{}, roll.view(kept), weights_);
+    const Compaction compaction(stage);
+    compaction.gather_weights(weights_, mask);
+    team.over(compaction.lanes)
+        .template for_each<T>(sizes_.pullback, ZeroUnless{}, compaction.view(saved), weights_);
   }
 
-  COSTATE_HD void accumulate(CpuTeam team, const Setting<T>& setting, const Point<T>& point,
-                             Tile<T> kept, Tile<T> weights, T* gradient) const {
-    const Roll roll(point);
-    roll.gather_weights(weights_, weights);
-    inner_.accumulate(team.over(roll.lanes), narrowed(setting, roll), narrowed(point, roll),
-                      roll.view(kept), weights_, gradient);
+  COSTATE_HD void accumulate(CpuTeam team, const Setting<T>& setting, const Stage<T>& stage,
+                             Tile<T> saved, Tile<T> weights, T* gradient) const {
+    const Compaction compaction(stage);
+    compaction.gather_weights(weights_, weights);
+    inner_.accumulate(team.over(compaction.lanes), narrowed(setting, compaction),
+                      narrowed(stage, compaction), compaction.view(saved), weights_, gradient);
   }
 
-  COSTATE_HD void probe(CpuTeam team, const Setting<T>& setting, const Point<T>& point,
-                        Tile<T> kept, Tile<T> probes) const {
-    const Roll roll(point);
-    inner_.probe(team.over(roll.lanes), narrowed(setting, roll), narrowed(point, roll),
-                 roll.view(kept), out_);
-    roll.scatter(probes, out_, sizes_.probes);
+  COSTATE_HD void probe(CpuTeam team, const Setting<T>& setting, const Stage<T>& stage,
+                        Tile<T> saved, Tile<T> probes) const {
+    const Compaction compaction(stage);
+    inner_.probe(team.over(compaction.lanes), narrowed(setting, compaction),
+                 narrowed(stage, compaction), compaction.view(saved), out_);
+    compaction.scatter(probes, out_, sizes_.probes);
   }
 
  private:
   /// The rows of one evaluation. It is written at the head of that evaluation's tape.
-  struct Roll {
+  struct Compaction {
     static constexpr int size = 2;  // In features.
 
     const T* rows;
     int count;
     int lanes;
 
-    COSTATE_HD explicit Roll(const Point<T>& point)
-        : rows(point.tape.data),
-          count(static_cast<int>(point.tape(1, 0))),
+    COSTATE_HD explicit Compaction(const Stage<T>& stage)
+        : rows(stage.tape.data),
+          count(static_cast<int>(stage.tape(1, 0))),
           lanes(round_up(larger(count, 1), int{Pack<T>::width})) {}
 
     /// Spare lanes repeat the last row, which keeps them on the ordinary path of the arithmetic.
-    COSTATE_HD static Roll call(const Point<T>& point, int lanes) {
+    COSTATE_HD static Compaction call(const Stage<T>& stage, int lanes) {
       int count = 0;
       for (int row = 0; row < lanes; ++row) {
-        point.tape(0, count) = static_cast<T>(row);
-        count += point.active(0, row) != 0 ? 1 : 0;
+        stage.tape(0, count) = static_cast<T>(row);
+        count += stage.active(0, row) != 0 ? 1 : 0;
       }
       for (int lane = larger(count, 1); lane < lanes; ++lane)
-        point.tape(0, lane) = point.tape(0, lane - 1);
-      point.tape(1, 0) = static_cast<T>(count);
-      return Roll(point);
+        stage.tape(0, lane) = stage.tape(0, lane - 1);
+      stage.tape(1, 0) = static_cast<T>(count);
+      return Compaction(stage);
     }
 
     [[nodiscard]] COSTATE_HD Tile<T> view(Tile<T> tile) const { return {tile.data, lanes}; }
@@ -133,13 +135,15 @@ class GatheredFlowField {
     }
   };
 
-  [[nodiscard]] COSTATE_HD Setting<T> narrowed(Setting<T> setting, const Roll& roll) const {
+  [[nodiscard]] COSTATE_HD Setting<T> narrowed(Setting<T> setting,
+                                               const Compaction& compaction) const {
     setting.context = conditions_;
-    setting.scratch = roll.view(setting.scratch);
+    setting.scratch = compaction.view(setting.scratch);
     return setting;
   }
-  [[nodiscard]] COSTATE_HD Point<T> narrowed(const Point<T>& point, const Roll& roll) const {
-    return {t_, in_, weights_, roll.view(point.tape.from(Roll::size))};
+  [[nodiscard]] COSTATE_HD Stage<T> narrowed(const Stage<T>& stage,
+                                             const Compaction& compaction) const {
+    return {t_, in_, weights_, compaction.view(stage.tape.from(Compaction::size))};
   }
 
   Tile<T> noise_;

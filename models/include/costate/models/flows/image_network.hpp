@@ -1,7 +1,8 @@
 #pragma once
 
-// A stack of convolutions, with the face of a Network. It folds the tile's rows into planes, runs
-// the stack on those, and unfolds the result. A row with several tangents is folded once for each.
+// A stack of convolutions, with the face of a Network. It copies the tile's rows into the
+// pixel-major layout, runs the stack there, and copies the result back. A row with several tangents
+// is copied once for each.
 //
 // It adds to the gradient as it pulls back, so it serves the discrete adjoint alone.
 
@@ -9,9 +10,9 @@
 
 namespace costate::detail {
 
-/// Carries a value and its tangents between a tile of rows and folded planes.
+/// Carries a value and its tangents between a tile of rows and the pixel-major layout.
 template <class T>
-struct Folding {
+struct PixelMajor {
   Packing packing;
   int channels;
   int pixels;
@@ -20,8 +21,8 @@ struct Folding {
 
   /// `values` is the part of the jet that goes with channel 0. A cotangent of the value must count
   /// once, so only the first copy gets it.
-  struct Fold {
-    COSTATE_HD void operator()(int index, const Folding& self, Jet<T> to, Channels<T> from,
+  struct ToPixelMajor {
+    COSTATE_HD void operator()(int index, const PixelMajor& self, Jet<T> to, WithTangents<T> from,
                                int values, Tile<T> active) const {
       const int place = index % self.plane();
       const int image = place / self.pixels;
@@ -29,7 +30,7 @@ struct Folding {
       const int copy = image % self.packing.copies;
       const int feature = index / self.plane() * self.pixels + place % self.pixels;
       const bool inside =
-          row < self.packing.folded_rows && (active.data == nullptr || active(0, row) != 0);
+          row < self.packing.pixel_major_rows && (active.data == nullptr || active(0, row) != 0);
       to.parts[values].data[index] =
           inside && (values == 0 || copy == 0) ? from[0](feature, row) : T(0);
       to.parts[1 - values].data[index] = inside ? from[1 + copy](feature, row) : T(0);
@@ -37,11 +38,11 @@ struct Folding {
   };
 
   /// The value's cotangent is the sum over the copies.
-  struct Unfold {
-    COSTATE_HD void operator()(int index, const Folding& self, Channels<T> to, Jet<T> from,
+  struct FromPixelMajor {
+    COSTATE_HD void operator()(int index, const PixelMajor& self, WithTangents<T> to, Jet<T> from,
                                int values) const {
-      const int feature = index / self.packing.folded_rows;
-      const int row = index % self.packing.folded_rows;
+      const int feature = index / self.packing.pixel_major_rows;
+      const int row = index % self.packing.pixel_major_rows;
       int at = feature / self.pixels * self.plane() + row * self.packing.copies * self.pixels +
                feature % self.pixels;
       for (int copy = 0; copy < self.packing.copies; ++copy, at += self.pixels) {
@@ -59,22 +60,22 @@ class ImageNetwork {
     const Stack<T, SomeTeam>* stack;
     int tape_size;
     int scratch_size;
-    Folding<T> folding;
+    PixelMajor<T> layout;
     const T* derived;
     T* gradient;
     /// Otherwise the pull-back runs the stack again. The exact trace has too many tapes to keep.
     bool keeps_tape;
 
-    [[nodiscard]] COSTATE_HD int inputs() const { return folding.channels * folding.pixels; }
+    [[nodiscard]] COSTATE_HD int inputs() const { return layout.channels * layout.pixels; }
     [[nodiscard]] COSTATE_HD int outputs() const { return inputs(); }
   };
 
-  COSTATE_HD ImageNetwork(const Description& description, int channels)
-      : own_(description), channels_(channels) {}
+  COSTATE_HD ImageNetwork(const Description& description, int parts)
+      : own_(description), parts_(parts) {}
 
   // The tape holds t, the input and the output; the scratch, spare room and the cotangent.
 
-  [[nodiscard]] COSTATE_HD int channels() const { return channels_; }
+  [[nodiscard]] COSTATE_HD int parts() const { return parts_; }
   [[nodiscard]] COSTATE_HD int tape_size() const {
     return 1 + 2 * features() + (own_.keeps_tape ? own_.tape_size : 0);
   }
@@ -84,12 +85,12 @@ class ImageNetwork {
   COSTATE_HD static int pullback_size() { return 0; }
   COSTATE_HD static int probe_count() { return 0; }
 
-  [[nodiscard]] COSTATE_HD Channels<T> input(Tile<T> tape) const { return channels_at(tape, 1); }
-  [[nodiscard]] COSTATE_HD Channels<T> output(Tile<T> tape) const {
-    return channels_at(tape, 1 + features());
+  [[nodiscard]] COSTATE_HD WithTangents<T> input(Tile<T> tape) const { return parts_at(tape, 1); }
+  [[nodiscard]] COSTATE_HD WithTangents<T> output(Tile<T> tape) const {
+    return parts_at(tape, 1 + features());
   }
-  [[nodiscard]] COSTATE_HD Channels<T> cotangent(Tile<T> scratch) const {
-    return channels_at(scratch, 1);
+  [[nodiscard]] COSTATE_HD WithTangents<T> cotangent(Tile<T> scratch) const {
+    return parts_at(scratch, 1);
   }
 
   COSTATE_CALLS_HOST template <class = void>
@@ -98,30 +99,30 @@ class ImageNetwork {
     for_each_time(team, RoundTime{}, tape, t);
     const Frame<T> frame = frame_of(values, tape, scratch);
     run(team, frame, tape);
-    unfold(team, output(tape), own_.stack->output(frame), 0);
+    from_pixel_major(team, output(tape), own_.stack->output(frame), 0);
   }
 
   /// t gets no cotangent.
   COSTATE_CALLS_HOST template <class = void>
-  COSTATE_HD void pull_back(SomeTeam team, const T* values, Tile<T> tape, Tile<T> /*kept*/,
+  COSTATE_HD void pull_back(SomeTeam team, const T* values, Tile<T> tape, Tile<T> /*saved*/,
                             Tile<T> scratch, Tile<T> active, Tile<T> /*t_bar*/) const {
     Frame<T> frame = frame_of(values, tape, scratch);
     frame.gradient = own_.gradient;
     const bool spoiled = clear_spoiled_rows(team, tape.from(1), tape.from(1 + features()),
                                             features(), active, scratch.only(0));
     if (spoiled || !own_.keeps_tape) run(team, frame, tape);
-    fold(team, own_.stack->output_bar(frame), cotangent(scratch), 1, active);
+    to_pixel_major(team, own_.stack->output_bar(frame), cotangent(scratch), 1, active);
     own_.stack->pull_back(team, frame);
-    unfold(team, cotangent(scratch), own_.stack->input_bar(frame), 1);
+    from_pixel_major(team, cotangent(scratch), own_.stack->input_bar(frame), 1);
   }
 
   COSTATE_HD static void accumulate(const auto&... /*unused*/) {}
   COSTATE_HD static void probe(const auto&... /*unused*/) {}
 
  private:
-  [[nodiscard]] COSTATE_HD int features() const { return own_.inputs() * channels_; }
-  [[nodiscard]] COSTATE_HD Channels<T> channels_at(Tile<T> tile, int feature) const {
-    return {tile.from(feature).data, channels_, tile.stride};
+  [[nodiscard]] COSTATE_HD int features() const { return own_.inputs() * parts_; }
+  [[nodiscard]] COSTATE_HD WithTangents<T> parts_at(Tile<T> tile, int feature) const {
+    return {tile.from(feature).data, parts_, tile.stride};
   }
 
   [[nodiscard]] Frame<T> frame_of(const T* values, Tile<T> tape, Tile<T> scratch) const {
@@ -132,23 +133,24 @@ class ImageNetwork {
   }
 
   void run(SomeTeam team, const Frame<T>& frame, Tile<T> tape) const {
-    fold(team, own_.stack->input(frame), input(tape), 0, {});
+    to_pixel_major(team, own_.stack->input(frame), input(tape), 0, {});
     own_.stack->forward(team, frame);
   }
 
-  void fold(SomeTeam team, Jet<T> to, Channels<T> from, int values, Tile<T> active) const {
-    const Folding<T>& folding = own_.folding;
-    team.for_each_index(folding.channels * folding.plane(), typename Folding<T>::Fold{}, folding,
-                        to, from, values, active);
+  void to_pixel_major(SomeTeam team, Jet<T> to, WithTangents<T> from, int values,
+                      Tile<T> active) const {
+    const PixelMajor<T>& layout = own_.layout;
+    team.for_each_index(layout.channels * layout.plane(), typename PixelMajor<T>::ToPixelMajor{},
+                        layout, to, from, values, active);
   }
-  void unfold(SomeTeam team, Channels<T> to, Jet<T> from, int values) const {
+  void from_pixel_major(SomeTeam team, WithTangents<T> to, Jet<T> from, int values) const {
     fill(team, Tile<T>{to.data, to.lanes}, features(), 0);
-    team.for_each_index(own_.inputs() * own_.folding.packing.folded_rows,
-                        typename Folding<T>::Unfold{}, own_.folding, to, from, values);
+    team.for_each_index(own_.inputs() * own_.layout.packing.pixel_major_rows,
+                        typename PixelMajor<T>::FromPixelMajor{}, own_.layout, to, from, values);
   }
 
   Description own_;
-  int channels_;
+  int parts_;
 };
 
 }  // namespace costate::detail

@@ -3,9 +3,9 @@
 // Products with a matrix of patches. A GPU writes the whole matrix, and hands it to cuBLAS. A CPU
 // thread writes a few columns at a time, and uses them up while they are in its cache.
 
-#include <costate/tile/cpu_team.hpp>
 #include <costate/matrix.hpp>
 #include <costate/nn/convolution/patches.hpp>
+#include <costate/tile/cpu_team.hpp>
 
 #include <algorithm>
 
@@ -30,7 +30,7 @@ class PatchPacker {
                 patches.source.width == patches.target.width) {}
 
   void operator()(Tile<T> to, int column) const {
-    if (!patches_.packing.folded()) return copy_rows(to, column);
+    if (!patches_.packing.is_pixel_major()) return copy_rows(to, column);
     Spot spots[P::width];
     Spot at = patches_.spot(column);
     for (Spot& spot : spots) {
@@ -130,7 +130,7 @@ void for_each_panel(const Patches<T>& patches, int packs, T* room, const Use& us
 }
 
 template <class T>
-Channels<T> write_patches(Team auto team, const Patches<T>& patches, T* room) {
+WithTangents<T> write_patches(Team auto team, const Patches<T>& patches, T* room) {
   team.for_each_index(patches.taps() * patches.columns(), WritePatches{},
                       Tile<T>{room, patches.columns()}, patches);
   return {room, 1, patches.columns()};
@@ -146,7 +146,7 @@ void multiply_patches(SomeTeam team, T* planes, MatrixView<const T> weights,
                team.lookahead());
     });
   } else {
-    team.multiply(Channels<T>{planes, 1, patches.columns()}, weights,
+    team.multiply(WithTangents<T>{planes, 1, patches.columns()}, weights,
                   write_patches(team, patches, room));
   }
 }
@@ -160,12 +160,12 @@ void add_patch_products(SomeTeam team, MatrixView<T> sums, T* planes, const Patc
     alignas(Pack<T>) T ones[width];
     std::fill_n(ones, width, T(1));
     for_each_panel(patches, patch_packs, room, [&](Tile<T> panel, int first) {
-      add_outer_products(sums, Channels<T>{planes + first, 1, patches.columns()},
-                         Channels<T>{panel.data, panel.stride / width, width}, Tile<T>{ones, 0},
+      add_outer_products(sums, WithTangents<T>{planes + first, 1, patches.columns()},
+                         WithTangents<T>{panel.data, panel.stride / width, width}, Tile<T>{ones, 0},
                          team.lookahead());
     });
   } else {
-    team.add_outer_products(sums, Channels<T>{planes, 1, patches.columns()},
+    team.add_outer_products(sums, WithTangents<T>{planes, 1, patches.columns()},
                             write_patches(team, patches, room), Tile<T>{});
   }
 }

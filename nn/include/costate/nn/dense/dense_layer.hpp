@@ -8,8 +8,8 @@
 // with g = 1 if the layer has no gate and w = 0 if it has no shift. The tangents give a flow its
 // Jacobian trace in the forward pass, so one ordinary pull-back differentiates the trace too.
 
-#include <costate/tile/team.hpp>
 #include <costate/nn/dense/activations.hpp>
+#include <costate/tile/team.hpp>
 
 namespace costate::detail {
 
@@ -43,11 +43,11 @@ struct DenseShape {
     return largest;
   }
 
-  [[nodiscard]] COSTATE_HD int tape_size(int channels) const {
-    return outputs * (2 * channels + (gated() ? 1 : 0) + (visit(activation, HasMemo{}) ? 1 : 0));
+  [[nodiscard]] COSTATE_HD int tape_size(int parts) const {
+    return outputs * (2 * parts + (gated() ? 1 : 0) + (visit(activation, HasMemo{}) ? 1 : 0));
   }
-  [[nodiscard]] COSTATE_HD int pullback_size(int channels) const {
-    return outputs * (channels + (gated() ? 2 : 0));
+  [[nodiscard]] COSTATE_HD int pullback_size(int parts) const {
+    return outputs * (parts + (gated() ? 2 : 0));
   }
 
  private:
@@ -66,14 +66,14 @@ class DenseLayer {
   using Values = const T*;
   static constexpr int probes = 2;
 
-  COSTATE_HD static int tape_size(const DenseShape& shape, int channels) {
-    return shape.tape_size(channels);
+  COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
+    return shape.tape_size(parts);
   }
-  COSTATE_HD static int pullback_size(const DenseShape& shape, int channels) {
-    return shape.pullback_size(channels);
+  COSTATE_HD static int pullback_size(const DenseShape& shape, int parts) {
+    return shape.pullback_size(parts);
   }
 
-  COSTATE_HD DenseLayer(const DenseShape& shape, const T* values, Tile<T> t, Channels<T> x,
+  COSTATE_HD DenseLayer(const DenseShape& shape, const T* values, Tile<T> t, WithTangents<T> x,
                         Tile<T> tape)
       : shape_(shape),
         values_(values),
@@ -90,54 +90,55 @@ class DenseLayer {
     visit(shape_.activation, ForEachUnit<Activate>{}, team, *this);
   }
 
-  /// Replaces the output's cotangent in `bar` by the input's, and fills `kept`.
-  COSTATE_HD void pull_back(Team auto team, Channels<T> bar, Tile<T> kept, Tile<T> active) const {
-    const Kept parts = split(kept);
-    visit(shape_.activation, ForEachUnit<Deactivate>{}, team, *this, bar, parts, active);
-    team.multiply(bar, weights(values_).transposed(), parts.z);
+  /// Replaces the output's cotangent in `bar` by the input's, and fills `saved`.
+  COSTATE_HD void pull_back(Team auto team, WithTangents<T> bar, Tile<T> saved,
+                            Tile<T> active) const {
+    const Saved pieces = split(saved);
+    visit(shape_.activation, ForEachUnit<Deactivate>{}, team, *this, bar, pieces, active);
+    team.multiply(bar, weights(values_).transposed(), pieces.z);
   }
 
-  COSTATE_HD void time_cotangent(Team auto team, Tile<T> kept, Tile<T> t_bar) const {
-    team.sum_features(t_bar, shape_.outputs, TimeTerm{}, *this, split(kept));
+  COSTATE_HD void time_cotangent(Team auto team, Tile<T> saved, Tile<T> t_bar) const {
+    team.sum_features(t_bar, shape_.outputs, TimeTerm{}, *this, split(saved));
   }
 
   /// `timed_weight` is `weight` times t.
-  COSTATE_HD void accumulate(Team auto team, Tile<T> kept, Tile<T> weight, Tile<T> timed_weight,
+  COSTATE_HD void accumulate(Team auto team, Tile<T> saved, Tile<T> weight, Tile<T> timed_weight,
                              T* gradient) const {
-    const Kept parts = split(kept);
+    const Saved pieces = split(saved);
 
-    team.add_row_sums(column(gradient + shape_.bias), parts.z[0], weight);
+    team.add_row_sums(column(gradient + shape_.bias), pieces.z[0], weight);
     if (shape_.shifted()) {
-      team.add_row_sums(column(gradient + shape_.shift, shape_.shift_stride), parts.p,
+      team.add_row_sums(column(gradient + shape_.shift, shape_.shift_stride), pieces.p,
                         timed_weight);
     }
     if (shape_.gated()) {
-      team.add_row_sums(column(gradient + shape_.gate_weight), parts.logit, timed_weight);
-      team.add_row_sums(column(gradient + shape_.gate_bias), parts.logit, weight);
+      team.add_row_sums(column(gradient + shape_.gate_weight), pieces.logit, timed_weight);
+      team.add_row_sums(column(gradient + shape_.gate_bias), pieces.logit, weight);
     }
-    team.add_outer_products(weights(gradient), parts.z, x_, weight);
+    team.add_outer_products(weights(gradient), pieces.z, x_, weight);
   }
 
   /// Projects a row's cotangent of W, and of the other blocks, on fixed vectors of signs. Each is
   /// scaled to the size of a typical element. `spare` has room for two features.
-  COSTATE_HD void probe(Team auto team, Tile<T> kept, Tile<T> out, Tile<T> spare) const {
-    const Kept parts = split(kept);
+  COSTATE_HD void probe(Team auto team, Tile<T> saved, Tile<T> out, Tile<T> spare) const {
+    const Saved pieces = split(saved);
     fill(team, out, 1, 0);
     for (int c = 0; c < x_.count; ++c) {
-      team.sum_features(spare.only(0), shape_.outputs, Signed{}, parts.z[c], shape_.bias);
+      team.sum_features(spare.only(0), shape_.outputs, Signed{}, pieces.z[c], shape_.bias);
       team.sum_features(spare.only(1), shape_.inputs, Signed{}, x_[c], shape_.weight);
       const T scale = T(1) / sqrt(static_cast<T>(shape_.inputs) * static_cast<T>(shape_.outputs));
       team.template for_each<T>(1, AddProduct{}, out, spare.only(0), spare.only(1), scale);
     }
-    team.sum_features(out.only(1), shape_.outputs, VectorProbe{}, *this, parts,
+    team.sum_features(out.only(1), shape_.outputs, VectorProbe{}, *this, pieces,
                       T(1) / sqrt(static_cast<T>(shape_.outputs)));
   }
 
   // The operations of a team, which nvcc needs to be public.
 
   /// The cotangents of z, of p, and of the gate's argument.
-  struct Kept {
-    Channels<T> z;
+  struct Saved {
+    WithTangents<T> z;
     Tile<T> p;
     Tile<T> logit;
   };
@@ -155,7 +156,7 @@ class DenseLayer {
     static constexpr int packs = 2;
 
     template <class V, class Phi>
-    COSTATE_HD void operator()(Site<V> at, Phi /*phi*/, const DenseLayer& self) const {
+    COSTATE_HD void operator()(TileIndex<V> at, Phi /*phi*/, const DenseLayer& self) const {
       const Argument<V> in = self.argument(at);
       const Activated<V> y = Phi::apply(in.p);
       self.y_[0][at] = y.value;
@@ -170,8 +171,8 @@ class DenseLayer {
     static constexpr int packs = 2;
 
     template <class V, class Phi>
-    COSTATE_HD void operator()(Site<V> at, Phi /*phi*/, const DenseLayer& self, Channels<T> bar,
-                               const Kept& kept, Tile<T> active) const {
+    COSTATE_HD void operator()(TileIndex<V> at, Phi /*phi*/, const DenseLayer& self,
+                               WithTangents<T> bar, const Saved& saved, Tile<T> active) const {
       const auto live = active[at] != 0;
       const Argument<V> in = self.argument(at);
       const Derivatives<V> phi =
@@ -183,22 +184,22 @@ class DenseLayer {
       for (int c = 1; c < self.x_.count; ++c) {
         const V y_bar = bar[c][at];
         tangents = multiply_add(y_bar, self.z_[c][at], tangents);
-        kept.z[c][at] = where(live, gain * y_bar, 0);
+        saved.z[c][at] = where(live, gain * y_bar, 0);
       }
       const V p_bar = phi.first * bar[0][at] + phi.second * in.gate * tangents;
-      kept.z[0][at] = where(live, in.gate * p_bar, 0);
+      saved.z[0][at] = where(live, in.gate * p_bar, 0);
       if (!self.shape_.gated()) return;
       const V gate_bar = p_bar * in.biased + phi.first * tangents;
-      kept.p[at] = where(live, p_bar, 0);
-      kept.logit[at] = where(live, gate_bar * in.gate * (V(1) - in.gate), 0);
+      saved.p[at] = where(live, p_bar, 0);
+      saved.logit[at] = where(live, gate_bar * in.gate * (V(1) - in.gate), 0);
     }
   };
 
   struct TimeTerm {
-    COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Kept& kept) const {
-      auto term = self.shift(at.feature) * kept.p[at];
+    COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Saved& saved) const {
+      auto term = self.shift(at.feature) * saved.p[at];
       if (self.shape_.gated()) {
-        term += self.values_[self.shape_.gate_weight + at.feature] * kept.logit[at];
+        term += self.values_[self.shape_.gate_weight + at.feature] * saved.logit[at];
       }
       return term;
     }
@@ -217,24 +218,24 @@ class DenseLayer {
   };
 
   struct VectorProbe {
-    COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Kept& kept, T scale) const {
+    COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Saved& saved, T scale) const {
       const DenseShape& shape = self.shape_;
-      auto term = sign(shape.bias + at.feature) * kept.z[0][at];
-      if (shape.shifted()) term += sign(shape.shift + at.feature) * self.t_[at] * kept.p[at];
+      auto term = sign(shape.bias + at.feature) * saved.z[0][at];
+      if (shape.shifted()) term += sign(shape.shift + at.feature) * self.t_[at] * saved.p[at];
       if (shape.gated()) {
         term += (sign(shape.gate_weight + at.feature) * self.t_[at] +
                  sign(shape.gate_bias + at.feature)) *
-                kept.logit[at];
+                saved.logit[at];
       }
       return scale * term;
     }
   };
 
  protected:
-  [[nodiscard]] COSTATE_HD Kept split(Tile<T> kept) const {
-    const Channels<T> z{kept.data, x_.count, x_.lanes};
+  [[nodiscard]] COSTATE_HD Saved split(Tile<T> saved) const {
+    const WithTangents<T> z{saved.data, x_.count, x_.lanes};
     if (!shape_.gated()) return {z, z[0], {}};
-    const Tile<T> p = kept.from(shape_.outputs * x_.count);
+    const Tile<T> p = saved.from(shape_.outputs * x_.count);
     return {z, p, p.from(shape_.outputs)};
   }
 
@@ -257,7 +258,7 @@ class DenseLayer {
   };
 
   template <class V>
-  [[nodiscard]] COSTATE_HD Argument<V> argument(Site<V> at) const {
+  [[nodiscard]] COSTATE_HD Argument<V> argument(TileIndex<V> at) const {
     const V gate = shape_.gated() ? gate_[at] : V(1);
     const V biased = z_[0][at] + values_[shape_.bias + at.feature];
     return {gate, biased, biased * gate + shift(at.feature) * t_[at]};
@@ -280,9 +281,9 @@ class DenseLayer {
   DenseShape shape_;
   const T* values_;
   Tile<T> t_;
-  Channels<T> x_;
-  Channels<T> y_;  // First in the tape, where the next layer finds it.
-  Channels<T> z_;
+  WithTangents<T> x_;
+  WithTangents<T> y_;  // First in the tape, where the next layer finds it.
+  WithTangents<T> z_;
   Tile<T> gate_;
   Tile<T> memo_;
   // NOLINTEND(readability-identifier-naming)

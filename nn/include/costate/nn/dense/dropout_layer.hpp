@@ -7,9 +7,10 @@
 
 namespace costate::detail {
 
-struct MaskChannels {
+struct MaskParts {
   template <class T>
-  COSTATE_HD void operator()(auto at, Channels<T> to, Channels<T> from, Tile<T> masks) const {
+  COSTATE_HD void operator()(auto at, WithTangents<T> to, WithTangents<T> from,
+                             Tile<T> masks) const {
     COSTATE_ROLLED
     for (int c = 0; c < from.count; ++c) to[c][at] = masks[at] * from[c][at];
   }
@@ -23,24 +24,25 @@ class DropoutLayer : public Layer {
     Tile<T> masks;
   };
 
-  COSTATE_HD static int tape_size(const DenseShape& shape, int channels) {
-    return Layer::tape_size(shape, channels) + (masked(shape) ? channels * shape.inputs : 0);
+  COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
+    return Layer::tape_size(shape, parts) + (masked(shape) ? parts * shape.inputs : 0);
   }
 
-  COSTATE_HD DropoutLayer(const DenseShape& shape, Values values, Tile<T> t, Channels<T> x,
+  COSTATE_HD DropoutLayer(const DenseShape& shape, Values values, Tile<T> t, WithTangents<T> x,
                           Tile<T> tape)
       : Layer(shape, values.own, t, x, tape), unmasked_(x.data), masks_(values.masks.data) {
     if (masked(shape)) this->x_.data = tape.from(Layer::tape_size(shape, x.count)).data;
   }
 
   COSTATE_HD void forward(Team auto team) const {
-    const Channels<T> from{unmasked_, this->x_.count, this->x_.lanes};
+    const WithTangents<T> from{unmasked_, this->x_.count, this->x_.lanes};
     apply(team, this->x_, from);
     Layer::forward(team);
   }
 
-  COSTATE_HD void pull_back(Team auto team, Channels<T> bar, Tile<T> kept, Tile<T> active) const {
-    Layer::pull_back(team, bar, kept, active);
+  COSTATE_HD void pull_back(Team auto team, WithTangents<T> bar, Tile<T> saved,
+                            Tile<T> active) const {
+    Layer::pull_back(team, bar, saved, active);
     apply(team, bar, bar);
   }
 
@@ -49,10 +51,10 @@ class DropoutLayer : public Layer {
     return shape.mask != DenseShape::absent;
   }
 
-  COSTATE_HD void apply(Team auto team, Channels<T> to, Channels<T> from) const {
+  COSTATE_HD void apply(Team auto team, WithTangents<T> to, WithTangents<T> from) const {
     if (!masked(this->shape_)) return;
     const Tile<T> masks{masks_, to.lanes};
-    team.template for_each<T>(this->shape_.inputs, MaskChannels{}, to, from,
+    team.template for_each<T>(this->shape_.inputs, MaskParts{}, to, from,
                               masks.from(this->shape_.mask));
   }
 

@@ -22,33 +22,32 @@ class Network {
   using Description = NetworkShape;
   using Values = typename Layer::Values;
 
-  COSTATE_OUTLINED COSTATE_HD Network(const NetworkShape& shape, int channels)
-      : channels_(channels) {
+  COSTATE_OUTLINED COSTATE_HD Network(const NetworkShape& shape, int parts) : parts_(parts) {
     shape_.depth = shape.depth;
-    tape_at_[0] = 1 + shape.inputs() * channels;
+    tape_at_[0] = 1 + shape.inputs() * parts;
     widest_ = shape.inputs();
     for (int l = 0; l < shape.depth; ++l) {
       shape_.layers[l] = shape.layers[l];
-      tape_at_[l + 1] = tape_at_[l] + Layer::tape_size(shape.layers[l], channels);
-      kept_at_[l + 1] = kept_at_[l] + Layer::pullback_size(shape.layers[l], channels);
+      tape_at_[l + 1] = tape_at_[l] + Layer::tape_size(shape.layers[l], parts);
+      saved_at_[l + 1] = saved_at_[l] + Layer::pullback_size(shape.layers[l], parts);
       widest_ = larger(widest_, shape.layers[l].outputs);
     }
   }
 
-  [[nodiscard]] COSTATE_HD int channels() const { return channels_; }
+  [[nodiscard]] COSTATE_HD int parts() const { return parts_; }
   [[nodiscard]] COSTATE_HD int tape_size() const { return tape_at_[shape_.depth]; }
-  [[nodiscard]] COSTATE_HD int pullback_size() const { return kept_at_[shape_.depth]; }
-  [[nodiscard]] COSTATE_HD int scratch_size() const { return spare_size + widest_ * channels_; }
+  [[nodiscard]] COSTATE_HD int pullback_size() const { return saved_at_[shape_.depth]; }
+  [[nodiscard]] COSTATE_HD int scratch_size() const { return spare_size + widest_ * parts_; }
   [[nodiscard]] COSTATE_HD int probe_count() const { return Layer::probes * shape_.depth; }
 
   /// The caller fills this before `forward`.
-  [[nodiscard]] COSTATE_HD Channels<T> input(Tile<T> tape) const { return channels_at(tape, 1); }
-  [[nodiscard]] COSTATE_HD Channels<T> output(Tile<T> tape) const {
-    return channels_at(tape, tape_at_[shape_.depth - 1]);
+  [[nodiscard]] COSTATE_HD WithTangents<T> input(Tile<T> tape) const { return parts_at(tape, 1); }
+  [[nodiscard]] COSTATE_HD WithTangents<T> output(Tile<T> tape) const {
+    return parts_at(tape, tape_at_[shape_.depth - 1]);
   }
   /// Holds the output's cotangent before `pull_back`, and the input's after it.
-  [[nodiscard]] COSTATE_HD Channels<T> cotangent(Tile<T> scratch) const {
-    return channels_at(scratch, spare_size);
+  [[nodiscard]] COSTATE_HD WithTangents<T> cotangent(Tile<T> scratch) const {
+    return parts_at(scratch, spare_size);
   }
 
   COSTATE_HD void forward(Team auto team, Values values, Tile<double> t, Tile<T> tape,
@@ -58,31 +57,31 @@ class Network {
   }
 
   /// Adds the cotangent of t to `t_bar`, unless that is null.
-  COSTATE_HD void pull_back(Team auto team, Values values, Tile<T> tape, Tile<T> kept,
+  COSTATE_HD void pull_back(Team auto team, Values values, Tile<T> tape, Tile<T> saved,
                             Tile<T> scratch, Tile<T> active, Tile<T> t_bar) const {
     for (int l = shape_.depth - 1; l >= 0; --l) {
       const Layer current = layer(l, values, tape);
-      current.pull_back(team, cotangent(scratch), kept.from(kept_at_[l]), active);
+      current.pull_back(team, cotangent(scratch), saved.from(saved_at_[l]), active);
       if (t_bar.data == nullptr) continue;
-      current.time_cotangent(team, kept.from(kept_at_[l]), scratch.only(0));
+      current.time_cotangent(team, saved.from(saved_at_[l]), scratch.only(0));
       team.template for_each<T>(1, AddWhere{}, t_bar, scratch.only(0), active);
     }
   }
 
-  COSTATE_HD void accumulate(Team auto team, Values values, Tile<T> tape, Tile<T> kept,
+  COSTATE_HD void accumulate(Team auto team, Values values, Tile<T> tape, Tile<T> saved,
                              Tile<T> scratch, Tile<T> weights, T* gradient) const {
     team.template for_each<T>(1, WeighTime{}, scratch, weights, tape);
     for (int l = 0; l < shape_.depth; ++l) {
       layer(l, values, tape)
-          .accumulate(team, kept.from(kept_at_[l]), weights, scratch.only(0), gradient);
+          .accumulate(team, saved.from(saved_at_[l]), weights, scratch.only(0), gradient);
     }
   }
 
-  COSTATE_HD void probe(Team auto team, Values values, Tile<T> tape, Tile<T> kept, Tile<T> scratch,
+  COSTATE_HD void probe(Team auto team, Values values, Tile<T> tape, Tile<T> saved, Tile<T> scratch,
                         Tile<T> probes) const {
     for (int l = 0; l < shape_.depth; ++l) {
       layer(l, values, tape)
-          .probe(team, kept.from(kept_at_[l]), probes.from(Layer::probes * l), scratch);
+          .probe(team, saved.from(saved_at_[l]), probes.from(Layer::probes * l), scratch);
     }
   }
 
@@ -97,20 +96,20 @@ class Network {
  private:
   static constexpr int spare_size = 2;
 
-  [[nodiscard]] COSTATE_HD Channels<T> channels_at(Tile<T> tile, int feature) const {
-    return {tile.from(feature).data, channels_, tile.stride};
+  [[nodiscard]] COSTATE_HD WithTangents<T> parts_at(Tile<T> tile, int feature) const {
+    return {tile.from(feature).data, parts_, tile.stride};
   }
 
   [[nodiscard]] COSTATE_HD Layer layer(int l, Values values, Tile<T> tape) const {
-    const Channels<T> x = l == 0 ? input(tape) : channels_at(tape, tape_at_[l - 1]);
+    const WithTangents<T> x = l == 0 ? input(tape) : parts_at(tape, tape_at_[l - 1]);
     return {shape_.layers[l], values, tape.only(0), x, tape.from(tape_at_[l])};
   }
 
   NetworkShape shape_;
-  int channels_;
+  int parts_;
   int widest_ = 0;
   int tape_at_[NetworkShape::max_layers + 1] = {};
-  int kept_at_[NetworkShape::max_layers + 1] = {};
+  int saved_at_[NetworkShape::max_layers + 1] = {};
 };
 
 }  // namespace costate::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// A dense layer whose parameters have tangents too. It has two channels, and writing ' for a
+// A dense layer whose parameters have tangents too. It has two parts, and writing ' for a
 // tangent,
 //
 //   z' = W x' + W' x + b',   g' = g (1 - g) (u' t + v'),   p' = z' g + (z + b) g' + w' t.
@@ -22,14 +22,14 @@ class PerturbedLayer : public DenseLayer<T> {
   };
 
   // Both end in room for a product by W'. The pull-back also keeps a term of t's cotangent.
-  COSTATE_HD static int tape_size(const DenseShape& shape, int channels) {
-    return shape.tape_size(channels) + channels * shape.outputs;
+  COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
+    return shape.tape_size(parts) + parts * shape.outputs;
   }
-  COSTATE_HD static int pullback_size(const DenseShape& shape, int channels) {
-    return shape.pullback_size(channels) + shape.outputs + channels * shape.inputs;
+  COSTATE_HD static int pullback_size(const DenseShape& shape, int parts) {
+    return shape.pullback_size(parts) + shape.outputs + parts * shape.inputs;
   }
 
-  COSTATE_HD PerturbedLayer(const DenseShape& shape, Values values, Tile<T> t, Channels<T> x,
+  COSTATE_HD PerturbedLayer(const DenseShape& shape, Values values, Tile<T> t, WithTangents<T> x,
                             Tile<T> tape)
       : Base(shape, values.values, t, x, tape),
         tangents_(values.tangents),
@@ -41,26 +41,28 @@ class PerturbedLayer : public DenseLayer<T> {
     visit(this->shape_.activation, ForEachUnit<Activate>{}, team, *this);
   }
 
-  COSTATE_HD void pull_back(Team auto team, Channels<T> bar, Tile<T> kept, Tile<T> active) const {
-    const typename Base::Kept parts = this->split(kept);
-    const Channels<T> through{timed(kept).from(this->shape_.outputs).data, bar.count, bar.lanes};
-    visit(this->shape_.activation, ForEachUnit<Deactivate>{}, team, *this, bar, parts, timed(kept),
-          active);
-    team.multiply(bar, this->weights(this->values_).transposed(), parts.z);
-    team.multiply(through, this->weights(tangents_).transposed(), parts.z);
+  COSTATE_HD void pull_back(Team auto team, WithTangents<T> bar, Tile<T> saved,
+                            Tile<T> active) const {
+    const typename Base::Saved pieces = this->split(saved);
+    const WithTangents<T> through{timed(saved).from(this->shape_.outputs).data, bar.count,
+                                  bar.lanes};
+    visit(this->shape_.activation, ForEachUnit<Deactivate>{}, team, *this, bar, pieces,
+          timed(saved), active);
+    team.multiply(bar, this->weights(this->values_).transposed(), pieces.z);
+    team.multiply(through, this->weights(tangents_).transposed(), pieces.z);
     team.template for_each<T>(this->shape_.inputs, Add{}, bar[0], through[1]);
   }
 
-  COSTATE_HD void time_cotangent(Team auto team, Tile<T> kept, Tile<T> t_bar) const {
-    team.sum_features(t_bar, this->shape_.outputs, TimeTerm{}, *this, this->split(kept),
-                      timed(kept));
+  COSTATE_HD void time_cotangent(Team auto team, Tile<T> saved, Tile<T> t_bar) const {
+    team.sum_features(t_bar, this->shape_.outputs, TimeTerm{}, *this, this->split(saved),
+                      timed(saved));
   }
 
   // The operations of a team, which nvcc needs to be public.
 
   struct Activate {
     template <class V, class Phi>
-    COSTATE_HD void operator()(Site<V> at, Phi phi, const PerturbedLayer& self) const {
+    COSTATE_HD void operator()(TileIndex<V> at, Phi phi, const PerturbedLayer& self) const {
       const Unit<V> unit = self.unit(at, phi);
       self.y_[1][at] = unit.phi.first * unit.p;
     }
@@ -68,27 +70,27 @@ class PerturbedLayer : public DenseLayer<T> {
 
   struct Deactivate {
     template <class V, class Phi>
-    COSTATE_HD void operator()(Site<V> at, Phi phi, const PerturbedLayer& self, Channels<T> bar,
-                               const typename Base::Kept& kept, Tile<T> timed,
-                               Tile<T> active) const {
+    COSTATE_HD void operator()(TileIndex<V> at, Phi phi, const PerturbedLayer& self,
+                               WithTangents<T> bar, const typename Base::Saved& saved,
+                               Tile<T> timed, Tile<T> active) const {
       const auto live = active[at] != 0;
       const Unit<V> unit = self.unit(at, phi);
       const V tangent_bar = unit.phi.first * bar[1][at];
       const V p_bar = unit.phi.first * bar[0][at] + unit.phi.second * unit.p * bar[1][at];
-      kept.z[0][at] = where(live, unit.gate * p_bar + unit.spread * unit.logit * tangent_bar, 0);
-      kept.z[1][at] = where(live, unit.gate * tangent_bar, 0);
+      saved.z[0][at] = where(live, unit.gate * p_bar + unit.spread * unit.logit * tangent_bar, 0);
+      saved.z[1][at] = where(live, unit.gate * tangent_bar, 0);
       timed[at] = tangent_bar * (unit.shift + unit.biased * unit.spread * unit.gate_weight);
       if (!self.shape_.gated()) return;
       const V by_gate = unit.z + unit.biased * (V(1) - V(2) * unit.gate) * unit.logit;
-      kept.p[at] = where(live, p_bar, 0);
-      kept.logit[at] = where(live, unit.spread * (p_bar * unit.biased + tangent_bar * by_gate), 0);
+      saved.p[at] = where(live, p_bar, 0);
+      saved.logit[at] = where(live, unit.spread * (p_bar * unit.biased + tangent_bar * by_gate), 0);
     }
   };
 
   struct TimeTerm {
-    COSTATE_HD auto operator()(auto at, const PerturbedLayer& self, const typename Base::Kept& kept,
-                               Tile<T> timed) const {
-      return typename Base::TimeTerm{}(at, self, kept) + timed[at];
+    COSTATE_HD auto operator()(auto at, const PerturbedLayer& self,
+                               const typename Base::Saved& saved, Tile<T> timed) const {
+      return typename Base::TimeTerm{}(at, self, saved) + timed[at];
     }
   };
 
@@ -108,7 +110,7 @@ class PerturbedLayer : public DenseLayer<T> {
   };
 
   template <class V, class Phi>
-  [[nodiscard]] COSTATE_HD Unit<V> unit(Site<V> at, Phi /*phi*/) const {
+  [[nodiscard]] COSTATE_HD Unit<V> unit(TileIndex<V> at, Phi /*phi*/) const {
     const DenseShape& shape = this->shape_;
     const auto in = this->argument(at);
     const V t = this->t_[at];
@@ -127,15 +129,15 @@ class PerturbedLayer : public DenseLayer<T> {
     return unit;
   }
 
-  [[nodiscard]] COSTATE_HD Tile<T> timed(Tile<T> kept) const {
-    return kept.from(this->shape_.pullback_size(this->x_.count));
+  [[nodiscard]] COSTATE_HD Tile<T> timed(Tile<T> saved) const {
+    return saved.from(this->shape_.pullback_size(this->x_.count));
   }
 
   template <class Op>
   using ForEachUnit = typename Base::template ForEachUnit<Op>;
 
   const T* tangents_;
-  Channels<T> product_;
+  WithTangents<T> product_;
 };
 
 }  // namespace costate::detail

@@ -6,9 +6,9 @@
 //   u = (x - <x>) s,   s = 1 / sqrt(<(x - <x>)^2> + epsilon),   y = weight u + bias,
 //   xbar = weight s (ybar - <ybar> - u <ybar u>).
 
-#include <costate/tile/tile_rank.hpp>
 #include <costate/nn/initial_weights.hpp>
 #include <costate/nn/stack/layer_pass.hpp>
+#include <costate/tile/tile_rank.hpp>
 
 #include <string>
 #include <vector>
@@ -55,7 +55,7 @@ class BatchNormLayer {
   static constexpr bool couples_rows = true;
 
   /// The tape holds four dual numbers a channel, and then a sum for each feature.
-  static StageNeeds needs(const StageSetting& setting) {
+  static PassNeeds needs(const PassSetting& setting) {
     const int features = size_of(setting.input);
     return {.scratch = features,
             .lean_scratch = true,
@@ -87,14 +87,14 @@ class BatchNormLayer {
     pass.for_each(features, PullBack{}, pass.x_bar, pass.y_bar, pass.x, own, pass.live);
   }
 
-  void check_batch(const StageSetting& setting, Index rows) const {
+  void check_batch(const PassSetting& setting, Index rows) const {
     require(!setting.training || rows * pixel_count(setting) != 1,
             "BatchNorm: a batch of one row has one value for each channel, and so no variance. "
             "Give at least 2 rows, or call infer, which uses the running statistics.");
   }
 
   template <class T>
-  void conclude(const StageSetting& setting, const Conclusion<T>& results) const {
+  void conclude(const PassSetting& setting, const Conclusion<T>& results) const {
     const double count = results.rows * pixel_count(setting);
     const auto follow = [&](Param block, double divisor) {
       Vector<T>& next = results.next_state[block.block] = Vector<T>(block.size);
@@ -123,7 +123,7 @@ class BatchNormLayer {
     int pixels;
 
     template <class V>
-    COSTATE_HD Dual<V, 1> of(const Number* values, Site<V> at) const {
+    COSTATE_HD Dual<V, 1> of(const Number* values, TileIndex<V> at) const {
       const Number& value = values[at.feature / pixels];
       return with_tangent(V(value.value), V(value.slope[0]));
     }
@@ -136,22 +136,22 @@ class BatchNormLayer {
   struct PostSums {
     template <class T>
     // NOLINTNEXTLINE(readability-non-const-parameter): it misses a write of a dependent type
-    COSTATE_HD void operator()(int i, double* mailbox, int count, const T* sums, int pixels,
+    COSTATE_HD void operator()(int i, double* reduce_buffer, int count, const T* sums, int pixels,
                                Tile<T> live, int lanes, T* totals) const {
       double sum = 0;
       for (int j = 0; j < (i < count ? pixels : lanes); ++j)
         sum += i < count ? sums[i * pixels + j] : live(0, j);
-      mailbox[i] = sum;
+      reduce_buffer[i] = sum;
       if (totals != nullptr && i < count) totals[i] += static_cast<T>(sum);
     }
   };
 
   struct CollectMeans {
     template <class T>
-    COSTATE_HD void operator()(int i, Dual<T, 1>* means, int part, const double* mailbox, int count,
-                               int pixels) const {
+    COSTATE_HD void operator()(int i, Dual<T, 1>* means, int part, const double* reduce_buffer,
+                               int count, int pixels) const {
       (part == 0 ? means[i].value : means[i].slope[0]) =
-          static_cast<T>(mailbox[i] / (mailbox[count] * pixels));
+          static_cast<T>(reduce_buffer[i] / (reduce_buffer[count] * pixels));
     }
   };
 
@@ -204,7 +204,7 @@ class BatchNormLayer {
 
  private:
   /// The values that a row has in each channel.
-  [[nodiscard]] int pixel_count(const StageSetting& setting) const {
+  [[nodiscard]] int pixel_count(const PassSetting& setting) const {
     return size_of(setting.input) / config_.channels;
   }
 
@@ -235,16 +235,16 @@ class BatchNormLayer {
       if (terms.parts[part].data == nullptr) continue;
       team.for_each_index(features, Clear{}, sums);
       team.add_row_sums(MatrixView<T>{sums, features, 1, 1, 1}, terms.parts[part], pass.live);
-      constexpr int most = Seat::most_sums - 1;
+      constexpr int most = TileRank::most_sums - 1;
       for (int first = 0; first < config_.channels; first += most) {
         const int count = std::min(most, config_.channels - first);
         T* const totals = part == summed_part && pass.gradient != nullptr
                               ? pass.gradient + block.offset + first
                               : nullptr;
-        team.for_each_index(count + 1, PostSums{}, team.mailbox(), count, sums + first * pixels,
-                            pixels, pass.live, team.lanes(), totals);
-        team.meet(Topic::sums, count + 1);
-        team.for_each_index(count, CollectMeans{}, means + first, part, team.mailbox(), count,
+        team.for_each_index(count + 1, PostSums{}, team.reduce_buffer(), count,
+                            sums + first * pixels, pixels, pass.live, team.lanes(), totals);
+        team.all_reduce(Reduction::sums, count + 1);
+        team.for_each_index(count, CollectMeans{}, means + first, part, team.reduce_buffer(), count,
                             pixels);
       }
     }

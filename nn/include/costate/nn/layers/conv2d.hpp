@@ -1,8 +1,8 @@
 #pragma once
 
+#include <costate/nn/convolution/patch_products.hpp>
 #include <costate/nn/initial_weights.hpp>
 #include <costate/nn/stack/layer_pass.hpp>
-#include <costate/nn/convolution/patch_products.hpp>
 
 #include <cstdint>
 #include <string>
@@ -11,7 +11,7 @@
 namespace costate {
 
 struct Conv2dConfig {
-  /// Channels.
+  /// WithTangents.
   int inputs = 0;
   int outputs = 0;
   int kernel = 3;
@@ -73,7 +73,7 @@ class Conv2dLayer {
   /// The axis of the weight that counts outputs.
   [[nodiscard]] int output_axis() const { return config_.transposed ? 1 : 0; }
 
-  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
+  [[nodiscard]] PassNeeds needs(const PassSetting& setting) const {
     require(!config_.timed || setting.has_time, "Conv2d: a timed layer belongs in an OdeBlock.");
     const auto room = [&](int channels, const Shape& target) {
       return patch_room(Index{channels} * taps(), plane(setting, target), setting.packing,
@@ -88,7 +88,7 @@ class Conv2dLayer {
 
   /// The mirrored window needs the weight with its first two axes exchanged.
   template <class T>
-  void prepare(const StageSetting& /*setting*/, const Preparation<T>& values) const {
+  void prepare(const PassSetting& /*setting*/, const Preparation<T>& values) const {
     const T* from = values.parameters + weight_.offset;
     for (int i = 0; i < wide(); ++i) {
       for (int j = 0; j < narrow(); ++j, from += taps())
@@ -155,11 +155,11 @@ class Conv2dLayer {
   [[nodiscard]] int narrow() const { return config_.transposed ? config_.outputs : depth(); }
 
   static Extent extent(const Shape& shape) { return {shape[1], shape[2]}; }
-  static int plane(const StageSetting& setting, const Shape& shape) {
+  static int plane(const PassSetting& setting, const Shape& shape) {
     return setting.packing.plane(extent(shape).pixels());
   }
   /// The scratch begins with a plane for t, or for ones.
-  static int plane_features(const StageSetting& setting) {
+  static int plane_features(const PassSetting& setting) {
     return std::max(plane(setting, setting.input), plane(setting, setting.output)) /
            setting.packing.lanes;
   }

@@ -45,7 +45,7 @@ class LinearLayer {
 
   static int output_axis() { return 0; }
 
-  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
+  [[nodiscard]] PassNeeds needs(const PassSetting& setting) const {
     require(!config_.timed || setting.has_time, "Linear: a timed layer belongs in an OdeBlock.");
     return {};
   }

@@ -16,7 +16,7 @@ COSTATE_HD Dual<V, 1> activate(Phi phi, const Dual<V, 1>& x) {
 
 struct ActivateJet {
   template <class V, class Phi, class T>
-  COSTATE_HD void operator()(Site<V> at, Phi phi, Jet<T> x, Jet<T> y, Tile<T> memo) const {
+  COSTATE_HD void operator()(TileIndex<V> at, Phi phi, Jet<T> x, Jet<T> y, Tile<T> memo) const {
     const Dual<V, 1> in = x[at];
     const Activated<V> out = phi.apply(in.value);
     y.set(at, with_tangent(out.value, phi.derive(in.value, out).first * in.slope[0]));
@@ -26,8 +26,8 @@ struct ActivateJet {
 
 struct DeactivateJet {
   template <class V, class Phi, class T>
-  COSTATE_HD void operator()(Site<V> at, Phi phi, Jet<T> x, Tile<T> y, Tile<T> memo, Jet<T> y_bar,
-                             Jet<T> x_bar) const {
+  COSTATE_HD void operator()(TileIndex<V> at, Phi phi, Jet<T> x, Tile<T> y, Tile<T> memo,
+                             Jet<T> y_bar, Jet<T> x_bar) const {
     const Dual<V, 1> in = x[at];
     const Derivatives<V> slope =
         phi.derive(in.value, Activated<V>{y[at], Phi::has_memo ? memo[at] : in.value});
@@ -59,7 +59,7 @@ class Pointwise {
  public:
   static Shape output_shape(const Shape& input) { return input; }
 
-  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
+  [[nodiscard]] PassNeeds needs(const PassSetting& setting) const {
     return {.plain_tape = self().with_function(
                 MemoFeatures{}, setting.differentiable ? setting.features(setting.input) : 0)};
   }

@@ -40,10 +40,11 @@ class OdeLayer {
   }
 
   template <class T, class SomeTeam>
-  [[nodiscard]] std::shared_ptr<Stage<T, SomeTeam>> stage(const StageSetting& setting) const {
-    StageSetting inner = setting;
+  [[nodiscard]] std::shared_ptr<AnyLayer<T, SomeTeam>> as_any_layer(
+      const PassSetting& setting) const {
+    PassSetting inner = setting;
     inner.has_time = true;
-    return std::make_shared<OdeStage<T, SomeTeam>>(
+    return std::make_shared<OdeSolveLayer<T, SomeTeam>>(
         setting, layers_.template stack<T, SomeTeam>(inner, setting.differentiable ? 2 : 1),
         end_time_);
   }

@@ -63,7 +63,7 @@ class Recurrent {
   }
 
   /// A record holds the state before a step, and its a and b. Without a pull-back, one serves all.
-  [[nodiscard]] StageNeeds needs(const StageSetting& setting) const {
+  [[nodiscard]] PassNeeds needs(const PassSetting& setting) const {
     if (!setting.differentiable) return {.tape = record_features()};
     const Index records = Index{directions()} * (setting.input[0] + 1);
     return {.tape = static_cast<int>(std::min<Index>(records * record_features(), 1 << 28)),
@@ -131,7 +131,7 @@ class Recurrent {
     }
 
     template <class V>
-    [[nodiscard]] COSTATE_HD Cell<Dual<V, 1>> cell(Site<V> at) const {
+    [[nodiscard]] COSTATE_HD Cell<Dual<V, 1>> cell(TileIndex<V> at) const {
       Dual<V, 1> a[gates];
       Dual<V, 1> b[gates];
       Dual<V, 1> before[states];
@@ -146,7 +146,7 @@ class Recurrent {
 
   struct Advance {
     template <class V, class T>
-    COSTATE_HD void operator()(Site<V> at, const Unit<T>& unit, Jet<T> next) const {
+    COSTATE_HD void operator()(TileIndex<V> at, const Unit<T>& unit, Jet<T> next) const {
       Dual<V, 1> after[states];
       unit.cell(at).step(after);
       for (int i = 0; i < states; ++i) next.set(unit.nth(at, i), after[i]);
@@ -155,7 +155,7 @@ class Recurrent {
 
   struct Retreat {
     template <class V, class T>
-    COSTATE_HD void operator()(Site<V> at, const Unit<T>& unit, const Record<T>& bar) const {
+    COSTATE_HD void operator()(TileIndex<V> at, const Unit<T>& unit, const Record<T>& bar) const {
       Dual<V, 1> state[states];
       Dual<V, 1> a[gates];
       Dual<V, 1> b[gates];

@@ -45,7 +45,7 @@ class SpectralLayer : public Layer {
   }
 
   template <class T>
-  void prepare(const StageSetting& setting, const Preparation<T>& values) const {
+  void prepare(const PassSetting& setting, const Preparation<T>& values) const {
     const double sigma = estimate(values.parameters, setting.training).sigma;
     for (int i = weight_.offset; i < weight_.offset + weight_.size; ++i)
       values.parameters[i] = static_cast<T>(values.parameters[i] / sigma);
@@ -54,7 +54,7 @@ class SpectralLayer : public Layer {
   }
 
   template <class T>
-  void conclude(const StageSetting& /*setting*/, const Conclusion<T>& results) const {
+  void conclude(const PassSetting& /*setting*/, const Conclusion<T>& results) const {
     const auto [u, v, sigma] = estimate(results.parameters, /*training=*/true);
     const T* const weight = results.parameters + weight_.offset;
     double* const bar = results.sums + weight_.offset;

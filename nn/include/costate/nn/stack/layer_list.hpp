@@ -25,7 +25,7 @@ template <class Layer>
 concept SoundOptionals =
     (!requires { &Layer::has_kink; } || requires(const Layer& layer) { layer.has_kink(); }) &&
     (!requires { &Layer::handles; } || requires(const Layer& layer) { layer.handles(); }) &&
-    (!requires { &Layer::needs; } || requires(const Layer& layer, const StageSetting& setting) { layer.needs(setting); });
+    (!requires { &Layer::needs; } || requires(const Layer& layer, const PassSetting& setting) { layer.needs(setting); });
 
 template <class... Layers>
 class LayerList {
@@ -79,7 +79,7 @@ class LayerList {
   }
 
   template <class T, class SomeTeam>
-  [[nodiscard]] Stack<T, SomeTeam> stack(const StageSetting& first, int parts) const {
+  [[nodiscard]] Stack<T, SomeTeam> stack(const PassSetting& first, int parts) const {
     Stack<T, SomeTeam> result(first, parts);
     for_each([&](const auto& layer) { result.append(layer); });
     return result;

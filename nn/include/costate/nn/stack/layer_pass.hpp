@@ -11,11 +11,11 @@
 // and a parameter's cotangent is likewise the part with e. Without tangents, x' and ybar' are 0.
 
 #include <costate/autodiff/dual.hpp>
-#include <costate/tile/team.hpp>
 #include <costate/nn/convolution/packing.hpp>
 #include <costate/nn/layer.hpp>
 #include <costate/registry/parameters.hpp>
 #include <costate/sharding/calls/workload.hpp>
+#include <costate/tile/team.hpp>
 
 #include <map>
 #include <string>
@@ -30,12 +30,12 @@ struct Jet {
   Tile<T> parts[2];
 
   template <class V>
-  COSTATE_HD COSTATE_INLINE Dual<V, 1> operator[](Site<V> at) const {
+  COSTATE_HD COSTATE_INLINE Dual<V, 1> operator[](TileIndex<V> at) const {
     return with_tangent(parts[0].data != nullptr ? parts[0][at] : V(0),
                         parts[1].data != nullptr ? parts[1][at] : V(0));
   }
   template <class V>
-  COSTATE_HD COSTATE_INLINE void set(Site<V> at, const Dual<V, 1>& number) const {
+  COSTATE_HD COSTATE_INLINE void set(TileIndex<V> at, const Dual<V, 1>& number) const {
     // To drop a part that is not 0 would give a wrong number, and not an error.
     const V lost = not_a_number<T>();
     if (parts[0].data == nullptr) {
@@ -58,7 +58,7 @@ struct Jet {
   }
 };
 
-struct StageSetting : LayerSetting {
+struct PassSetting : LayerSetting {
   Packing packing;
   bool on_gpu = false;
   bool has_time = false;
@@ -70,7 +70,7 @@ struct StageSetting : LayerSetting {
 };
 
 /// LayerNeeds, and what only the library's layers ask for.
-struct StageNeeds {
+struct PassNeeds {
   int tape = 0;
   int scratch = 0;
   bool lean_scratch = false;  // It holds only values in `forward`, and cotangents in `pull_back`.
@@ -132,7 +132,7 @@ struct AddJet {
 /// not read or write a Jet; the operations that they start here do, on the CPU or on a GPU.
 template <class T, class SomeTeam>
 struct LayerPass : PassContext<T> {
-  const StageSetting& setting;
+  const PassSetting& setting;
   Jet<T> x;
   Jet<T> y;
   /// In `pull_back`, which must set all of `x_bar`. These can hold only cotangents.
@@ -167,7 +167,7 @@ struct LayerPass : PassContext<T> {
   SomeTeam team;
   Tile<T> plain_tape;
   Tile<T> plain_scratch;
-  const StageNeeds& needs;
+  const PassNeeds& needs;
   void* own;  // What the layer laid out for this tile.
 
   /// out = weights in.
@@ -202,7 +202,7 @@ struct LayerPass : PassContext<T> {
   static MatrixView<U> matrix_in(U* base, MatrixPlace place) {
     return {base + place.offset, place.rows, place.columns, place.stride, 1};
   }
-  static Channels<T> single(Tile<T> tile) { return {tile.data, 1, tile.stride}; }
+  static WithTangents<T> single(Tile<T> tile) { return {tile.data, 1, tile.stride}; }
 
   void product(Jet<T> out, MatrixView<const T> matrix, Jet<T> in) const {
     for (int part = 0; part < 2; ++part) {

@@ -2,10 +2,10 @@
 
 // The host's side of a call on a model. The types of its layers and loss are hidden from here on.
 
-#include <costate/nn/stack/model_task.hpp>
 #include <costate/nn/model_gradient.hpp>
-#include <costate/sharding/calls/job.hpp>
+#include <costate/nn/stack/model_task.hpp>
 #include <costate/sharding/arguments/rows.hpp>
+#include <costate/sharding/calls/job.hpp>
 
 #include <functional>
 #include <memory>
@@ -22,7 +22,7 @@ struct AnyModel {
   std::vector<std::vector<Param>> handles_by_layer;
   bool solves_ode;
   bool ode_has_kink;
-  std::function<Stack<T, SomeTeam>(const StageSetting&, int parts)> make_stack;
+  std::function<Stack<T, SomeTeam>(const PassSetting&, int parts)> make_stack;
 };
 
 /// A loss and its targets. Without a `seed`, the call only wants the output.
@@ -72,7 +72,7 @@ struct ModelCall {
 
 template <class T>
 Workload model_workload(bool lock_step) {
-  return Workload{16}.in<T>(lock_step ? lock_step_nature : streamed_nature);
+  return Workload{16}.in<T>(lock_step ? lock_step_traits : streamed_traits);
 }
 
 template <class T, class SomeTeam>
@@ -111,8 +111,8 @@ class ModelJobBase : private OwnSnapshot<T> {
   Task bind(Memory& memory) {
     const Objective<T, SomeTeam>& objective = given_.objective;
     if (!stack_) {
-      const StageSetting first{{given_.model.input, {}, given_.training, differentiable()},
-                               {memory.lanes()}};
+      const PassSetting first{{given_.model.input, {}, given_.training, differentiable()},
+                              {memory.lanes()}};
       stack_ = std::make_unique<Stack<T, SomeTeam>>(
           given_.model.make_stack(first, objective.penalises_gradient ? 2 : 1));
       derived_.resize(static_cast<std::size_t>(stack_->derived_size()));
@@ -227,7 +227,7 @@ class ModelJobBase : private OwnSnapshot<T> {
 
 template <class T, class SomeTeam, bool LockStep>
 struct ModelJob : ModelJobBase<T, SomeTeam> {
-  static constexpr Nature nature = LockStep ? lock_step_nature : streamed_nature;
+  static constexpr Traits traits = LockStep ? lock_step_traits : streamed_traits;
 
   explicit ModelJob(const ModelCall<T, SomeTeam>& given)
       : ModelJobBase<T, SomeTeam>(given, LockStep) {}

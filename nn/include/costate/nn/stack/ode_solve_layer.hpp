@@ -1,14 +1,14 @@
 #pragma once
 
-// A solve whose dynamics are a stack, as a stage of another. With tangents the state is y and then
+// A solve whose dynamics are a stack, as a layer of another. With tangents the state is y and then
 // y', and both are under error control.
 //
 // The discrete adjoint is only as good as the steps, and near rest those grow until they are
 // unstable. So an adaptive solve that will be pulled back always carries a tangent: if it is given
 // none, a fixed one, which is not pulled back.
 
-#include <costate/dynamics/fields/any_field.hpp>
 #include <costate/adjoint/differentiable_solve.hpp>
+#include <costate/dynamics/fields/any_field.hpp>
 #include <costate/dynamics/solve/plain_solve.hpp>
 #include <costate/nn/stack/stack.hpp>
 
@@ -36,21 +36,21 @@ class StackField {
             .checks_stability = false};
   }
 
-  void evaluate(SomeTeam team, const Setting<T>& setting, const Point<T>& point, Tile<T> dy) const {
-    Frame<T> frame = frame_of(setting, point);
+  void evaluate(SomeTeam team, const Setting<T>& setting, const Stage<T>& stage, Tile<T> dy) const {
+    Frame<T> frame = frame_of(setting, stage);
     frame.has_tangents = parts_ == 2;
-    for_each_time(team, RoundTime{}, point.tape, point.t);
-    copy(team, stack_->input(frame).parts[0], point.y, parts_ * size_);
+    for_each_time(team, RoundTime{}, stage.tape, stage.t);
+    copy(team, stack_->input(frame).parts[0], stage.y, parts_ * size_);
     stack_->forward(team, frame);
     copy(team, dy, stack_->output(frame).parts[0], parts_ * size_);
   }
 
   /// t gets no cotangent.
-  void pull_back(SomeTeam team, const Setting<T>& setting, const Point<T>& point,
+  void pull_back(SomeTeam team, const Setting<T>& setting, const Stage<T>& stage,
                  const Pullback<T>& pullback) const {
-    const Frame<T> frame = frame_of(setting, point);
+    const Frame<T> frame = frame_of(setting, stage);
     if (clear_spoiled_rows(team, stack_->input(frame).parts[0], stack_->output(frame).parts[0],
-                           parts_ * size_, point.active, setting.scratch.only(0)))
+                           parts_ * size_, stage.active, setting.scratch.only(0)))
       stack_->forward(team, frame);
     team.template for_each<T>(size_, SetJet{}, stack_->output_bar(frame),
                               frame.cotangents_in(pullback.cotangent, size_));
@@ -65,10 +65,10 @@ class StackField {
   static void probe(const auto&... /*unused*/) {}
 
  private:
-  [[nodiscard]] Frame<T> frame_of(const Setting<T>& setting, const Point<T>& point) const {
-    Frame<T> frame{context, point.tape.from(1), setting.scratch.from(1)};
-    frame.live = point.active;
-    frame.t = point.tape.only(0);
+  [[nodiscard]] Frame<T> frame_of(const Setting<T>& setting, const Stage<T>& stage) const {
+    Frame<T> frame{context, stage.tape.from(1), setting.scratch.from(1)};
+    frame.live = stage.active;
+    frame.t = stage.tape.only(0);
     return frame;
   }
 
@@ -90,7 +90,7 @@ struct SetInterval {
 struct FillDirection {
   COSTATE_HD void operator()(auto at, auto tile) const {
     const double turns = 0.6180339887498949 * (at.feature + 1);
-    tile[at] = hashed_sign(at.feature) * static_cast<float>(0.5 + turns - floor(turns));
+    tile[at] = static_cast<float>(hashed_sign(at.feature) * (0.5 + turns - floor(turns)));
   }
 };
 
@@ -103,12 +103,12 @@ struct CopyFirstRow {
 };
 
 template <class T, class SomeTeam>
-class OdeStage final : public Stage<T, SomeTeam> {
+class OdeSolveLayer final : public AnyLayer<T, SomeTeam> {
  public:
   using Pass = LayerPass<T, SomeTeam>;
 
-  OdeStage(const StageSetting& given, Stack<T, SomeTeam> dynamics, double end_time)
-      : Stage<T, SomeTeam>(given),
+  OdeSolveLayer(const PassSetting& given, Stack<T, SomeTeam> dynamics, double end_time)
+      : AnyLayer<T, SomeTeam>(given),
         dynamics_(std::move(dynamics)),
         size_(size_of(given.input)),
         end_time_(end_time) {

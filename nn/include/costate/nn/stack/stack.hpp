@@ -16,16 +16,16 @@
 namespace costate::detail {
 
 template <class T, class SomeTeam>
-class Stage {
+class AnyLayer {
  public:
   using Pass = LayerPass<T, SomeTeam>;
 
-  explicit Stage(StageSetting given) : setting(std::move(given)) {}
-  Stage(const Stage&) = delete;
-  Stage& operator=(const Stage&) = delete;
-  Stage(Stage&&) = delete;
-  Stage& operator=(Stage&&) = delete;
-  virtual ~Stage() = default;
+  explicit AnyLayer(PassSetting given) : setting(std::move(given)) {}
+  AnyLayer(const AnyLayer&) = delete;
+  AnyLayer& operator=(const AnyLayer&) = delete;
+  AnyLayer(AnyLayer&&) = delete;
+  AnyLayer& operator=(AnyLayer&&) = delete;
+  virtual ~AnyLayer() = default;
 
   virtual void prepare(const Preparation<T>& values) const = 0;
   /// Refuses a batch of this many rows, on all processes together, if the layer cannot take it.
@@ -39,15 +39,15 @@ class Stage {
   virtual void forward(const Pass& pass) const = 0;
   virtual void pull_back(const Pass& pass) const = 0;
 
-  StageSetting setting;
-  StageNeeds needs;
+  PassSetting setting;
+  PassNeeds needs;
 };
 
 template <class T, class SomeTeam, class Layer>
-class StageOf final : public Stage<T, SomeTeam> {
+class AnyLayerOf final : public AnyLayer<T, SomeTeam> {
  public:
-  StageOf(Layer layer, const StageSetting& given)
-      : Stage<T, SomeTeam>(given), layer_(std::move(layer)) {
+  AnyLayerOf(Layer layer, const PassSetting& given)
+      : AnyLayer<T, SomeTeam>(given), layer_(std::move(layer)) {
     if constexpr (requires { LayerNeeds{layer_.needs(given)}; }) {
       const LayerNeeds asked = layer_.needs(given);
       this->needs = {asked.tape, asked.scratch};
@@ -87,7 +87,7 @@ template <class T, class SomeTeam>
 class Stack {
  public:
   /// `first.input` is the stack's. With two `parts`, there is room for tangents.
-  Stack(StageSetting first, int parts) : next_(std::move(first)), parts_(parts) {
+  Stack(PassSetting first, int parts) : next_(std::move(first)), parts_(parts) {
     next_.on_gpu = !SomeTeam::has_packs;
     widest_ = input_features_ = next_.features(next_.input);
     output_at_ = guard;
@@ -98,10 +98,10 @@ class Stack {
   void append(const Layer& layer) {
     next_.output = layer.output_shape(next_.input);
     Entry entry{nullptr, output_at_, tape_size_, 0, derived_size_};
-    if constexpr (requires { layer.template stage<T, SomeTeam>(next_); }) {
-      entry.stage = layer.template stage<T, SomeTeam>(next_);
+    if constexpr (requires { layer.template as_any_layer<T, SomeTeam>(next_); }) {
+      entry.layer = layer.template as_any_layer<T, SomeTeam>(next_);
     } else {
-      entry.stage = std::make_shared<StageOf<T, SomeTeam, Layer>>(layer, next_);
+      entry.layer = std::make_shared<AnyLayerOf<T, SomeTeam, Layer>>(layer, next_);
     }
     add(std::move(entry));
   }
@@ -113,19 +113,19 @@ class Stack {
 
   void prepare(const Preparation<T>& values) const {
     for (const Entry& entry : entries_)
-      entry.stage->prepare({values.parameters, values.derived + entry.derived_at});
+      entry.layer->prepare({values.parameters, values.derived + entry.derived_at});
   }
   void check_batch(Index rows) const {
-    for (const Entry& entry : entries_) entry.stage->check_batch(rows);
+    for (const Entry& entry : entries_) entry.layer->check_batch(rows);
   }
   void conclude(const Conclusion<T>& results) const {
-    for (const Entry& entry : entries_) entry.stage->conclude(results);
+    for (const Entry& entry : entries_) entry.layer->conclude(results);
   }
   /// For `Frame::own`.
   void* const* lay_out_own(Arena& arena, const TaskBase<T>& task, const TileRows& rows) const {
     void** const all = arena.objects<void*>(entries_.size());
     for (std::size_t i = 0; i < entries_.size(); ++i) {
-      void* const own = entries_[i].stage->lay_out_own(arena, task, rows, parts_);
+      void* const own = entries_[i].layer->lay_out_own(arena, task, rows, parts_);
       if (all != nullptr) all[i] = own;
     }
     return all;
@@ -144,11 +144,11 @@ class Stack {
 
   void forward(SomeTeam team, const Frame<T>& frame) const {
     for (int l = 0; l < depth(); ++l)
-      entry(l).stage->forward(pass(team, frame, l, /*backward=*/false));
+      entry(l).layer->forward(pass(team, frame, l, /*backward=*/false));
   }
   void pull_back(SomeTeam team, const Frame<T>& frame) const {
     for (int l = depth() - 1; l >= 0; --l)
-      entry(l).stage->pull_back(pass(team, frame, l, /*backward=*/true));
+      entry(l).layer->pull_back(pass(team, frame, l, /*backward=*/true));
   }
 
  private:
@@ -156,7 +156,7 @@ class Stack {
   static constexpr int guard = 1;
 
   struct Entry {
-    std::shared_ptr<const Stage<T, SomeTeam>> stage;
+    std::shared_ptr<const AnyLayer<T, SomeTeam>> layer;
     int input_at;
     int tape_at;
     int output_at;
@@ -164,7 +164,7 @@ class Stack {
   };
 
   void add(Entry entry) {
-    const StageNeeds& needs = entry.stage->needs;
+    const PassNeeds& needs = entry.layer->needs;
     const int features = next_.features(next_.output);
     const auto checked = [](Index size) {
       require(size < 1 << 28, "The model needs too much memory for a tile. Lower tile_rows.");
@@ -192,8 +192,8 @@ class Stack {
   [[nodiscard]] LayerPass<T, SomeTeam> pass(SomeTeam team, const Frame<T>& frame, int l,
                                             bool backward) const {
     const Entry& at = entry(l);
-    const StageSetting& setting = at.stage->setting;
-    const StageNeeds& needs = at.stage->needs;
+    const PassSetting& setting = at.layer->setting;
+    const PassNeeds& needs = at.layer->needs;
     const Tile<T> tape = frame.tape.from(at.tape_at);
     const Tile<T> scratch = frame.scratch.from(own_scratch_at());
     const Jet<T> lean = backward ? frame.cotangents_in(scratch, needs.scratch)
@@ -215,7 +215,7 @@ class Stack {
             frame.own != nullptr ? frame.own[l] : nullptr};
   }
 
-  StageSetting next_;  // For the layer that would come next.
+  PassSetting next_;  // For the layer that would come next.
   int parts_;
   std::vector<Entry> entries_;
   int input_features_ = 0;

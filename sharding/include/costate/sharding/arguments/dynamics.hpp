@@ -3,14 +3,14 @@
 // From whatever a caller passes as dynamics to a field. Dynamics that the library assembles, such
 // as an Mlp or a System, have, for Access,
 //
-//   static constexpr Nature nature;
+//   static constexpr Traits traits;
 //   Parts parts() const;
 //   template <class T, bool Tangent> auto as_field(const FieldRequest&) const;
 
 #include <costate/dynamics/fields/batch_field.hpp>
 #include <costate/dynamics/fields/composed_field.hpp>
-#include <costate/registry/parameters.hpp>
 #include <costate/random.hpp>
+#include <costate/registry/parameters.hpp>
 #include <costate/sharding/arguments/state_size.hpp>
 #include <costate/sharding/calls/workload.hpp>
 
@@ -61,22 +61,22 @@ struct FieldRequest {
 };
 
 template <class F>
-concept Assembled = requires { Access::nature<F>(); };
+concept Assembled = requires { Access::traits<F>(); };
 
 template <class F, class T>
 concept DynamicsFor = Assembled<F> || BatchFunctor<F, T> || RowFunctor<F>;
 
 template <class F>
-constexpr Nature nature_of() {
+constexpr Traits traits_of() {
   if constexpr (Assembled<F>) {
-    return Access::nature<F>();
+    return Access::traits<F>();
   } else {
-    Nature nature;
-    nature.uses_eigen = BatchFunctor<F, float> || BatchFunctor<F, double>;
-    nature.hand_written = nature.uses_eigen;
-    nature.float_only = BatchFunctor<F, float> && !BatchFunctor<F, double>;
-    nature.sprints = BranchFree<F> && FixedSize<F>;
-    return nature;
+    Traits traits;
+    traits.uses_eigen = BatchFunctor<F, float> || BatchFunctor<F, double>;
+    traits.hand_written = traits.uses_eigen;
+    traits.float_only = BatchFunctor<F, float> && !BatchFunctor<F, double>;
+    traits.fixed_size = BranchFree<F> && FixedSize<F>;
+    return traits;
   }
 }
 

@@ -11,10 +11,11 @@ namespace costate {
 namespace detail {
 
 template <class F>
-constexpr Nature in_lock_step() {
-  static_assert(!nature_of<F>().legged,
-                "Rows in lock-step share their steps, so they cannot have breaks of their own");
-  return nature_of<F>() | lock_step_nature;
+constexpr Traits in_lock_step() {
+  static_assert(
+      !traits_of<F>().piecewise,
+      "Rows in lock-step share their steps, so they cannot have events, jumps or a signal");
+  return traits_of<F>() | lock_step_traits;
 }
 
 }  // namespace detail
@@ -28,7 +29,7 @@ class LockStep {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature = detail::in_lock_step<F>();
+  static constexpr detail::Traits traits = detail::in_lock_step<F>();
 
   [[nodiscard]] detail::Parts parts() const { return detail::parts_of(dynamics_); }
 
@@ -52,7 +53,7 @@ class Coupled {
  public:
   Coupled(F dynamics, Terms terms, int count)
       : dynamics_(std::move(dynamics)), terms_(std::move(terms)), count_(count) {
-    constexpr int most = detail::Seat::most_sums / 2 - 1;
+    constexpr int most = detail::TileRank::most_sums / 2 - 1;
     detail::require(count >= 1 && count <= most, "Coupled: count is ", count,
                     "; it must be from 1 to ", most, ".");
   }
@@ -60,7 +61,7 @@ class Coupled {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature = detail::in_lock_step<F>();
+  static constexpr detail::Traits traits = detail::in_lock_step<F>();
 
   [[nodiscard]] detail::Parts parts() const { return detail::parts_of(dynamics_); }
 

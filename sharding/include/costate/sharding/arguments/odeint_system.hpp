@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/tile/cpu_team.hpp>
 #include <costate/sharding/calls/problem.hpp>
+#include <costate/tile/cpu_team.hpp>
 
 #include <memory>
 #include <vector>
@@ -12,8 +12,8 @@ namespace costate {
 /// the parameters have when it is made. A copy has memory of its own, so each thread can take one.
 template <class T, class F>
 class OdeintSystem {
-  static_assert(!detail::nature_of<F>().legged && !detail::nature_of<F>().lock_step,
-                "Odeint knows neither of a System's breaks nor of other rows");
+  static_assert(!detail::traits_of<F>().piecewise && !detail::traits_of<F>().lock_step,
+                "Odeint knows neither of a System's discontinuities nor of other rows");
 
  public:
   OdeintSystem(const F& dynamics, const Parameters<T>& parameters, std::vector<T> context = {})
@@ -35,17 +35,17 @@ class OdeintSystem {
     const Row row = lay_out(field.sizes());
     using Place = decltype(x.size());
     for (int lane = 0; lane < lanes; ++lane) {
-      row.point.t(0, lane) = t;
-      row.point.active(0, lane) = lane == 0 ? 1 : 0;
+      row.stage.t(0, lane) = t;
+      row.stage.active(0, lane) = lane == 0 ? 1 : 0;
       row.setting.outcomes[lane] = detail::Outcome();
       row.setting.outcomes[lane].live = lane == 0;
       for (int i = 0; i < size; ++i)
-        row.point.y(i, lane) = static_cast<T>(x[static_cast<Place>(i)]);
+        row.stage.y(i, lane) = static_cast<T>(x[static_cast<Place>(i)]);
       for (std::size_t i = 0; i < context_.size(); ++i)
         row.setting.context(static_cast<int>(i), lane) = context_[i];
     }
     detail::ProductState products;
-    field.evaluate(detail::CpuTeam(lanes, products), row.setting, row.point, row.slope);
+    field.evaluate(detail::CpuTeam(lanes, products), row.setting, row.stage, row.slope);
     const detail::Outcome& outcome = row.setting.outcomes[0];
     detail::Failure{!outcome.live, 0, outcome}.throw_if_occurred("OdeintSystem");
     for (int i = 0; i < size; ++i)
@@ -62,13 +62,13 @@ class OdeintSystem {
 
   struct Row {
     detail::Setting<T> setting;
-    detail::Point<T> point;
+    detail::Stage<T> stage;
     detail::Tile<T> slope;
 
     Row(detail::Arena& arena, const detail::FieldSizes& sizes, detail::ParameterView<T> parameters)
         : setting{parameters, arena.tile<T>(sizes.context), arena.per_row<detail::Outcome>(),
                   arena.tile<T>(parameters.blocks), arena.tile<T>(sizes.scratch)},
-          point{arena.row_values<double>(), arena.tile<T>(sizes.state), arena.row_values<T>(),
+          stage{arena.row_values<double>(), arena.tile<T>(sizes.state), arena.row_values<T>(),
                 arena.tile<T>(sizes.tape)},
           slope(arena.tile<T>(sizes.state)) {}
   };

@@ -35,7 +35,7 @@ class Schedule {
   std::vector<Jump> jumps;  // Ascending.
   std::vector<double> jump_times;
   Matrix<double> samples;  // A row holds its channels at each knot, one after another.
-  Breaks breaks;
+  Discontinuities discontinuities;
 
   Schedule() = default;
 
@@ -44,17 +44,17 @@ class Schedule {
   Schedule(const Declared& declared, const Snapshot<T>& parameters, const TimeLists& times,
            Index rows, int parts, const char* operation) {
     sort_jumps(declared, parameters, operation);
-    breaks.jump_count = static_cast<int>(jumps.size());
+    discontinuities.jump_count = static_cast<int>(jumps.size());
     if (!declared.signal) return;
     const Signal& signal = *declared.signal;
     check(signal, times, rows, declared.channels(), operation);
-    breaks.knots = static_cast<int>(Access::inner(signal.knots).size());
-    breaks.channels = parts * declared.channels();
-    breaks.interpolation = signal.interpolation;
-    samples.setZero(rows, Index{breaks.knots} * breaks.channels);
-    for (Index k = 0; k < breaks.knots; ++k) {
+    discontinuities.knots = static_cast<int>(Access::inner(signal.knots).size());
+    discontinuities.channels = parts * declared.channels();
+    discontinuities.interpolation = signal.interpolation;
+    samples.setZero(rows, Index{discontinuities.knots} * discontinuities.channels);
+    for (Index k = 0; k < discontinuities.knots; ++k) {
       for (Index i = 0; i < declared.channels(); ++i)
-        samples.col(k * breaks.channels + parts * i) =
+        samples.col(k * discontinuities.channels + parts * i) =
             signal.samples[static_cast<std::size_t>(k)].col(i);
     }
   }

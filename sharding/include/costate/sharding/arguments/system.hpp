@@ -17,9 +17,10 @@ namespace costate {
 /// its event happens where that passes through zero. Events are numbered from 0 as they are added.
 template <class F, class Events = detail::NoEvents>
 class System {
-  static_assert(!detail::nature_of<F>().legged, "A System cannot hold another");
-  static_assert(!detail::nature_of<F>().lock_step,
-                "Rows in lock-step share their steps, so they cannot have breaks of their own");
+  static_assert(!detail::traits_of<F>().piecewise, "A System cannot hold another");
+  static_assert(
+      !detail::traits_of<F>().lock_step,
+      "Rows in lock-step share their steps, so they cannot have events, jumps or a signal");
   static_assert(Events::count <= detail::Sides::capacity, "A System has at most 8 events");
 
  public:
@@ -77,7 +78,7 @@ class System {
  private:
   friend detail::Access;
 
-  static constexpr detail::Nature nature = detail::nature_of<F>() | detail::legged_nature;
+  static constexpr detail::Traits traits = detail::traits_of<F>() | detail::piecewise_traits;
 
   System(F dynamics, Events events, detail::Declared declared)
       : dynamics_(std::move(dynamics)), events_(events), declared_(std::move(declared)) {}
@@ -113,7 +114,7 @@ class System {
                        "the dynamics take no context, in which they would find the signal"};
     auto inner = detail::make_field<T, Tangent>(dynamics_, inside);
     using Inner = decltype(inner);
-    const detail::LegField<T, Inner> field(inner, request.shape.context, signal);
+    const detail::SegmentField<T, Inner> field(inner, request.shape.context, signal);
     if constexpr (Events::count == 0) {
       return field;
     } else {

@@ -14,14 +14,14 @@ class GradientJob : public ProblemJob<P> {
   using T = typename P::Scalar;
 
  public:
-  using Task = GradientTask<T, FieldOf<P>, typename Seed::Bound, P::nature.legged>;
+  using Task = GradientTask<T, FieldOf<P>, typename Seed::Bound, P::traits.piecewise>;
 
   GradientJob(const P& problem, Seed seed, const char* operation)
       : ProblemJob<P>(problem, operation), seed_(seed) {
     const ParameterView<T> parameters = problem.parameters.view();
     const bool shared = problem.times.shared();
     at_.jumps = GradientStatistics::times + (shared ? problem.time_count() : 0);
-    at_.reads = at_.jumps + this->schedule().breaks.jump_count;
+    at_.reads = at_.jumps + this->schedule().discontinuities.jump_count;
     this->call.sums = {parameters.size, at_.reads + parameters.blocks};
     this->call.watch_jumps = !problem.options.allow_discontinuous;
     result_.y0.resize(problem.rows(), problem.state_size());
@@ -48,8 +48,8 @@ class GradientJob : public ProblemJob<P> {
 
   LossGradient<T> finish(const double* totals, const Tiling& tiling) {
     const double* const statistics = totals + this->call.sums.gradient;
-    if constexpr (P::nature.legged) {
-      finish_breaks(totals, statistics + at_.jumps);
+    if constexpr (P::traits.piecewise) {
+      finish_discontinuities(totals, statistics + at_.jumps);
     } else {
       assign(totals);
     }
@@ -66,7 +66,7 @@ class GradientJob : public ProblemJob<P> {
     result_.assign(this->problem().parameters.layout, sums, 1, this->call.operation);
   }
 
-  void finish_breaks(const double* totals, const double* jump_bars) {
+  void finish_discontinuities(const double* totals, const double* jump_bars) {
     const Schedule& schedule = this->schedule();
     std::vector<double> sums(totals, totals + this->call.sums.gradient);
     result_.jumps.resize(std::ssize(Access::declared(this->problem().dynamics).jumps));
@@ -85,8 +85,8 @@ class GradientJob : public ProblemJob<P> {
       }
     }
     assign(sums.data());
-    const int channels = schedule.breaks.channels;
-    for (int k = 0; k < schedule.breaks.knots; ++k)
+    const int channels = schedule.discontinuities.channels;
+    for (int k = 0; k < schedule.discontinuities.knots; ++k)
       result_.signal.emplace_back(samples_.middleCols(k * channels, channels));
   }
 
@@ -124,7 +124,7 @@ class GradientJob : public ProblemJob<P> {
     const auto holds = [&](std::span<const Param> handles) {
       return std::ranges::find(handles, handle.block, &Param::block) != handles.end();
     };
-    if constexpr (P::nature.legged) {
+    if constexpr (P::traits.piecewise) {
       if (holds(Access::declared(this->problem().dynamics).jump_blocks)) return true;
     }
     return reads[handle.block] > 0 || holds(parts_of(this->problem().dynamics).handles);

@@ -75,18 +75,18 @@ struct SummariseGradient {
 };
 
 /// Carries each tile forward and straight back, while its steps are still in the cache.
-template <class T, class Dynamics, class Seed, bool Legged>
+template <class T, class Dynamics, class Seed, bool Piecewise>
 struct GradientTask : GradientRows<T, Seed> {
   Dynamics field;
 
   template <class SomeTeam>
   [[nodiscard]] auto with_any_field() const {
     using Any = AnyField<T, SomeTeam>;
-    return GradientTask<T, Any, Seed, Legged>{*this, Any::template of<true>(field)};
+    return GradientTask<T, Any, Seed, Piecewise>{*this, Any::template of<true>(field)};
   }
 
   struct Work : WorkBase<T> {
-    using Solve = std::conditional_t<Legged, DifferentiableJourney<T, Dynamics>,
+    using Solve = std::conditional_t<Piecewise, PiecewiseAdjoint<T, Dynamics>,
                                      DifferentiableSolve<T, Dynamics>>;
 
     const GradientTask& task;
@@ -119,9 +119,10 @@ struct GradientTask : GradientRows<T, Seed> {
       this->rows.store(team, range, task.row_times_bar, bars.times, 0.0);
       this->rows.store(team, range, task.reports);
       Tile<double> jumps;
-      if constexpr (Legged) {
-        this->rows.store(team, range, task.samples_bar, solve.break_cotangents().samples, T(0));
-        jumps = solve.break_cotangents().jumps;
+      if constexpr (Piecewise) {
+        this->rows.store(team, range, task.samples_bar, solve.discontinuity_cotangents().samples,
+                         T(0));
+        jumps = solve.discontinuity_cotangents().jumps;
       }
       team.for_each_index(this->counts.statistics, SummariseGradient{}, this->statistics, task.at,
                           this->rows, losses, bars.times, jumps, setting.reads);
@@ -134,9 +135,9 @@ struct GradientTask : GradientRows<T, Seed> {
       fill(team, bars, solve.outputs().count * solve.outputs().size, 0);
       team.for_each_index(range.count, SeedRow{}, task.seed, range, solve.outputs(), bars, inputs,
                           losses);
-      if constexpr (Legged) {
+      if constexpr (Piecewise) {
         team.for_each_index(range.count, SeedEventTimes{}, task.seed, range, setting.outcomes,
-                            solve.break_cotangents().event_times);
+                            solve.discontinuity_cotangents().event_times);
       }
     }
 

@@ -9,11 +9,11 @@
 // An engine runs it on its devices: `engine.run(job, tiling)` returns the totals.
 
 #include <costate/registry/snapshot.hpp>
-#include <costate/sharding/workers/agreement.hpp>
-#include <costate/sharding/workers/exclusive.hpp>
 #include <costate/sharding/arguments/settings.hpp>
 #include <costate/sharding/calls/task.hpp>
 #include <costate/sharding/calls/workload.hpp>
+#include <costate/sharding/workers/agreement.hpp>
+#include <costate/sharding/workers/exclusive.hpp>
 
 #include <numeric>
 #include <optional>
@@ -67,7 +67,7 @@ struct Call {
                                        name)),
         adjoint(adjoint_settings(chosen, name)) {
     // All rows are then in flight at once.
-    if (model.nature.lock_step) adjoint.longest_window = 32;
+    if (model.traits.lock_step) adjoint.longest_window = 32;
   }
 
   /// The values come first, so that every job finds them in the same place on a GPU.
@@ -121,14 +121,14 @@ Tiling locate(const Devices& devices, const Call<T>& call) {
   fingerprint.add_all(options.rtols);
   fingerprint.add_all(options.atols);
   fingerprint.add_each(options.shortest_step, options.pcoeff, options.icoeff, call.watch_jumps,
-                       call.workload.nature.lock_step);
+                       call.workload.traits.lock_step);
   fingerprint.add_each(call.sums.total(), sizeof(T), options.rtol, options.atol, options.steps,
                        options.first_step, options.longest_step, call.adjoint.strategy,
                        options.seminorm, options.tile_rows, options.keep_good_rows);
   fingerprint.add_each(options.allow_unread, options.max_steps, options.max_events,
                        options.max_drift);
   // It decides which steps are taken again, and in lock-step all must take them together.
-  if (call.workload.nature.lock_step) fingerprint.add_each(options.memory_per_row);
+  if (call.workload.traits.lock_step) fingerprint.add_each(options.memory_per_row);
   fingerprint.require_shared(*group, call.operation, "call, options, parameters or times");
 
   const std::vector<std::int64_t> rows = gather(*group, call.rows);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <costate/sharding/arguments/dynamics.hpp>
+#include <costate/sharding/arguments/initial_values.hpp>
+#include <costate/sharding/arguments/schedule.hpp>
 #include <costate/sharding/calls/job.hpp>
 #include <costate/sharding/calls/problem_task.hpp>
-#include <costate/sharding/arguments/schedule.hpp>
-#include <costate/sharding/arguments/initial_values.hpp>
 
 #include <span>
 #include <utility>
@@ -14,7 +14,7 @@ namespace costate::detail {
 
 template <class T, class F>
 Workload workload_of(const F& dynamics) {
-  return parts_of(dynamics).workload.template in<T>(nature_of<F>());
+  return parts_of(dynamics).workload.template in<T>(traits_of<F>());
 }
 
 /// The field of `dynamics` for rows of so many features.
@@ -33,7 +33,7 @@ auto field_for(const F& dynamics, const Layout& layout, int state, int context, 
 template <class T, class F, bool Tangent = false>
 struct Problem {
   using Scalar = T;
-  static constexpr Nature nature = nature_of<F>();
+  static constexpr Traits traits = traits_of<F>();
   static constexpr int parts = Tangent ? 2 : 1;
 
   F dynamics;
@@ -78,7 +78,7 @@ class ProblemJob {
 
  public:
   using Scalar = T;
-  static constexpr Nature nature = P::nature;
+  static constexpr Traits traits = P::traits;
 
   Call<T> call;
 
@@ -95,12 +95,13 @@ class ProblemJob {
           std::span(problem.times.values().data(), static_cast<std::size_t>(problem.time_count())));
     const Dropout dropout = parts_of(problem.dynamics).dropout;
     call.particulars.add_each(problem.times.shared(), dropout.rate, dropout.random.uniform(0));
-    if constexpr (nature.legged) {
+    if constexpr (traits.piecewise) {
       schedule_ = Schedule(Access::declared(problem.dynamics), problem.parameters, problem.times,
                            problem.rows(), P::parts, operation);
-      schedule_.breaks.most_events =
+      schedule_.discontinuities.most_events =
           Access::most_events(problem.dynamics, problem.options.max_events);
-      schedule_.breaks.time_epsilon = FieldOf<P>::traits.rounds_time ? epsilon<T> : epsilon<double>;
+      schedule_.discontinuities.time_epsilon =
+          FieldOf<P>::traits.rounds_time ? epsilon<T> : epsilon<double>;
       call.particulars.add_all(schedule_.jump_times);
     }
   }
@@ -115,9 +116,9 @@ class ProblemJob {
                         memory.input(problem_.initial.context),
                         bind_times(problem_.times, memory),
                         parts_of(problem_.dynamics).dropout,
-                        schedule_.breaks};
-    if constexpr (nature.legged) {
-      task.breaks.jumps = memory.replicate(std::span(schedule_.jump_times));
+                        schedule_.discontinuities};
+    if constexpr (traits.piecewise) {
+      task.discontinuities.jumps = memory.replicate(std::span(schedule_.jump_times));
       if (const auto& signal = Access::declared(problem_.dynamics).signal) {
         task.knots = bind_times(Access::inner(signal->knots), memory);
         task.samples = memory.input(schedule_.samples);
@@ -137,7 +138,7 @@ class ProblemJob {
         matrices_.push_back(matrix);
       }
       result.matrices = matrices_;
-      result.channels = 2;
+      result.parts = 2;
     }
     return result;
   }
@@ -158,9 +159,9 @@ class ProblemJob {
                 Index{options.max_events} * problem_.state_size() < (Index{1} << 30),
             operation, ": max_events is ", options.max_events,
             "; it must be positive, and small enough to keep a state for each.");
-    require(!nature.lock_step || problem_.times.shared(), operation,
+    require(!traits.lock_step || problem_.times.shared(), operation,
             ": rows in lock-step share their steps, so they need one list of times.");
-    require(!nature.lock_step || !options.keep_good_rows, operation,
+    require(!traits.lock_step || !options.keep_good_rows, operation,
             ": rows in lock-step fail together, so keep_good_rows would keep none.");
   }
 

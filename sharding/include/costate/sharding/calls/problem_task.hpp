@@ -47,7 +47,7 @@ struct ProblemTask : TaskBase<T> {
   RowsView<const T> context;
   TimesView times;
   Dropout dropout;
-  Breaks breaks;
+  Discontinuities discontinuities;
   TimesView knots = {};
   RowsView<const double> samples = {};
 
@@ -58,7 +58,7 @@ struct ProblemTask : TaskBase<T> {
     setting.outcomes = rows.outcomes();
     setting.reads = arena.tile<T>(this->parameters.blocks);
     setting.masks = arena.tile<T>(dropout.units);
-    setting.breaks = &breaks;
+    setting.discontinuities = &discontinuities;
     return setting;
   }
 
@@ -71,11 +71,11 @@ struct ProblemTask : TaskBase<T> {
     load_rows(team, setting.masks, dropout.units, range, masks);
     times.load(team, range, outputs.times, outputs.last);
     fill(team, setting.reads, this->parameters.blocks, 0);
-    if constexpr (requires { solve.itinerary(); }) {
+    if constexpr (requires { solve.schedule(); }) {
       team.for_each_row(BoundLastTime{}, outputs.times, outputs.last);
       if (knots.count == 0) return;
-      knots.load(team, range, solve.itinerary().knots, solve.itinerary().last_knot);
-      load_rows(team, solve.itinerary().samples, samples.columns, range, samples);
+      knots.load(team, range, solve.schedule().knots, solve.schedule().last_knot);
+      load_rows(team, solve.schedule().samples, samples.columns, range, samples);
     }
   }
 };

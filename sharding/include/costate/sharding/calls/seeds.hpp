@@ -4,11 +4,11 @@
 // outputs, and by the context and the parameters if it reads them, and returns the row's loss.
 // `bind` gives the form of it that runs on a device.
 
+#include <costate/dynamics/solve/forward_solve.hpp>
 #include <costate/matrix.hpp>
 #include <costate/sharding/arguments/dynamics.hpp>
 #include <costate/sharding/calls/gradient_task.hpp>
 #include <costate/sharding/tiles/views.hpp>
-#include <costate/dynamics/solve/forward_solve.hpp>
 
 namespace costate::detail {
 
@@ -80,7 +80,7 @@ struct LossSeed {
                                  const LossInputs<T>& inputs) const {
       using N = Dual<double>;
       const Setting<T>& setting = inputs.setting;
-      const Site<T> at{0, row};
+      const TileIndex<T> at{0, row};
       const int n = outputs.size;
       // The directions are y, the context and the parameters, in that order.
       const int directions = n + inputs.count();
@@ -89,10 +89,10 @@ struct LossSeed {
       for (int j = 0; j <= outputs.last[row]; ++j) {
         Status fault = Status::ok;
         for (int first = 0; first < directions; first += N::directions) {
-          const RowValues<N, T, Site<T>, Tangent> y{outputs.state(j), at, n, -first, &fault};
-          const RowValues<N, T, Site<T>, Tangent> context{setting.context, at, inputs.context,
-                                                          n - first, &fault};
-          const RowParameters<N, T, Site<T>, Tangent> p{
+          const RowValues<N, T, TileIndex<T>, Tangent> y{outputs.state(j), at, n, -first, &fault};
+          const RowValues<N, T, TileIndex<T>, Tangent> context{setting.context, at, inputs.context,
+                                                               n - first, &fault};
+          const RowParameters<N, T, TileIndex<T>, Tangent> p{
               setting.parameters,         inputs.reach, setting.reads, at,
               n + inputs.context - first, &fault};
           const N value = part_of(call_loss(loss, batch_row, j, y, context, p), batch_row);

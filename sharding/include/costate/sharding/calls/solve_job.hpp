@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/dynamics/systems/piecewise_solve.hpp>
 #include <costate/dynamics/solve/plain_solve.hpp>
+#include <costate/dynamics/systems/piecewise_solve.hpp>
 #include <costate/sharding/calls/problem.hpp>
 #include <costate/sharding/tiles/tangent_check.hpp>
 
@@ -27,19 +27,19 @@ struct SolveRows : ProblemTask<T> {
 };
 
 /// Solves forward, and keeps nothing but the outputs.
-template <class T, class Dynamics, bool Legged>
+template <class T, class Dynamics, bool Piecewise>
 struct SolveTask : SolveRows<T> {
   Dynamics field;
 
   template <class SomeTeam>
   [[nodiscard]] auto with_any_field() const {
     using Any = AnyField<T, SomeTeam>;
-    return SolveTask<T, Any, Legged>{*this, Any::template of<false>(field)};
+    return SolveTask<T, Any, Piecewise>{*this, Any::template of<false>(field)};
   }
 
   struct Work : WorkBase<T> {
-    using Solve =
-        std::conditional_t<Legged, Journey<T, Dynamics, PlainSolve>, PlainSolve<T, Dynamics>>;
+    using Solve = std::conditional_t<Piecewise, PiecewiseSolve<T, Dynamics, PlainSolve>,
+                                     PlainSolve<T, Dynamics>>;
 
     const SolveTask& task;
     Setting<T> setting;
@@ -64,7 +64,7 @@ struct SolveTask : SolveRows<T> {
       }
       this->rows.store(team, range, task.states, solve.outputs().states, not_a_number<T>());
       this->rows.store(team, range, task.reports);
-      if constexpr (Legged) {
+      if constexpr (Piecewise) {
         this->rows.store(team, range, task.event_times, solve.log().times, not_a_number<double>());
         this->rows.store(team, range, task.event_kinds, solve.log().kinds, -1);
       }
@@ -78,7 +78,7 @@ class SolveJob : public ProblemJob<P> {
   using T = typename P::Scalar;
 
  public:
-  using Task = SolveTask<T, FieldOf<P>, P::nature.legged>;
+  using Task = SolveTask<T, FieldOf<P>, P::traits.piecewise>;
 
   explicit SolveJob(const P& problem) : ProblemJob<P>(problem, problem.operation) {
     // A tangent is a derivative, and would miss how a jump moves.
@@ -86,8 +86,8 @@ class SolveJob : public ProblemJob<P> {
     this->call.follow_decay = P::parts == 2;
     solution_.states.resize(problem.rows(), problem.time_count() * problem.state_size());
     solution_.reports.resize(static_cast<std::size_t>(problem.rows()));
-    solution_.event_times.resize(problem.rows(), this->schedule().breaks.most_events);
-    solution_.event_kinds.resize(problem.rows(), this->schedule().breaks.most_events);
+    solution_.event_times.resize(problem.rows(), this->schedule().discontinuities.most_events);
+    solution_.event_kinds.resize(problem.rows(), this->schedule().discontinuities.most_events);
   }
 
   template <class Memory>
@@ -103,8 +103,8 @@ class SolveJob : public ProblemJob<P> {
 
   Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {
     const P& problem = this->problem();
-    int events = std::min(1, this->schedule().breaks.most_events);
-    const bool uneven = P::nature.legged || !problem.times.shared();
+    int events = std::min(1, this->schedule().discontinuities.most_events);
+    const bool uneven = P::traits.piecewise || !problem.times.shared();
     for (Index row = 0; uneven && row < problem.rows(); ++row) {
       const Index unused =
           (problem.time_count() - 1 - problem.times.last_of(row)) * problem.state_size();
@@ -112,7 +112,7 @@ class SolveJob : public ProblemJob<P> {
                   not_a_number<T>());
       events = std::max(events, solution_.reports[static_cast<std::size_t>(row)].events);
     }
-    if constexpr (P::nature.legged) {
+    if constexpr (P::traits.piecewise) {
       solution_.event_times.conservativeResize(problem.rows(), events);
       solution_.event_kinds.conservativeResize(problem.rows(), events);
     }

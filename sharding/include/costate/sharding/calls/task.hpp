@@ -51,7 +51,7 @@ struct WorkBase {
 };
 
 /// What one team has gathered from its tiles.
-struct Tally {
+struct Accumulator {
   BinnedSums sums;
   Failure* failure;
 };
@@ -74,18 +74,19 @@ struct AddTerms {
 };
 
 template <class Work>
-COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range, const Tally& tally) {
+COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range,
+                         const Accumulator& accumulator) {
   work.rows.start(team, range);
   if (work.run(team, range)) {
     if constexpr (decltype(team)::has_packs) {
-      team.once(AddTerms{}, tally.sums, work.gradient, work.counts.gradient);
+      team.once(AddTerms{}, accumulator.sums, work.gradient, work.counts.gradient);
     } else {
-      team.for_each_index(work.counts.gradient, AddTerm{}, tally.sums, 0, work.gradient);
+      team.for_each_index(work.counts.gradient, AddTerm{}, accumulator.sums, 0, work.gradient);
     }
-    team.for_each_index(work.counts.statistics, AddTerm{}, tally.sums, work.counts.gradient,
+    team.for_each_index(work.counts.statistics, AddTerm{}, accumulator.sums, work.counts.gradient,
                         work.statistics);
   }
-  work.rows.note_failure(team, range, tally.failure);
+  work.rows.note_failure(team, range, accumulator.failure);
 }
 
 /// The form of `task` for a team that the host drives. It may refer to `task`.
@@ -99,8 +100,8 @@ auto driven_by_host(const Task& task) {
 }
 
 template <class Task>
-Footprint footprint(const Task& task, int lanes, Nearby nearby = {}) {
-  Arena arena(nullptr, lanes, nearby);
+Footprint footprint(const Task& task, int lanes, SharedMemory shared_memory = {}) {
+  Arena arena(nullptr, lanes, shared_memory);
   lay_out<typename Task::Work>(arena, task);
   return arena.used();
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <costate/sharding/cpu.hpp>
 #include <costate/sharding/calls/gradient_job.hpp>
 #include <costate/sharding/calls/solve_job.hpp>
+#include <costate/sharding/cpu.hpp>
 
 #include <algorithm>
 #include <functional>
@@ -126,7 +126,7 @@ class Path : public States<T> {
       problem_.parameters.require_unchanged("backward");
     });
     // Hand-written dynamics may sum in another order each time, and so take other steps.
-    const double slack = detail::nature_of<F>().hand_written
+    const double slack = detail::traits_of<F>().hand_written
                              ? 10 * detail::strictest(problem_.options.rtol, problem_.options.rtols)
                              : 16 * detail::epsilon<T>;
     const auto run = [&](bool unchanged) {
@@ -134,8 +134,9 @@ class Path : public States<T> {
       return detail::run_job<detail::GradientJob<detail::Problem<T, F>, Seed>>(
           devices_, problem_, Seed{seeds, this->all(), by_events, slack, unchanged}, "backward");
     };
-    // The backward pass may round otherwise than `solve` did, and always does after a sprint.
-    if (detail::nature_of<F>().sprints) return run(solves_as_before());
+    // The backward pass may round otherwise than `solve` did, and always does after the fixed-size
+    // path.
+    if (detail::traits_of<F>().fixed_size) return run(solves_as_before());
     try {
       return run(/*unchanged=*/false);
     } catch (const UsageError&) {

@@ -4,8 +4,8 @@
 // only raises suspicion. A doubtful row is solved again at a hundredth of the tolerance, until the
 // estimate passes or two gradients agree, and fails when the precision runs out.
 
-#include <costate/tile/arena.hpp>
 #include <costate/dynamics/field.hpp>
+#include <costate/tile/arena.hpp>
 
 namespace costate::detail {
 
@@ -31,7 +31,7 @@ class Refinement {
   // The rest reads the tile, so it belongs inside a team's operation.
 
   /// Follows a pass of a live row: completes its report, and may tighten its tolerance or fail it.
-  COSTATE_HD void judge(int row, Outcome& outcome) const {
+  COSTATE_HD void check(int row, Outcome& outcome) const {
     const Accuracy& now = outcome.accuracy;
     RowReport& report = outcome.report;
     report.rtol = settings_.rtol * outcome.tightening;
@@ -47,7 +47,7 @@ class Refinement {
   /// `change(floor)` is their largest relative change since the last pass, leaving out any that is
   /// below `floor` of its column's peak. A tangent that is zero never agrees, so at the finest
   /// tolerance it may change by the error that the pass before was allowed.
-  COSTATE_HD void judge_tangents(int row, Outcome& outcome, const auto& change) const {
+  COSTATE_HD void check_tangents(int row, Outcome& outcome, const auto& change) const {
     Row& own = rows_[row];
     outcome.report.rtol = settings_.rtol * outcome.tightening;
     if (!outcome.is_repeat || !own.settled) {

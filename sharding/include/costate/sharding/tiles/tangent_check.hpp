@@ -4,8 +4,8 @@
 // pass is a loose one, which is cheap and only serves to compare with. Each column is judged beside
 // its own size, so that a large one cannot hide a small one.
 
-#include <costate/sharding/tiles/tile_rows.hpp>
 #include <costate/dynamics/solve/outputs.hpp>
+#include <costate/sharding/tiles/tile_rows.hpp>
 
 namespace costate::detail {
 
@@ -23,7 +23,7 @@ class TangentCheck {
   /// Whether any row needs another pass. `peaks` has the largest magnitude of each column.
   [[nodiscard]] COSTATE_HD bool end_pass(Team auto team, const TileRows& rows,
                                          const Outputs<T>& outputs, Tile<T> peaks) const {
-    team.for_each_row(Judge{}, *this, rows, outputs, peaks);
+    team.for_each_row(CheckAccuracy{}, *this, rows, outputs, peaks);
     return team.any_row(IsDoubtful{}, rows);
   }
 
@@ -63,7 +63,7 @@ class TangentCheck {
     }
   };
 
-  struct Judge {
+  struct CheckAccuracy {
     COSTATE_HD void operator()(int row, const TangentCheck& self, const TileRows& rows,
                                const Outputs<T>& outputs, Tile<T> peaks) const {
       Outcome& outcome = rows.outcomes()[row];
@@ -71,7 +71,7 @@ class TangentCheck {
       // A failure of the loose pass may be the tolerance's fault.
       if (!outcome.is_repeat) outcome.live = rows.was_live()(0, row) != 0;
       if (!outcome.live) return;
-      rows.refinement().judge_tangents(row, outcome, Change{outputs, self.before_, peaks, row});
+      rows.refinement().check_tangents(row, outcome, Change{outputs, self.before_, peaks, row});
       const int values = (outputs.last[row] + 1) * outputs.size;
       for (int i = 0; i < values; ++i)
         self.before_(i, row) = solved ? outputs.states(i, row) : T(0);

@@ -2,12 +2,12 @@
 
 // Moving rows between a batch and a tile, and dealing with those that fail.
 
-#include <costate/tile/arena.hpp>
+#include <costate/dynamics/field.hpp>
 #include <costate/errors.hpp>
 #include <costate/sharding/tiles/refinement.hpp>
 #include <costate/sharding/tiles/tiling.hpp>
 #include <costate/sharding/tiles/views.hpp>
-#include <costate/dynamics/field.hpp>
+#include <costate/tile/arena.hpp>
 
 namespace costate::detail {
 
@@ -84,7 +84,7 @@ class TileRows {
       if (team.any_row(EndsCall{}, *this)) return false;
       team.for_each_row(MarkLive{}, was_live_, outcomes_);
       work.backward(team);
-      team.for_each_row(Judge{}, *this);
+      team.for_each_row(CheckAccuracy{}, *this);
       if (!(keep_good_rows_ || refinement_.refines()) || !team.any_row(NeedsRepeat{}, *this))
         return true;
     }
@@ -161,9 +161,9 @@ class TileRows {
     }
   };
 
-  struct Judge {
+  struct CheckAccuracy {
     COSTATE_HD void operator()(int row, const TileRows& self) const {
-      if (self.outcomes_[row].live) self.refinement_.judge(row, self.outcomes_[row]);
+      if (self.outcomes_[row].live) self.refinement_.check(row, self.outcomes_[row]);
     }
   };
 

@@ -2,13 +2,13 @@
 
 // Deals the tiles of a batch to threads and joins their sums.
 
-#include <costate/tile/cpu_team.hpp>
 #include <costate/registry/solve_mark.hpp>
-#include <costate/sharding/workers/exclusive.hpp>
-#include <costate/sharding/tiles/host_memory.hpp>
 #include <costate/sharding/calls/job.hpp>
+#include <costate/sharding/tiles/host_memory.hpp>
 #include <costate/sharding/workers/coordinator.hpp>
+#include <costate/sharding/workers/exclusive.hpp>
 #include <costate/sharding/workers/thread_group.hpp>
+#include <costate/tile/cpu_team.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -67,14 +67,14 @@ class CpuEngine {
   /// Those of the last job's dense layers on this process, idle lanes included.
   [[nodiscard]] std::int64_t multiply_adds() const { return multiply_adds_; }
   static int tile_rows(const Workload& workload, Index rows) {
-    // Every tile attends every meeting, so there are at most 64.
-    const Index least = workload.nature.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
+    // Every tile attends every all-reduce, so there are at most 64.
+    const Index least = workload.traits.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
     // More rows share a tile's fixed costs, and leave fewer lanes idle, once there are enough tiles
     // to keep threads busy: 8 after a first doubling, and 16 after a second.
-    // An exact trace carries a channel for each column, and 64 such rows are slower than 32.
-    const int most = workload.channels > 2 ? 32 : 64;
+    // An exact trace carries a part for each column, and 64 such rows are slower than 32.
+    const int most = workload.parts > 2 ? 32 : 64;
     int size = workload.cpu_tile_rows;
-    for (Index tiles = 8; !workload.nature.streamed && size < most && rows >= 2 * tiles * size;
+    for (Index tiles = 8; !workload.traits.streamed && size < most && rows >= 2 * tiles * size;
          tiles *= 2)
       size *= 2;
     return std::max(size, static_cast<int>(least));
@@ -86,7 +86,7 @@ class CpuEngine {
  private:
   using Time = std::chrono::steady_clock;
   /// Called from several threads at once, each with its own workspace and sums.
-  using RunTile = std::function<void(RowRange, std::byte*, BinnedSums, Seat*)>;
+  using RunTile = std::function<void(RowRange, std::byte*, BinnedSums, TileRank*)>;
 
   struct Worker {
     Workspace workspace;
@@ -97,13 +97,14 @@ class CpuEngine {
     Time::time_point done_at;
   };
 
-  /// The first worker of a lock-step schedule only chairs.
+  /// The first worker of a lock-step schedule only coordinates.
   std::span<Worker> engage(const Tiling& tiling, bool lock_step) {
     // One tile is not worth waking anybody for.
     int count = tiling.tiles() <= 1 ? 1 : group_.size();
     if (lock_step) {
-      count = Meetings::checked_tiles(tiling.tiles()) + 1;
-      if (!seated_ || seated_->size() != count) seated_ = std::make_unique<ThreadGroup>(count);
+      count = Coordinator::checked_tiles(tiling.tiles()) + 1;
+      if (!tile_threads_ || tile_threads_->size() != count)
+        tile_threads_ = std::make_unique<ThreadGroup>(count);
     }
     workers_.resize(std::max(workers_.size(), static_cast<std::size_t>(count)));
     return std::span(workers_).first(static_cast<std::size_t>(count));
@@ -137,16 +138,16 @@ class CpuEngine {
 
   const double* deal_in_lock_step(std::span<Worker> workers, const RunTile& run_one,
                                   const Tiling& tiling) {
-    Meetings meetings(seated_->size() - 1, threads(), group_of(processes_));
-    seated_->run([&](int rank, Communicator& communicator) {
+    Coordinator coordinator(tile_threads_->size() - 1, threads(), group_of(processes_));
+    tile_threads_->run([&](int rank, Communicator& communicator) {
       Worker& worker = workers[static_cast<std::size_t>(rank)];
-      const auto tile = [&](Seat& seat) {
-        run_one(tiling[rank - 1], worker.memory, worker.sums.view(), &seat);
+      const auto tile = [&](TileRank& tile_rank) {
+        run_one(tiling[rank - 1], worker.memory, worker.sums.view(), &tile_rank);
       };
       attempt(worker, rank - 1, [&] {
-        if (rank == 0) return static_cast<void>(meetings.chair());
-        std::array<double, Seat::most_sums> mailbox;
-        meetings.take_part(mailbox.data(), tile);
+        if (rank == 0) return static_cast<void>(coordinator.run());
+        std::array<double, TileRank::most_sums> reduce_buffer;
+        coordinator.take_part(reduce_buffer.data(), tile);
       });
       worker.done_at = Time::now();
       worker.sums.all_reduce(communicator);
@@ -195,7 +196,7 @@ class CpuEngine {
 
   Processes processes_;
   ThreadGroup group_;
-  std::unique_ptr<ThreadGroup> seated_;  // For lock-step.
+  std::unique_ptr<ThreadGroup> tile_threads_;  // For lock-step.
   std::vector<Worker> workers_;
   std::vector<double> totals_;
   std::atomic<Index> next_tile_{0};
@@ -216,34 +217,36 @@ Totals CpuEngine::run(Job& job, const Tiling& tiling) {
           job.call.operation,
           ": it was given the captured Parameters of the solve that it runs in, whose gradient "
           "would miss that use of the trained blocks. Give it Parameters of its own.");
-  // A sprint takes two packs of doubles at once.
-  const int lanes = SomeTeam::template lanes_for<std::conditional_t<Job::nature.sprints, float, T>>(
-      tiling.tile_rows);
+  // The fixed-size path takes two packs of doubles at once.
+  const int lanes =
+      SomeTeam::template lanes_for<std::conditional_t<Job::traits.fixed_size, float, T>>(
+          tiling.tile_rows);
   std::optional<Task> bound;
   std::span<Worker> workers;
   together(processes_, [&] {
     HostMemory memory(tiling.first, tiling.tile_rows, lanes);
     const Task& task = bound.emplace(job.bind(memory));
-    workers = engage(tiling, Job::nature.lock_step);
+    workers = engage(tiling, Job::traits.lock_step);
     prepare(workers, footprint(driven_by_host<SomeTeam>(task), lanes).main,
             {task.sums.total(), bins_for<T>});
   });
 
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` has thrown otherwise
   const auto task = driven_by_host<SomeTeam>(*bound);
-  const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums, Seat* seat) {
+  const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums,
+                           TileRank* tile_rank) {
     const SolveMark mark(parameters.layout->registry);
     Arena arena(workspace, lanes);
     Failure failure{};
     ProductState products;
-    run_tile(SomeTeam(lanes, products, seat), *lay_out<typename decltype(task)::Work>(arena, task),
-             rows, {sums, &failure});
+    run_tile(SomeTeam(lanes, products, tile_rank),
+             *lay_out<typename decltype(task)::Work>(arena, task), rows, {sums, &failure});
     multiply_adds_ += products.multiply_adds;
     failure.throw_if_occurred(job.call.operation);
   };
   // A reference allocates nothing.
   constexpr auto deal_tiles =
-      Job::nature.lock_step ? &CpuEngine::deal_in_lock_step : &CpuEngine::deal;
+      Job::traits.lock_step ? &CpuEngine::deal_in_lock_step : &CpuEngine::deal;
   return {(this->*deal_tiles)(workers, std::cref(run_one), tiling), std::move(entry)};
 }
 

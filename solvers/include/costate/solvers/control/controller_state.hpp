@@ -1,27 +1,41 @@
 #pragma once
 
-// Each row has its own clock, so its solution is the same whatever it is batched with. Times are
-// double in either precision: float cannot count seconds since 1970.
+// Each row has its own time and step size, so its solution is the same whatever it is batched with.
+// Times are double in either precision: float cannot count seconds since 1970.
 
-#include <costate/tile/arena.hpp>
 #include <costate/status.hpp>
+#include <costate/tile/arena.hpp>
 
 #include <cstdint>
 
 namespace costate::detail {
 
-/// On which side of zero the condition of each event is.
-struct Sides {
-  static constexpr int capacity = 8;
-  /// 1 or -1 is a side, and 0 is not known yet. Twice a side has just had its event, and is still
-  /// at zero. Three times a side has its event due: it crossed with another event, or the
-  /// dynamics end there.
-  std::int8_t of[capacity] = {};
+/// On which side of zero the condition of an event is.
+struct Side {
+  enum class Phase : std::uint8_t {
+    away,        // From zero.
+    just_fired,  // It has had its event, and is still at zero.
+    due,         // It crossed together with another event, or the dynamics end at its zero.
+  };
+
+  std::int8_t sign = 0;  // 0 if it is not known yet.
+  Phase phase = Phase::away;
+
+  COSTATE_HD static Side of(int sign, Phase phase = Phase::away) {
+    return {static_cast<std::int8_t>(sign), sign == 0 ? Phase::away : phase};
+  }
+  [[nodiscard]] COSTATE_HD bool is_away() const { return sign != 0 && phase == Phase::away; }
 };
 
-/// The part of a clock that every attempt turns. V is a double, or a pack for several rows.
+struct Sides {
+  static constexpr int capacity = 8;
+  Side of[capacity] = {};
+};
+
+/// The part of a controller state that every attempt changes. V is a double, or a pack for several
+/// rows.
 template <class V>
-struct Hands {
+struct ControllerValues {
   static constexpr int count = 10;
 
   V& t;
@@ -38,7 +52,7 @@ struct Hands {
   [[nodiscard]] COSTATE_HD auto moving() const { return running != 0; }
 };
 
-struct ClockNotes {
+struct ControllerNotes {
   int stiff_steps = 0;
   int dense_steps = 0;    // Attempts that evaluated the stages of dense output.
   double jump = 0;        // A moving jump that no event has declared yet,
@@ -54,9 +68,9 @@ struct ClockNotes {
   [[nodiscard]] COSTATE_HD bool saw(int finding) const { return (seen >> finding & 1U) != 0; }
 };
 
-/// A view of one row's clock.
-struct Clock : Hands<double> {
-  ClockNotes& notes;
+/// A view of one row's controller state.
+struct ControllerState : ControllerValues<double> {
+  ControllerNotes& notes;
 
   COSTATE_HD void set_moving(bool moves) const { running = moves ? 1 : 0; }
   COSTATE_HD void fail(Status cause) const {
@@ -65,45 +79,47 @@ struct Clock : Hands<double> {
   }
 };
 
-class Clocks {
+class ControllerStates {
  public:
-  COSTATE_HD explicit Clocks(Arena& arena)
-      : hands_(arena.tile<double>(Hands<double>::count)), notes_(arena.per_row<ClockNotes>()) {}
+  COSTATE_HD explicit ControllerStates(Arena& arena)
+      : values_(arena.tile<double>(ControllerValues<double>::count)),
+        notes_(arena.per_row<ControllerNotes>()) {}
 
   template <class V>
-  COSTATE_HD COSTATE_INLINE Hands<V> operator[](Site<V> at) const {
-    return {hand(at, 0), hand(at, 1), hand(at, 2), hand(at, 3), hand(at, 4),
-            hand(at, 5), hand(at, 6), hand(at, 7), hand(at, 8), hand(at, 9)};
+  COSTATE_HD COSTATE_INLINE ControllerValues<V> operator[](TileIndex<V> at) const {
+    return {value(at, 0), value(at, 1), value(at, 2), value(at, 3), value(at, 4),
+            value(at, 5), value(at, 6), value(at, 7), value(at, 8), value(at, 9)};
   }
-  COSTATE_HD COSTATE_INLINE Clock operator[](int row) const {
-    return {(*this)[Site<double>{0, row}], notes_[row]};
+  COSTATE_HD COSTATE_INLINE ControllerState operator[](int row) const {
+    return {(*this)[TileIndex<double>{0, row}], notes_[row]};
   }
 
-  /// Tells these clocks from others.
+  /// Tells these states from others.
   [[nodiscard]] const void* identity() const { return notes_; }
 
-  /// Returns a row's clock, with everything at zero.
-  [[nodiscard]] COSTATE_HD Clock reset(int row) const {
+  /// Returns a row's state, with everything at zero.
+  [[nodiscard]] COSTATE_HD ControllerState reset(int row) const {
     COSTATE_ROLLED
-    for (int i = 0; i < Hands<double>::count; ++i) hands_(i, row) = 0;
-    notes_[row] = ClockNotes();
+    for (int i = 0; i < ControllerValues<double>::count; ++i) values_(i, row) = 0;
+    notes_[row] = ControllerNotes();
     return (*this)[row];
   }
 
-  COSTATE_HD void copy_row(int row, const Clocks& from) const {
+  COSTATE_HD void copy_row(int row, const ControllerStates& from) const {
     COSTATE_ROLLED
-    for (int i = 0; i < Hands<double>::count; ++i) hands_(i, row) = from.hands_(i, row);
+    for (int i = 0; i < ControllerValues<double>::count; ++i)
+      values_(i, row) = from.values_(i, row);
     notes_[row] = from.notes_[row];
   }
 
  private:
   template <class V>
-  [[nodiscard]] COSTATE_HD V& hand(Site<V> at, int index) const {
-    return hands_[at.with_feature(index)];
+  [[nodiscard]] COSTATE_HD V& value(TileIndex<V> at, int index) const {
+    return values_[at.with_feature(index)];
   }
 
-  Tile<double> hands_;
-  ClockNotes* notes_;
+  Tile<double> values_;
+  ControllerNotes* notes_;
 };
 
 }  // namespace costate::detail

@@ -12,9 +12,9 @@
 // A purely relative tolerance cannot be met by a column that starts at zero, holds only rounding
 // noise, or jumps, so each of these has a floor.
 
-#include <costate/tile/arena.hpp>
 #include <costate/solvers/control/controller.hpp>
 #include <costate/solvers/control/tolerance.hpp>
+#include <costate/tile/arena.hpp>
 
 namespace costate::detail {
 
@@ -65,19 +65,20 @@ class ErrorScale {
 
   /// Strict control can stall on noise that no test finds, so a long solve remembers its peaks.
   template <class V>
-  COSTATE_HD static V memory(const Controller& controller, const Hands<V>& clock, const V& rtol) {
+  COSTATE_HD static V memory(const Controller& controller, const ControllerValues<V>& control,
+                             const V& rtol) {
     V depth = smaller(rtol * (1 / usual_rtol), V(1));
     for (int i = 0; i < 3; ++i) depth = depth * depth;
-    return where(16 * (clock.accepted + clock.rejected) > controller.max_steps, V(all_memory),
+    return where(16 * (control.accepted + control.rejected) > controller.max_steps, V(all_memory),
                  depth);
   }
 
   /// Across a jump, or from a start such as sqrt(t), the relative error does not fall with h.
   template <class V>
-  COSTATE_HD static auto is_shortest(const Hands<V>& clock, const V& end) {
-    return fabs(end - clock.t) <=
-           where(clock.rejections >= 8, V(double{largest_finite<double>}),
-                 1000 * Controller::resolution(fabs(clock.t) + fabs(clock.origin)));
+  COSTATE_HD static auto is_shortest(const ControllerValues<V>& control, const V& end) {
+    return fabs(end - control.t) <=
+           where(control.rejections >= 8, V(double{largest_finite<double>}),
+                 1000 * Controller::resolution(fabs(control.t) + fabs(control.origin)));
   }
 
   /// The error allowed in a column whose largest `magnitude` and `slope` in the step are given.
@@ -98,23 +99,23 @@ class ErrorScale {
   // The rest reads the tile, so it belongs inside a team's operation.
 
   template <class V>
-  [[nodiscard]] COSTATE_HD V rtol(Site<V> at) const {
+  [[nodiscard]] COSTATE_HD V rtol(TileIndex<V> at) const {
     const V chosen(given_[at.feature].rtol);
     return follows_sizes() ? chosen * tightening()[at] : chosen;
   }
   template <class V>
-  [[nodiscard]] COSTATE_HD V atol(Site<V> at) const {
+  [[nodiscard]] COSTATE_HD V atol(TileIndex<V> at) const {
     return follows_sizes() ? atol_for(rtol(at)) : V(given_[at.feature].atol);
   }
 
   template <class V>
-  [[nodiscard]] COSTATE_HD V waiver(Site<V> at, const V& slope) const {
+  [[nodiscard]] COSTATE_HD V waiver(TileIndex<V> at, const V& slope) const {
     return follows_sizes() ? rows_.only(3)[at] * slope : V(0);
   }
 
-  /// The error allowed at a site in the present attempt.
+  /// The error allowed at an index in the present attempt.
   template <class V>
-  [[nodiscard]] COSTATE_HD V allowed(Site<V> at, const V& magnitude, const V& slope) const {
+  [[nodiscard]] COSTATE_HD V allowed(TileIndex<V> at, const V& magnitude, const V& slope) const {
     if (at.feature >= columns_.count) return atol(at) + rtol(at) * magnitude + waiver(at, slope);
     const RowScale<V> row{row_sums()[at] * (T(1) / static_cast<T>(columns_.count)),
                           rows_.only(2)[at], rows_.only(3)[at]};
@@ -141,15 +142,15 @@ class ErrorScale {
   /// Gives a column its first peak, and a floor if it starts at zero.
   COSTATE_HD void seed(int column, int row, T peak, bool from_zero) const {
     columns_.peaks(column, row) = peak;
-    columns_.floors(column, row) = from_zero ? T(1e-9) * atol(Site<T>{column, row}) : T(0);
+    columns_.floors(column, row) = from_zero ? T(1e-9) * atol(TileIndex<T>{column, row}) : T(0);
   }
 
   /// Prepares the attempt that ends at `end`.
   template <class V>
-  COSTATE_HD void plan(Site<V> at, const Controller& controller, const Hands<V>& clock,
-                       const V& end) const {
-    rows_.only(2).write(at, memory(controller, clock, tightening().read(at) * given_.usual.rtol));
-    rows_.only(3).write(at, where(is_shortest(clock, end), fabs(end - clock.t), V(0)));
+  COSTATE_HD void prepare(TileIndex<V> at, const Controller& controller,
+                          const ControllerValues<V>& control, const V& end) const {
+    rows_.only(2).write(at, memory(controller, control, tightening().read(at) * given_.usual.rtol));
+    rows_.only(3).write(at, where(is_shortest(control, end), fabs(end - control.t), V(0)));
   }
 
   /// Stops asking a column for more than the rounding error of its row.
@@ -161,7 +162,7 @@ class ErrorScale {
   static constexpr double all_memory = 1e20;
 
   [[nodiscard]] COSTATE_HD Tile<T> tightening() const { return rows_.only(1); }
-  [[nodiscard]] COSTATE_HD Tolerance<T> at_peak(Site<T> at) const {
+  [[nodiscard]] COSTATE_HD Tolerance<T> at_peak(TileIndex<T> at) const {
     const RowScale<T> row{row_sums()[at] / static_cast<T>(columns_.count), T(all_memory), 0};
     return {rtol(at), allowed<T>(rtol(at), row, columns_.peaks[at], columns_.floors[at], 0, 0)};
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-// The operations that choose each row's first step. Point 0 of `opening` holds the evaluation at
-// t0, and point 1 takes the probe.
+// The operations that choose each row's first step. Stage 0 of `opening` holds the evaluation at
+// t0, and stage 1 takes the trial.
 
 #include <costate/solvers/control/outcome.hpp>
 #include <costate/solvers/steps/stepper.hpp>
@@ -22,20 +22,20 @@ COSTATE_HD double scaled_norm(const ErrorScale<T>& tolerances, int size, int row
   return sqrt(sum / size);
 }
 
-struct PlaceProbe {
+struct PlaceTrial {
   template <class T>
-  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const Clocks& clocks,
+  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const ControllerStates& controls,
                              const Step<T>& opening) const {
-    const Clock clock = clocks[row];
+    const ControllerState control = controls[row];
     const Tile<T> y = opening.state(0);
     const Tile<T> slope = opening.slope(0);
-    const double span = clock.stop - clock.t;
-    // Until the first step is chosen, the clock keeps the size of the slope in its place.
-    clock.step = scaled_norm(stepper.tolerances(), opening.size, row, y, slope);
-    const double size = Controller::probe_step(
-        clock, scaled_norm(stepper.tolerances(), opening.size, row, y, y), clock.step);
+    const double span = control.stop - control.t;
+    // Until the first step is chosen, `control.step` keeps the size of the slope.
+    control.step = scaled_norm(stepper.tolerances(), opening.size, row, y, slope);
+    const double size = Controller::trial_step(
+        control, scaled_norm(stepper.tolerances(), opening.size, row, y, y), control.step);
     const double h = copysign(size, span);
-    opening.times(1, row) = size == fabs(span) ? clock.stop : clock.t + h;
+    opening.times(1, row) = size == fabs(span) ? control.stop : control.t + h;
     for (int i = 0; i < opening.size; ++i) {
       opening.state(1)(i, row) = y(i, row) + static_cast<T>(h) * slope(i, row);
     }
@@ -44,20 +44,20 @@ struct PlaceProbe {
 
 struct ChooseFirstStep {
   template <class T>
-  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const Clocks& clocks,
+  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const ControllerStates& controls,
                              const Step<T>& opening, Outcome* outcomes) const {
-    const Clock clock = clocks[row];
-    const double slope = clock.step;
-    clock.step = copysign(0.0, clock.stop - clock.t);
-    if (!clock.moving()) return;
+    const ControllerState control = controls[row];
+    const double slope = control.step;
+    control.step = copysign(0.0, control.stop - control.t);
+    if (!control.moving()) return;
     ++outcomes[row].report.evaluations;
-    const double probe = fabs(opening.times(1, row) - clock.t);
-    if (probe == 0) return;
+    const double trial = fabs(opening.times(1, row) - control.t);
+    if (trial == 0) return;
     const Tile<T> y = opening.state(0);
     const double change =
         scaled_norm(stepper.tolerances(), opening.size, row, y, opening.slope(1), opening.slope(0));
-    clock.step = copysign(stepper.controller().first_step(probe, slope, change / probe),
-                          clock.stop - clock.t);
+    control.step = copysign(stepper.controller().first_step(trial, slope, change / trial),
+                            control.stop - control.t);
   }
 };
 
@@ -82,13 +82,13 @@ struct SeedSizes {
 
 /// In lock-step, all rows take the shortest.
 struct SharedFirstStep {
-  Clocks clocks;
+  ControllerStates controls;
 
   [[nodiscard]] COSTATE_HD double read(int row, int /*index*/) const {
-    return clocks[row].moving() && clocks[row].step != 0 ? 1 / fabs(clocks[row].step) : 0;
+    return controls[row].moving() && controls[row].step != 0 ? 1 / fabs(controls[row].step) : 0;
   }
   COSTATE_HD void write(int row, const double* largest) const {
-    if (*largest > 0) clocks[row].step = copysign(1 / *largest, clocks[row].step);
+    if (*largest > 0) controls[row].step = copysign(1 / *largest, controls[row].step);
   }
 };
 

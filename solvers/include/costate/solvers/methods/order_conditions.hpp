@@ -10,22 +10,22 @@ namespace costate::detail {
 
 constexpr bool nearly_equal(double a, double b) { return a - b < 1e-12 && b - a < 1e-12; }
 
-/// The weights of the slopes in the state at `point`.
-constexpr const double* couplings(const Tableau& method, int point) {
-  return point == end_point(method) ? method.b : method.a[point];
+/// The weights of the slopes in the state at `stage`.
+constexpr const double* couplings(const Tableau& method, int stage) {
+  return stage == end_stage(method) ? method.b : method.a[stage];
 }
 
 struct Tree {
   int nodes;
   int last_graft;  // Grafting in order makes each tree once.
   double density;
-  double phi[Tableau::max_points];
+  double phi[Tableau::max_stages];
 };
 
 constexpr Tree graft(const Tableau& method, const Tree& stock, const Tree& scion, int scion_index) {
   const int nodes = stock.nodes + scion.nodes;
   Tree tree{nodes, scion_index, stock.density * scion.density * nodes / stock.nodes, {}};
-  for (int i = 1, points = point_count(method); i < points; ++i) {
+  for (int i = 1, stages = stage_count(method); i < stages; ++i) {
     const double* const row = couplings(method, i);
     for (int j = 0; j < i; ++j) tree.phi[i] += stock.phi[i] * row[j] * scion.phi[j];
   }
@@ -36,7 +36,7 @@ constexpr Tree graft(const Tableau& method, const Tree& stock, const Tree& scion
 template <int Highest = 6>
 constexpr int order_of(const Tableau& method, const double* weights, double theta = 1) {
   constexpr int trees_up_to[] = {0, 1, 2, 4, 8, 17, 37, 85, 200, 486};
-  const int points = point_count(method);
+  const int stages = stage_count(method);
   Tree trees[trees_up_to[Highest]] = {{1, 0, 1, {}}};
   for (double& phi : trees[0].phi) phi = 1;
 
@@ -53,7 +53,7 @@ constexpr int order_of(const Tableau& method, const double* weights, double thet
     power *= theta;
     for (int t = trees_up_to[nodes - 1]; t < count; ++t) {
       double sum = 0;
-      for (int i = 0; i < points; ++i) sum += weights[i] * trees[t].phi[i];
+      for (int i = 0; i < stages; ++i) sum += weights[i] * trees[t].phi[i];
       if (!nearly_equal(sum, power / trees[t].density)) return nodes - 1;
     }
   }
@@ -63,29 +63,29 @@ constexpr int order_of(const Tableau& method, const double* weights, double thet
 /// The order of the method whose weights are b minus `error`.
 template <int Highest = 6>
 constexpr int embedded_order_of(const Tableau& method, const double* error) {
-  double weights[Tableau::max_points] = {};
-  for (int i = 0; i < point_count(method); ++i) weights[i] = method.b[i] - error[i];
+  double weights[Tableau::max_stages] = {};
+  for (int i = 0; i < stage_count(method); ++i) weights[i] = method.b[i] - error[i];
   return order_of<Highest>(method, weights);
 }
 
 template <int Highest = 6>
 constexpr int dense_order_of(const Tableau& method) {
   constexpr double theta = 0.3;
-  const DenseWeights weights(method, point_count(method), end_point(method), theta);
+  const DenseWeights weights(method, stage_count(method), end_stage(method), theta);
   return order_of<Highest>(method, weights.value, theta);
 }
 
 /// Whether the stages fit, depend only on earlier ones, and lie inside the step.
 constexpr bool is_well_formed(const Tableau& method) {
-  if (method.stages < 1 || method.stages > Tableau::max_points || method.dense_stages < 0)
+  if (method.stages < 1 || method.stages > Tableau::max_stages || method.dense_stages < 0)
     return false;
-  const int end = end_point(method);
-  if (end < 1 || point_count(method) > Tableau::max_points) return false;
-  for (int i = 0; i < point_count(method); ++i) {
+  const int end = end_stage(method);
+  if (end < 1 || stage_count(method) > Tableau::max_stages) return false;
+  for (int i = 0; i < stage_count(method); ++i) {
     const double* const row = couplings(method, i);
     const double node = i == end ? 1 : method.c[i];
     double sum = 0;
-    for (int j = 0; j < Tableau::max_points; ++j) {
+    for (int j = 0; j < Tableau::max_stages; ++j) {
       if (j >= i && row[j] != 0) return false;
       sum += row[j];
     }

@@ -3,47 +3,47 @@
 // A tableau in the form that steps use: in the solve's precision, and without its zeros. The host
 // makes it once for a call, and every device gets a copy.
 
-#include <costate/tile/tile.hpp>
 #include <costate/errors.hpp>
 #include <costate/math.hpp>
 #include <costate/solvers/methods/order_conditions.hpp>
+#include <costate/tile/tile.hpp>
 
 #include <algorithm>
 #include <cstdint>
 
 namespace costate::detail {
 
-/// A weighted sum of the points of a step.
+/// A weighted sum of the stages of a step.
 template <class T>
 struct Combination {
   using Place =
       std::conditional_t<sizeof(T) == 4, std::int32_t, std::int64_t>;  // Leaves no padding.
   struct Term {
     T weight;
-    Place point;
+    Place stage;
   };
-  Term terms[Tableau::max_points] = {};
+  Term terms[Tableau::max_stages] = {};
   std::int64_t count = 0;
 
-  void add(int point, double factor) {
-    if (factor != 0) terms[count++] = {static_cast<T>(factor), point};
+  void add(int stage, double factor) {
+    if (factor != 0) terms[count++] = {static_cast<T>(factor), stage};
   }
 
-  /// Writes the weights that are not zero, each at its point.
+  /// Writes the weights that are not zero, each at its stage.
   void spread(T* weights) const {
     for (const Term* term = terms; term != terms + count; ++term)
-      weights[term->point] = term->weight;
+      weights[term->stage] = term->weight;
   }
 
-  /// `stacked` holds `size` features for each point.
+  /// `stacked` holds `size` features for each stage.
   template <class V>
-  COSTATE_HD V operator()(Site<V> at, Tile<T> stacked, int size) const {
+  COSTATE_HD V operator()(TileIndex<V> at, Tile<T> stacked, int size) const {
     V sum(0);
     const T* const first = &stacked(at.feature, at.row);
     const auto spacing = static_cast<Place>(size) * stacked.stride;
     COSTATE_ROLLED
     for (const Term* term = terms; term != terms + count; ++term) {
-      const T* const value = first + std::ptrdiff_t{term->point} * spacing;
+      const T* const value = first + std::ptrdiff_t{term->stage} * spacing;
       sum = multiply_add(V(term->weight), *reinterpret_cast<const V*>(value), sum);
     }
     return sum;
@@ -52,17 +52,17 @@ struct Combination {
 
 template <class T>
 struct Scheme {
-  /// The slopes in a point's state, and the later states that a point's slope is in.
-  Combination<T> earlier[Tableau::max_points];
-  Combination<T> later[Tableau::max_points];
+  /// The slopes in a stage's state, and the later states that a stage's slope is in.
+  Combination<T> earlier[Tableau::max_stages];
+  Combination<T> later[Tableau::max_stages];
   Combination<T> estimates[2];
   Combination<T> dense_sums[4];
-  double node[Tableau::max_points] = {};
-  double b[Tableau::max_points] = {};
-  double dense[4][Tableau::max_points] = {};
+  double node[Tableau::max_stages] = {};
+  double b[Tableau::max_stages] = {};
+  double dense[4][Tableau::max_stages] = {};
 
   explicit Scheme(const Tableau& tableau) {
-    for (int i = 0; i < point_count(tableau); ++i) {
+    for (int i = 0; i < stage_count(tableau); ++i) {
       const double* const row = couplings(tableau, i);
       for (int j = 0; j < i; ++j) {
         earlier[i].add(j, row[j]);
@@ -70,7 +70,7 @@ struct Scheme {
       }
       estimates[0].add(i, tableau.error[i]);
       estimates[1].add(i, tableau.coarse_error[i]);
-      node[i] = i == end_point(tableau) ? 1 : tableau.c[i];
+      node[i] = i == end_stage(tableau) ? 1 : tableau.c[i];
       b[i] = tableau.b[i];
       for (int m = 0; m < 4; ++m) {
         dense[m][i] = tableau.dense[m][i];
@@ -85,18 +85,18 @@ template <class T>
 struct Method {
   const Scheme<T>* scheme;
   int order;
-  int points;
-  int last;  // The end of the step. Later points serve dense output.
-  int twin;  // The stage that lies nearest to the end.
+  int stages;
+  int last;      // The end of the step. Later stages serve dense output.
+  int near_end;  // The stage that lies nearest to the end.
   int estimates;
-  unsigned weighted = 0;  // A bit for each point whose b is not zero.
+  unsigned weighted = 0;  // A bit for each stage whose b is not zero.
 
   Method(const Tableau& tableau, const Scheme<T>* on_device)
       : scheme(on_device),
         order(tableau.order),
-        points(point_count(tableau)),
-        last(end_point(tableau)),
-        twin(static_cast<int>(std::max_element(tableau.c, tableau.c + last) - tableau.c)),
+        stages(stage_count(tableau)),
+        last(end_stage(tableau)),
+        near_end(static_cast<int>(std::max_element(tableau.c, tableau.c + last) - tableau.c)),
         estimates(tableau.coarse_order > 0 ? 2 : 1) {
     for (int i = 0; i < last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;
   }
@@ -115,8 +115,8 @@ inline int error_power(const Tableau& tableau) {
 /// Returns `tableau` if it can be used. The conditions beyond order 5 are too many for every call.
 inline const Tableau& checked(const Tableau& tableau, const char* operation) {
   require(is_well_formed(tableau), operation, ": the tableau '", tableau.name,
-          "' is not that of an explicit method with at most ", Tableau::max_points,
-          " points, whose weights sum to 1 and whose rows sum to nodes in [0, 1].");
+          "' is not that of an explicit method with at most ", Tableau::max_stages,
+          " stages, whose weights sum to 1 and whose rows sum to nodes in [0, 1].");
   // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): it is used in the same expression
   if (has_stated_orders<5>(tableau)) return tableau;
   throw UsageError(message(operation, ": the tableau '", tableau.name, "' claims order ",

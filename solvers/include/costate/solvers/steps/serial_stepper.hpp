@@ -19,7 +19,7 @@ struct SerialTeam {
 
   template <class T, class Op>
   static void for_each(int features, Op op, const auto&... arguments) {
-    for (int feature = 0; feature < features; ++feature) op(Site<T>{feature, 0}, arguments...);
+    for (int feature = 0; feature < features; ++feature) op(TileIndex<T>{feature, 0}, arguments...);
   }
   static void for_each_index(int count, auto op, const auto&... arguments) {
     for (int i = 0; i < count; ++i) op(i, arguments...);
@@ -27,7 +27,7 @@ struct SerialTeam {
   static void for_each_row(auto op, const auto&... arguments) { op(0, arguments...); }
   static bool any_row(auto op, const auto&... arguments) { return op(0, arguments...); }
   static bool maybe_any_row(const auto&... arguments) { return any_row(arguments...); }
-  static bool continues(int /*round*/, const auto&... arguments) { return any_row(arguments...); }
+  static bool continues(int /*attempt*/, const auto&... arguments) { return any_row(arguments...); }
   static void once(auto op, auto&... arguments) { op(arguments...); }
   static void cut() {}
   static void expect(auto /*tile*/, int /*features*/) {}
@@ -36,7 +36,7 @@ struct SerialTeam {
   static void sum_features(Tile<T> sums, int features, auto op, const auto&... arguments) {
     T sum = 0;
     for (int feature = 0; feature < features; ++feature)
-      sum += op(Site<T>{feature, 0}, arguments...);
+      sum += op(TileIndex<T>{feature, 0}, arguments...);
     sums(0, 0) = sum;
   }
   template <class T>
@@ -71,45 +71,46 @@ class SerialStepper {
     const Calls<System> calls{*this, system, false};
     known_ = false;
     read(step.states, in);
-    parts.stepper.span(Site<double>{0, 0}, step, t, t + dt);
+    parts.stepper.span(TileIndex<double>{0, 0}, step, t, t + dt);
     step.h(0, 0) = static_cast<T>(dt);
     step.active(0, 0) = 1;
-    for (int point = 0; point <= step.last; ++point) {
-      if (point > 0) parts.stepper.place(SerialTeam(), step, point);
-      if (point < step.last || (error != nullptr && estimates_from_end()))
-        calls(SerialTeam(), step, point);
+    for (int stage = 0; stage <= step.last; ++stage) {
+      if (stage > 0) parts.stepper.place(SerialTeam(), step, stage);
+      if (stage < step.last || (error != nullptr && estimates_from_end()))
+        calls(SerialTeam(), step, stage);
     }
     write(out, step.state(step.last));
     if (error == nullptr) return;
     *error = out;
     for (int i = 0; i < step.size; ++i)
-      at(*error, i) = step.h(0, 0) * scheme_->estimates[0](Site<T>{i, 0}, step.slopes, step.size);
+      at(*error, i) =
+          step.h(0, 0) * scheme_->estimates[0](TileIndex<T>{i, 0}, step.slopes, step.size);
   }
 
   /// Attempts a step of `dt`, which becomes the next one to try. If it is accepted, moves x and t.
   template <class System>
   bool attempt(System& system, State& x, double& t, double& dt, bool dense) {
     const Parts parts = lay_out(x);
-    const Clock clock = parts.progress.clocks[0];
-    const bool continued = known_ && clock.t == t && holds(parts.progress.y, x);
-    if (!continued) static_cast<void>(parts.progress.clocks.reset(0));
+    const ControllerState control = parts.progress.controls[0];
+    const bool continued = known_ && control.t == t && holds(parts.progress.y, x);
+    if (!continued) static_cast<void>(parts.progress.controls.reset(0));
     read(parts.progress.y, x);
-    clock.t = t;
-    clock.stop = t + dt;
-    clock.step = dt;
-    clock.accepted = clock.rejected = 0;
-    clock.set_moving(true);
+    control.t = t;
+    control.stop = t + dt;
+    control.step = dt;
+    control.accepted = control.rejected = 0;
+    control.set_moving(true);
     known_ = false;  // In case the system throws.
     // The last attempt's final slope is of no use, since the system may have changed.
     parts.stepper.attempt(SerialTeam(), Calls<System>{*this, system, dense}, parts.progress,
                           parts.step, /*slope_is_known=*/false);
-    if (clock.notes.status != Status::ok)
-      throw SolveError("Odeint stepper", 0, {clock.notes.status, t});
-    const bool accepted = clock.accepted > 0;
+    if (control.notes.status != Status::ok)
+      throw SolveError("Odeint stepper", 0, {control.notes.status, t});
+    const bool accepted = control.accepted > 0;
     known_ = true;
     write(x, parts.progress.y);
-    t = clock.t;
-    dt = clock.step;
+    t = control.t;
+    dt = control.step;
     return accepted;
   }
 
@@ -134,7 +135,7 @@ class SerialStepper {
         : stepper(arena, self.method_, self.controller_, self.tolerances_,
                   ErrorGroups::whole(self.size_)),
           progress(arena, self.size_),
-          step(arena, self.size_, self.method_.points, self.method_.last, 0),
+          step(arena, self.size_, self.method_.stages, self.method_.last, 0),
           spare(arena.tile<T>(2 * self.size_)) {}
   };
 
@@ -144,10 +145,10 @@ class SerialStepper {
     System& system;
     bool dense;
 
-    void operator()(SerialTeam /*team*/, const Step<T>& step, int point) const {
-      self.write(self.argument_, step.state(point));
-      system(std::as_const(self.argument_), self.result_, step.times(point, 0));
-      self.read(step.slope(point), self.result_);
+    void operator()(SerialTeam /*team*/, const Step<T>& step, int stage) const {
+      self.write(self.argument_, step.state(stage));
+      system(std::as_const(self.argument_), self.result_, step.times(stage, 0));
+      self.read(step.slope(stage), self.result_);
     }
     [[nodiscard]] bool wants_dense(SerialTeam /*team*/, const Step<T>& /*step*/) const {
       return dense;
@@ -172,7 +173,7 @@ class SerialStepper {
 
   [[nodiscard]] bool estimates_from_end() const {
     const Combination<T>& estimate = scheme_->estimates[0];
-    return estimate.count > 0 && estimate.terms[estimate.count - 1].point == method_.last;
+    return estimate.count > 0 && estimate.terms[estimate.count - 1].stage == method_.last;
   }
 
   static decltype(auto) at(auto& x, int i) { return x[static_cast<decltype(x.size())>(i)]; }
@@ -195,7 +196,7 @@ class SerialStepper {
   Controller controller_;
   Tolerances<T> tolerances_;
   int size_ = -1;
-  bool known_ = false;  // The clock is where the last attempt left it.
+  bool known_ = false;  // The controller state is where the last attempt left it.
   std::vector<std::byte> memory_;
   State argument_{};
   State result_{};

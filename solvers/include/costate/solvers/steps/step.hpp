@@ -2,10 +2,10 @@
 
 // What a tile knows between steps, and what one attempted step leaves behind.
 
-#include <costate/tile/arena.hpp>
-#include <costate/tile/team.hpp>
 #include <costate/solvers/control/error_scale.hpp>
 #include <costate/solvers/steps/scheme.hpp>
+#include <costate/tile/arena.hpp>
+#include <costate/tile/team.hpp>
 
 namespace costate::detail {
 
@@ -36,7 +36,7 @@ COSTATE_HD COSTATE_INLINE V square_if_finite(const V& error, const V& state, con
 template <class T>
 struct Progress {
   int size;
-  Clocks clocks;
+  ControllerStates controls;
   Tile<T> y;
   Tile<T> slope;
   ColumnSizes<T> columns;
@@ -44,13 +44,13 @@ struct Progress {
   /// The tolerances of the first `followed` columns follow their sizes.
   COSTATE_HD Progress(Arena& arena, int state_size, int followed = 0)
       : size(state_size),
-        clocks(arena),
+        controls(arena),
         y(arena.tile<T>(size)),
         slope(arena.tile<T>(size)),
         columns(arena, followed) {}
 
   COSTATE_HD void copy_from(Team auto team, const Progress& other) const {
-    team.for_each_row(CopyClock{}, clocks, other.clocks);
+    team.for_each_row(CopyControl{}, controls, other.controls);
     copy(team, y, other.y, size);
     copy(team, slope, other.slope, size);
     if (columns.count > 0) copy(team, columns.peaks, other.columns.peaks, 2 * columns.count);
@@ -58,8 +58,9 @@ struct Progress {
 
   // The operations of a team, which nvcc needs to be public.
 
-  struct CopyClock {
-    COSTATE_HD void operator()(int row, const Clocks& to, const Clocks& from) const {
+  struct CopyControl {
+    COSTATE_HD void operator()(int row, const ControllerStates& to,
+                               const ControllerStates& from) const {
       to.copy_row(row, from);
     }
   };
@@ -69,39 +70,39 @@ struct Progress {
 template <class T>
 struct Step {
   int size;
-  int points;
-  int last;            // The point at the end of the step.
-  Tile<double> times;  // A feature for each point.
+  int stages;
+  int last;            // The stage at the end of the step.
+  Tile<double> times;  // A feature for each stage.
   Tile<T> h;
   Tile<T> active;
   Tile<T> accepted;
-  Tile<T> dense;   // The rows that evaluate the points after `last`.
-  Tile<T> states;  // The points' states, one after another.
+  Tile<T> dense;   // The rows that evaluate the stages after `last`.
+  Tile<T> states;  // The stages' states, one after another.
   Tile<T> slopes;
   int tape_size;  // Values a row that each evaluation keeps; 0 if none are kept.
   Tile<T> tapes;
 
-  COSTATE_HD Step(Arena& arena, int state_size, int point_count, int end_point, int kept_tape_size)
+  COSTATE_HD Step(Arena& arena, int state_size, int stage_count, int end_stage, int saved_tape_size)
       : size(state_size),
-        points(point_count),
-        last(end_point),
-        times(arena.tile<double>(points)),
+        stages(stage_count),
+        last(end_stage),
+        times(arena.tile<double>(stages)),
         h(arena.row_values<T>()),
         active(arena.row_values<T>()),
         accepted(arena.row_values<T>()),
         dense(has_dense_stages() ? arena.row_values<T>() : active),
-        states(arena.tile<T>(points * size)),
-        slopes(arena.tile<T>(points * size)),
-        tape_size(kept_tape_size),
-        tapes(arena.tile<T>(points * tape_size)) {}
+        states(arena.tile<T>(stages * size)),
+        slopes(arena.tile<T>(stages * size)),
+        tape_size(saved_tape_size),
+        tapes(arena.tile<T>(stages * tape_size)) {}
 
-  [[nodiscard]] COSTATE_HD bool has_dense_stages() const { return points > last + 1; }
-  [[nodiscard]] COSTATE_HD Tile<T> rows_at(int point) const {
-    return point > last ? dense : active;
+  [[nodiscard]] COSTATE_HD bool has_dense_stages() const { return stages > last + 1; }
+  [[nodiscard]] COSTATE_HD Tile<T> rows_at(int stage) const {
+    return stage > last ? dense : active;
   }
-  [[nodiscard]] COSTATE_HD Tile<T> state(int point) const { return states.from(point * size); }
-  [[nodiscard]] COSTATE_HD Tile<T> slope(int point) const { return slopes.from(point * size); }
-  [[nodiscard]] COSTATE_HD Tile<T> tape(int point) const { return tapes.from(point * tape_size); }
+  [[nodiscard]] COSTATE_HD Tile<T> state(int stage) const { return states.from(stage * size); }
+  [[nodiscard]] COSTATE_HD Tile<T> slope(int stage) const { return slopes.from(stage * size); }
+  [[nodiscard]] COSTATE_HD Tile<T> tape(int stage) const { return tapes.from(stage * tape_size); }
   [[nodiscard]] COSTATE_HD double start(int row) const { return times(0, row); }
   [[nodiscard]] COSTATE_HD double end(int row) const { return times(last, row); }
 
@@ -110,9 +111,9 @@ struct Step {
     return t == end(row) ? 1.0 : (t - start(row)) / (end(row) - start(row));
   }
 
-  /// Dense output at a site, a fraction `theta` through the step.
+  /// Dense output at an index, a fraction `theta` through the step.
   template <class V>
-  [[nodiscard]] COSTATE_HD V interpolate(const Scheme<T>& scheme, Site<V> at,
+  [[nodiscard]] COSTATE_HD V interpolate(const Scheme<T>& scheme, TileIndex<V> at,
                                          const V& theta) const {
     const V length = h[at];
     const DenseTerms<V> terms{state(last)[at] - states[at],
@@ -125,9 +126,9 @@ struct Step {
     return states[at] + terms.value(theta);
   }
 
-  /// The size of the step's error at a site, as the embedded method estimates it, with rounding.
+  /// The size of the step's error at an index, as the embedded method estimates it, with rounding.
   template <class V>
-  [[nodiscard]] COSTATE_HD V error(const Method<T>& method, Site<V> at) const {
+  [[nodiscard]] COSTATE_HD V error(const Method<T>& method, TileIndex<V> at) const {
     V estimate = fabs(method.scheme->estimates[0](at, slopes, size));
     if (method.estimates == 2) {
       const V both = estimate + T(0.1) * fabs(method.scheme->estimates[1](at, slopes, size));
@@ -144,15 +145,15 @@ struct Step {
       copy_row(y, state(last), size, row);
       return copy_row(dy, slope(last), size, row);
     }
-    const DenseWeights weights(scheme, points, last, theta);
+    const DenseWeights weights(scheme, stages, last, theta);
     COSTATE_ROLLED
     for (int i = 0; i < size; ++i) {
       double advance = 0;
       double rate = 0;
       COSTATE_ROLLED
-      for (int point = 0; point < points; ++point) {
-        advance += weights.value[point] * slope(point)(i, row);
-        rate += weights.slope[point] * slope(point)(i, row);
+      for (int stage = 0; stage < stages; ++stage) {
+        advance += weights.value[stage] * slope(stage)(i, row);
+        rate += weights.slope[stage] * slope(stage)(i, row);
       }
       y(i, row) = static_cast<T>(states(i, row) + h(0, row) * advance);
       dy(i, row) = static_cast<T>(rate);

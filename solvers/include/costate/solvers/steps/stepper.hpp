@@ -5,18 +5,20 @@
 //
 // A system has
 //
-//   system(team, step, point)        which fills `step.slope(point)`;
+//   system(team, step, stage)        which fills `step.slope(stage)`;
 //   system.wants_dense(team, step)   which fills `step.dense`, and says if any row might be in it;
 //   system.review(team, step)        which runs once the error is measured, before it is judged;
 //   system.shorten(team, step)       if it wants to end a planned step earlier.
 
-#include <costate/tile/tile_rank.hpp>
 #include <costate/solvers/steps/step.hpp>
+#include <costate/tile/tile_rank.hpp>
 
 namespace costate::detail {
 
 struct IsMoving {
-  COSTATE_HD bool operator()(int row, const Clocks& clocks) const { return clocks[row].moving(); }
+  COSTATE_HD bool operator()(int row, const ControllerStates& controls) const {
+    return controls[row].moving();
+  }
 };
 
 template <class T>
@@ -43,61 +45,62 @@ class Stepper {
   COSTATE_OUTLINED COSTATE_HD void attempt(Team auto team, const auto& system,
                                            const Progress<T>& progress, const Step<T>& step,
                                            bool slope_is_known) const {
-    for_each_time(team, Plan{}, *this, progress.clocks, step);
+    for_each_time(team, Propose{}, *this, progress.controls, step);
     if constexpr (requires { system.shorten(team, step); }) system.shorten(team, step);
-    team.template for_each<T>(step.size, Depart{}, step.states, step.slopes, progress.y,
+    team.template for_each<T>(step.size, CopyStart{}, step.states, step.slopes, progress.y,
                               progress.slope);
     COSTATE_ROLLED
-    for (int point = slope_is_known ? 1 : 0; point < step.points; ++point) {
-      if (point == step.last + 1 && !system.wants_dense(team, step)) break;
-      if (point > 0) place(team, step, point);
-      system(team, step, point);
+    for (int stage = slope_is_known ? 1 : 0; stage < step.stages; ++stage) {
+      if (stage == step.last + 1 && !system.wants_dense(team, step)) break;
+      if (stage > 0) place(team, step, stage);
+      system(team, step, stage);
     }
 
     measure_error(team, step);
     system.review(team, step);
-    for_each_time(team, Judge{}, *this, progress.clocks, step);
-    team.template for_each<T>(step.size, Land{}, progress.y, progress.slope, step.state(step.last),
-                              step.slope(step.last), step.accepted);
+    for_each_time(team, Accept{}, *this, progress.controls, step);
+    team.template for_each<T>(step.size, Advance{}, progress.y, progress.slope,
+                              step.state(step.last), step.slope(step.last), step.accepted);
   }
 
-  /// Writes the state of a point from the slopes before it.
-  COSTATE_OUTLINED COSTATE_HD void place(Team auto team, const Step<T>& step, int point) const {
-    team.template for_each<T>(step.size, StageState{}, step.state(point), step.states, step.h,
-                              step.active, step.slopes, step.size, method_.scheme->earlier + point);
+  /// Writes the state of a stage from the slopes before it.
+  COSTATE_OUTLINED COSTATE_HD void place(Team auto team, const Step<T>& step, int stage) const {
+    team.template for_each<T>(step.size, StageState{}, step.state(stage), step.states, step.h,
+                              step.active, step.slopes, step.size, method_.scheme->earlier + stage);
   }
 
   /// In lock-step, makes every row's error that of the worst.
-  COSTATE_HD void share_errors(Team auto team, const Clocks& clocks) const {
-    share_largest(team, groups_.count, SharedErrors{*this, clocks});
+  COSTATE_HD void share_errors(Team auto team, const ControllerStates& controls) const {
+    share_largest(team, groups_.count, SharedErrors{*this, controls});
   }
 
   // The rest reads the tile, so it belongs inside a team's operation.
 
-  /// Sets the times of the step at a site.
+  /// Sets the times of the step at an index.
   template <class V>
-  COSTATE_HD void span(Site<V> at, const Step<T>& step, V start, V end) const {
+  COSTATE_HD void span(TileIndex<V> at, const Step<T>& step, V start, V end) const {
     COSTATE_ROLLED
-    for (int point = 0; point < step.points; ++point)
-      step.times[at.with_feature(point)] = time_at(method_.scheme->node[point], start, end);
+    for (int stage = 0; stage < step.stages; ++stage)
+      step.times[at.with_feature(stage)] = time_at(method_.scheme->node[stage], start, end);
     step.h.write(at, end - start);
   }
 
-  /// Makes the attempt at a site end at `end`.
+  /// Makes the attempt at an index end at `end`.
   template <class V>
-  COSTATE_HD void aim(Site<V> at, const Step<T>& step, const Hands<V>& clock, V end) const {
-    span(at, step, clock.t, end);
+  COSTATE_HD void aim(TileIndex<V> at, const Step<T>& step, const ControllerValues<V>& control,
+                      V end) const {
+    span(at, step, control.t, end);
     // A step that was cut to a few roundings only crosses a jump, and no shorter one could.
-    const V planned = fabs(clock.step);
+    const V planned = fabs(control.step);
     const V sliver =
-        smaller(planned / 1000, 1000 * Controller::resolution(fabs(clock.t) + planned));
-    is_sliver_.write(at, where(fabs(end - clock.t) <= sliver, V(1), V(0)));
-    if (tolerances_.follows_sizes()) tolerances_.plan(at, controller_, clock, end);
+        smaller(planned / 1000, 1000 * Controller::resolution(fabs(control.t) + planned));
+    is_sliver_.write(at, where(fabs(end - control.t) <= sliver, V(1), V(0)));
+    if (tolerances_.follows_sizes()) tolerances_.prepare(at, controller_, control, end);
   }
 
   /// The square of the attempt's error, in units of the tolerance.
   template <class V>
-  [[nodiscard]] COSTATE_HD V squared_error(Site<V> at) const {
+  [[nodiscard]] COSTATE_HD V squared_error(TileIndex<V> at) const {
     V worst = 0;
     COSTATE_ROLLED
     for (int group = 0; group < groups_.count; ++group) {
@@ -109,17 +112,18 @@ class Stepper {
 
   // The operations of a team, which nvcc needs to be public.
 
-  struct Plan {
+  struct Propose {
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, const Stepper& self, const Clocks& clocks,
-                               const Step<T>& step) const {
-      const Hands<V> clock = clocks[at];
-      self.aim(at, step, clock, where(clock.moving(), self.controller_.plan(clock), clock.t));
-      step.active.write(at, clock.running);
+    COSTATE_HD void operator()(TileIndex<V> at, const Stepper& self,
+                               const ControllerStates& controls, const Step<T>& step) const {
+      const ControllerValues<V> control = controls[at];
+      self.aim(at, step, control,
+               where(control.moving(), self.controller_.propose(control), control.t));
+      step.active.write(at, control.running);
     }
   };
 
-  struct Depart {
+  struct CopyStart {
     static constexpr int packs = 4;
 
     COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> slope, Tile<T> y, Tile<T> dy) const {
@@ -128,7 +132,7 @@ class Stepper {
     }
   };
 
-  struct Land {
+  struct Advance {
     static constexpr int packs = 4;
 
     COSTATE_HD void operator()(auto at, Tile<T> y, Tile<T> dy, Tile<T> state, Tile<T> slope,
@@ -161,9 +165,9 @@ class Stepper {
   struct SquaredError {
     static constexpr int packs = 4;
 
-    COSTATE_HD auto operator()(auto site, const Stepper& self, const Step<T>& step, int first,
+    COSTATE_HD auto operator()(auto place, const Stepper& self, const Step<T>& step, int first,
                                int estimate) const {
-      const auto at = site.with_feature(first + site.feature);
+      const auto at = place.with_feature(first + place.feature);
       const auto end = step.state(step.last)[at];
       const ErrorScale<T>& scale = self.tolerances_;
       auto allowed = scale.allowed(at, larger(fabs(step.states[at]), fabs(end)),
@@ -171,8 +175,8 @@ class Stepper {
       if (at.feature >= self.quadratures_.first) {
         decltype(allowed) steepest(0);
         COSTATE_ROLLED
-        for (int point = 0; point <= step.last; ++point)
-          steepest = larger(steepest, fabs(step.slope(point)[at]));
+        for (int stage = 0; stage <= step.last; ++stage)
+          steepest = larger(steepest, fabs(step.slope(stage)[at]));
         const auto own = scale.atol(at) * steepest * self.quadratures_.span[at] +
                          scale.rtol(at) * fabs(end) + self.quadratures_.floor[at] +
                          scale.waiver(at, steepest);
@@ -188,45 +192,46 @@ class Stepper {
   };
 
   /// A review may have withdrawn a row from `step.active`.
-  struct Judge {
+  struct Accept {
     template <class V>
-    COSTATE_HD void operator()(Site<V> at, const Stepper& self, const Clocks& clocks,
-                               const Step<T>& step) const {
-      const Hands<V> clock = clocks[at];
+    COSTATE_HD void operator()(TileIndex<V> at, const Stepper& self,
+                               const ControllerStates& controls, const Step<T>& step) const {
+      const ControllerValues<V> control = controls[at];
       const auto active = step.active.read(at) != 0;
-      const auto accepted = self.controller_.judge(
-          clock, active, step.times[at.with_feature(step.last)], self.squared_error(at));
+      const auto accepted = self.controller_.accept(
+          control, active, step.times[at.with_feature(step.last)], self.squared_error(at));
       step.accepted.write(at, where(accepted, 1, 0));
-      for_rows_in(active && (!accepted || self.controller_.nearly_out_of_steps(clock)), at,
-                  Examine{}, self, clocks, step);
+      for_rows_in(active && (!accepted || self.controller_.nearly_out_of_steps(control)), at,
+                  Examine{}, self, controls, step);
     }
   };
 
   struct Examine {
-    COSTATE_RARE COSTATE_HD void operator()(int row, const Stepper& self, const Clocks& clocks,
+    COSTATE_RARE COSTATE_HD void operator()(int row, const Stepper& self,
+                                            const ControllerStates& controls,
                                             const Step<T>& step) const {
-      const Clock clock = clocks[row];
-      if (self.controller_.nearly_out_of_steps(clock) && self.held_by_stability(row, step))
-        ++clock.notes.stiff_steps;
-      if (clock.rejections >= ErrorScale<T>::rejections_for_noise) self.find_noise(row, step);
-      self.controller_.examine(clock, step.accepted(0, row) != 0, step.end(row),
-                               self.squared_error(Site<double>{0, row}));
+      const ControllerState control = controls[row];
+      if (self.controller_.nearly_out_of_steps(control) && self.held_by_stability(row, step))
+        ++control.notes.stiff_steps;
+      if (control.rejections >= ErrorScale<T>::rejections_for_noise) self.find_noise(row, step);
+      self.controller_.examine(control, step.accepted(0, row) != 0, step.end(row),
+                               self.squared_error(TileIndex<double>{0, row}));
     }
   };
 
   struct SharedErrors {
     Stepper stepper;
-    Clocks clocks;
+    ControllerStates controls;
 
     [[nodiscard]] COSTATE_HD double read(int row, int group) const {
-      return clocks[row].moving() ? stepper.squares_of(Site<double>{group, row}) : 0;
+      return controls[row].moving() ? stepper.squares_of(TileIndex<double>{group, row}) : 0;
     }
     COSTATE_HD void write(int row, const double* largest) const {
       const int groups = stepper.groups_.count;
-      clocks[row].notes.blameless = true;
+      controls[row].notes.blameless = true;
       for (int group = 0; group < groups; ++group) {
-        if (rank_of(read(row, group)) == rank_of(largest[group]))
-          clocks[row].notes.blameless = false;
+        if (key_of(read(row, group)) == key_of(largest[group]))
+          controls[row].notes.blameless = false;
         stepper.squares_(group, row) = static_cast<T>(largest[group]);
         if (stepper.method_.estimates == 2) stepper.squares_(groups + group, row) = 0;
       }
@@ -250,7 +255,7 @@ class Stepper {
 
   /// A second, coarser estimate shows how much the first overstates the error.
   template <class V>
-  [[nodiscard]] COSTATE_HD V squares_of(Site<V> group) const {
+  [[nodiscard]] COSTATE_HD V squares_of(TileIndex<V> group) const {
     const V fine = squares_.read(group);
     if (method_.estimates == 1) return fine;
     const V coarse = squares_.from(groups_.count).read(group);
@@ -262,7 +267,7 @@ class Stepper {
   COSTATE_HD void find_noise(int row, const Step<T>& step) const {
     COSTATE_ROLLED
     for (int i = 0; tolerances_.follows_sizes() && i < step.size; ++i) {
-      const Site<T> at{i, row};
+      const TileIndex<T> at{i, row};
       const T slope = larger(fabs(step.slopes[at]), fabs(step.slope(step.last)[at]));
       if (1000 * fabs(method_.scheme->estimates[0](at, step.slopes, step.size)) <= slope) continue;
       if (i < quadratures_.first) {
@@ -273,14 +278,14 @@ class Stepper {
     }
   }
 
-  // Two points at nearly the same time give the dominant eigenvalue as a difference quotient.
+  // Two stages at nearly the same time give the dominant eigenvalue as a difference quotient.
   [[nodiscard]] COSTATE_HD bool held_by_stability(int row, const Step<T>& step) const {
     double slope_change = 0;
     double state_change = 0;
     COSTATE_ROLLED
     for (int i = 0; i < step.size; ++i) {
-      const double slope = step.slope(step.last)(i, row) - step.slope(method_.twin)(i, row);
-      const double state = step.state(step.last)(i, row) - step.state(method_.twin)(i, row);
+      const double slope = step.slope(step.last)(i, row) - step.slope(method_.near_end)(i, row);
+      const double state = step.state(step.last)(i, row) - step.state(method_.near_end)(i, row);
       slope_change += slope * slope;
       state_change += state * state;
     }

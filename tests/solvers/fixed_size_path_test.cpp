@@ -34,21 +34,21 @@ void expect_the_steppers_solve(const InitialValues<T>& initial, const Times& tim
                                const Options& options, double tolerance) {
   const Parameters<T> none;
   const auto stepped = solve(Cpu(1), Spinner{}, none, initial, times, options);
-  const auto sprinted = solve(Cpu(1), SizedSpinner{}, none, initial, times, options);
+  const auto unrolled = solve(Cpu(1), SizedSpinner{}, none, initial, times, options);
   for (Index row = 0; row < initial.y0.rows(); ++row) {
     const RowReport& expected = stepped.reports()[static_cast<std::size_t>(row)];
-    const RowReport& found = sprinted.reports()[static_cast<std::size_t>(row)];
+    const RowReport& found = unrolled.reports()[static_cast<std::size_t>(row)];
     EXPECT_EQ(found.status, expected.status) << row;
     if (expected.status != Status::ok && expected.status != Status::step_limit) continue;
     EXPECT_EQ(std::tuple(found.steps, found.rejected, found.evaluations),
               std::tuple(expected.steps, expected.rejected, expected.evaluations))
         << options.method.name << ", row " << row;
     for (int j = 0; j < std::ssize(stepped.times(row)) && expected.status == Status::ok; ++j)
-      EXPECT_LT((sprinted.y(j).row(row) - stepped.y(j).row(row)).norm(), tolerance);
+      EXPECT_LT((unrolled.y(j).row(row) - stepped.y(j).row(row)).norm(), tolerance);
   }
 }
 
-TEST(Sprint, TakesTheSteppersSteps) {
+TEST(FixedSizePath, TakesTheSteppersSteps) {
   const Options tolerant{.rtol = 1e-4, .atol = 1e-4};
   for (Options options : {tolerant, Options{.steps = 24}}) {
     for (const char* name : {"dopri5", "cash_karp", "bosh3", "heun", "dop853"}) {
@@ -60,7 +60,7 @@ TEST(Sprint, TakesTheSteppersSteps) {
   expect_the_steppers_solve(spinners<float>(37), {0, 1}, {.method = euler, .steps = 50}, 1e-5);
 }
 
-TEST(Sprint, MatchesTheClosedFormInFloat) {
+TEST(FixedSizePath, MatchesTheClosedFormInFloat) {
   const InitialValues<float> initial = spinners<float>(37);
   const Matrix<float> y =
       solve(Cpu(2), SizedSpinner{}, Parameters<float>(), initial, {0, 2}).final_y();
@@ -68,7 +68,7 @@ TEST(Sprint, MatchesTheClosedFormInFloat) {
   EXPECT_TRUE(y.col(2).isApproxToConstant(1 + std::sin(2.0F), 1e-4F));
 }
 
-TEST(Sprint, FailsTheRowsThatTheStepperFails) {
+TEST(FixedSizePath, FailsTheRowsThatTheStepperFails) {
   InitialValues<double> initial = spinners<double>(11);
   initial.context(4, 1) = 5;  // It blows up.
   initial.y0(7, 0) = NAN;
@@ -77,14 +77,14 @@ TEST(Sprint, FailsTheRowsThatTheStepperFails) {
                             1e-9);
 }
 
-TEST(Sprint, StaysOutOfLockStep) {
+TEST(FixedSizePath, StaysOutOfLockStep) {
   const auto path = solve(Cpu(1), LockStep(SizedSpinner{}), Parameters<double>(),
                           spinners<double>(24), {0, 2}, {.tile_rows = 8});
   EXPECT_TRUE(path.final_y().col(2).isApproxToConstant(1 + std::sin(2), 1e-5));
   EXPECT_EQ(path.reports().front().steps, path.reports().back().steps);
 }
 
-TEST(Sprint, HasAGradientAndChecksItsSize) {
+TEST(FixedSizePath, HasAGradientAndChecksItsSize) {
   const Parameters<double> none;
   const auto path = solve(Cpu(1), SizedSpinner{}, none, spinners<double>(5), {0, 1}, tight());
   // A rotation keeps the length of (y1, y2), and y3 moves by sin 1.
@@ -102,7 +102,7 @@ struct NotConstant : Spinner {
   int state_size = 3;
 };
 
-TEST(Sprint, RefusesASizeThatWouldBeIgnored) {
+TEST(FixedSizePath, RefusesASizeThatWouldBeIgnored) {
   const char* const words = "state_size that would be ignored";
   EXPECT_TRUE(throws<UsageError>(words, [] { detail::check_state_size<NotBranchFree>(3); }));
   EXPECT_TRUE(throws<UsageError>(words, [] {
