@@ -27,17 +27,18 @@ class ContinuousAdjoint {
   COSTATE_OUTLINED COSTATE_HD ContinuousAdjoint(Arena& arena, const Forward& forward,
                                                 const AdjointSettings& settings)
       : sizes_(forward.sizes()),
-        probes_(settings.seminorm || !forward.stepper().controller().adaptive() ? 0
-                                                                                : sizes_.probes),
+        probes_(settings.seminorm || !forward.error_control().controller().adaptive()
+                    ? 0
+                    : sizes_.probes),
         max_drift_(settings.max_drift),
         adjoint_at_(settings.strategy == Adjoint::backsolve ? sizes_.state : 0),
         quadratures_{context_at(), arena.row_values<T>(), arena.row_values<T>(),
                      arena.row_values<T>()},
         progress_(arena, probes_at() + probes_,
                   forward.progress().columns.count > 0 ? context_at() : 0),
-        stepper_(arena, forward.stepper().method(), backward_controller(forward),
-                 backward_tolerances(forward), groups(), progress_.columns, quadratures_),
-        step_(arena, progress_.size, stepper_.method().last + 1, stepper_.method().last,
+        error_control_(arena, forward.error_control().method(), backward_controller(forward),
+                       backward_tolerances(forward), groups(), progress_.columns, quadratures_),
+        step_(arena, progress_.size, error_control_.method().last + 1, error_control_.method().last,
               sizes_.tape + sizes_.pullback),
         interpolated_(arena, sizes_.state, backsolves() ? 0 : step_.stages),
         errors_(arena.tile<T>(sizes_.state)),
@@ -84,7 +85,7 @@ class ContinuousAdjoint {
 
   struct Weigh {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, int stage) const {
-      const double b = self.stepper_.method().scheme->b[stage];
+      const double b = self.error_control_.method().scheme->b[stage];
       const double weight = b * self.step_.h(0, row) * self.rows_[row].unit;
       self.weights_(0, row) = self.step_.accepted(0, row) != 0 ? static_cast<T>(weight) : T(0);
     }
@@ -103,7 +104,7 @@ class ContinuousAdjoint {
       self.quadratures_.span(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
       self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) = 8 * epsilon<T>;
       self.weighed_(0, row) = 0;
-      if (self.stepper_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
+      if (self.error_control_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
 
       const ControllerState control = self.progress_.controls.reset(row);
       control.notes.budget = forward.setting().outcomes[row].budget();
@@ -117,7 +118,7 @@ class ContinuousAdjoint {
                                const Step<T>& step) const {
       if (step.accepted(0, row) == 0) return;
       self.add_weighed(row, forward);
-      if (self.stepper_.tolerances().follows_sizes())
+      if (self.error_control_.tolerances().follows_sizes())
         forward.setting().outcomes[row].accuracy.movement +=
             self.rows_[row].unit * self.moved_(0, row);
       self.interpolated_.enter(row, step, self.progress_.controls[row].t, forward.outputs());
@@ -184,7 +185,7 @@ class ContinuousAdjoint {
       // Steps are about as long as the forward ones, so half would be split in two at their stop.
       // The controller's margin of safety leaves room to stretch them instead.
       const double remaining = fabs(control.stop - control.t);
-      if (self.stepper_.controller().adaptive() && remaining <= 1.4 * fabs(control.step))
+      if (self.error_control_.controller().adaptive() && remaining <= 1.4 * fabs(control.step))
         control.step = copysign(larger(remaining, fabs(control.step)), control.step);
     }
 
@@ -199,7 +200,7 @@ class ContinuousAdjoint {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Cotangents<T>& bars,
                                const Setting<T>& setting) const {
       Outcome* const outcomes = setting.outcomes;
-      if (self.stepper_.tolerances().follows_sizes()) self.note_probes(row, setting);
+      if (self.error_control_.tolerances().follows_sizes()) self.note_probes(row, setting);
       outcomes[row].report.backward_steps +=
           static_cast<int>(self.progress_.controls[row].accepted);
       outcomes[row].report.backward_rejected +=
@@ -247,7 +248,7 @@ class ContinuousAdjoint {
   // The backward solve controls more quantities and must stop at outputs and checkpoints, so a
   // forward solve that only just met its limit needs room.
   COSTATE_HD static Controller backward_controller(const Forward& forward) {
-    Controller controller = forward.stepper().controller();
+    Controller controller = forward.error_control().controller();
     controller.max_steps =
         static_cast<int>(smaller(4.0 * controller.max_steps + 2.0 * forward.outputs().count, 2e9));
     return controller;
@@ -255,7 +256,7 @@ class ContinuousAdjoint {
 
   // The adjoint starts at 1, whatever the units of the state that atol was chosen for.
   [[nodiscard]] COSTATE_HD Tolerances<T> backward_tolerances(const Forward& forward) const {
-    Tolerances<T> tolerances = forward.stepper().tolerances().given();
+    Tolerances<T> tolerances = forward.error_control().tolerances().given();
     if (!backsolves()) tolerances.count = 0;
     tolerances.usual.atol = smaller(tolerances.usual.atol, tolerances.usual.rtol);
     return tolerances;
@@ -278,7 +279,8 @@ class ContinuousAdjoint {
       const Stage<T> stage = self.stage_of(index);
       const Tile<T> slope = step.slope(index);
       if (!self.backsolves())
-        self.interpolated_.place(team, self.stepper_.method().scheme, crossed, self.errors_, stage);
+        self.interpolated_.place(team, self.error_control_.method().scheme, crossed, self.errors_,
+                                 stage);
       // Without `backsolve`, only the tape is wanted, and the pull-back overwrites the slope.
       if (self.backsolves() || self.sizes_.tape > 0)
         forward.field().evaluate(team, forward.setting(), stage, slope);
@@ -298,13 +300,14 @@ class ContinuousAdjoint {
       }
     }
 
+    COSTATE_HD static void shorten(Team auto /*team*/, const Step<T>& /*step*/) {}
     COSTATE_HD static bool wants_dense(Team auto /*team*/, const Step<T>& /*step*/) {
       return false;
     }
 
     COSTATE_HD void review([[maybe_unused]] Team auto team, const Step<T>& /*step*/) const {
       if constexpr (Forward::traits.lock_step)
-        self.stepper_.share_errors(team, self.progress_.controls);
+        self.error_control_.share_errors(team, self.progress_.controls);
     }
   };
 
@@ -316,8 +319,8 @@ class ContinuousAdjoint {
 
   COSTATE_HD void enter_step(Team auto team, const Forward& forward, const Step<T>& step) const {
     team.sum_features(weighed_, sizes_.state, WeighError{}, errors_, progress_.y, step,
-                      stepper_.method());
-    if (stepper_.tolerances().follows_sizes())
+                      error_control_.method());
+    if (error_control_.tolerances().follows_sizes())
       team.sum_features(moved_, sizes_.state, WeighChange{}, progress_.y, step.states,
                         step.state(step.last));
     team.for_each_row(EnterStep{}, *this, forward, step);
@@ -328,8 +331,8 @@ class ContinuousAdjoint {
     team.for_each_row(ApplyJumps{}, *this, forward, bars, /*stepped=*/false);
     for (int attempt = 0; team.continues(attempt, IsMoving{}, progress_.controls); ++attempt) {
       // Jumps change the slope, and the quadrature needs stage 0's tape.
-      stepper_.attempt(team, Augmented{*this, forward, crossed}, progress_, step_,
-                       /*slope_is_known=*/false);
+      attempt_step(team, error_control_, Augmented{*this, forward, crossed}, progress_, step_,
+                   /*slope_is_known=*/false);
       behind_barrier(*this).accumulate(team, behind_barrier(forward), gradient);
       behind_barrier(*this).weigh_backward_error(team);
       team.for_each_row(ApplyJumps{}, behind_barrier(*this), behind_barrier(forward),
@@ -338,7 +341,7 @@ class ContinuousAdjoint {
   }
 
   COSTATE_HD void weigh_backward_error(Team auto team) const {
-    team.sum_features(weighed_, sizes_.state, WeighBackwardError{}, step_, stepper_.method(),
+    team.sum_features(weighed_, sizes_.state, WeighBackwardError{}, step_, error_control_.method(),
                       stage_of(step_.last).y, adjoint_at_);
   }
 
@@ -346,7 +349,7 @@ class ContinuousAdjoint {
     if (!team.maybe_any_row(IsSet{}, step_.accepted)) return;
     const bool any_rejected = team.maybe_any_row(WasRejected{}, step_);
     for (int index = 0; index < step_.last; ++index) {
-      if ((stepper_.method().weighted >> index & 1U) == 0) continue;
+      if ((error_control_.method().weighted >> index & 1U) == 0) continue;
       if (any_rejected) discard_rejected(team, forward.field(), index);
       team.for_each_row(Weigh{}, *this, index);
       forward.field().accumulate(team, forward.setting(), stage_of(index), saved(index), weights_,
@@ -354,10 +357,9 @@ class ContinuousAdjoint {
     }
   }
 
-  /// A field that keeps its rows in an order of its own must find them itself.
   COSTATE_HD void discard_rejected(Team auto team, [[maybe_unused]] const Dynamics& field,
                                    int index) const {
-    if constexpr (requires { &Dynamics::discard_unless; }) {
+    if constexpr (Dynamics::traits.compacts_rows) {
       field.discard_unless(team, stage_of(index), saved(index), step_.accepted);
     } else {
       team.template for_each<T>(sizes_.pullback, ZeroUnless{}, saved(index), step_.accepted);
@@ -379,7 +381,7 @@ class ContinuousAdjoint {
   /// scale, so a small adjoint is resolved where the state is large.
   COSTATE_HD void seed_sizes(int row, const Forward& forward) const {
     const Outcome& outcome = forward.setting().outcomes[row];
-    const ErrorScale<T>& scale = stepper_.tolerances();
+    const ErrorScale<T>& scale = error_control_.tolerances();
     scale.start(row, outcome.tightening, 0);
     double largest = 0;
     COSTATE_ROLLED
@@ -391,7 +393,8 @@ class ContinuousAdjoint {
       const double natural =
           product > outcome.accuracy.scale ? outcome.accuracy.scale / product : 1;
       if (backsolves()) scale.seed(i, row, peak, /*from_zero=*/true);
-      scale.seed(adjoint_at_ + i, row, static_cast<T>(sizes_.standardized ? 1 : 0.01 * natural),
+      scale.seed(adjoint_at_ + i, row,
+                 static_cast<T>(forward.actual().standardized ? 1 : 0.01 * natural),
                  /*from_zero=*/true);
       largest = larger(largest, static_cast<double>(peak));
     }
@@ -421,10 +424,10 @@ class ContinuousAdjoint {
     double sum = 0;
     for (int i = 0; i < sizes_.state; ++i) {
       const double expected = outputs.state(j)(i, row);
-      Tolerance<T> tolerance = forward.stepper().tolerances()(i, row);
+      Tolerance<T> tolerance = forward.error_control().tolerances()(i, row);
       // A column that never left zero has no size to go by.
       if (forward.progress().columns.count > 0 && forward.progress().columns.peaks(i, row) == 0)
-        tolerance.atol = stepper_.tolerances().atol(TileIndex<T>{i, row});
+        tolerance.atol = error_control_.tolerances().atol(TileIndex<T>{i, row});
       const double scale = tolerance(outputs.state(j)(i, row), before(i, row));
       const double ratio = (progress_.y(i, row) - expected) / scale;
       sum += ratio * ratio;
@@ -439,7 +442,7 @@ class ContinuousAdjoint {
   int adjoint_at_;
   Quadratures<T> quadratures_;
   Progress<T> progress_;
-  Stepper<T> stepper_;
+  ErrorControl<T> error_control_;
   Step<T> step_;
   InterpolatedState<T> interpolated_;
   Tile<T> errors_;   // The local errors of the forward step that is being crossed.

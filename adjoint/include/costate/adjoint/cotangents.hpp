@@ -3,7 +3,7 @@
 // What every strategy is given, and how each weighs the errors of the forward steps.
 
 #include <costate/adjoint/strategy.hpp>
-#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/field.hpp>
 #include <costate/dynamics/solve/forward_solve.hpp>
 
 #include <cstddef>

@@ -150,7 +150,7 @@ COSTATE_HD void DifferentiableSolve<T, Dynamics>::backward(SomeTeam team, T* gra
   }
 
   const bool has_start_time = strategy_ == Adjoint::discrete && discrete_.on_grid(forward_);
-  if (forward_.stepper().tolerances().follows_sizes())
+  if (forward_.error_control().tolerances().follows_sizes())
     team.for_each_row(NoteDerivatives{}, forward_, bars_);
   team.for_each_row(FinishRow{}, forward_, bars_, has_start_time);
   team.cut();

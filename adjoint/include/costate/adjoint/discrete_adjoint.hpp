@@ -23,7 +23,7 @@ class DiscreteAdjoint {
 
   COSTATE_OUTLINED COSTATE_HD DiscreteAdjoint(Arena& arena, const Forward& forward)
       : size_(forward.sizes().state),
-        stages_(forward.stepper().method().stages),
+        stages_(forward.error_control().method().stages),
         state_bars_(arena.tile<T>(stages_ * size_)),
         unit_slope_bars_(arena.tile<T>(stages_ * size_)),
         slope_bar_(arena.tile<T>(size_)),
@@ -38,14 +38,14 @@ class DiscreteAdjoint {
         errors_(arena.tile<T>(size_)),
         weighed_(arena.row_values<T>()),
         moved_(arena.row_values<T>()),
-        stability_(arena, forward.sizes().checks_stability && !on_grid(forward)) {}
+        stability_(arena, !forward.actual().skips_stability_check && !on_grid(forward)) {}
 
   /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
   /// first. A fixed grid stretches with the interval, and adds to the end times too.
   COSTATE_HD void run(Team auto team, const Forward& forward, Checkpoints<T, Dynamics>& checkpoints,
                       const Cotangents<T>& bars, T* gradient) const {
     fill(team, carried_, size_, 0);
-    if constexpr (Forward::traits.may_be_stiff) stability_.begin(team);
+    if constexpr (!Forward::traits.skips_stability_check) stability_.begin(team);
     for (int attempt = checkpoints.attempts() - 1; attempt >= 0; --attempt) {
       const Step<T>& step =
           behind_barrier(checkpoints).replay(team, behind_barrier(forward), attempt);
@@ -61,7 +61,7 @@ class DiscreteAdjoint {
   }
 
   COSTATE_HD static bool on_grid(const Forward& forward) {
-    return !forward.stepper().controller().adaptive();
+    return !forward.error_control().controller().adaptive();
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -80,7 +80,7 @@ class DiscreteAdjoint {
       const auto range = outputs.within(step, row);
       double& error = forward.setting().outcomes[row].accuracy.error;
       error += self.weighed_(0, row);
-      if (forward.stepper().tolerances().follows_sizes())
+      if (forward.error_control().tolerances().follows_sizes())
         forward.setting().outcomes[row].accuracy.movement += self.moved_(0, row);
       COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
@@ -90,7 +90,7 @@ class DiscreteAdjoint {
         add_row(self.state_bar(theta == 1 ? step.last : 0), bar, step.size, row);
         if (theta == 1) continue;
         self.needs_end_slope_(0, row) = self.interpolated_(0, row) = 1;
-        const DenseWeights weights(*forward.stepper().method().scheme, step.stages, step.last,
+        const DenseWeights weights(*forward.error_control().method().scheme, step.stages, step.last,
                                    theta);
         COSTATE_ROLLED
         for (int stage = 0; stage < step.stages; ++stage) {
@@ -132,7 +132,7 @@ class DiscreteAdjoint {
       double h_bar = row_dot(step.slopes, self.unit_slope_bars_, stages * step.size, row);
       for (int stage = 1; stage < stages; ++stage) {
         start_bar += self.time_bars_(stage, row);
-        h_bar += forward.stepper().method().scheme->node[stage] * self.time_bars_(stage, row);
+        h_bar += forward.error_control().method().scheme->node[stage] * self.time_bars_(stage, row);
       }
       // An output stays at its time while the step moves under it.
       const auto range = outputs.within(step, row);
@@ -190,15 +190,16 @@ class DiscreteAdjoint {
     fill(team, time_bars_, stages_, 0);
     copy(team, state_bar(last), bars.y0, size_);
     team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step,
-                      forward.stepper().method());
-    if (forward.stepper().tolerances().follows_sizes())
+                      forward.error_control().method());
+    if (forward.error_control().tolerances().follows_sizes())
       team.sum_features(moved_, size_, WeighChange{}, bars.y0, step.states, step.state(step.last));
     team.for_each_row(Seed{}, *this, forward, step, bars);
 
     COSTATE_ROLLED
     for (int stage = stages_ - 1; stage >= 0; --stage) {
       team.template for_each<T>(size_, SlopeBar{}, slope_bar_, unit_slope_bar(stage), state_bars_,
-                                size_, forward.stepper().method().scheme->later + stage, step.h);
+                                size_, forward.error_control().method().scheme->later + stage,
+                                step.h);
       if (stage == 0) break;
       if (stage == last)
         team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);
@@ -209,7 +210,7 @@ class DiscreteAdjoint {
     team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, stages_, stepped_);
     team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
     if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
-    if constexpr (Forward::traits.may_be_stiff) {
+    if constexpr (!Forward::traits.skips_stability_check) {
       stability_.inspect(team, forward, step, stepped_, unit_slope_bar(1), state_bar(1),
                          Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, saved_});
     }

@@ -77,7 +77,7 @@ concept EvaluatesDoubles = requires(const F& functor, const cuda::Batch<double>&
 template <class T, class F>
 class KernelField {
  public:
-  static constexpr FieldTraits traits{.user_code = true, .opaque = true};
+  static constexpr Traits traits{.user_code = true, .opaque = true};
 
   KernelField(const F& functor, const FieldShape& shape, int parameters)
       : functor_(functor), shape_(shape), parameters_(parameters) {}
@@ -88,9 +88,7 @@ class KernelField {
             .pullback = parameters_,
             .scratch = 1,
             .probes = parameters_,
-            .user_code = true,
-            .probes_are_parameters = true,
-            .opaque = true};
+            .probes_are_parameters = true};
   }
 
   COSTATE_CALLS_HOST template <class = void>
@@ -181,7 +179,7 @@ class HandWritten {
   friend detail::Access;
 
   static constexpr detail::Traits traits = {
-      .float_only = !detail::EvaluatesDoubles<F>, .streamed = true, .hand_written = true};
+      .hand_written = true, .float_only = !detail::EvaluatesDoubles<F>, .streamed = true};
 
   [[nodiscard]] static detail::Parts parts() { return {}; }
 

@@ -1,10 +1,67 @@
 #pragma once
 
-// A field is dynamics as a solver sees them: f(t, y) for every row of a tile at once. Row
-// functors, networks and hand-written dynamics are each wrapped as one.
+// The field contract. A field is dynamics as solvers and adjoints see them: f(t, y, c, p) for every
+// row of a tile at once, where c is the row's context and p the parameters. Row functors, networks
+// and hand-written dynamics are each wrapped as one, and fields wrap each other.
+//
+// Shapes count the features of a tile, which has them once for each row. They are the members of
+// `sizes()`. The bar of a value is the derivative of the loss by it.
+//
+// Every field has:
+//
+//   static constexpr Traits traits;
+//   FieldSizes sizes() const;
+//
+//   evaluate(team, setting, stage, dy)
+//     dy [state] = f(stage.t, stage.y [state], setting.context [context], p).
+//     It writes to stage.tape [tape] what `pull_back` will need.
+//
+// A field that is differentiated also has the following. Each needs the tape that `evaluate` left
+// at the same stage.
+//
+//   pull_back(team, setting, stage, pullback)
+//     With u = pullback.cotangent [state], which is zero in rows that are not active, it writes
+//       pullback.y [state] = u df/dy,   pullback.context [context] = u df/dc,
+//       pullback.t [1] = u df/dt, unless that tile is null,
+//     and to pullback.saved [pullback] whatever determines u df/dp. That is zero in rows that are
+//     not active.
+//
+//   accumulate(team, setting, stage, saved, weights, gradient)
+//     gradient [the parameters] += the sum over rows of weights [1] x u df/dp.
+//     `saved` must be zero in rows of weight zero. It is apart from `pull_back`, since the weights
+//     are known only once the step is accepted.
+//
+//   probe(team, setting, stage, saved, probes)
+//     probes [probes] = a few fixed linear functions of each row's u df/dp, which stand in for it
+//     in error control.
+//
+// The other operations exist where the trait of that name is set.
+//
+//   scans          scan(team, setting, interval)
+//     Runs the code on enclosures, and raises interval.findings where interval.first.active.
+//
+//   fixed_size     take_fixed_size_steps(team, setting, range)
+//     Advances the rows to just before their next output. Only a team with packs calls it.
+//
+//   compacts_rows  discard_unless(team, stage, saved, mask)
+//     Makes `saved` zero in the rows outside mask [1], which only the field can find.
+//
+//   events         find_event(team, setting, attempt)
+//     Searches the dense output of an attempt, and notes the first event in setting.segments.
+//
+//                  apply_event(team, setting, event_state)
+//     event_state.after [state] = the state that each active row's event leaves.
+//
+//                  pull_back_event(team, setting, event_state, bars, gradient)
+//     Carries `bars` from just after each event to just before it, and adds to `gradient`.
+//
+// In all of them, rows that are not active may hold anything, NaN included, and must not affect
+// the others. setting.scratch [scratch] is free for the length of one operation. A fault is noted
+// in setting.outcomes, since a GPU cannot throw.
 
 #include <costate/autodiff/enclosure.hpp>
 #include <costate/dynamics/systems/segment.hpp>
+#include <costate/dynamics/traits.hpp>
 #include <costate/registry/param.hpp>
 #include <costate/solvers/control/outcome.hpp>
 #include <costate/tile/team.hpp>
@@ -13,40 +70,17 @@
 
 namespace costate::detail {
 
-/// The numbers of values that a field needs for each row.
 struct FieldSizes {
   int state = 0;
   int context = 0;
-  int tape = 0;      // What an evaluation keeps for its pull-back.
-  int pullback = 0;  // What a pull-back keeps for the parameter gradient.
+  int tape = 0;
+  int pullback = 0;
   int scratch = 0;
-  int probes = 0;          // The measures of the parameter cotangent that error control watches.
-  bool user_code = false;  // It may jump, or fail to repeat.
+  int probes = 0;
   int events = 0;
   bool probes_are_parameters = false;  // Probe i is the cotangent of value i, but for its sign.
-  bool fixed_size = false;
-  bool scans = false;            // `scan` shows what some of its code does between two times.
-  bool opaque = false;           // Some of its code can only be sampled.
-  double time_epsilon = 0;       // The precision in which it sees t, if it may depend on t.
-  double time_weight = 0;        // The largest factor on t in its network.
-  bool standardized = false;     // Its columns are known to be of size 1.
-  bool checks_stability = true;  // Under the discrete adjoint.
-};
-
-/// What a type of field might do. The code for what it cannot do is left out of its kernels.
-struct FieldTraits {
-  bool user_code = false;
-  bool events = false;
-  bool lock_step = false;
-  bool rounds_time = false;  // It sees t in the solve's precision.
-  bool may_be_stiff = true;
-  bool opaque = false;
-
-  friend constexpr FieldTraits operator|(FieldTraits a, FieldTraits b) {
-    return {a.user_code || b.user_code,       a.events || b.events,
-            a.lock_step || b.lock_step,       a.rounds_time || b.rounds_time,
-            a.may_be_stiff || b.may_be_stiff, a.opaque || b.opaque};
-  }
+  double time_epsilon = 0;             // The precision in which it sees t, if it may depend on t.
+  double time_weight = 0;              // The largest factor on t in its network.
 };
 
 struct Discontinuities;
@@ -73,16 +107,24 @@ struct Setting {
   }
 };
 
-/// Where a field is evaluated. Rows that are not active may hold anything.
+/// Where a field is evaluated: a stage of a Runge-Kutta step, or any other time and state.
 template <class T>
 struct Stage {
   Tile<double> t;
   Tile<T> y;
-  Tile<T> active;
+  Tile<T> active;  // 1 or 0.
   Tile<T> tape;
 };
 
-/// What `field.scan(team, setting, interval)` runs on. It raises `findings` where `first.active`.
+template <class T>
+struct Pullback {
+  Tile<T> cotangent;
+  Tile<T> y;
+  Tile<T> context;
+  Tile<T> t;
+  Tile<T> saved;
+};
+
 template <class T>
 struct Interval {
   Stage<T> first;
@@ -95,19 +137,42 @@ struct Interval {
   Tile<T> findings;    // A feature for each index in Found.
 };
 
-/// Whether a field has `scan`.
-template <class Candidate>
-concept Scanner = Candidate::scans;
-
-/// Whether a field has `take_fixed_size_steps(team, setting, range)` for this team.
-template <class Candidate, class SomeTeam>
-concept HasFixedSizePath = SomeTeam::has_packs && Candidate::fixed_size;
-
 template <class Candidate, class T, class SomeTeam>
 concept Field =
     requires(const Candidate field, SomeTeam team, Setting<T> setting, Stage<T> stage, Tile<T> dy) {
       { field.sizes() } -> std::same_as<FieldSizes>;
       field.evaluate(team, setting, stage, dy);
     };
+
+template <class Candidate, class T, class SomeTeam>
+concept DifferentiableField =
+    Field<Candidate, T, SomeTeam> &&
+    requires(const Candidate field, SomeTeam team, Setting<T> setting, Stage<T> stage,
+             Pullback<T> pullback, Tile<T> tile, T* gradient) {
+      field.pull_back(team, setting, stage, pullback);
+      field.accumulate(team, setting, stage, tile, tile, gradient);
+      field.probe(team, setting, stage, tile, tile);
+    };
+
+/// The traits of this very field. They differ from its type's only if that is erased.
+template <class SomeField>
+COSTATE_HD Traits actual_traits([[maybe_unused]] const SomeField& field) {
+  constexpr Traits of_type = SomeField::traits;
+  if constexpr (of_type.erased) {
+    return field.actual_traits();
+  } else {
+    return of_type;
+  }
+}
+
+/// For `accumulate` of a field that saves each row's u df/dp as it is.
+struct CheckSaved {
+  template <class T>
+  COSTATE_HD void operator()(int row, Outcome* outcomes, Tile<double> t, Tile<T> saved,
+                             int count) const {
+    if (!row_is_finite(saved, count, row))
+      outcomes[row].fail(Status::non_finite_gradient, t(0, row));
+  }
+};
 
 }  // namespace costate::detail

@@ -63,7 +63,7 @@ class Mlp final {
  private:
   friend detail::Access;
 
-  static constexpr detail::Traits traits = detail::network_traits;
+  static constexpr detail::Traits traits = detail::Traits{.network = true};
 
   [[nodiscard]] detail::Parts parts() const {
     return {workload(), handles_, dropout_, detail::has_kink(shape_.layers[0].activation)};

@@ -4,7 +4,7 @@
 // through one costs nothing beside a tile's arithmetic, and the solver and the adjoints are
 // compiled once for all of a program's dynamics.
 
-#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/solve/forward_solve.hpp>
 #include <costate/dynamics/systems/event_state.hpp>
 
 namespace costate::detail {
@@ -12,15 +12,20 @@ namespace costate::detail {
 template <class T, class SomeTeam>
 class AnyField {
  public:
-  static constexpr FieldTraits traits{
-      .user_code = true, .events = true, .lock_step = true, .opaque = true};
-  static constexpr bool scans = true;
-  static constexpr bool fixed_size = true;
+  static constexpr Traits traits{.user_code = true,
+                                 .scans = true,
+                                 .opaque = true,
+                                 .events = true,
+                                 .erased = true,
+                                 .lock_step = true,
+                                 .fixed_size = true};
 
   /// `field` must outlive this. Dynamics that are only solved need no derivative.
   template <bool Differentiable, class Dynamics>
   static AnyField of(const Dynamics& field) {
+    static_assert(!Dynamics::traits.compacts_rows, "AnyField does not forward discard_unless");
     AnyField any;
+    any.traits_ = Dynamics::traits;
     any.field_ = &field;
     any.sizes_ = field.sizes();
     any.evaluate_ = Calls<Dynamics>::evaluate;
@@ -28,10 +33,10 @@ class AnyField {
       any.pull_back_ = Calls<Dynamics>::pull_back;
       any.accumulate_ = Calls<Dynamics>::accumulate;
       any.probe_ = Calls<Dynamics>::probe;
-    } else if constexpr (HasFixedSizePath<Dynamics, SomeTeam>) {
+    } else if constexpr (Dynamics::traits.fixed_size && SomeTeam::has_packs) {
       any.take_fixed_size_steps_ = Calls<Dynamics>::take_fixed_size_steps;
     }
-    if constexpr (Scanner<Dynamics>) any.scan_ = Calls<Dynamics>::scan;
+    if constexpr (Dynamics::traits.scans) any.scan_ = Calls<Dynamics>::scan;
     if constexpr (Dynamics::traits.events) {
       any.find_event_ = Calls<Dynamics>::find_event;
       any.apply_event_ = Calls<Dynamics>::apply_event;
@@ -41,13 +46,14 @@ class AnyField {
   }
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const { return sizes_; }
+  [[nodiscard]] COSTATE_HD Traits actual_traits() const { return traits_; }
 
   COSTATE_HD void evaluate(const auto&... all) const { evaluate_(field_, all...); }
   COSTATE_HD void pull_back(const auto&... all) const { pull_back_(field_, all...); }
   COSTATE_HD void accumulate(const auto&... all) const { accumulate_(field_, all...); }
   COSTATE_HD void probe(const auto&... all) const { probe_(field_, all...); }
   COSTATE_HD void take_fixed_size_steps(const auto&... all) const {
-    if (take_fixed_size_steps_ != nullptr) take_fixed_size_steps_(field_, all...);
+    take_fixed_size_steps_(field_, all...);
   }
   COSTATE_HD void scan(const auto&... all) const { scan_(field_, all...); }
   COSTATE_HD void find_event(const auto&... all) const { find_event_(field_, all...); }
@@ -80,6 +86,7 @@ class AnyField {
   };
 
   const void* field_ = nullptr;
+  Traits traits_;
   FieldSizes sizes_;
   Call<Stage<T>, Tile<T>> evaluate_ = nullptr;
   Call<Stage<T>, Pullback<T>> pull_back_ = nullptr;

@@ -19,7 +19,7 @@ concept BatchFunctor =
 template <class T, class F>
 class BatchField {
  public:
-  static constexpr FieldTraits traits{.user_code = true, .opaque = true};
+  static constexpr Traits traits{.user_code = true, .opaque = true};
 
   BatchField(const F& functor, const FieldShape& shape, int parameter_count, int lanes)
       : functor_(functor),
@@ -35,9 +35,7 @@ class BatchField {
             .pullback = state_,
             .scratch = packed + round_up(parameters_, lanes_) / lanes_,
             .probes = std::min(parameters_, most_probes),
-            .user_code = true,
-            .probes_are_parameters = parameters_ <= most_probes,
-            .opaque = true};
+            .probes_are_parameters = parameters_ <= most_probes};
   }
 
   void evaluate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,

@@ -26,8 +26,7 @@ struct WithExtra {
 template <class T, class Inner, class Outer>
 class ComposedField {
  public:
-  static constexpr FieldTraits traits = Inner::traits | Outer::traits;
-  static constexpr bool scans = Scanner<Inner> || Scanner<Outer>;
+  static constexpr Traits traits = Inner::traits | Outer::traits;
 
   ComposedField(const Inner& inner, const Outer& outer, int context)
       : inner_(inner),
@@ -43,9 +42,6 @@ class ComposedField {
             .pullback = inner_sizes_.pullback + outer_sizes_.pullback,
             .scratch = own_scratch() + larger(inner_sizes_.scratch, outer_sizes_.scratch),
             .probes = inner_sizes_.probes + outer_sizes_.probes,
-            .user_code = inner_sizes_.user_code || outer_sizes_.user_code,
-            .scans = scans,
-            .opaque = inner_sizes_.opaque || outer_sizes_.opaque,
             .time_epsilon = larger(inner_sizes_.time_epsilon, outer_sizes_.time_epsilon),
             .time_weight = larger(inner_sizes_.time_weight, outer_sizes_.time_weight)};
   }
@@ -62,8 +58,8 @@ class ComposedField {
     const Stage<T> first = interval.first;
     interval.first = inside(first);
     interval.last = inside(interval.last);
-    if constexpr (Scanner<Inner>) inner_.scan(team, inside(setting), interval);
-    if constexpr (Scanner<Outer>) {
+    if constexpr (Inner::traits.scans) inner_.scan(team, inside(setting), interval);
+    if constexpr (Outer::traits.scans) {
       copy(team, first.tape, setting.context, context_);
       inner_.evaluate(team, inside(setting), interval.first, first.tape.from(context_));
       Setting<T> at_last = inside(setting);

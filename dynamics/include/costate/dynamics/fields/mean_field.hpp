@@ -3,7 +3,7 @@
 // Replaces each result of a field by its mean over the whole batch, on all devices. Taking a mean
 // is its own transpose. It needs teams in lock-step.
 
-#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/field.hpp>
 #include <costate/tile/tile_rank.hpp>
 
 namespace costate::detail {
@@ -11,7 +11,7 @@ namespace costate::detail {
 template <class T, class Terms>
 class MeanField : public Terms {
  public:
-  static constexpr FieldTraits traits = Terms::traits | FieldTraits{.lock_step = true};
+  static constexpr Traits traits = Terms::traits | Traits{.lock_step = true};
 
   MeanField(const Terms& terms, int count) : Terms(terms), count_(count) {}
 

@@ -6,8 +6,9 @@
 // A functor runs row by row in double, so it may branch and sees t unrounded. One that declares
 // `static constexpr bool branch_free = true` runs across vector lanes in the solve's precision.
 
+#include <costate/dynamics/field.hpp>
 #include <costate/dynamics/fields/row_arguments.hpp>
-#include <costate/dynamics/pullback.hpp>
+#include <costate/solvers/steps/fixed_size_path.hpp>
 
 #include <type_traits>
 
@@ -25,10 +26,11 @@ template <class T, class F, bool Tangent = false>
 class RowField {
  public:
   /// A functor that names the types of its arguments takes no enclosures.
-  static constexpr bool scans = TakesDuals<F>;
-  static constexpr FieldTraits traits{
-      .user_code = true, .rounds_time = BranchFree<F>, .opaque = !scans};
-  static constexpr bool fixed_size = BranchFree<F> && FixedSize<F> && !Tangent;
+  static constexpr Traits traits{.user_code = true,
+                                 .scans = TakesDuals<F>,
+                                 .opaque = !TakesDuals<F>,
+                                 .rounds_time = BranchFree<F>,
+                                 .fixed_size = BranchFree<F> && FixedSize<F> && !Tangent};
 
   RowField(const F& functor, const FieldShape& shape) : functor_(functor), shape_(shape) {}
 
@@ -38,11 +40,7 @@ class RowField {
             .pullback = shape_.reach.size,
             .scratch = results_size(),
             .probes = shape_.reach.size,
-            .user_code = true,
             .probes_are_parameters = shape_.reach.gap == 0,
-            .fixed_size = fixed_size,
-            .scans = scans,
-            .opaque = !scans,
             .time_epsilon = BranchFree<F> ? epsilon<T> : 0};
   }
 
@@ -65,7 +63,7 @@ class RowField {
                              const StepRange<T>& range) const {
     using Small = FixedSizePath<T, F::state_size>;
     using V = Pack<T>;
-    if (team.in_lock_step() || !Small::serves(range.stepper.method())) return;
+    if (team.in_lock_step() || !Small::serves(range.error_control.method())) return;
     // The first evaluation has found any fault, since the functor does not branch.
     const auto slope = [self = *this, setting](int row, TileIndex<V> at, Tile<T> t, Tile<T> y,
                                                Tile<T> dy) {

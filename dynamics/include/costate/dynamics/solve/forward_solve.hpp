@@ -26,7 +26,7 @@ struct SolverSettings {
 template <class T, class Dynamics>
 class ForwardSolve {
  public:
-  static constexpr FieldTraits traits = Dynamics::traits;
+  static constexpr Traits traits = Dynamics::traits;
 
   /// `field` must outlive the solve.
   COSTATE_OUTLINED COSTATE_HD ForwardSolve(Arena& arena, const Dynamics& field,
@@ -38,24 +38,25 @@ class ForwardSolve {
         first_step_(settings.first_step),
         always_dense_(settings.always_dense || sizes_.events > 0),
         progress_(arena, sizes_.state, settings.tolerances.follow_sizes ? sizes_.state : 0),
-        stepper_(arena, settings.method, settings.controller, settings.tolerances,
-                 ErrorGroups::whole(sizes_.state), progress_.columns),
+        error_control_(arena, settings.method, settings.controller, settings.tolerances,
+                       ErrorGroups::whole(sizes_.state), progress_.columns),
         outputs_(arena, sizes_.state, time_count),
         due_(arena.row_values<double>()),
         shared_tape_(arena.tile<T>(sizes_.tape)),
         watch_(arena, sizes_, setting.parameters,
-               sizes_.user_code && settings.watch_jumps && settings.controller.adaptive()),
-        scan_(arena, sizes_, sizes_.scans && settings.controller.adaptive(), settings.watch_jumps,
+               actual().user_code && settings.watch_jumps && settings.controller.adaptive()),
+        scan_(arena, sizes_, actual().scans && settings.controller.adaptive(), settings.watch_jumps,
               settings.watch_jumps || settings.tolerances.follow_sizes),
-        samples_(arena, sizes_, setting.parameters,
-                 (sizes_.opaque || sizes_.time_weight > 0) && settings.controller.adaptive()) {
+        samples_(arena, sizes_, actual().opaque, setting.parameters,
+                 (actual().opaque || sizes_.time_weight > 0) && settings.controller.adaptive()) {
     setting_.scratch = arena.tile<T>(sizes_.scratch);
   }
 
   [[nodiscard]] COSTATE_HD const Dynamics& field() const { return *field_; }
+  [[nodiscard]] COSTATE_HD Traits actual() const { return actual_traits(*field_); }
   [[nodiscard]] COSTATE_HD const FieldSizes& sizes() const { return sizes_; }
   [[nodiscard]] COSTATE_HD const Setting<T>& setting() const { return setting_; }
-  [[nodiscard]] COSTATE_HD const Stepper<T>& stepper() const { return stepper_; }
+  [[nodiscard]] COSTATE_HD const ErrorControl<T>& error_control() const { return error_control_; }
   [[nodiscard]] COSTATE_HD const Progress<T>& progress() const { return progress_; }
   /// The caller writes the times and the first state here before `begin`.
   [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return outputs_; }
@@ -64,7 +65,7 @@ class ForwardSolve {
 
   /// Lays out room for one step, with or without the tapes of its evaluations.
   COSTATE_HD Step<T> make_step(Arena& arena, bool keep_tapes) const {
-    return {arena, sizes_.state, stepper_.method().stages, stepper_.method().last,
+    return {arena, sizes_.state, error_control_.method().stages, error_control_.method().last,
             keep_tapes ? sizes_.tape : 0};
   }
   /// The least that `begin` and `finish` need.
@@ -99,19 +100,19 @@ class ForwardSolve {
 
   COSTATE_HD void review([[maybe_unused]] Team auto team,
                          [[maybe_unused]] const Step<T>& step) const {
-    if constexpr (traits.lock_step) stepper_.share_errors(team, progress_.controls);
-    if constexpr (Scanner<Dynamics>) scan_.inspect(team, *this, step, /*after=*/true);
+    if constexpr (traits.lock_step) error_control_.share_errors(team, progress_.controls);
+    if constexpr (traits.scans) scan_.inspect(team, *this, step, /*after=*/true);
     if constexpr (traits.events) {
-      const Attempt<T> attempt{stepper_, step, progress_.controls, outputs_};
+      const Attempt<T> attempt{error_control_, step, progress_.controls, outputs_};
       if (sizes_.events > 0) field_->find_event(team, setting_, attempt);
     }
-    if constexpr (Scanner<Dynamics>) scan_.refuse_jumps(team, *this, step);
+    if constexpr (traits.scans) scan_.refuse_jumps(team, *this, step);
   }
 
   COSTATE_HD void shorten([[maybe_unused]] Team auto team,
                           [[maybe_unused]] const Step<T>& step) const {
-    if constexpr (traits.opaque) samples_.shorten(team, *this, step);
-    if constexpr (Scanner<Dynamics>) scan_.inspect(team, *this, step, /*after=*/false);
+    if constexpr (traits.opaque || traits.weighs_time) samples_.shorten(team, *this, step);
+    if constexpr (traits.scans) scan_.inspect(team, *this, step, /*after=*/false);
   }
 
   /// Evaluates the dynamics at t0 and chooses the first step. `opening` receives that evaluation
@@ -127,19 +128,19 @@ class ForwardSolve {
     copy(team, outputs_.slope(0), opening.slope(0), n);
 
     if constexpr (traits.user_code) {
-      if (sizes_.user_code) check_repeats(team, *this, opening, Repeats::at_start);
+      if (actual().user_code) check_repeats(team, *this, opening, Repeats::at_start);
     }
-    if constexpr (Scanner<Dynamics>) scan_.classify(team, *this, opening);
+    if constexpr (traits.scans) scan_.classify(team, *this, opening);
     team.for_each_row(CheckStart{}, *this, opening);
-    if constexpr (traits.opaque) samples_.begin(team, setting_.parameters);
-    const ErrorScale<T>& scale = stepper_.tolerances();
-    const T least_size = sizes_.standardized ? 1 : 0;
+    if constexpr (traits.opaque || traits.weighs_time) samples_.begin(team, setting_.parameters);
+    const ErrorScale<T>& scale = error_control_.tolerances();
+    const T least_size = actual().standardized ? 1 : 0;
     if (scale.follows_sizes())
       team.for_each_row(GuessSizes{}, scale, progress_.y, setting_.outcomes, least_size);
-    if (stepper_.controller().adaptive() && first_step_ == 0) {
-      team.for_each_row(PlaceTrial{}, stepper_, progress_.controls, opening);
+    if (error_control_.controller().adaptive() && first_step_ == 0) {
+      team.for_each_row(PlaceTrial{}, error_control_, progress_.controls, opening);
       (*this)(team, opening, 1);
-      team.for_each_row(ChooseFirstStep{}, stepper_, progress_.controls, opening,
+      team.for_each_row(ChooseFirstStep{}, error_control_, progress_.controls, opening,
                         setting_.outcomes);
       if constexpr (traits.lock_step) share_largest(team, 1, SharedFirstStep{progress_.controls});
     }
@@ -152,14 +153,15 @@ class ForwardSolve {
   }
 
   COSTATE_HD void attempt(Team auto team, const Step<T>& step) const {
-    stepper_.attempt(team, *this, progress_, step, /*slope_is_known=*/true);
+    attempt_step(team, error_control_, *this, progress_, step, /*slope_is_known=*/true);
   }
 
   /// Lets a field that can do so take the steps before the next output, which leave no trace.
   COSTATE_HD void take_fixed_size_steps([[maybe_unused]] Team auto team) const {
-    if constexpr (HasFixedSizePath<Dynamics, decltype(team)>) {
-      if (sizes_.fixed_size && !scan_.is_needed(team, progress_.controls))
-        field_->take_fixed_size_steps(team, setting_, StepRange<T>{stepper_, progress_, due_});
+    if constexpr (traits.fixed_size && decltype(team)::has_packs) {
+      if (actual().fixed_size && !scan_.is_needed(team, progress_.controls))
+        field_->take_fixed_size_steps(team, setting_,
+                                      StepRange<T>{error_control_, progress_, due_});
     }
   }
 
@@ -172,7 +174,7 @@ class ForwardSolve {
   /// Adds what the controller states know to the outcomes.
   COSTATE_HD void finish(Team auto team, [[maybe_unused]] const Step<T>& opening) const {
     if constexpr (traits.user_code) {
-      if (sizes_.user_code) check_repeats(team, *this, opening, Repeats::after_failure);
+      if (actual().user_code) check_repeats(team, *this, opening, Repeats::after_failure);
     }
     team.for_each_row(Report{}, *this);
   }
@@ -184,7 +186,7 @@ class ForwardSolve {
       const ControllerState control = self.progress_.controls.reset(row);
       control.t = control.origin = self.outputs_.start(row);
       control.stop = self.outputs_.end(row);
-      int fixed_steps = self.stepper_.controller().fixed_steps;
+      int fixed_steps = self.error_control_.controller().fixed_steps;
       if (self.setting_.segments != nullptr) {
         fixed_steps = self.setting_.segments[row].steps;
         control.notes.sides = self.setting_.segments[row].sides;
@@ -252,7 +254,7 @@ class ForwardSolve {
       self.due_(0, row) = outputs.times(smaller(range.end, outputs.last[row]), row);
       COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
-        step.interpolate(*self.stepper_.method().scheme, row, outputs.times(j, row),
+        step.interpolate(*self.error_control_.method().scheme, row, outputs.times(j, row),
                          outputs.state(j), outputs.slope(j));
         // No error estimate has seen the stages of dense output.
         if (step.has_dense_stages() && !row_is_finite(outputs.state(j), step.size, row))
@@ -264,7 +266,7 @@ class ForwardSolve {
   struct Report {
     COSTATE_HD void operator()(int row, const ForwardSolve& self) const {
       const ControllerState control = self.progress_.controls[row];
-      const Method<T>& method = self.stepper_.method();
+      const Method<T>& method = self.error_control_.method();
       Outcome& outcome = self.setting_.outcomes[row];
       outcome.report.steps += static_cast<int>(control.accepted);
       outcome.report.rejected += static_cast<int>(control.rejected);
@@ -307,7 +309,7 @@ class ForwardSolve {
   double first_step_;
   bool always_dense_;
   Progress<T> progress_;
-  Stepper<T> stepper_;
+  ErrorControl<T> error_control_;
   Outputs<T> outputs_;
   Tile<double> due_;  // The time of the next output to be written.
   Tile<T> shared_tape_;

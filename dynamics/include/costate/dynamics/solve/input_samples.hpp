@@ -14,11 +14,11 @@ namespace costate::detail {
 template <class T>
 class InputSamples {
  public:
-  COSTATE_HD InputSamples(Arena& arena, const FieldSizes& sizes, const ParameterView<T>& parameters,
-                          bool enabled) {
+  COSTATE_HD InputSamples(Arena& arena, const FieldSizes& sizes, bool opaque,
+                          const ParameterView<T>& parameters, bool enabled) {
     if (!enabled) return;
     enabled_ = true;
-    least_span_ = sizes.opaque ? 0 : gentle_change / sizes.time_weight;
+    least_span_ = opaque ? 0 : gentle_change / sizes.time_weight;
     counts_ = arena.per_row<int>();
     times_ = arena.per_row<double>();
     values_ = arena.per_row<T>(3 + (2 + window) * sizes.state);
@@ -129,7 +129,7 @@ class InputSamples {
   };
 
   struct Advance {
-    COSTATE_HD void operator()(int row, const View& view, const Stepper<T>& stepper,
+    COSTATE_HD void operator()(int row, const View& view, const ErrorControl<T>& error_control,
                                const ControllerStates& controls, int k) const {
       if (view.sampled()(0, row) == 0) return;
       const bool bends = view.bends()(0, row) != 0;
@@ -137,8 +137,8 @@ class InputSamples {
       if (bends) {
         const double shortest =
             control.t + copysign(view.span(row) / intervals, view.step.end(row) - control.t);
-        stepper.template aim<double>({0, row}, view.step, control,
-                                     k >= window ? view.time(row, k - 3) : shortest);
+        error_control.template aim<double>({0, row}, view.step, control,
+                                           k >= window ? view.time(row, k - 3) : shortest);
       }
       if (bends || k == view.counts[row]) {
         view.sampled()(0, row) = 0;
@@ -163,7 +163,8 @@ class InputSamples {
       if constexpr (Forward::traits.lock_step) share_largest(team, 1, view);
     }
     if (k > 0)
-      team.for_each_row(Advance{}, view, forward.stepper(), forward.progress().controls, k - 1);
+      team.for_each_row(Advance{}, view, forward.error_control(), forward.progress().controls,
+                        k - 1);
     if (!team.any_row(IsSet{}, view.sampled())) return false;
     team.template for_each<T>(step.size, Extrapolate{}, view.y(), view.first_y(), view.elapsed(),
                               forward.progress().slope);

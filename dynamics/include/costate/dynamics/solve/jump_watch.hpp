@@ -36,17 +36,17 @@ class JumpWatch {
                                            const Step<T>& step) const {
     if (!enabled_) return;
     const ControllerStates& controls = forward.progress().controls;
-    if (!team.any_row(MayHaveJumped{}, controls, step, forward.sizes().opaque)) return;
+    if (!team.any_row(MayHaveJumped{}, controls, step, forward.actual().opaque)) return;
     const Tile<double> t{times_, 0};
     const Tile<T> values{values_, team.lanes()};
     const View view{step,
                     forward.outputs(),
                     forward.setting().segments,
-                    forward.stepper().tolerances(),
+                    forward.error_control().tolerances(),
                     brackets_,
                     t,
                     values};
-    team.for_each_row(Open{}, view, controls, forward.sizes().opaque);
+    team.for_each_row(Open{}, view, controls, forward.actual().opaque);
     sample(team, forward, forward.setting(), view, 2, 0);
     int level = 0;
     COSTATE_ROLLED

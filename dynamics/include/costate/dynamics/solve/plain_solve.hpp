@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/field.hpp>
 
 namespace costate::detail {
 

@@ -83,7 +83,7 @@ class StepScan {
   // The operations of a team, which nvcc needs to be public.
 
   struct View {
-    Stepper<T> stepper;
+    ErrorControl<T> error_control;
     Step<T> step;
     ControllerStates controls;
     Tile<T> start;  // The state that the step starts from.
@@ -177,7 +177,7 @@ class StepScan {
       bool searches = Needs{}(row, view.controls, view.after, resolves_state) &&
                       step.start(row) != step.end(row);
       if (view.after) {
-        const double error = view.stepper.squared_error(TileIndex<double>{0, row});
+        const double error = view.error_control.squared_error(TileIndex<double>{0, row});
         searches = searches && is_finite(error) && error <= 1;
         int& spent = view.controls[row].notes.scans_spent;
         if (searches) spent = larger(spent - allowance, 0);
@@ -209,7 +209,7 @@ class StepScan {
     COSTATE_HD static void interpolate(int row, const View& view, int end) {
       const Step<T>& step = view.step;
       if (view.t(end, row) != step.start(row))
-        return step.interpolate(*view.stepper.method().scheme, row, view.t(end, row),
+        return step.interpolate(*view.error_control.method().scheme, row, view.t(end, row),
                                 view.part(end), view.part(2 + end));
       copy_row(view.part(end), step.states, step.size, row);
       copy_row(view.part(2 + end), step.slopes, step.size, row);
@@ -323,10 +323,10 @@ class StepScan {
     COSTATE_HD static bool cut(int row, const View& view, double end) {
       const ControllerState control = view.controls[row];
       if (!view.after) {
-        view.stepper.template aim<double>({0, row}, view.step, control, end);
+        view.error_control.template aim<double>({0, row}, view.step, control, end);
         return false;
       }
-      const Controller& controller = view.stepper.controller();
+      const Controller& controller = view.error_control.controller();
       const double size = fabs(view.step.end(row) - control.t);
       if (size <= 1.02 * controller.shortest_step) return false;
       view.step.active(0, row) = 0;
@@ -379,7 +379,8 @@ class StepScan {
         // A slope changes at random by the rounding error of larger terms: of other slopes, and of
         // the state times a rate, which the length of the step bounds.
         const T y = view.part(0)(i, row);
-        const double negligible = 1e-4 * view.stepper.tolerances()(i, row)(y, y) / view.span(row);
+        const double negligible =
+            1e-4 * view.error_control.tolerances()(i, row)(y, y) / view.span(row);
         const double terms = larger(double{steepest}, rate * fabs(y));
         const double least =
             smaller(negligible, 16.0 * epsilon<T> * terms) + 4 * epsilon<T> * fabs(before);
@@ -395,7 +396,7 @@ class StepScan {
       const FlipSearch& search = view.searches[row];
       const ControllerState control = view.controls[row];
       ControllerNotes& notes = control.notes;
-      const double error = view.stepper.squared_error(TileIndex<double>{0, row});
+      const double error = view.error_control.squared_error(TileIndex<double>{0, row});
       if (view.step.active(0, row) == 0 || !is_finite(error) || error > 1) return;
       if (search.has_jump && notes.jump_slack == 0) {
         notes.jump = search.jump;
@@ -431,7 +432,7 @@ class StepScan {
                                           const Step<T>& step, bool after) const {
     bool is_shared = false;
     if constexpr (Forward::traits.lock_step) is_shared = team.reduce_buffer() != nullptr;
-    return {forward.stepper(),
+    return {forward.error_control(),
             step,
             forward.progress().controls,
             forward.progress().y,

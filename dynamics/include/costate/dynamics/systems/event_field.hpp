@@ -63,7 +63,7 @@ template <class T, class Inner, class Events>
 class EventField : public SegmentField<T, Inner> {
  public:
   using Gauges = EventGauges<T, Events>;
-  static constexpr FieldTraits traits = Inner::traits | FieldTraits{.events = true};
+  static constexpr Traits traits = Inner::traits | Traits{.events = true};
 
   /// `shape` has the row's own context.
   EventField(const SegmentField<T, Inner>& field, const Events& events, const FieldShape& shape)

@@ -15,7 +15,7 @@ namespace costate::detail {
 /// A step whose error has been measured, and not yet accepted.
 template <class T>
 struct Attempt {
-  Stepper<T> stepper;
+  ErrorControl<T> error_control;
   Step<T> step;
   ControllerStates controls;
   Outputs<T> outputs;
@@ -36,7 +36,7 @@ class EventSearch {
 
   COSTATE_HD void run() {
     const Step<T>& step = attempt_.step;
-    const double error = attempt_.stepper.squared_error(TileIndex<double>{0, row_});
+    const double error = attempt_.error_control.squared_error(TileIndex<double>{0, row_});
     if (step.active(0, row_) == 0 || start_ == end_) return;
     if (!is_finite(error)) return look_for_edge();
     if (error > 1) return;
@@ -47,7 +47,7 @@ class EventSearch {
     const double shorter = faulty ? 0 : better_size(rest_ended);
     if (faulty || shorter > 0) {
       step.active(0, row_) = 0;
-      if (!faulty) return attempt_.stepper.controller().retry(control, shorter);
+      if (!faulty) return attempt_.error_control.controller().retry(control, shorter);
       control.t = first_.root.before;
       return control.fail(first_.fault);
     }
@@ -60,7 +60,8 @@ class EventSearch {
 
  private:
   [[nodiscard]] COSTATE_HD ConditionSearch<T, Conditions> condition(int event) const {
-    return {conditions_, event, setting_, *attempt_.stepper.method().scheme, attempt_.step, row_};
+    return {conditions_,   event, setting_, *attempt_.error_control.method().scheme,
+            attempt_.step, row_};
   }
   [[nodiscard]] COSTATE_HD double elapsed() const {
     return fabs(end_ - setting_.segments[row_].start);
@@ -122,7 +123,7 @@ class EventSearch {
     const Outputs<T>& outputs = attempt_.outputs;
     const Segment& segment = setting_.segments[row_];
     const double speed =
-        scaled_norm(attempt_.stepper.tolerances(), step.size, row_, step.states, step.slopes);
+        scaled_norm(attempt_.error_control.tolerances(), step.size, row_, step.states, step.slopes);
     const double brief = sqrt(double{epsilon<T>}) * fabs(start_ - segment.start);
     const double near = smaller(brief, 0.1 / speed) + 16 * Controller::resolution(start_);
     COSTATE_ROLLED
@@ -154,14 +155,14 @@ class EventSearch {
   [[nodiscard]] COSTATE_HD double better_size(bool rest_ended) const {
     if (!first_.root.found && !rest_ended) return 0;
     const Step<T>& step = attempt_.step;
-    const Controller& controller = attempt_.stepper.controller();
+    const Controller& controller = attempt_.error_control.controller();
     const double size = fabs(end_ - start_);
     const double shortest = larger(controller.shortest_step, Controller::resolution(end_));
     if (!controller.adaptive() || size <= 4 * shortest) return 0;
     // Dense output does not show where in the step a rest ended.
     if (rest_ended && size > 1e-6 * elapsed()) return size / 4;
     if (first_.timing == Timing::undeclared) return 0;
-    const double bend = size * scaled_norm(attempt_.stepper.tolerances(), step.size, row_,
+    const double bend = size * scaled_norm(attempt_.error_control.tolerances(), step.size, row_,
                                            step.states, step.slope(step.last), step.slopes);
     if (bend <= 1) return 0;
     // A step that rounding keeps from moving the condition would never get there.

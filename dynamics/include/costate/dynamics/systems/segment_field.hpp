@@ -4,7 +4,7 @@
 // evaluates the signal, which is a polynomial there. Its context is the row's own, followed by the
 // coefficients of each channel; that of the field inside has the channels' values in their place.
 
-#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/field.hpp>
 
 namespace costate::detail {
 
@@ -16,8 +16,7 @@ struct SignalShape {
 template <class T, class Inner>
 class SegmentField {
  public:
-  static constexpr FieldTraits traits = Inner::traits;
-  static constexpr bool scans = Scanner<Inner>;
+  static constexpr Traits traits = Inner::traits | Traits{.piecewise = true};
 
   SegmentField(const Inner& inner, int own_context, SignalShape signal)
       : inner_(inner), own_(own_context), signal_(signal) {}

@@ -124,7 +124,7 @@ class Flow {
   }
   [[nodiscard]] detail::Workload workload() const {
     // One image fills a CPU's lanes, and a few fill a GPU.
-    if (is_for_images()) return {1, {}, 1, sizeof(T), detail::streamed_traits, 16};
+    if (is_for_images()) return {1, {}, 1, sizeof(T), detail::Traits{.streamed = true}, 16};
     return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(detail::traits_of<Mlp>());
   }
 

@@ -33,7 +33,7 @@ class ImageChain {
   using Task = ImageTask<T, SomeTeam>;
   template <template <class, class> class Solve>
   using Tile = ImageTile<T, SomeTeam, Solve>;
-  static constexpr Traits traits = streamed_traits;
+  static constexpr Traits traits = Traits{.streamed = true};
 
   template <class Memory>
   Task bind(FlowTask<T> task, const Flow<T>& flow, T* values, Memory& memory) {

@@ -9,7 +9,7 @@
 // Hutchinson's estimate of both. The last two are the penalties of Finlay et al., "How to train
 // your neural ODE" (2020). Unit vectors go through the network a chunk at a time.
 
-#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/field.hpp>
 #include <costate/nn/dense/network.hpp>
 
 namespace costate::detail {
@@ -24,7 +24,7 @@ struct FlowTerms {
 template <class T, class Net = Network<T>>
 class FlowField {
  public:
-  static constexpr FieldTraits traits{.may_be_stiff = false};
+  static constexpr Traits traits{.standardized = true, .skips_stability_check = true};
 
   // The integrals follow z in the state, in this order.
   static constexpr int log_det = 0;
@@ -55,8 +55,7 @@ class FlowField {
             .tape = tapes * network_.tape_size(),
             .pullback = tapes * network_.pullback_size(),
             .scratch = network_.scratch_size() + network_.probe_count(),
-            .probes = network_.probe_count(),
-            .standardized = true};
+            .probes = network_.probe_count()};
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,

@@ -14,7 +14,7 @@ class GatheredFlowField {
   using Inner = FlowField<T>;
 
  public:
-  static constexpr FieldTraits traits = Inner::traits;
+  static constexpr Traits traits = Inner::traits | Traits{.compacts_rows = true};
 
   COSTATE_HD GatheredFlowField(Arena& arena, const NetworkShape& shape, FlowTerms terms,
                                Tile<T> noise)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/dynamics/pullback.hpp>
+#include <costate/dynamics/field.hpp>
 #include <costate/nn/dense/dropout_layer.hpp>
 #include <costate/nn/dense/network.hpp>
 #include <costate/nn/dense/perturbed_layer.hpp>
@@ -14,7 +14,7 @@ namespace costate::detail {
 template <class T, bool Tangent>
 class MlpField {
  public:
-  static constexpr FieldTraits traits{.opaque = true};
+  static constexpr Traits traits{.weighs_time = true};
 
   /// The inputs after the first `state` features are the context. The network reads all of the
   /// row's `context`, or none. `values` are the parameters, if the field is for a solve.

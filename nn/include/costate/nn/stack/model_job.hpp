@@ -72,7 +72,7 @@ struct ModelCall {
 
 template <class T>
 Workload model_workload(bool lock_step) {
-  return Workload{16}.in<T>(lock_step ? lock_step_traits : streamed_traits);
+  return Workload{16}.in<T>(lock_step ? lock_step_traits : Traits{.streamed = true});
 }
 
 template <class T, class SomeTeam>
@@ -227,7 +227,7 @@ class ModelJobBase : private OwnSnapshot<T> {
 
 template <class T, class SomeTeam, bool LockStep>
 struct ModelJob : ModelJobBase<T, SomeTeam> {
-  static constexpr Traits traits = LockStep ? lock_step_traits : streamed_traits;
+  static constexpr Traits traits = LockStep ? lock_step_traits : Traits{.streamed = true};
 
   explicit ModelJob(const ModelCall<T, SomeTeam>& given)
       : ModelJobBase<T, SomeTeam>(given, LockStep) {}

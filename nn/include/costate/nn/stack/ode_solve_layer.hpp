@@ -21,7 +21,7 @@ namespace costate::detail {
 template <class T, class SomeTeam>
 class StackField {
  public:
-  static constexpr FieldTraits traits{};
+  static constexpr Traits traits{.skips_stability_check = true};
 
   PassContext<T> context;  // Of the pass in hand.
 
@@ -32,8 +32,7 @@ class StackField {
   [[nodiscard]] FieldSizes sizes() const {
     return {.state = parts_ * size_,
             .tape = 1 + stack_->tape_size(),
-            .scratch = 1 + stack_->scratch_size(),
-            .checks_stability = false};
+            .scratch = 1 + stack_->scratch_size()};
   }
 
   void evaluate(SomeTeam team, const Setting<T>& setting, const Stage<T>& stage, Tile<T> dy) const {

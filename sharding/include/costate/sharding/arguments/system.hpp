@@ -78,7 +78,8 @@ class System {
  private:
   friend detail::Access;
 
-  static constexpr detail::Traits traits = detail::traits_of<F>() | detail::piecewise_traits;
+  static constexpr detail::Traits traits =
+      detail::traits_of<F>() | detail::Traits{.piecewise = true};
 
   System(F dynamics, Events events, detail::Declared declared)
       : dynamics_(std::move(dynamics)), events_(events), declared_(std::move(declared)) {}

@@ -1,35 +1,11 @@
 #pragma once
 
+#include <costate/dynamics/traits.hpp>
+
 #include <cstdint>
 #include <span>
 
 namespace costate::detail {
-
-/// What the type of some dynamics says about how they can run.
-struct Traits {
-  bool network = false;
-  bool uses_eigen = false;
-  bool float_only = false;
-  bool streamed = false;  // On a GPU, the host must drive them.
-  bool lock_step = false;
-  bool piecewise = false;
-  bool hand_written = false;
-  bool fixed_size = false;  // Only of a functor that stands alone.
-
-  friend constexpr Traits operator|(Traits a, Traits b) {
-    return {a.network || b.network,          a.uses_eigen || b.uses_eigen,
-            a.float_only || b.float_only,    a.streamed || b.streamed,
-            a.lock_step || b.lock_step,      a.piecewise || b.piecewise,
-            a.hand_written || b.hand_written};
-  }
-};
-
-// Each trait alone, to be joined by |.
-inline constexpr Traits network_traits{.network = true};
-inline constexpr Traits float_traits{.float_only = true};
-inline constexpr Traits streamed_traits{.streamed = true};
-inline constexpr Traits lock_step_traits{.streamed = true, .lock_step = true};
-inline constexpr Traits piecewise_traits{.piecewise = true};
 
 /// Where a matrix that layers multiply by lies among the parameters.
 struct MatrixPlace {

@@ -3,8 +3,8 @@
 // The operations that choose each row's first step. Stage 0 of `opening` holds the evaluation at
 // t0, and stage 1 takes the trial.
 
+#include <costate/solvers/control/error_control.hpp>
 #include <costate/solvers/control/outcome.hpp>
-#include <costate/solvers/steps/stepper.hpp>
 
 namespace costate::detail {
 
@@ -24,16 +24,16 @@ COSTATE_HD double scaled_norm(const ErrorScale<T>& tolerances, int size, int row
 
 struct PlaceTrial {
   template <class T>
-  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const ControllerStates& controls,
-                             const Step<T>& opening) const {
+  COSTATE_HD void operator()(int row, const ErrorControl<T>& error_control,
+                             const ControllerStates& controls, const Step<T>& opening) const {
     const ControllerState control = controls[row];
     const Tile<T> y = opening.state(0);
     const Tile<T> slope = opening.slope(0);
     const double span = control.stop - control.t;
     // Until the first step is chosen, `control.step` keeps the size of the slope.
-    control.step = scaled_norm(stepper.tolerances(), opening.size, row, y, slope);
+    control.step = scaled_norm(error_control.tolerances(), opening.size, row, y, slope);
     const double size = Controller::trial_step(
-        control, scaled_norm(stepper.tolerances(), opening.size, row, y, y), control.step);
+        control, scaled_norm(error_control.tolerances(), opening.size, row, y, y), control.step);
     const double h = copysign(size, span);
     opening.times(1, row) = size == fabs(span) ? control.stop : control.t + h;
     for (int i = 0; i < opening.size; ++i) {
@@ -44,8 +44,9 @@ struct PlaceTrial {
 
 struct ChooseFirstStep {
   template <class T>
-  COSTATE_HD void operator()(int row, const Stepper<T>& stepper, const ControllerStates& controls,
-                             const Step<T>& opening, Outcome* outcomes) const {
+  COSTATE_HD void operator()(int row, const ErrorControl<T>& error_control,
+                             const ControllerStates& controls, const Step<T>& opening,
+                             Outcome* outcomes) const {
     const ControllerState control = controls[row];
     const double slope = control.step;
     control.step = copysign(0.0, control.stop - control.t);
@@ -54,9 +55,9 @@ struct ChooseFirstStep {
     const double trial = fabs(opening.times(1, row) - control.t);
     if (trial == 0) return;
     const Tile<T> y = opening.state(0);
-    const double change =
-        scaled_norm(stepper.tolerances(), opening.size, row, y, opening.slope(1), opening.slope(0));
-    control.step = copysign(stepper.controller().first_step(trial, slope, change / trial),
+    const double change = scaled_norm(error_control.tolerances(), opening.size, row, y,
+                                      opening.slope(1), opening.slope(0));
+    control.step = copysign(error_control.controller().first_step(trial, slope, change / trial),
                             control.stop - control.t);
   }
 };

@@ -6,7 +6,7 @@
 // and of the step limit, and leaves those steps to the stepper.
 
 #include <costate/simd/pack_pair.hpp>
-#include <costate/solvers/steps/stepper.hpp>
+#include <costate/solvers/control/error_control.hpp>
 
 #include <span>
 #include <utility>
@@ -16,7 +16,7 @@ namespace costate::detail {
 /// Where the rows of a solve stand, and how far the path may take them.
 template <class T>
 struct StepRange {
-  const Stepper<T>& stepper;
+  const ErrorControl<T>& error_control;
   const Progress<T>& progress;
   Tile<double> due;  // The time of the next output.
 };
@@ -39,19 +39,19 @@ class FixedSizePath {
   }
 
   explicit FixedSizePath(const StepRange<T>& range)
-      : controller_(range.stepper.controller()),
+      : controller_(range.error_control.controller()),
         progress_(range.progress),
         due_(range.due),
-        last_(range.stepper.method().last),
-        follows_sizes_(range.stepper.tolerances().follows_sizes()),
-        rtol_(range.stepper.tolerances().given().usual.rtol) {
-    const Scheme<T>& scheme = *range.stepper.method().scheme;
+        last_(range.error_control.method().last),
+        follows_sizes_(range.error_control.tolerances().follows_sizes()),
+        rtol_(range.error_control.tolerances().given().usual.rtol) {
+    const Scheme<T>& scheme = *range.error_control.method().scheme;
     for (int stage = 1; stage <= last_; ++stage) {
       scheme.earlier[stage].spread(couplings_[stage]);
       nodes_[stage] = scheme.node[stage];
     }
     if (controller_.adaptive()) scheme.estimates[0].spread(estimate_);
-    for (int i = 0; i < Size; ++i) tolerances_[i] = range.stepper.tolerances().given()[i];
+    for (int i = 0; i < Size; ++i) tolerances_[i] = range.error_control.tolerances().given()[i];
   }
 
   /// `slope(row, at, t, y, dy)` evaluates the dynamics at an index of small tiles that start at

@@ -71,11 +71,11 @@ class SerialStepper {
     const Calls<System> calls{*this, system, false};
     known_ = false;
     read(step.states, in);
-    parts.stepper.span(TileIndex<double>{0, 0}, step, t, t + dt);
+    step.span(*scheme_, TileIndex<double>{0, 0}, t, t + dt);
     step.h(0, 0) = static_cast<T>(dt);
     step.active(0, 0) = 1;
     for (int stage = 0; stage <= step.last; ++stage) {
-      if (stage > 0) parts.stepper.place(SerialTeam(), step, stage);
+      if (stage > 0) place_stage(SerialTeam(), method_, step, stage);
       if (stage < step.last || (error != nullptr && estimates_from_end()))
         calls(SerialTeam(), step, stage);
     }
@@ -102,8 +102,8 @@ class SerialStepper {
     control.set_moving(true);
     known_ = false;  // In case the system throws.
     // The last attempt's final slope is of no use, since the system may have changed.
-    parts.stepper.attempt(SerialTeam(), Calls<System>{*this, system, dense}, parts.progress,
-                          parts.step, /*slope_is_known=*/false);
+    attempt_step(SerialTeam(), parts.error_control, Calls<System>{*this, system, dense},
+                 parts.progress, parts.step, /*slope_is_known=*/false);
     if (control.notes.status != Status::ok)
       throw SolveError("Odeint stepper", 0, {control.notes.status, t});
     const bool accepted = control.accepted > 0;
@@ -126,14 +126,14 @@ class SerialStepper {
 
  private:
   struct Parts {
-    Stepper<T> stepper;
+    ErrorControl<T> error_control;
     Progress<T> progress;
     Step<T> step;
     Tile<T> spare;
 
     Parts(Arena& arena, const SerialStepper& self)
-        : stepper(arena, self.method_, self.controller_, self.tolerances_,
-                  ErrorGroups::whole(self.size_)),
+        : error_control(arena, self.method_, self.controller_, self.tolerances_,
+                        ErrorGroups::whole(self.size_)),
           progress(arena, self.size_),
           step(arena, self.size_, self.method_.stages, self.method_.last, 0),
           spare(arena.tile<T>(2 * self.size_)) {}
@@ -153,6 +153,7 @@ class SerialStepper {
     [[nodiscard]] bool wants_dense(SerialTeam /*team*/, const Step<T>& /*step*/) const {
       return dense;
     }
+    static void shorten(SerialTeam /*team*/, const Step<T>& /*step*/) {}
     void review(SerialTeam /*team*/, const Step<T>& /*step*/) const {}
   };
 

@@ -106,6 +106,15 @@ struct Step {
   [[nodiscard]] COSTATE_HD double start(int row) const { return times(0, row); }
   [[nodiscard]] COSTATE_HD double end(int row) const { return times(last, row); }
 
+  /// Sets the times of the stages at an index.
+  template <class V>
+  COSTATE_HD void span(const Scheme<T>& scheme, TileIndex<V> at, V from, V to) const {
+    COSTATE_ROLLED
+    for (int stage = 0; stage < stages; ++stage)
+      times[at.with_feature(stage)] = time_at(scheme.node[stage], from, to);
+    h.write(at, to - from);
+  }
+
   /// How far through the step `t` lies.
   [[nodiscard]] COSTATE_HD double fraction(int row, double t) const {
     return t == end(row) ? 1.0 : (t - start(row)) / (end(row) - start(row));

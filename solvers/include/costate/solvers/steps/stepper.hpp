@@ -1,305 +1,56 @@
 #pragma once
 
-// The one explicit Runge-Kutta stepper. It serves every tableau, the forward solve, the adjoint's
-// backward solve and Odeint. It attempts one step for every moving row; its caller owns the loop.
+// One attempted step for every moving row of a tile. It serves every tableau, the forward solve,
+// the adjoint's backward solve and Odeint. Its caller owns the loop, and gives it a system with
 //
-// A system has
-//
+//   system.shorten(team, step)       which may end the proposed step earlier;
 //   system(team, step, stage)        which fills `step.slope(stage)`;
 //   system.wants_dense(team, step)   which fills `step.dense`, and says if any row might be in it;
-//   system.review(team, step)        which runs once the error is measured, before it is judged;
-//   system.shorten(team, step)       if it wants to end a planned step earlier.
+//   system.review(team, step)        which may withdraw rows once the error is measured.
 
-#include <costate/solvers/steps/step.hpp>
-#include <costate/tile/tile_rank.hpp>
+#include <costate/solvers/control/error_control.hpp>
+#include <costate/solvers/steps/explicit_stages.hpp>
 
 namespace costate::detail {
 
-struct IsMoving {
-  COSTATE_HD bool operator()(int row, const ControllerStates& controls) const {
-    return controls[row].moving();
+struct CopyStart {
+  static constexpr int packs = 4;
+
+  template <class T>
+  COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> slope, Tile<T> y, Tile<T> dy) const {
+    state[at] = y[at];
+    slope[at] = dy[at];
   }
 };
 
+struct CopyEnd {
+  static constexpr int packs = 4;
+
+  template <class T>
+  COSTATE_HD void operator()(auto at, Tile<T> y, Tile<T> dy, Tile<T> state, Tile<T> slope,
+                             Tile<T> accepted) const {
+    const auto moves = accepted[at] != 0;
+    y[at] = where(moves, state[at], y[at]);
+    dy[at] = where(moves, slope[at], dy[at]);
+  }
+};
+
+/// Attempts a step from `progress`, and advances the rows that accept it. `slope_is_known` says
+/// that `progress.slope` is still the slope at `progress.y`.
 template <class T>
-class Stepper {
- public:
-  COSTATE_OUTLINED COSTATE_HD Stepper(Arena& arena, const Method<T>& method,
-                                      const Controller& controller, const Tolerances<T>& tolerances,
-                                      ErrorGroups groups, const ColumnSizes<T>& columns = {},
-                                      Quadratures<T> quadratures = {})
-      : method_(method),
-        controller_(controller),
-        tolerances_(arena, tolerances, columns),
-        groups_(groups),
-        quadratures_(quadratures),
-        squares_(arena.tile<T>(groups.count * method.estimates)),
-        is_sliver_(arena.row_values<T>()) {}
-
-  [[nodiscard]] COSTATE_HD const Method<T>& method() const { return method_; }
-  [[nodiscard]] COSTATE_HD const Controller& controller() const { return controller_; }
-  [[nodiscard]] COSTATE_HD const ErrorScale<T>& tolerances() const { return tolerances_; }
-
-  /// Attempts a step from `progress`, and advances the rows that accept it. `slope_is_known`
-  /// says that `progress.slope` is still the slope at `progress.y`.
-  COSTATE_OUTLINED COSTATE_HD void attempt(Team auto team, const auto& system,
-                                           const Progress<T>& progress, const Step<T>& step,
-                                           bool slope_is_known) const {
-    for_each_time(team, Propose{}, *this, progress.controls, step);
-    if constexpr (requires { system.shorten(team, step); }) system.shorten(team, step);
-    team.template for_each<T>(step.size, CopyStart{}, step.states, step.slopes, progress.y,
-                              progress.slope);
-    COSTATE_ROLLED
-    for (int stage = slope_is_known ? 1 : 0; stage < step.stages; ++stage) {
-      if (stage == step.last + 1 && !system.wants_dense(team, step)) break;
-      if (stage > 0) place(team, step, stage);
-      system(team, step, stage);
-    }
-
-    measure_error(team, step);
-    system.review(team, step);
-    for_each_time(team, Accept{}, *this, progress.controls, step);
-    team.template for_each<T>(step.size, Advance{}, progress.y, progress.slope,
-                              step.state(step.last), step.slope(step.last), step.accepted);
-  }
-
-  /// Writes the state of a stage from the slopes before it.
-  COSTATE_OUTLINED COSTATE_HD void place(Team auto team, const Step<T>& step, int stage) const {
-    team.template for_each<T>(step.size, StageState{}, step.state(stage), step.states, step.h,
-                              step.active, step.slopes, step.size, method_.scheme->earlier + stage);
-  }
-
-  /// In lock-step, makes every row's error that of the worst.
-  COSTATE_HD void share_errors(Team auto team, const ControllerStates& controls) const {
-    share_largest(team, groups_.count, SharedErrors{*this, controls});
-  }
-
-  // The rest reads the tile, so it belongs inside a team's operation.
-
-  /// Sets the times of the step at an index.
-  template <class V>
-  COSTATE_HD void span(TileIndex<V> at, const Step<T>& step, V start, V end) const {
-    COSTATE_ROLLED
-    for (int stage = 0; stage < step.stages; ++stage)
-      step.times[at.with_feature(stage)] = time_at(method_.scheme->node[stage], start, end);
-    step.h.write(at, end - start);
-  }
-
-  /// Makes the attempt at an index end at `end`.
-  template <class V>
-  COSTATE_HD void aim(TileIndex<V> at, const Step<T>& step, const ControllerValues<V>& control,
-                      V end) const {
-    span(at, step, control.t, end);
-    // A step that was cut to a few roundings only crosses a jump, and no shorter one could.
-    const V planned = fabs(control.step);
-    const V sliver =
-        smaller(planned / 1000, 1000 * Controller::resolution(fabs(control.t) + planned));
-    is_sliver_.write(at, where(fabs(end - control.t) <= sliver, V(1), V(0)));
-    if (tolerances_.follows_sizes()) tolerances_.prepare(at, controller_, control, end);
-  }
-
-  /// The square of the attempt's error, in units of the tolerance.
-  template <class V>
-  [[nodiscard]] COSTATE_HD V squared_error(TileIndex<V> at) const {
-    V worst = 0;
-    COSTATE_ROLLED
-    for (int group = 0; group < groups_.count; ++group) {
-      const V mean = squares_of(at.with_feature(group)) * (1.0 / groups_.size(group));
-      worst = where(is_finite(worst) && (!is_finite(mean) || mean > worst), mean, worst);
-    }
-    return where(is_finite(worst) && is_sliver_.read(at) != 0, V(0), worst);
-  }
-
-  // The operations of a team, which nvcc needs to be public.
-
-  struct Propose {
-    template <class V>
-    COSTATE_HD void operator()(TileIndex<V> at, const Stepper& self,
-                               const ControllerStates& controls, const Step<T>& step) const {
-      const ControllerValues<V> control = controls[at];
-      self.aim(at, step, control,
-               where(control.moving(), self.controller_.propose(control), control.t));
-      step.active.write(at, control.running);
-    }
-  };
-
-  struct CopyStart {
-    static constexpr int packs = 4;
-
-    COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> slope, Tile<T> y, Tile<T> dy) const {
-      state[at] = y[at];
-      slope[at] = dy[at];
-    }
-  };
-
-  struct Advance {
-    static constexpr int packs = 4;
-
-    COSTATE_HD void operator()(auto at, Tile<T> y, Tile<T> dy, Tile<T> state, Tile<T> slope,
-                               Tile<T> accepted) const {
-      const auto moves = accepted[at] != 0;
-      y[at] = where(moves, state[at], y[at]);
-      dy[at] = where(moves, slope[at], dy[at]);
-    }
-  };
-
-  struct StageState {
-    static constexpr int packs = 4;
-
-    COSTATE_HD void operator()(auto at, Tile<T> state, Tile<T> y, Tile<T> h, Tile<T> active,
-                               Tile<T> slopes, int size, const Combination<T>* coupling) const {
-      state[at] = stage_state(y[at], h[at], active[at], (*coupling)(at, slopes, size));
-    }
-  };
-
-  /// Also raises the column's peak.
-  struct Magnitude {
-    static constexpr int packs = 4;
-
-    COSTATE_HD auto operator()(auto at, Tile<T> peaks, Tile<T> start, Tile<T> end) const {
-      peaks[at] = larger(peaks[at], fabs(start[at]));
-      return larger(fabs(start[at]), fabs(end[at]));
-    }
-  };
-
-  struct SquaredError {
-    static constexpr int packs = 4;
-
-    COSTATE_HD auto operator()(auto place, const Stepper& self, const Step<T>& step, int first,
-                               int estimate) const {
-      const auto at = place.with_feature(first + place.feature);
-      const auto end = step.state(step.last)[at];
-      const ErrorScale<T>& scale = self.tolerances_;
-      auto allowed = scale.allowed(at, larger(fabs(step.states[at]), fabs(end)),
-                                   larger(fabs(step.slopes[at]), fabs(step.slope(step.last)[at])));
-      if (at.feature >= self.quadratures_.first) {
-        decltype(allowed) steepest(0);
-        COSTATE_ROLLED
-        for (int stage = 0; stage <= step.last; ++stage)
-          steepest = larger(steepest, fabs(step.slope(stage)[at]));
-        const auto own = scale.atol(at) * steepest * self.quadratures_.span[at] +
-                         scale.rtol(at) * fabs(end) + self.quadratures_.floor[at] +
-                         scale.waiver(at, steepest);
-        allowed = smaller(allowed, own);
-      }
-      decltype(allowed) ratio(0);
-      if (self.controller_.adaptive()) {
-        ratio = step.h[at] * self.method_.scheme->estimates[estimate](at, step.slopes, step.size) /
-                allowed;
-      }
-      return square_if_finite<T>(ratio, end, step.slope(step.last)[at]);
-    }
-  };
-
-  /// A review may have withdrawn a row from `step.active`.
-  struct Accept {
-    template <class V>
-    COSTATE_HD void operator()(TileIndex<V> at, const Stepper& self,
-                               const ControllerStates& controls, const Step<T>& step) const {
-      const ControllerValues<V> control = controls[at];
-      const auto active = step.active.read(at) != 0;
-      const auto accepted = self.controller_.accept(
-          control, active, step.times[at.with_feature(step.last)], self.squared_error(at));
-      step.accepted.write(at, where(accepted, 1, 0));
-      for_rows_in(active && (!accepted || self.controller_.nearly_out_of_steps(control)), at,
-                  Examine{}, self, controls, step);
-    }
-  };
-
-  struct Examine {
-    COSTATE_RARE COSTATE_HD void operator()(int row, const Stepper& self,
-                                            const ControllerStates& controls,
-                                            const Step<T>& step) const {
-      const ControllerState control = controls[row];
-      if (self.controller_.nearly_out_of_steps(control) && self.held_by_stability(row, step))
-        ++control.notes.stiff_steps;
-      if (control.rejections >= ErrorScale<T>::rejections_for_noise) self.find_noise(row, step);
-      self.controller_.examine(control, step.accepted(0, row) != 0, step.end(row),
-                               self.squared_error(TileIndex<double>{0, row}));
-    }
-  };
-
-  struct SharedErrors {
-    Stepper stepper;
-    ControllerStates controls;
-
-    [[nodiscard]] COSTATE_HD double read(int row, int group) const {
-      return controls[row].moving() ? stepper.squares_of(TileIndex<double>{group, row}) : 0;
-    }
-    COSTATE_HD void write(int row, const double* largest) const {
-      const int groups = stepper.groups_.count;
-      controls[row].notes.blameless = true;
-      for (int group = 0; group < groups; ++group) {
-        if (key_of(read(row, group)) == key_of(largest[group]))
-          controls[row].notes.blameless = false;
-        stepper.squares_(group, row) = static_cast<T>(largest[group]);
-        if (stepper.method_.estimates == 2) stepper.squares_(groups + group, row) = 0;
-      }
-    }
-  };
-
- private:
-  COSTATE_HD void measure_error(Team auto team, const Step<T>& step) const {
-    if (tolerances_.follows_sizes()) {
-      team.sum_features(tolerances_.row_sums(), tolerances_.columns().count, Magnitude{},
-                        tolerances_.columns().peaks, step.states, step.state(step.last));
-    }
-    COSTATE_ROLLED
-    for (int i = 0; i < groups_.count * method_.estimates; ++i) {
-      const int estimate = i < groups_.count ? 0 : 1;
-      const int group = i - estimate * groups_.count;
-      team.sum_features(squares_.only(i), groups_.size(group), SquaredError{}, *this, step,
-                        groups_.boundary[group], estimate);
-    }
-  }
-
-  /// A second, coarser estimate shows how much the first overstates the error.
-  template <class V>
-  [[nodiscard]] COSTATE_HD V squares_of(TileIndex<V> group) const {
-    const V fine = squares_.read(group);
-    if (method_.estimates == 1) return fine;
-    const V coarse = squares_.from(groups_.count).read(group);
-    const V scaled = where(is_finite(coarse), fine * (fine / (fine + 0.01 * coarse)), coarse);
-    return where(is_finite(fine) && fine == 0, 0, scaled);
-  }
-
-  /// A column is noise if its slopes are still erratic when the step has been cut several times.
-  COSTATE_HD void find_noise(int row, const Step<T>& step) const {
-    COSTATE_ROLLED
-    for (int i = 0; tolerances_.follows_sizes() && i < step.size; ++i) {
-      const TileIndex<T> at{i, row};
-      const T slope = larger(fabs(step.slopes[at]), fabs(step.slope(step.last)[at]));
-      if (1000 * fabs(method_.scheme->estimates[0](at, step.slopes, step.size)) <= slope) continue;
-      if (i < quadratures_.first) {
-        tolerances_.mark_as_noise(i, row);
-      } else if (1000 * fabs(step.h[at]) < quadratures_.span[at]) {
-        quadratures_.floor[at] = quadratures_.noise[at] + smallest_normal<T>;
-      }
-    }
-  }
-
-  // Two stages at nearly the same time give the dominant eigenvalue as a difference quotient.
-  [[nodiscard]] COSTATE_HD bool held_by_stability(int row, const Step<T>& step) const {
-    double slope_change = 0;
-    double state_change = 0;
-    COSTATE_ROLLED
-    for (int i = 0; i < step.size; ++i) {
-      const double slope = step.slope(step.last)(i, row) - step.slope(method_.near_end)(i, row);
-      const double state = step.state(step.last)(i, row) - step.state(method_.near_end)(i, row);
-      slope_change += slope * slope;
-      state_change += state * state;
-    }
-    return fabs(step.end(row) - step.start(row)) * sqrt(slope_change) >
-           method_.near_instability() * sqrt(state_change);
-  }
-
-  Method<T> method_;
-  Controller controller_;
-  ErrorScale<T> tolerances_;
-  ErrorGroups groups_;
-  Quadratures<T> quadratures_;
-  Tile<T> squares_;  // For each estimate, a feature for each group.
-  Tile<T> is_sliver_;
-};
+COSTATE_OUTLINED COSTATE_HD void attempt_step(Team auto team, const ErrorControl<T>& error_control,
+                                              const auto& system, const Progress<T>& progress,
+                                              const Step<T>& step, bool slope_is_known) {
+  error_control.propose(team, progress.controls, step);
+  system.shorten(team, step);
+  team.template for_each<T>(step.size, CopyStart{}, step.states, step.slopes, progress.y,
+                            progress.slope);
+  solve_stages(team, error_control.method(), system, step, slope_is_known ? 1 : 0);
+  error_control.measure_error(team, step);
+  system.review(team, step);
+  error_control.accept(team, progress.controls, step);
+  team.template for_each<T>(step.size, CopyEnd{}, progress.y, progress.slope, step.state(step.last),
+                            step.slope(step.last), step.accepted);
+}
 
 }  // namespace costate::detail
