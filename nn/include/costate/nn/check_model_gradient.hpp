@@ -22,30 +22,20 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
   Matrix<double> rows = detail::to_host<double>(x);
   const Options tight = detail::for_differences<double>(options);
 
-  GradientCheck check;
-  const auto check_values = [&](const std::string& name, const T* claimed,
-                                Eigen::Ref<Vector<double>> moved) {
-    const Vector<double> before = moved;
-    // A step that is short, because a penalty jumps wherever a ReLU switches.
-    detail::Differences differences = detail::differences_for<double>(gradient.loss);
-    differences = {differences.step / 100, differences.noise / 100};
-    detail::check_input(
-        check, name, Eigen::Map<const Vector<T>>(claimed, moved.size()).template cast<double>(), 1,
-        differences, [&](const Vector<double>& shift) {
-          moved = before + shift;
-          return detail::differentiate_model<double>(operation, devices, model, &values, nullptr,
-                                                     rows, loss, &targets, tight)
-              .loss;
-        });
-    moved = before;
+  const auto objective = [&] {
+    return detail::differentiate_model<double>(operation, devices, model, &values, nullptr, rows,
+                                               loss, &targets, tight)
+        .loss;
   };
+  // A step that is short, because a penalty jumps wherever a ReLU switches.
+  const detail::Differences usual = detail::differences_for<double>(gradient.loss);
+  detail::GradientChecker checker(objective, {usual.step / 100, usual.noise / 100});
   for (const ParameterBlock& block : parameters.blocks()) {
     if (block.role == Role::trained)
-      check_values(block.name, gradient[block.handle].data(),
-                   values.values.segment(block.handle.offset, block.handle.size));
+      checker.check(block.name, gradient[block.handle], &values.values[block.handle.offset]);
   }
-  check_values("x", gradient.input.data(), Eigen::Map<Vector<double>>(rows.data(), rows.size()));
-  return check;
+  checker.check("x", gradient.input, rows.data());
+  return checker.result();
 }
 
 /// The same, for a loss that takes no targets.

@@ -34,31 +34,6 @@ double total_loss(const Devices& devices, const Problem<T, F>& problem, const Lo
   return total;
 }
 
-/// Moves the caller's own values of a block while it lives. Code that reads them directly, and not
-/// through their Param, then shows in the differences and not in the gradient.
-template <class T>
-class MovedBlock {
- public:
-  MovedBlock(T* values, const Vector<double>& by)
-      : values_(values, values != nullptr ? by.size() : 0), saved_(values_) {
-    values_ += by.head(values_.size()).template cast<T>();
-  }
-  MovedBlock(const MovedBlock&) = delete;
-  MovedBlock& operator=(const MovedBlock&) = delete;
-  MovedBlock(MovedBlock&&) = delete;
-  MovedBlock& operator=(MovedBlock&&) = delete;
-  ~MovedBlock() { std::ranges::copy(saved_, values_.data()); }
-
- private:
-  Eigen::Map<Vector<T>> values_;
-  Vector<T> saved_;
-};
-
-template <class Derived>
-Vector<double> flattened(const Eigen::MatrixBase<Derived>& values) {
-  return values.template reshaped<Eigen::RowMajor>().template cast<double>();
-}
-
 /// A step along which all lists of times stay sorted; 0 if one repeats a time.
 inline double step_for(const TimeLists& times, double share) {
   double step = largest_finite<double>;
@@ -105,7 +80,7 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
       detail::make_problem("check_gradient", dynamics, parameters, std::move(initial),
                            std::move(times), options, detail::LossTakesContext<Loss>);
   const LossGradient<T> gradient = detail::differentiate(devices, given, loss);
-  const detail::Problem<U, F> reference{
+  detail::Problem<U, F> reference{
       dynamics,
       given.parameters.template cast<U>(),
       {given.initial.y0.template cast<U>(), given.initial.context.template cast<U>()},
@@ -114,57 +89,39 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
       given.operation,
       given.loss_reads_context};
 
-  GradientCheck check;
-  const detail::Differences usual = detail::differences_for<U>(gradient.loss);
-  // `locate` finds the first value of an input in a copy of the problem.
-  const auto check_values = [&](std::string name, const Vector<double>& claimed, double magnitude,
-                                detail::Differences differences, const auto& locate,
-                                T* own = nullptr) {
-    detail::check_input(check, std::move(name), claimed, magnitude, differences,
-                        [&](const Vector<double>& by) {
-                          detail::Problem<U, F> shifted = reference;
-                          auto* const values = locate(shifted);
-                          using Value = std::remove_pointer_t<decltype(values)>;
-                          for (Index i = 0; i < by.size(); ++i)
-                            values[i] += static_cast<Value>(by[i]);
-                          const detail::MovedBlock<T> moved(own, by);
-                          return detail::total_loss(devices, shifted, loss, gradient.reports);
-                        });
-  };
-
+  const detail::Differences differences = detail::differences_for<U>(gradient.loss);
+  detail::GradientChecker checker(
+      [&] { return detail::total_loss(devices, reference, loss, gradient.reports); }, differences);
   for (const ParameterBlock& block : parameters.blocks()) {
     if (block.role != Role::trained) continue;
-    check_values(
-        block.name, detail::flattened(gradient[block.handle]), parameters[block.handle].norm(),
-        usual, [&](auto& problem) { return &problem.parameters.values[block.handle.offset]; },
-        given.parameters.source->data(block.handle));
+    // Code that reads the caller's own values, and not through their Param, then shows in the
+    // differences and not in the gradient.
+    checker.check(block.name, gradient[block.handle],
+                  &reference.parameters.values[block.handle.offset],
+                  parameters[block.handle].norm(), given.parameters.source->data(block.handle));
   }
-  check_values("y0", detail::flattened(gradient.y0), given.initial.y0.norm(), usual,
-               [](auto& problem) { return problem.initial.y0.data(); });
-  check_values("context", detail::flattened(gradient.context), given.initial.context.norm(), usual,
-               [](auto& problem) { return problem.initial.context.data(); });
+  checker.check("y0", gradient.y0, reference.initial.y0.data(), given.initial.y0.norm());
+  checker.check("context", gradient.context, reference.initial.context.data(),
+                given.initial.context.norm());
 
-  detail::Differences along_times = usual;
-  along_times.step = detail::step_for(given.times, usual.step);
+  double time_step = detail::step_for(given.times, differences.step);
   if constexpr (detail::traits_of<F>().piecewise) {
-    if (const auto& signal = detail::Access::declared(dynamics).signal) {
-      for (std::size_t k = 0; k < signal->samples.size(); ++k) {
-        check_values(detail::message("signal[", k, "]"), detail::flattened(gradient.signal[k]), 1,
-                     usual, [&](auto& problem) {
-                       return detail::Access::declared(problem.dynamics).signal->samples[k].data();
-                     });
-      }
+    if (auto& signal = detail::Access::declared(reference.dynamics).signal) {
+      for (std::size_t k = 0; k < signal->samples.size(); ++k)
+        checker.check(detail::message("signal[", k, "]"), gradient.signal[k],
+                      signal->samples[k].data());
       if (detail::touches_end_knots(given.times, detail::Access::inner(signal->knots), given.rows(),
-                                    along_times.step))
-        along_times.step = 0;
+                                    time_step))
+        time_step = 0;
     }
   }
-  if (along_times.step > 0) {
-    check_values("times",
-                 given.times.shared() ? gradient.times : detail::flattened(gradient.row_times), 1,
-                 along_times, [](auto& problem) { return problem.times.values().data(); });
+  if (time_step > 0) {
+    checker.set_step(time_step);
+    checker.check("times",
+                  given.times.shared() ? Matrix<double>(gradient.times) : gradient.row_times,
+                  reference.times.values().data());
   }
-  return check;
+  return checker.result();
 }
 
 }  // namespace costate

@@ -28,21 +28,14 @@ GradientCheck check_flow_gradient(const Devices& devices, const Flow<T>& flow, c
     return -log_density(devices, reference, data, tight).mean();
   };
 
-  GradientCheck check;
+  GradientChecker checker(loss, differences_for<double>(gradient.loss));
   for (const ParameterBlock& block : flow.parameters().blocks()) {
     if (block.role != Role::trained) continue;
-    on_block(check.entries.size());
-    const Param handle = reference.parameters().find(block.name);
-    const Vector<double> values = reference.parameters()[handle];
-    check_input(check, block.name, gradient[block.handle].template cast<double>(),
-                /*magnitude=*/1, differences_for<double>(gradient.loss),
-                [&](const Vector<double>& shift) {
-                  reference.parameters().set(handle, values + shift);
-                  return loss();
-                });
-    reference.parameters().set(handle, values);
+    on_block(checker.result().entries.size());
+    Parameters<double>& values = reference.parameters();
+    checker.check(block.name, gradient[block.handle], values.edit(values.find(block.name)).data());
   }
-  return check;
+  return checker.result();
 }
 
 }  // namespace detail

@@ -4,8 +4,12 @@
 
 #include <costate/matrix.hpp>
 #include <costate/random.hpp>
-#include <costate/sharding/results/gradient_check.hpp>
 #include <costate/sharding/arguments/options.hpp>
+#include <costate/sharding/results/gradient_check.hpp>
+
+#include <algorithm>
+#include <functional>
+#include <vector>
 
 namespace costate::detail {
 
@@ -35,35 +39,82 @@ Differences differences_for(double loss) {
           (sizeof(T) == 4 ? 1e-7 : 1e-11) * std::max(fabs(loss), 1e-3)};
 }
 
-/// Adds an entry for one input. The direction is half the gradient's own, which exposes a wrong
-/// scale, and half random, which exposes a missing part. `magnitude` is the norm of its values, and
-/// `loss_at(shift)` evaluates the loss.
-template <class LossAt>
-void check_input(GradientCheck& check, std::string name, const Vector<double>& gradient,
-                 double magnitude, Differences differences, const LossAt& loss_at) {
-  if (gradient.size() == 0) return;
-  const Random random = Random(0).stream(check.entries.size());
-  Vector<double> direction(gradient.size());
-  for (Index i = 0; i < direction.size(); ++i) direction[i] = random.normal(i);
-  direction.normalize();
-  if (direction.dot(gradient) < 0) direction = -direction;
-  direction = (direction + gradient.normalized()).normalized();
-
-  const double claimed = gradient.dot(direction);
-  double measured = 0;
-  double scale = 0;
-  // A step in proportion to the values suits any units. But values that merely happen to be small
-  // then move the loss by less than its noise, and need the plain step.
-  for (const double h : {differences.step * (magnitude > 0 ? magnitude : 1), differences.step}) {
-    measured = (loss_at(h * direction) - loss_at(-h * direction)) / (2 * h);
-    const double size = std::max(gradient.norm(), fabs(measured));
-    // A gradient far below what differences resolve is judged on the scale that they do.
-    const double resolution = 1e3 * differences.noise / h;
-    scale = std::max(size, resolution);
-    if (size > resolution || h >= differences.step) break;
+/// Moves values while it lives.
+template <class T>
+class Shifted {
+ public:
+  Shifted(T* values, const Vector<double>& by)
+      : values_(values), saved_(values, values + (values != nullptr ? by.size() : 0)) {
+    for (std::size_t i = 0; i < saved_.size(); ++i) values[i] += static_cast<T>(by.data()[i]);
   }
-  const double error = fabs(claimed - measured) / scale;
-  check.entries.push_back({std::move(name), claimed, measured, is_finite(error) ? error : 1.0});
-}
+  Shifted(const Shifted&) = delete;
+  Shifted& operator=(const Shifted&) = delete;
+  Shifted(Shifted&&) = delete;
+  Shifted& operator=(Shifted&&) = delete;
+  ~Shifted() { std::ranges::copy(saved_, values_); }
+
+ private:
+  T* values_;
+  std::vector<T> saved_;
+};
+
+/// Compares claimed derivatives with differences of an objective, which is a function that
+/// evaluates the loss from wherever its inputs lie.
+class GradientChecker {
+ public:
+  GradientChecker(std::function<double()> objective, Differences differences)
+      : objective_(std::move(objective)), differences_(differences) {}
+
+  /// Adds an entry for the input at `values`, which it moves and puts back, together with the
+  /// caller's own copy if there is one. `magnitude` is the norm of the values.
+  template <class Derived, class U, class Own = U>
+  void check(std::string name, const Eigen::MatrixBase<Derived>& gradient, U* values,
+             double magnitude = 1, Own* own = nullptr) {
+    compare(std::move(name), gradient.template reshaped<Eigen::RowMajor>().template cast<double>(),
+            magnitude, [&](const Vector<double>& by) {
+              const Shifted<U> shifted(values, by);
+              const Shifted<Own> shifted_own(own, by);
+              return objective_();
+            });
+  }
+
+  void set_step(double step) { differences_.step = step; }
+  [[nodiscard]] const GradientCheck& result() const { return result_; }
+
+ private:
+  /// The direction is half the gradient's own, which exposes a wrong scale, and half random, which
+  /// exposes a missing part.
+  void compare(std::string name, const Vector<double>& gradient, double magnitude,
+               const std::function<double(const Vector<double>&)>& loss_at) {
+    if (gradient.size() == 0) return;
+    const Random random = Random(0).stream(result_.entries.size());
+    Vector<double> direction(gradient.size());
+    for (Index i = 0; i < direction.size(); ++i) direction[i] = random.normal(i);
+    direction.normalize();
+    if (direction.dot(gradient) < 0) direction = -direction;
+    direction = (direction + gradient.normalized()).normalized();
+
+    const double claimed = gradient.dot(direction);
+    double measured = 0;
+    double scale = 0;
+    // A step in proportion to the values suits any units. But values that merely happen to be small
+    // then move the loss by less than its noise, and need the plain step.
+    for (const double h :
+         {differences_.step * (magnitude > 0 ? magnitude : 1), differences_.step}) {
+      measured = (loss_at(h * direction) - loss_at(-h * direction)) / (2 * h);
+      const double size = std::max(gradient.norm(), fabs(measured));
+      // A gradient far below what differences resolve is judged on the scale that they do.
+      const double resolution = 1e3 * differences_.noise / h;
+      scale = std::max(size, resolution);
+      if (size > resolution || h >= differences_.step) break;
+    }
+    const double error = fabs(claimed - measured) / scale;
+    result_.entries.push_back({std::move(name), claimed, measured, is_finite(error) ? error : 1.0});
+  }
+
+  std::function<double()> objective_;
+  Differences differences_;
+  GradientCheck result_;
+};
 
 }  // namespace costate::detail
