@@ -111,7 +111,7 @@ struct GradientTask : GradientRows<T, Seed> {
     }
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
-      task.load(team, range, setting, solve);
+      task.template load<Piecewise>(team, range, setting, solve);
       if (!this->rows.differentiate(team, range, *this)) return false;
       const Cotangents<T>& bars = solve.cotangents();
       this->rows.store(team, range, task.y0_bar, bars.y0, T(0));

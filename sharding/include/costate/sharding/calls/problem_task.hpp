@@ -43,6 +43,8 @@ struct DropoutMasks {
 
 template <class T>
 struct ProblemTask : TaskBase<T> {
+  static constexpr bool has_field = true;
+
   RowsView<const T> y0;
   RowsView<const T> context;
   TimesView times;
@@ -62,6 +64,7 @@ struct ProblemTask : TaskBase<T> {
     return setting;
   }
 
+  template <bool Piecewise>
   COSTATE_HD void load(Team auto team, RowRange range, const Setting<T>& setting,
                        const auto& solve) const {
     const Outputs<T>& outputs = solve.outputs();
@@ -71,7 +74,7 @@ struct ProblemTask : TaskBase<T> {
     load_rows(team, setting.masks, dropout.units, range, masks);
     times.load(team, range, outputs.times, outputs.last);
     fill(team, setting.reads, this->parameters.blocks, 0);
-    if constexpr (requires { solve.schedule(); }) {
+    if constexpr (Piecewise) {
       team.for_each_row(BoundLastTime{}, outputs.times, outputs.last);
       if (knots.count == 0) return;
       knots.load(team, range, solve.schedule().knots, solve.schedule().last_knot);

@@ -27,14 +27,14 @@ struct SolveRows : ProblemTask<T> {
 };
 
 /// Solves forward, and keeps nothing but the outputs.
-template <class T, class Dynamics, bool Piecewise>
+template <class T, class Dynamics, bool Piecewise, bool Tangent>
 struct SolveTask : SolveRows<T> {
   Dynamics field;
 
   template <class SomeTeam>
   [[nodiscard]] auto with_any_field() const {
     using Any = AnyField<T, SomeTeam>;
-    return SolveTask<T, Any, Piecewise>{*this, Any::template of<false>(field)};
+    return SolveTask<T, Any, Piecewise, Tangent>{*this, Any::template of<false>(field)};
   }
 
   struct Work : WorkBase<T> {
@@ -51,17 +51,18 @@ struct SolveTask : SolveRows<T> {
           task(given),
           setting(task.make_setting(arena, this->rows)),
           solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count),
-          check(arena, task.checks_tangents, solve.outputs()) {}
+          check(arena, Tangent && task.checks_tangents, solve.outputs()) {}
+
+    COSTATE_HD void forward(Team auto team, RowRange range) {
+      task.template load<Piecewise>(team, range, setting, solve);
+      solve.forward(team);
+    }
 
     [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) {
-      for (bool is_repeat = false;; is_repeat = true) {
-        if (task.checks_tangents) check.begin_pass(team, this->rows, is_repeat);
-        task.load(team, range, setting, solve);
-        solve.forward(team);
-        const Tile<T> peaks = solve.core().progress().columns.peaks;
-        if (!task.checks_tangents || !check.end_pass(team, this->rows, solve.outputs(), peaks))
-          break;
+      if constexpr (Tangent) {
+        if (task.checks_tangents) check.solve_until_agreed(team, range, *this);
       }
+      if (!Tangent || !task.checks_tangents) forward(team, range);
       this->rows.store(team, range, task.states, solve.outputs().states, not_a_number<T>());
       this->rows.store(team, range, task.reports);
       if constexpr (Piecewise) {
@@ -78,7 +79,7 @@ class SolveJob : public ProblemJob<P> {
   using T = typename P::Scalar;
 
  public:
-  using Task = SolveTask<T, FieldOf<P>, P::traits.piecewise>;
+  using Task = SolveTask<T, FieldOf<P>, P::traits.piecewise, P::parts == 2>;
 
   explicit SolveJob(const P& problem) : ProblemJob<P>(problem, problem.operation) {
     // A tangent is a derivative, and would miss how a jump moves.
@@ -97,7 +98,7 @@ class SolveJob : public ProblemJob<P> {
                             memory.output(solution_.reports.data(), 1),
                             output_to(memory, solution_.event_times),
                             output_to(memory, solution_.event_kinds),
-                            P::parts == 2 && refinement_for<T>(this->call.options).refines};
+                            refinement_for<T>(this->call.options).refines};
     return {rows, this->problem().field(memory.lanes())};
   }
 

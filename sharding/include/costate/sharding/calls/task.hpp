@@ -24,6 +24,8 @@ struct SumCounts {
 
 template <class T>
 struct TaskBase {
+  static constexpr bool has_field = false;  // If so, `with_any_field` erases its type.
+
   ParameterView<T> parameters;
   SolverSettings<T> solver;
   AdjointSettings adjoint;
@@ -92,7 +94,7 @@ COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range,
 /// The form of `task` for a team that the host drives. It may refer to `task`.
 template <class SomeTeam, class Task>
 auto driven_by_host(const Task& task) {
-  if constexpr (requires { task.field; }) {
+  if constexpr (Task::has_field) {
     return task.template with_any_field<SomeTeam>();
   } else {
     return task;

@@ -15,16 +15,16 @@ class TangentCheck {
   COSTATE_HD TangentCheck(Arena& arena, bool enabled, const Outputs<T>& outputs)
       : before_(arena.tile<T>(enabled ? outputs.count * outputs.size : 0)) {}
 
-  COSTATE_HD void begin_pass(Team auto team, const TileRows& rows, bool is_repeat) const {
-    team.for_each_row(TileRows::ClearReport{}, rows.outcomes(), is_repeat);
-    if (!is_repeat) team.for_each_row(Loosen{}, rows.was_live(), rows.outcomes());
-  }
-
-  /// Whether any row needs another pass. `peaks` has the largest magnitude of each column.
-  [[nodiscard]] COSTATE_HD bool end_pass(Team auto team, const TileRows& rows,
-                                         const Outputs<T>& outputs, Tile<T> peaks) const {
-    team.for_each_row(CheckAccuracy{}, *this, rows, outputs, peaks);
-    return team.any_row(IsDoubtful{}, rows);
+  /// Runs `work.forward` until no row is doubtful.
+  COSTATE_HD void solve_until_agreed(Team auto team, RowRange range, auto& work) const {
+    const TileRows& rows = work.rows;
+    team.for_each_row(Loosen{}, rows.was_live(), rows.outcomes());
+    for (bool is_repeat = false; !is_repeat || team.any_row(IsDoubtful{}, rows); is_repeat = true) {
+      team.for_each_row(TileRows::ClearReport{}, rows.outcomes(), is_repeat);
+      work.forward(team, range);
+      team.for_each_row(CheckAccuracy{}, *this, rows, work.solve.outputs(),
+                        work.solve.core().progress().columns.peaks);
+    }
   }
 
   // The operations of a team, which nvcc needs to be public.

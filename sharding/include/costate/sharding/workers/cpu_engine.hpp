@@ -15,7 +15,6 @@
 #include <chrono>
 #include <cstddef>
 #include <exception>
-#include <functional>
 #include <memory>
 #include <new>
 #include <span>
@@ -85,8 +84,31 @@ class CpuEngine {
 
  private:
   using Time = std::chrono::steady_clock;
-  /// Called from several threads at once, each with its own workspace and sums.
-  using RunTile = std::function<void(RowRange, std::byte*, BinnedSums, TileRank*)>;
+
+  /// A job with its type hidden.
+  struct Tiles {
+    struct Needs {
+      std::size_t workspace_bytes;
+      SumShape sums;
+    };
+
+    const char* operation = nullptr;
+    decltype(Layout::registry) registry = {};
+    bool trains = false;
+    int lanes = 0;
+
+    Tiles() = default;
+    Tiles(const Tiles&) = delete;
+    Tiles& operator=(const Tiles&) = delete;
+    Tiles(Tiles&&) = delete;
+    Tiles& operator=(Tiles&&) = delete;
+    virtual ~Tiles() = default;
+
+    virtual Needs bind(HostMemory memory) = 0;
+    /// Called from several threads at once. Returns the multiply-adds of the tile's dense layers.
+    virtual std::int64_t run(RowRange rows, Arena arena, const Accumulator& sums,
+                             TileRank* rank) const = 0;
+  };
 
   struct Worker {
     Workspace workspace;
@@ -96,6 +118,33 @@ class CpuEngine {
     Index failed_tile = 0;
     Time::time_point done_at;
   };
+
+  template <bool LockStep>
+  Totals run_tiles(Tiles& tiles, const Tiling& tiling) {
+    Exclusive::Entry entry = exclusive_.enter("Cpu");
+    require(!SolveMark::is_on(tiles.registry) || !tiles.trains, tiles.operation,
+            ": it was given the captured Parameters of the solve that it runs in, whose gradient "
+            "would miss that use of the trained blocks. Give it Parameters of its own.");
+    std::span<Worker> workers;
+    together(processes_, [&] {
+      const Tiles::Needs needs = tiles.bind({tiling.first, tiling.tile_rows, tiles.lanes});
+      workers = engage(tiling, LockStep);
+      prepare(workers, needs.workspace_bytes, needs.sums);
+    });
+    if constexpr (LockStep) {
+      return {deal_in_lock_step(workers, tiles, tiling), std::move(entry)};
+    } else {
+      return {deal(workers, tiles, tiling), std::move(entry)};
+    }
+  }
+
+  void run_one(const Tiles& tiles, RowRange rows, Worker& worker, TileRank* rank) {
+    const SolveMark mark(tiles.registry);
+    Failure failure{};
+    multiply_adds_ +=
+        tiles.run(rows, Arena(worker.memory, tiles.lanes), {worker.sums.view(), &failure}, rank);
+    failure.throw_if_occurred(tiles.operation);
+  }
 
   /// The first worker of a lock-step schedule only coordinates.
   std::span<Worker> engage(const Tiling& tiling, bool lock_step) {
@@ -123,26 +172,26 @@ class CpuEngine {
 
   /// If tiles throw, rethrows what the first of them did: tiles are dealt in order, so every tile
   /// before a failed one has been run.
-  const double* deal(std::span<Worker> workers, const RunTile& run_one, const Tiling& tiling) {
+  const double* deal(std::span<Worker> workers, const Tiles& tiles, const Tiling& tiling) {
     if (workers.size() == 1) {
-      work(workers[0], run_one, tiling);
+      work(workers[0], tiles, tiling);
     } else {
       group_.run([&](int rank, Communicator& communicator) {
         Worker& worker = workers[static_cast<std::size_t>(rank)];
-        work(worker, run_one, tiling);
+        work(worker, tiles, tiling);
         worker.sums.all_reduce(communicator);
       });
     }
     return join(workers);
   }
 
-  const double* deal_in_lock_step(std::span<Worker> workers, const RunTile& run_one,
+  const double* deal_in_lock_step(std::span<Worker> workers, const Tiles& tiles,
                                   const Tiling& tiling) {
     Coordinator coordinator(tile_threads_->size() - 1, threads(), group_of(processes_));
     tile_threads_->run([&](int rank, Communicator& communicator) {
       Worker& worker = workers[static_cast<std::size_t>(rank)];
       const auto tile = [&](TileRank& tile_rank) {
-        run_one(tiling[rank - 1], worker.memory, worker.sums.view(), &tile_rank);
+        run_one(tiles, tiling[rank - 1], worker, &tile_rank);
       };
       attempt(worker, rank - 1, [&] {
         if (rank == 0) return static_cast<void>(coordinator.run());
@@ -167,10 +216,9 @@ class CpuEngine {
     return totals_.data();
   }
 
-  void work(Worker& worker, const RunTile& run_one, const Tiling& tiling) {
+  void work(Worker& worker, const Tiles& tiles, const Tiling& tiling) {
     for (Index tile = next_tile_++; tile < tiling.tiles(); tile = next_tile_++)
-      attempt(worker, tile,
-              [&] { run_one(tiling[tile], worker.memory, worker.sums.view(), nullptr); });
+      attempt(worker, tile, [&] { run_one(tiles, tiling[tile], worker, nullptr); });
     worker.done_at = Time::now();
   }
 
@@ -205,49 +253,40 @@ class CpuEngine {
   double all_reduce_seconds_ = 0;
 };
 
-// Out of line, so that `extern template` can keep a program to one instantiation.
+// Out of line, so that `extern template` can keep a program to one instantiation. All that does not
+// depend on the job is in `run_tiles`.
 template <class Job, class SomeTeam>
 Totals CpuEngine::run(Job& job, const Tiling& tiling) {
   using T = typename Job::Scalar;
   using Task = typename Job::Task;
-  Exclusive::Entry entry = exclusive_.enter("Cpu");
-  const Snapshot<T>& parameters = job.call.parameters;
-  require(!SolveMark::is_on(parameters.layout->registry) ||
-              std::ranges::count(parameters.trainable, 1) == 0,
-          job.call.operation,
-          ": it was given the captured Parameters of the solve that it runs in, whose gradient "
-          "would miss that use of the trained blocks. Give it Parameters of its own.");
-  // The fixed-size path takes two packs of doubles at once.
-  const int lanes =
-      SomeTeam::template lanes_for<std::conditional_t<Job::traits.fixed_size, float, T>>(
-          tiling.tile_rows);
-  std::optional<Task> bound;
-  std::span<Worker> workers;
-  together(processes_, [&] {
-    HostMemory memory(tiling.first, tiling.tile_rows, lanes);
-    const Task& task = bound.emplace(job.bind(memory));
-    workers = engage(tiling, Job::traits.lock_step);
-    prepare(workers, footprint(driven_by_host<SomeTeam>(task), lanes).main,
-            {task.sums.total(), bins_for<T>});
-  });
+  using Driven = decltype(driven_by_host<SomeTeam>(std::declval<const Task&>()));
 
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `together` has thrown otherwise
-  const auto task = driven_by_host<SomeTeam>(*bound);
-  const auto run_one = [&](RowRange rows, std::byte* workspace, BinnedSums sums,
-                           TileRank* tile_rank) {
-    const SolveMark mark(parameters.layout->registry);
-    Arena arena(workspace, lanes);
-    Failure failure{};
-    ProductState products;
-    run_tile(SomeTeam(lanes, products, tile_rank),
-             *lay_out<typename decltype(task)::Work>(arena, task), rows, {sums, &failure});
-    multiply_adds_ += products.multiply_adds;
-    failure.throw_if_occurred(job.call.operation);
-  };
-  // A reference allocates nothing.
-  constexpr auto deal_tiles =
-      Job::traits.lock_step ? &CpuEngine::deal_in_lock_step : &CpuEngine::deal;
-  return {(this->*deal_tiles)(workers, std::cref(run_one), tiling), std::move(entry)};
+  struct Bound final : Tiles {
+    Job* job = nullptr;
+    std::optional<Task> task;
+    std::optional<Driven> driven;  // It may refer to `task`.
+
+    Needs bind(HostMemory memory) override {
+      const Driven& own = driven.emplace(driven_by_host<SomeTeam>(task.emplace(job->bind(memory))));
+      return {footprint(own, lanes).main, {own.sums.total(), bins_for<T>}};
+    }
+    std::int64_t run(RowRange rows, Arena arena, const Accumulator& sums,
+                     TileRank* rank) const override {
+      ProductState products;
+      // NOLINTNEXTLINE(bugprone-unchecked-optional-access): `bind` has run
+      auto& work = *lay_out<typename Driven::Work>(arena, *driven);
+      run_tile(SomeTeam(lanes, products, rank), work, rows, sums);
+      return products.multiply_adds;
+    }
+  } tiles;
+  tiles.job = &job;
+  tiles.operation = job.call.operation;
+  tiles.registry = job.call.parameters.layout->registry;
+  tiles.trains = std::ranges::count(job.call.parameters.trainable, 1) > 0;
+  // The fixed-size path takes two packs of doubles at once.
+  tiles.lanes = SomeTeam::template lanes_for<std::conditional_t<Job::traits.fixed_size, float, T>>(
+      tiling.tile_rows);
+  return run_tiles<Job::traits.lock_step>(tiles, tiling);
 }
 
 }  // namespace costate::detail
