@@ -23,7 +23,7 @@ namespace costate::detail {
 
 COSTATE_FLOWS(extern, CpuEngine, float)
 COSTATE_FLOWS(extern, CpuEngine, double)
-extern template class CpuTraining<float>;
-extern template class CpuTraining<double>;
+extern template class FlowTraining<float, CpuUpdater<float>>;
+extern template class FlowTraining<double, CpuUpdater<double>>;
 
 }  // namespace costate::detail

@@ -3,6 +3,6 @@
 namespace costate::detail {
 
 COSTATE_FLOWS(, CpuEngine, double)
-template class CpuTraining<double>;
+template class FlowTraining<double, CpuUpdater<double>>;
 
 }  // namespace costate::detail

@@ -3,6 +3,6 @@
 namespace costate::detail {
 
 COSTATE_FLOWS(, CpuEngine, float)
-template class CpuTraining<float>;
+template class FlowTraining<float, CpuUpdater<float>>;
 
 }  // namespace costate::detail

@@ -1,4 +1,4 @@
-#include <costate/cuda/runtime/gpu_training.cuh>
+#include <costate/cuda/runtime/gpu_updater.cuh>
 
 #include "runtime/gpu_flows.hpp"
 

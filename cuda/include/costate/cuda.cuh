@@ -6,7 +6,7 @@
 #include <costate/cuda/gpus.hpp>
 #include <costate/cuda/hand_written.cuh>
 #include <costate/cuda/rows.hpp>
-#include <costate/cuda/runtime/gpu_training.cuh>
+#include <costate/cuda/runtime/gpu_updater.cuh>
 #include <costate/cuda/runtime/run.cuh>
 #ifndef COSTATE_NO_NCCL
 #include <costate/cuda/nccl.hpp>

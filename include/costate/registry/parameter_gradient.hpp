@@ -46,7 +46,8 @@ class ParameterGradient {
   }
 
  protected:
-  void set_next_state(std::map<int, Vector<T>> values) { next_state_ = std::move(values); }
+  /// The values that blocks of state take at the optimiser's step, by their place in `blocks()`.
+  std::map<int, Vector<T>>& edit_next_state() { return next_state_; }
 
   /// Takes `scale` times the trained part of `sums`, which is laid out like the registry.
   void assign(std::shared_ptr<const detail::Layout> layout, const double* sums, double scale,
@@ -68,7 +69,6 @@ class ParameterGradient {
  private:
   friend detail::Access;
 
-  /// The values that blocks of state take at the optimiser's step, by their place in `blocks()`.
   [[nodiscard]] const std::map<int, Vector<T>>& next_state() const { return next_state_; }
 
   std::shared_ptr<const detail::Layout> layout_ = std::make_shared<detail::Layout>();

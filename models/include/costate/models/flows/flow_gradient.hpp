@@ -86,6 +86,7 @@ template <class T, class Chain>
 class FlowGradientJob : public FlowJob<T, Chain> {
  public:
   using Task = FlowGradientTask<Chain>;
+  static constexpr int live_rows = FlowStatistics::live_rows;
 
   /// Reuses the memory of `result`, so that a steady training step allocates nothing.
   FlowGradientJob(const char* operation, const Flow<T>& flow, const BatchSource& batch,
@@ -93,7 +94,7 @@ class FlowGradientJob : public FlowJob<T, Chain> {
       : FlowJob<T, Chain>(operation, flow, result.values_, batch, options, noise,
                           /*differentiable=*/true),
         result_(result),
-        has_norms_(!Access::norms(flow).empty()) {
+        norms_(Access::norms(flow)) {
     this->call.sums = {result.values_.layout->size, FlowStatistics::count};
   }
 
@@ -102,18 +103,31 @@ class FlowGradientJob : public FlowJob<T, Chain> {
     return {this->bind_flow(memory)};
   }
 
-  /// For a step of training, which moves the running statistics toward the batch's.
-  void require_statistics(const Tiling& tiling) const {
-    require(tiling.batch_rows != 1 || !has_norms_, this->call.operation,
+  /// Makes this a step of training, which moves the running statistics toward the batch's.
+  void train_on(const Tiling& tiling) {
+    require(tiling.batch_rows != 1 || norms_.empty(), this->call.operation,
             ": a batch of one row has no variance for the flow's batch norm to follow. Use at "
             "least 2 rows a batch, or a flow without batch_norm.");
+    trains_ = true;
   }
+  [[nodiscard]] std::span<const MovingNormBlocks> running_statistics() const { return norms_; }
+  [[nodiscard]] const FlowGradient<T>& gradient() const { return result_; }
 
-  void finish(const double* totals, const Tiling& tiling) {
+  FlowLoss finish(const double* totals, const Tiling& tiling) {
     const double* const statistics = totals + this->call.sums.gradient;
     static_cast<FlowLoss&>(result_) = loss(statistics, tiling);
     result_.assign(this->call.parameters.layout, totals, 1 / statistics[FlowStatistics::live_rows],
                    this->call.operation);
+    for (std::size_t n = 0; trains_ && n < norms_.size(); ++n) {
+      const MovingNormBlocks& norm = norms_[n];
+      Vector<T>& mean = next_state(norm.mean);
+      Vector<T>& variance = next_state(norm.variance);
+      for (int i = 0; i < norm.mean.size; ++i) {
+        MovingNorm<T>::follow(mean[i], variance[i], totals[norm.mean.offset + i],
+                              totals[norm.variance.offset + i], statistics[live_rows]);
+      }
+    }
+    return static_cast<const FlowLoss&>(result_);
   }
 
   [[nodiscard]] FlowLoss loss(const double* statistics, const Tiling& tiling) const {
@@ -135,8 +149,15 @@ class FlowGradientJob : public FlowJob<T, Chain> {
   }
 
  private:
+  /// It starts as the block's present values.
+  Vector<T>& next_state(Param block) {
+    return result_.edit_next_state()[block.block] =
+               this->call.parameters.values.segment(block.offset, block.size);
+  }
+
   FlowGradient<T>& result_;
-  bool has_norms_;
+  std::span<const MovingNormBlocks> norms_;
+  bool trains_ = false;
 };
 
 }  // namespace detail

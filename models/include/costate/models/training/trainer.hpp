@@ -20,6 +20,7 @@ class Trainer {
   template <detail::DeviceSet Devices>
   Trainer(const Devices& devices, Flow<T>& flow, Optimizer<T> optimizer, FlowOptions options = {})
       : schedule_(optimizer.config()),
+        steps_(optimizer.state().steps),
         training_(start_training(devices, engine_of(devices), std::move(optimizer))),
         flow_(&flow),
         options_(std::move(options)) {
@@ -34,13 +35,12 @@ class Trainer {
   /// Copies a data set to every device, for `step()` to draw shuffled batches from. Every process
   /// gives the whole of it, and `batch_size` is that of all together.
   void set_data(const Rows& data, Index batch_size, std::uint64_t seed = 0) {
-    take_data(data, batch_size, seed, [&] { return training_->hold(data); });
+    take_data(data, batch_size, seed, nullptr);
   }
   /// The same for a matrix that is moved in, which the CPU then need not copy.
   void set_data(std::same_as<Matrix<double>> auto&& data, Index batch_size,
                 std::uint64_t seed = 0) {
-    take_data(data, batch_size, seed,
-              [&] { return training_->adopt(std::forward<decltype(data)>(data)); });
+    take_data(data, batch_size, seed, &data);
   }
 
   /// A step on the data set's next batch, which depends only on the seed and on the number of
@@ -59,15 +59,15 @@ class Trainer {
   }
 
   /// The steps taken, those before a resumed run included.
-  [[nodiscard]] std::int64_t steps() const { return training_->steps(); }
+  [[nodiscard]] std::int64_t steps() const { return steps_; }
   /// On GPUs this fetches the optimiser's state from them.
   [[nodiscard]] const Optimizer<T>& optimizer() const { return training_->optimizer(); }
 
  private:
   [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
 
-  /// `hold()` may take the rows away, so it comes last.
-  void take_data(const Rows& data, Index batch_size, std::uint64_t seed, const auto& hold) {
+  /// The rows may be taken from `movable`, so they are held last.
+  void take_data(const Rows& data, Index batch_size, std::uint64_t seed, Matrix<double>* movable) {
     const Processes& processes = training_->processes();
     detail::together(processes, [&] {
       detail::require(data.rows() > 0 && data.cols() == flow_->columns(),
@@ -90,17 +90,20 @@ class Trainer {
     source.rows.rows = training_->proposal(*flow_, options_.solver, batch_size_).rows;
     source.rows.columns = data.cols();
     source.shuffle = detail::Shuffle(data.rows(), Random(seed));
-    detail::together(processes, [&] { source.replicas = hold(); });
+    detail::together(processes, [&] { source.replicas = training_->hold(data, movable); });
     data_ = source;
   }
 
   FlowLoss step_on(const detail::BatchSource& batch) {
     detail::require_steps_left(schedule_, steps());
     const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(batches()));
-    return training_->step(*flow_, batch, options_, noise);
+    const FlowLoss loss = training_->step(*flow_, batch, options_, noise);
+    ++steps_;
+    return loss;
   }
 
   OptimizerConfig schedule_;
+  std::int64_t steps_;
   std::unique_ptr<detail::Training<T>> training_;
   Flow<T>* flow_;
   FlowOptions options_;

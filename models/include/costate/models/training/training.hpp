@@ -1,9 +1,9 @@
 #pragma once
 
-// The part of a Trainer that depends on the kind of device, and the CPU's.
+// What a Trainer asks of its devices, with their kind hidden.
 
 #include <costate/models/flows/flow_gradient.hpp>
-#include <costate/models/optimizer.hpp>
+#include <costate/models/training/cpu_updater.hpp>
 
 #include <memory>
 #include <span>
@@ -24,79 +24,54 @@ class Training {
   [[nodiscard]] virtual const Processes& processes() const = 0;
   [[nodiscard]] virtual Tiling proposal(const Flow<T>& flow, const Options& options,
                                         Index rows) const = 0;
-  /// Gives every device a copy of `data`, in place of the last.
-  virtual std::span<const AnyRowsView> hold(const Rows& data) = 0;
-  /// The same, but it may keep the very memory.
-  virtual std::span<const AnyRowsView> adopt(Matrix<double> data) { return hold(data); }
+  virtual std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* movable) = 0;
   virtual FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
                         Random noise) = 0;
-  [[nodiscard]] virtual std::int64_t steps() const = 0;
   virtual const Optimizer<T>& optimizer() = 0;
 };
 
-template <class T>
-class CpuTraining final : public Training<T> {
+template <class T, class Updater>
+class FlowTraining final : public Training<T> {
  public:
-  CpuTraining(Cpu devices, Optimizer<T> optimizer)
-      : devices_(std::move(devices)), optimizer_(std::move(optimizer)) {}
+  template <DeviceSet Devices>
+  FlowTraining(const Devices& devices, Optimizer<T> optimizer)
+      : updater_(devices, std::move(optimizer)) {}
 
   [[nodiscard]] const Processes& processes() const override {
-    return engine_of(devices_).processes();
+    return engine_of(updater_.devices()).processes();
   }
   [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
                                 Index rows) const override {
-    return proposed_tiling(devices_, Access::workload(flow), options, rows);
+    return proposed_tiling(updater_.devices(), Access::workload(flow), options, rows);
   }
-
-  std::span<const AnyRowsView> hold(const Rows& data) override {
-    HostMemory::require_on_host(Access::inner(data));
-    return adopt(to_host<double>(data));
+  std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* movable) override {
+    return updater_.hold(data, movable);
   }
-
-  std::span<const AnyRowsView> adopt(Matrix<double> data) override {
-    data_ = std::move(data);
-    view_ = {data_.data(), data_.cols()};
-    return {&view_, 1};
-  }
+  const Optimizer<T>& optimizer() override { return updater_.optimizer(); }
 
   FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
                 Random noise) override {
-    const Totals totals = with_chain<CpuTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
-      LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch, options,
-                                                    noise, gradient_);
-      located.job().require_statistics(located.tiling());
-      Totals sums = engine_of(devices_).run(located.job(), located.tiling());
-      located.job().finish(sums.values, located.tiling());
-      return sums;
-    });
-    Parameters<T>& parameters = flow.parameters();
-    optimizer_.step(parameters, gradient_);
-    const double rows = totals.values[parameters.size() + FlowStatistics::live_rows];
-    for (const MovingNormBlocks& norm : Access::norms(flow)) {
-      for (int i = 0; i < flow.features(); ++i) {
-        MovingNorm<T>::follow(parameters.edit(norm.mean)[i], parameters.edit(norm.variance)[i],
-                              totals.values[norm.mean.offset + i],
-                              totals.values[norm.variance.offset + i], rows);
-      }
-    }
-    return static_cast<const FlowLoss&>(gradient_);
+    const auto& devices = updater_.devices();
+    const auto update = [&](auto& job, const Tiling& tiling) {
+      job.train_on(tiling);
+      return updater_.step(job, tiling, flow.parameters());
+    };
+    return with_chain<HostTeamOf<std::remove_cvref_t<decltype(devices)>>>(
+        flow, [&]<class Chain>(std::type_identity<Chain>) {
+          return with_job<FlowGradientJob<T, Chain>>(devices, update, "Trainer::step", flow, batch,
+                                                     options, noise, gradient_);
+        });
   }
 
-  [[nodiscard]] std::int64_t steps() const override { return optimizer_.state().steps; }
-  const Optimizer<T>& optimizer() override { return optimizer_; }
-
  private:
-  Cpu devices_;
-  Optimizer<T> optimizer_;
+  Updater updater_;
   FlowGradient<T> gradient_;
-  Matrix<double> data_;
-  AnyRowsView view_;
 };
 
 template <class T>
 std::unique_ptr<Training<T>> start_training(const Cpu& devices, CpuEngine& /*engine*/,
                                             Optimizer<T> optimizer) {
-  return std::make_unique<CpuTraining<T>>(devices, std::move(optimizer));
+  return std::make_unique<FlowTraining<T, CpuUpdater<T>>>(devices, std::move(optimizer));
 }
 
 }  // namespace costate::detail

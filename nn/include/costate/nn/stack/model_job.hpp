@@ -146,10 +146,8 @@ class ModelJobBase : private OwnSnapshot<T> {
     const auto rows = static_cast<double>(tiling.batch_rows);
     const double scale = given_.objective.averages ? 1 / rows : 1;
     std::vector<double> sums(totals, totals + call.sums.gradient);
-    std::map<int, Vector<T>> next_state;
-    stack_->conclude({unprepared_.data(), sums.data(), rows, next_state});
+    stack_->conclude({unprepared_.data(), sums.data(), rows, result.edit_next_state()});
     result.assign(this->values.layout, sums.data(), scale, call.operation);
-    result.set_next_state(std::move(next_state));
     result.loss = scale * totals[call.sums.gradient];
     result.input *= static_cast<T>(scale);
     return result;

@@ -136,39 +136,33 @@ Tiling locate(const Devices& devices, const Call<T>& call) {
       .over({std::reduce(rows.begin(), rows.begin() + group->place().rank), call.rows});
 }
 
-/// A job that every process has made, and its place in the batch.
-template <class Job>
-class LocatedJob {
- public:
-  template <DeviceSet Devices, class... Arguments>
-  explicit LocatedJob(const Devices& devices, Arguments&&... arguments)
-      : tiling_(locate(devices, make(engine_of(devices).processes(), arguments...).call)) {}
+/// The way of every call: all processes make a `Job(arguments...)`, or all throw what the first of
+/// them did. They agree on the batch, and the result is `run(job, tiling)`.
+template <class Job, DeviceSet Devices, class Run, class... Arguments>
+auto with_job(const Devices& devices, const Run& run, Arguments&... arguments) {
+  std::optional<Job> made;
+  together(engine_of(devices).processes(), [&] { made.emplace(arguments...); });
+  Job& job = *made;  // NOLINT(bugprone-unchecked-optional-access): `together` has thrown otherwise
+  return run(job, locate(devices, job.call));
+}
 
-  Job& job() { return *job_; }  // NOLINT(bugprone-unchecked-optional-access): `make` has run
-  [[nodiscard]] const Tiling& tiling() const { return tiling_; }
-
- private:
-  template <class... Arguments>
-  Job& make(const Processes& processes, Arguments&... arguments) {
-    together(processes, [&] { job_.emplace(arguments...); });
-    return job();
-  }
-
-  std::optional<Job> job_;
-  Tiling tiling_;
-};
-
-template <class Job, DeviceSet Devices, class... Arguments>
-auto run_job(const Devices& devices, Arguments&&... arguments) {
-  LocatedJob<Job> located(devices, arguments...);
-  const Totals totals = engine_of(devices).run(located.job(), located.tiling());
+/// Runs a job's tiles, and makes its result from their sums.
+template <DeviceSet Devices, class Job>
+auto run_tiles(const Devices& devices, Job& job, const Tiling& tiling) {
+  const Totals totals = engine_of(devices).run(job, tiling);
   try {
-    return located.job().finish(totals.values, located.tiling());
+    return job.finish(totals.values, tiling);
   } catch (const Error&) {
     // All have the same totals, so all are here; but only one may know the row to blame.
     together(engine_of(devices).processes(), [] { throw; });
     throw;
   }
+}
+
+template <class Job, DeviceSet Devices, class... Arguments>
+auto run_job(const Devices& devices, Arguments&&... arguments) {
+  const auto run = [&](Job& job, const Tiling& tiling) { return run_tiles(devices, job, tiling); };
+  return with_job<Job>(devices, run, arguments...);
 }
 
 }  // namespace costate::detail

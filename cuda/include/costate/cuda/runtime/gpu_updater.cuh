@@ -1,8 +1,8 @@
 #pragma once
 
-// Training that stays on the GPUs. Each has the whole gradient after the all-reduce, and makes the
+// The updater for GPUs; cpu_updater.hpp describes its members. Each GPU has the whole gradient after the all-reduce, and makes the
 // same update to its own replica. Only the new weights and the loss go to the host, so that the
-// caller's flow is never stale.
+// caller's parameters are never stale.
 
 #include <costate/cuda/runtime/run.cuh>
 #include <costate/cuda/gpus.hpp>
@@ -26,9 +26,11 @@ struct UpdateView {
   JoinedSums joined;
   const MovingNormBlocks* norms;
   int norm_count;
+  int statistics;  // The sums that follow the gradient,
+  int live_rows;   // and the one that counts the rows.
 
   [[nodiscard]] __device__ double rows() const {
-    return joined.values[size + FlowStatistics::live_rows];
+    return joined.values[size + live_rows];
   }
   [[nodiscard]] __device__ T slope(int i) const {
     return static_cast<T>(1 / rows() * joined.values[i]);
@@ -37,7 +39,7 @@ struct UpdateView {
 
 /// What the host learns of a step.
 struct StepReport {
-  double statistics[FlowStatistics::count];
+  double statistics[16];
   bool updated;
 };
 
@@ -68,7 +70,7 @@ __global__ __launch_bounds__(stream_threads) void update_replica(UpdateView<T> v
   const bool sound = view.joined.failed() == 0 && view.rows() > 0 && is_finite(squares);
   const std::int64_t first = index_in_grid();
   const std::int64_t step = std::int64_t{gridDim.x} * stream_threads;
-  if (report != nullptr && first < FlowStatistics::count)
+  if (report != nullptr && first < view.statistics)
     report->statistics[first] = view.joined.values[view.size + first];
   if (report != nullptr && first == 0) report->updated = sound;
   if (!sound) return;
@@ -91,9 +93,9 @@ __global__ __launch_bounds__(stream_threads) void update_replica(UpdateView<T> v
 }
 
 template <class T>
-class GpuTraining final : public Training<T> {
+class GpuUpdater {
  public:
-  GpuTraining(cuda::Gpus devices, Optimizer<T> optimizer)
+  GpuUpdater(cuda::Gpus devices, Optimizer<T> optimizer)
       : devices_(std::move(devices)),
         optimizer_(std::move(optimizer)),
         steps_(optimizer_.state().steps),
@@ -102,13 +104,9 @@ class GpuTraining final : public Training<T> {
     for (const Gpu& gpu : gpus()) residents_.emplace_back(gpu.device);
   }
 
-  [[nodiscard]] const Processes& processes() const override { return engine().processes(); }
-  [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
-                                Index rows) const override {
-    return proposed_tiling(devices_, Access::workload(flow), options, rows);
-  }
+  [[nodiscard]] const cuda::Gpus& devices() const { return devices_; }
 
-  std::span<const AnyRowsView> hold(const Rows& data) override {
+  std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* /*movable*/) {
     const auto entered = engine().enter();
     const RowStorage& rows = Access::inner(data);
     data_.clear();
@@ -126,19 +124,29 @@ class GpuTraining final : public Training<T> {
     return data_;
   }
 
-  FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
-                Random noise) override {
-    return with_chain<StreamTeam>(flow, [&]<class Chain>(std::type_identity<Chain>) {
-      LocatedJob<FlowGradientJob<T, Chain>> located(devices_, "Trainer::step", flow, batch, options,
-                                                    noise, gradient_);
-      located.job().require_statistics(located.tiling());
-      return run(located.job(), located.tiling(), flow);
-    });
+  template <class Objective>
+  auto step(Objective& job, const Tiling& tiling, Parameters<T>& parameters) {
+    Exclusive::Entry entry = engine().run(
+        job, tiling,
+        {[&] { prepare(job.running_statistics(), job.call.sums); },
+         [&](std::size_t index, const JoinedSums& joined) { update(index, joined, job.call.sums, Objective::live_rows); }});
+    const StepReport& report = *report_.get<StepReport>();
+    const auto loss = job.loss(report.statistics, tiling);
+    if (!report.updated) {
+      entry.reset();
+      run_tiles(devices_, job, tiling);  // It names the block that is to blame.
+      throw Error("Trainer::step: the norm of the gradient overflowed. Scale the data.");
+    }
+    const T* const values = engine().parameters().template mirror<T>();
+    for (const ParameterBlock& block : parameters.blocks()) {
+      parameters.edit(block.handle) =
+          Eigen::Map<const Vector<T>>(values + block.handle.offset, block.handle.size);
+    }
+    ++steps_;
+    return loss;
   }
 
-  [[nodiscard]] std::int64_t steps() const override { return steps_; }
-
-  const Optimizer<T>& optimizer() override {
+  const Optimizer<T>& optimizer() {
     if (optimizer_.state().steps == steps_) return optimizer_;
     const auto entered = engine().enter();
     const OnDevice on(gpus()[0].device);
@@ -171,33 +179,12 @@ class GpuTraining final : public Training<T> {
   }
   [[nodiscard]] T* variance(std::size_t index) const { return velocity(index) + state_size_; }
 
-  template <class Job>
-  FlowLoss run(Job& job, const Tiling& tiling, Flow<T>& flow) {
-    Exclusive::Entry entry = engine().run(
-        job, tiling,
-        {[&] { prepare(flow); },
-         [&](std::size_t index, const JoinedSums& joined) { update(flow, index, joined); }});
-    const StepReport& report = *report_.get<StepReport>();
-    const FlowLoss loss = job.loss(report.statistics, tiling);
-    if (!report.updated) {
-      entry.reset();
-      job.finish(engine().run(job, tiling).values, tiling);  // It names the block that is to blame.
-      throw Error("Trainer::step: the norm of the gradient overflowed. Scale the data.");
-    }
-    const T* const values = engine().parameters().template mirror<T>();
-    for (const ParameterBlock& block : flow.parameters().blocks()) {
-      flow.parameters().edit(block.handle) =
-          Eigen::Map<const Vector<T>>(values + block.handle.offset, block.handle.size);
-    }
-    ++steps_;
-    return loss;
-  }
-
-  void prepare(const Flow<T>& flow) {
-    norms_.assign(std::as_bytes(std::span(Access::norms(flow))));
-    if (state_on_gpus_) return require_state_size(state_size_, flow.parameters().size());
+  void prepare(std::span<const MovingNormBlocks> norms, SumCounts sums) {
+    norms_.assign(std::as_bytes(norms));
+    norm_count_ = static_cast<int>(norms.size());
+    if (state_on_gpus_) return require_state_size(state_size_, sums.gradient);
     typename Optimizer<T>::State state = optimizer_.state();
-    state_size_ = flow.parameters().size();
+    state_size_ = sums.gradient;
     fit_state(state, state_size_);
     report_.reserve(sizeof(StepReport), purpose::fixed);
     for (std::size_t i = 0; i < residents_.size(); ++i) {
@@ -213,7 +200,7 @@ class GpuTraining final : public Training<T> {
     state_on_gpus_ = true;
   }
 
-  void update(const Flow<T>& flow, std::size_t index, const JoinedSums& joined) const {
+  void update(std::size_t index, const JoinedSums& joined, SumCounts sums, int live_rows) const {
     const UpdateView<T> view{static_cast<int>(state_size_),
                              engine().parameters().template on_gpu<T>(index),
                              engine().trainable().template on_gpu<std::uint8_t>(index),
@@ -222,7 +209,7 @@ class GpuTraining final : public Training<T> {
                              residents_[index].squares.template get<double>(),
                              joined,
                              norms_.on_gpu<MovingNormBlocks>(index),
-                             static_cast<int>(Access::norms(flow).size())};
+                             norm_count_, sums.statistics, live_rows};
     const int blocks = std::min(blocks_for(state_size_), UpdateView<T>::most_blocks);
     cudaStream_t stream = gpus()[index].stream.get();
     launch(measure_gradient<T>, blocks, stream, view);
@@ -238,7 +225,7 @@ class GpuTraining final : public Training<T> {
   PinnedBuffer report_;
   std::vector<Resident> residents_;
   std::vector<AnyRowsView> data_;
-  FlowGradient<T> gradient_;
+  int norm_count_ = 0;
   Index state_size_ = 0;
   bool state_on_gpus_ = false;
 };
@@ -246,7 +233,7 @@ class GpuTraining final : public Training<T> {
 template <class T>
 std::unique_ptr<Training<T>> start_training(const cuda::Gpus& devices, GpuEngine& /*engine*/,
                                             Optimizer<T> optimizer) {
-  return std::make_unique<GpuTraining<T>>(devices, std::move(optimizer));
+  return std::make_unique<FlowTraining<T, GpuUpdater<T>>>(devices, std::move(optimizer));
 }
 
 }  // namespace costate::detail
