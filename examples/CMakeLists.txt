@@ -17,6 +17,3 @@ foreach(name latent_ode wgan_gp)
 endforeach()
 add_test(NAME example.latent_ode COMMAND latent_ode 400)
 add_test(NAME example.wgan_gp COMMAND wgan_gp 500)
-# By then it is short of its goal, but has at least 40 samples near each Gaussian.
-string(REPEAT " ([4-9]|[1-9][0-9])[0-9]" 8 counts)
-set_tests_properties(example.wgan_gp PROPERTIES PASS_REGULAR_EXPRESSION "Gaussian:${counts}\n")

@@ -18,7 +18,29 @@ target_include_directories(costate_files PUBLIC .)
 target_link_libraries(costate_files
   PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB Iconv::Iconv)
 
-add_library(costate_flows STATIC runtime/flows_double.cpp runtime/flows_float.cpp)
+# Appends to the list `sources` a file that compiles `source` for `scalar`, with further macros set.
+function(costate_add_instance sources source scalar)
+  list(TRANSFORM ARGN REPLACE "(.+)" "#define COSTATE_\\1\n" OUTPUT_VARIABLE macros)
+  list(JOIN macros "" macros)
+  string(JOIN _ name ${scalar} ${ARGN} ${source})
+  set(file "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  file(CONFIGURE OUTPUT "${file}"
+       CONTENT "#define COSTATE_SCALAR ${scalar}\n${macros}#include \"runtime/${source}\"\n")
+  set(${sources} ${${sources}} "${file}" PARENT_SCOPE)
+endfunction()
+
+foreach(scalar double float)
+  costate_add_instance(flows flows.cpp ${scalar})
+  if(COSTATE_GPU_TESTS_ONLY)
+    foreach(part GRADIENTS DENSITIES IMAGES)
+      costate_add_instance(gpu_flows gpu_flows.cu ${scalar} ${part})
+    endforeach()
+  else()
+    costate_add_instance(gpu_flows gpu_flows.cu ${scalar} GRADIENTS DENSITIES IMAGES)
+  endif()
+endforeach()
+
+add_library(costate_flows STATIC ${flows})
 target_link_libraries(costate_flows PUBLIC costate_solves costate_files)
 
 add_library(costate_plot STATIC
@@ -39,7 +61,7 @@ set(run_path INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 add_library(costate_devices STATIC runtime/gpu_loader.cpp runtime/launch.cpp runtime/workers.cpp)
 target_link_libraries(costate_devices PUBLIC costate_flows PRIVATE ${CMAKE_DL_LIBS})
 if(COSTATE_HAS_CUDA)
-  add_library(costate_gpu_flows OBJECT runtime/gpu_flows_double.cu runtime/gpu_flows_float.cu)
+  add_library(costate_gpu_flows OBJECT ${gpu_flows})
   target_link_libraries(costate_gpu_flows PUBLIC costate_flows costate_cuda_settings)
 
   # The GPU half, which a program loads when it wants GPUs. What the two share is the program's.

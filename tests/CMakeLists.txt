@@ -60,14 +60,14 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(rapidcheck REQUIRED)
 
 costate_add_test(core core/cpu_team_test.cpp core/numbers_test.cpp core/parameters_test.cpp)
-costate_add_test(solvers solvers/methods_test.cpp solvers/odeint_test.cpp solvers/solve_test.cpp
+costate_add_test(solvers solvers/odeint_test.cpp solvers/solve_test.cpp
   solvers/fixed_size_path_test.cpp)
 target_link_libraries(solvers_test PRIVATE Boost::headers)
 costate_add_test(adjoint dynamics/dynamics_test.cpp adjoint/strategies_test.cpp)
 costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cpp
   hard_cases/hard_cases_test.cpp hard_cases/properties_test.cpp hard_cases/switches_test.cpp)
-costate_add_test(defaults hard_cases/closed_forms_test.cpp hard_cases/defaults_test.cpp
-  hard_cases/inputs_test.cpp hard_cases/tangents_test.cpp)
+costate_add_test(defaults hard_cases/defaults_test.cpp hard_cases/inputs_test.cpp
+  hard_cases/tangents_test.cpp)
 costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
 target_link_libraries(threads_test PRIVATE costate_flows rapidcheck)
 costate_add_test(networks nn/hybrid_test.cpp nn/mlp_test.cpp)
@@ -95,11 +95,15 @@ if(COSTATE_SANITIZE)
   return()
 endif()
 
+# As users compile: with its own copy of the solver, so that none of it comes from a slower build.
+costate_add_test(optimised hard_cases/closed_forms_test.cpp solvers/methods_test.cpp
+  ../src/runtime/solves.cpp support/problems.cpp)
+target_compile_options(optimised_test PRIVATE -O2)
 costate_add_test(fast_math solvers/fast_math_test.cpp)
 target_compile_options(fast_math_test PRIVATE -O2 -ffast-math)
 costate_add_test(rounding solvers/rounding_test.cpp)
 target_compile_options(rounding_test PRIVATE -O2 $<$<CXX_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=512>)
-set_target_properties(fast_math_test rounding_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
+set_target_properties(optimised_test fast_math_test rounding_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   costate_add_test(allocation models/allocation_test.cpp)
   target_link_libraries(allocation_test PRIVATE costate_flows)

@@ -6,10 +6,18 @@
 
 #include "runtime/flows.hpp"
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a keyword and a type
+#define COSTATE_IMAGE_TRAINING(linkage, T)                                                         \
+  linkage template Exclusive::Entry GpuEngine::run(FlowGradientJob<T, ImageChain<T, StreamTeam>>&, \
+                                                   const Tiling&, const Epilogue&);
+// NOLINTEND(bugprone-macro-parentheses)
+
 namespace costate::detail {
 
 COSTATE_FLOWS(extern, GpuEngine, float)
 COSTATE_FLOWS(extern, GpuEngine, double)
+COSTATE_IMAGE_TRAINING(extern, float)
+COSTATE_IMAGE_TRAINING(extern, double)
 extern template std::unique_ptr<Training<float>> start_training(const cuda::Gpus&, GpuEngine&,
                                                                 Optimizer<float>);
 extern template std::unique_ptr<Training<double>> start_training(const cuda::Gpus&, GpuEngine&,

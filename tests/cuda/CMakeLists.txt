@@ -59,7 +59,7 @@ endif()
 set(check "${CMAKE_CURRENT_SOURCE_DIR}/check-spills" "${CUDAToolkit_BIN_DIR}/ptxas")
 foreach(architecture sm_80 sm_90)
   add_test(NAME spills.flows.${architecture}
-    COMMAND ${check} ${architecture} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,_float>)
+    COMMAND ${check} ${architecture} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,/float_GRADIENTS>)
 endforeach()
 # The fused kernels for events and for a hybrid's Hessian take minutes to assemble.
 add_test(NAME spills.dynamics.sm_90

@@ -16,6 +16,20 @@ TEST_P(FlowStrategy, AgreesWithFfjord) {
   expect_ffjord<float>(Cpu(2), {.solver = {.adjoint = GetParam()}});
 }
 
+// The evaluations of the one row that is finite need one pack of the tile's lanes.
+TEST(Flows, CompactTheRowsThatAreMoving) {
+  const Cpu cpu(1);
+  const Flow<float> flow({.features = 2, .hidden = {8}});
+  const auto multiply_adds = [&](const Matrix<double>& rows) {
+    log_density(cpu, flow, rows, {.solver = {.keep_good_rows = true, .tile_rows = 64}});
+    return engine_of(cpu).multiply_adds();
+  };
+  Matrix<double> rows = Matrix<double>::Ones(64, 2);
+  const std::int64_t all = multiply_adds(rows);
+  rows.bottomRows(63).setConstant(detail::not_a_number<double>());
+  EXPECT_LT(2 * multiply_adds(rows), all);
+}
+
 TEST_P(FlowStrategy, EveryTermPassesFiniteDifferences) {
   // Eleven features take two chunks of tangents, the second with one to spare.
   const Flow<double> flow({.features = 11,

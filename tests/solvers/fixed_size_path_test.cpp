@@ -60,6 +60,25 @@ TEST(FixedSizePath, TakesTheSteppersSteps) {
   expect_the_steppers_solve(spinners<float>(37), {0, 1}, {.method = euler, .steps = 50}, 1e-5);
 }
 
+/// The fixed-size path hands the functor tiles of its own, which are narrower than the solve's.
+struct CountedSpinner : SizedSpinner {
+  static constexpr int tile_rows = 64;
+  int* calls;  // In the stepper, and on the fixed-size path.
+
+  void operator()(auto t, auto y, auto context, auto p, auto dy) const {
+    if constexpr (requires { y.tile; }) ++calls[y.tile.stride < tile_rows ? 1 : 0];
+    Spinner::operator()(t, y, context, p, dy);
+  }
+};
+
+TEST(FixedSizePath, IsTakenForNearlyAllSteps) {
+  int calls[2] = {};
+  solve(Cpu(1), CountedSpinner{{}, calls}, Parameters<double>(), spinners<double>(64), {0, 20},
+        {.tile_rows = CountedSpinner::tile_rows});
+  EXPECT_GT(calls[0], 0);
+  EXPECT_GT(calls[1], 10 * calls[0]);
+}
+
 TEST(FixedSizePath, MatchesTheClosedFormInFloat) {
   const InitialValues<float> initial = spinners<float>(37);
   const Matrix<float> y =

@@ -7,6 +7,10 @@
 #include <new>
 #include <type_traits>
 
+#ifdef COSTATE_RED_ZONES
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace costate::detail {
 
 /// A little memory close to whatever drives the solve: a block's shared memory, or the host's own
@@ -79,14 +83,28 @@ class Arena {
   [[nodiscard]] COSTATE_HD Footprint used() const { return used_; }
 
  private:
+  // A gap after each array, in which AddressSanitizer sees one tile overrun the next.
+#ifdef COSTATE_RED_ZONES
+  static constexpr std::size_t red_zone = 4 * alignment;
+#else
+  static constexpr std::size_t red_zone = 0;
+#endif
+
   COSTATE_HD std::byte* take(std::size_t wanted, bool may_be_shared) {
-    const std::size_t bytes = round_up(wanted, alignment);
+    const std::size_t bytes = round_up(wanted, alignment) + (wanted > 0 ? red_zone : 0);
     const bool near =
         may_be_shared && bytes > 0 && used_.shared_memory + bytes <= shared_memory_.capacity;
     std::byte* const base = near ? shared_memory_.memory : memory_;
     std::size_t& used = near ? used_.shared_memory : used_.main;
     used += bytes;
-    return base == nullptr ? nullptr : base + (used - bytes);
+    if (base == nullptr) return nullptr;
+    std::byte* const start = base + (used - bytes);
+#ifdef COSTATE_RED_ZONES
+    ASAN_UNPOISON_MEMORY_REGION(start, wanted);
+    // Odeint's steppers, which have one lane, are copied with their memory.
+    if (lanes_ > 1) ASAN_POISON_MEMORY_REGION(start + wanted, bytes - wanted);
+#endif
+    return start;
   }
 
   std::byte* memory_;

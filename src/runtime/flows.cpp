@@ -1,0 +1,10 @@
+// The build compiles this once for each precision.
+
+#include "runtime/flows.hpp"
+
+namespace costate::detail {
+
+COSTATE_FLOWS(, CpuEngine, COSTATE_SCALAR)
+template class FlowTraining<COSTATE_SCALAR, CpuUpdater<COSTATE_SCALAR>>;
+
+}  // namespace costate::detail

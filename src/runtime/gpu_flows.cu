@@ -1,0 +1,26 @@
+// The build compiles this once for each precision. Where it has cores to spare, it also compiles
+// the three parts side by side.
+
+#include <costate/cuda/runtime/gpu_updater.cuh>
+
+#include "runtime/gpu_flows.hpp"
+
+namespace costate::detail {
+
+using Scalar = COSTATE_SCALAR;
+
+#ifdef COSTATE_DENSITIES
+template Totals GpuEngine::run(FlowMapJob<Scalar, DenseChain<Scalar, StreamTeam>>&, const Tiling&);
+#endif
+#ifdef COSTATE_GRADIENTS
+template Totals GpuEngine::run(FlowGradientJob<Scalar, DenseChain<Scalar, StreamTeam>>&,
+                               const Tiling&);
+template std::unique_ptr<Training<Scalar>> start_training(const cuda::Gpus&, GpuEngine&,
+                                                          Optimizer<Scalar>);
+#endif
+#ifdef COSTATE_IMAGES
+COSTATE_IMAGE_TRAINING(, Scalar)
+COSTATE_FLOW_JOBS(, GpuEngine, Scalar, ImageChain<Scalar, StreamTeam>)
+#endif
+
+}  // namespace costate::detail
