@@ -21,7 +21,7 @@ TEST(Flows, CompactTheRowsThatAreMoving) {
   const Cpu cpu(1);
   const Flow<float> flow({.features = 2, .hidden = {8}});
   const auto multiply_adds = [&](const Matrix<double>& rows) {
-    log_density(cpu, flow, rows, {.solver = {.keep_good_rows = true, .tile_rows = 64}});
+    log_density(cpu, flow, rows, {.solver = {.tile_rows = 64, .keep_good_rows = true}});
     return engine_of(cpu).multiply_adds();
   };
   Matrix<double> rows = Matrix<double>::Ones(64, 2);

@@ -138,7 +138,9 @@ struct Case {
 /// One row for each value.
 template <class T = double>
 Matrix<T> column(std::initializer_list<T> values) {
-  return Eigen::Map<const Matrix<T>>(values.begin(), std::ssize(values), 1);
+  Matrix<T> result(std::ssize(values), 1);
+  std::ranges::copy(values, result.data());
+  return result;
 }
 
 inline Options tight(Adjoint adjoint = Adjoint::automatic) {

@@ -2,6 +2,7 @@
 
 // Where the segments of a row end when no event comes first, and what the signal is on each.
 
+#include <costate/dynamics/solve/outputs.hpp>
 #include <costate/dynamics/systems/interpolation.hpp>
 #include <costate/dynamics/systems/segment_field.hpp>
 

@@ -61,7 +61,7 @@ inline std::vector<ImageBlock> plan_image_blocks(const FlowConfig& flow) {
       blocks.push_back({message(chain, position++, "."), shape, squeezed && b == 0});
   };
   add_blocks(false);
-  // There is a scale for each halving that starts with both sides at least 4.
+  // There is a scale for each halving that leaves both sides at least 4.
   for (int scale = 1; flow.image.multiscale && std::min(shape[1], shape[2]) >= 8; ++scale) {
     require(shape[1] % 2 == 0 && shape[2] % 2 == 0,
             "Flow: a multiscale flow halves its images until a side is below 8, and cannot halve ",

@@ -11,7 +11,7 @@
 namespace costate {
 
 struct Conv2dConfig {
-  /// WithTangents.
+  /// Channels.
   int inputs = 0;
   int outputs = 0;
   int kernel = 3;

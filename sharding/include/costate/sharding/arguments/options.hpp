@@ -57,7 +57,8 @@ struct Options {
   int tile_rows = 0;
   /// Reports failed rows and leaves them out of every sum, instead of throwing SolveError.
   bool keep_good_rows = false;
-  /// Gives a trained block that the dynamics never read a zero gradient, instead of throwing.
+  /// Gives a trained block that neither the dynamics nor the loss read a zero gradient, instead of
+  /// throwing.
   bool allow_unread = false;
   /// Differentiates a jump that was not declared as if it stood still, instead of failing the row.
   bool allow_discontinuous = false;
