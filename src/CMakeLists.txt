@@ -11,9 +11,9 @@ target_compile_options(costate_solves PRIVATE -O1)
 
 # What the program shares with the tests and benchmarks.
 add_library(costate_files STATIC runtime/model_files.cpp
-  data/array.cpp data/cells.cpp data/columns.cpp data/csv.cpp data/encoding.cpp data/gzip.cpp
-  data/idx.cpp data/input.cpp data/npy.cpp data/records.cpp data/split.cpp data/summary.cpp
-  data/survey.cpp data/table.cpp data/toys.cpp data/units.cpp)
+  data/array.cpp data/cells.cpp data/columns.cpp data/csv.cpp data/dialect.cpp data/encoding.cpp
+  data/gzip.cpp data/idx.cpp data/input.cpp data/npy.cpp data/records.cpp data/split.cpp
+  data/summary.cpp data/table.cpp data/toys.cpp data/units.cpp)
 target_include_directories(costate_files PUBLIC .)
 target_link_libraries(costate_files
   PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB Iconv::Iconv)

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "data/columns.hpp"
+#include "data/dialect.hpp"
 #include "data/limits.hpp"
 #include "data/summary.hpp"
-#include "data/survey.hpp"
 
 namespace costate::program {
 namespace {
@@ -30,16 +30,16 @@ class TextReader {
   TextReader(Input input, const ColumnChoice& choice, const ReadOptions& options)
       : input_(std::move(input)),
         options_(options),
-        layout_(survey(input_, choice, options.decimal)),
-        next_line_(layout_.first_line),
+        dialect_(detect_dialect(input_, choice, options.decimal)),
+        next_line_(dialect_.first_line),
         mark_(options.decimal) {
-    if (layout_.names.empty()) remark("found no header, so line ", next_line_, " is data.");
-    if (layout_.title_lines > 0) {
-      remark("skipped ", layout_.title_lines, " of the lines before line ", next_line_,
+    if (dialect_.names.empty()) remark("found no header, so line ", next_line_, " is data.");
+    if (dialect_.title_lines > 0) {
+      remark("skipped ", dialect_.title_lines, " of the lines before line ", next_line_,
              ", as titles or units.",
-             layout_.names.empty()
+             dialect_.names.empty()
                  ? ""
-                 : detail::message(" Line ", layout_.header_line, " is the header."));
+                 : detail::message(" Line ", dialect_.header_line, " is the header."));
     }
     choose(choice);
     if (mark_ == Decimal::unknown) mark_ = usual_mark();
@@ -91,18 +91,18 @@ class TextReader {
   }
 
   void choose(const ColumnChoice& choice) {
-    const std::vector<std::string>& names = layout_.names;
+    const std::vector<std::string>& names = dialect_.names;
     std::vector<std::size_t> unfit;
-    for (std::size_t i = 0; i < layout_.columns.size(); ++i) {
-      const CellKind kind = layout_.columns[i].kind;
+    for (std::size_t i = 0; i < dialect_.columns.size(); ++i) {
+      const CellKind kind = dialect_.columns[i].kind;
       const bool unnamed = !names.empty() && names[i].empty();
       // pandas and R leave the first column unnamed when it is their index.
       if (kind == CellKind::text || (unnamed && (i == 0 || kind == CellKind::missing)))
         unfit.push_back(i);
     }
     // With no column left, the first cell's error says more than that would.
-    if (unfit.size() == layout_.columns.size()) unfit.clear();
-    chosen_ = choose_columns(input_.source(), choice, names, layout_.columns.size(), unfit);
+    if (unfit.size() == dialect_.columns.size()) unfit.clear();
+    chosen_ = choose_columns(input_.source(), choice, names, dialect_.columns.size(), unfit);
     std::erase_if(unfit, [&](std::size_t i) {
       return std::ranges::count(std::span(chosen_).last(choice.last.size()), i) > 0;
     });
@@ -118,20 +118,20 @@ class TextReader {
     std::vector<std::size_t> text;
     std::vector<std::size_t> unnamed;
     for (const std::size_t i : unfit)
-      (layout_.columns[i].kind == CellKind::text ? text : unnamed).push_back(i);
+      (dialect_.columns[i].kind == CellKind::text ? text : unnamed).push_back(i);
     if (!text.empty())
-      remark("left out the columns of text: ", column_labels(layout_.names, text), ".");
+      remark("left out the columns of text: ", column_labels(dialect_.names, text), ".");
     if (!unnamed.empty())
       remark("left out the columns that have no name, as an index or empty: ",
-             column_labels(layout_.names, unnamed), ".");
+             column_labels(dialect_.names, unnamed), ".");
   }
 
   /// That of the chosen columns, or else of the others.
   [[nodiscard]] Decimal usual_mark() const {
     int lead = 0;
-    for (const std::size_t i : chosen_) lead += layout_.columns[i].points_over_commas;
+    for (const std::size_t i : chosen_) lead += dialect_.columns[i].points_over_commas;
     if (lead == 0) {
-      for (const SurveyedColumn& column : layout_.columns) lead += column.points_over_commas;
+      for (const DialectColumn& column : dialect_.columns) lead += column.points_over_commas;
     }
     if (lead == 0) return Decimal::unknown;
     return lead > 0 ? Decimal::point : Decimal::comma;
@@ -151,7 +151,7 @@ class TextReader {
     for (std::size_t wanted = 1;;) {
       const std::string_view text = input_.peek(wanted);
       if (text.empty()) return false;
-      const bool complete = record_.scan(text, layout_.separator) || text.size() < wanted;
+      const bool complete = record_.scan(text, dialect_.separator) || text.size() < wanted;
       if (record_.bytes > limits::line_bytes && record_.flaw == nullptr)
         fail("this line is longer than ", limits::line_bytes >> 20, " MiB, which is the limit.");
       text_ = text.substr(0, record_.bytes);
@@ -166,7 +166,7 @@ class TextReader {
   bool next_row() {
     for (Index blanks = 0; next_record();) {
       if (record_.blank()) {
-        if (!layout_.is_empty_row(record_.cells.size())) {
+        if (!dialect_.is_empty_row(record_.cells.size())) {
           ++blanks;
         } else if (empty_rows_.count++ == 0) {
           empty_rows_.first_line = line_;
@@ -179,14 +179,14 @@ class TextReader {
       }
       if (rows_ > 0) blanks_ += std::exchange(blanks, 0);
       if (record_.flaw != nullptr) fail(record_.flaw);
-      if (layout_.is_comment(record_)) {
+      if (dialect_.is_comment(record_)) {
         ++comments_;
         continue;
       }
-      if (record_.fits(layout_.columns.size())) return true;
+      if (record_.fits(dialect_.columns.size())) return true;
       fail("this line has ", record_.cells.size(), " fields, but the table has ",
-           layout_.columns.size(), ".",
-           layout_.separator == ',' && layout_.columns.size() <= 2 && layout_.names.empty()
+           dialect_.columns.size(), ".",
+           dialect_.separator == ',' && dialect_.columns.size() <= 2 && dialect_.names.empty()
                ? " If its commas are decimal, give --decimal comma."
                : "");
     }
@@ -195,12 +195,12 @@ class TextReader {
 
   /// As files do that were joined end to end.
   [[nodiscard]] bool repeats_header() const {
-    const std::vector<std::string>& names = layout_.names;
+    const std::vector<std::string>& names = dialect_.names;
     return !names.empty() && record_.fits(names.size()) &&
            record_.cells[names.size() - 1].text == names.back() &&
            std::ranges::equal(std::span(record_.cells).first(names.size()), names, {},
                               &Cell::name) &&
-           !layout_.holds(record_);
+           !dialect_.holds(record_);
   }
 
   /// Where "average" is a grade that rows have, one of them can be near the mean by chance.
@@ -212,7 +212,7 @@ class TextReader {
   void add_summaries_as_data() {
     for (const SummaryRow& row : std::exchange(summaries_, {})) {
       Record record;
-      record.scan(row.text, layout_.separator);
+      record.scan(row.text, dialect_.separator);
       add_row(record, row.line, row.above);
     }
   }
@@ -246,10 +246,10 @@ class TextReader {
       if (value && detail::is_finite(*value)) {
         values[place] = *value;
         sums_[place].add(*value);
-      } else if (has_only_words(record) && layout_.columns[i].kind == CellKind::number &&
+      } else if (has_only_words(record) && dialect_.columns[i].kind == CellKind::number &&
                  kind_of(text) == CellKind::text) {
         if (!options_.drop_missing)
-          fail("column ", column_label(layout_.names, i), " holds ", quote(text),
+          fail("column ", column_label(dialect_.names, i), " holds ", quote(text),
                ", and the row has no number.", missing_advice);
         complete = false;
       } else if (options_.drop_missing && kind_of(text) == CellKind::missing) {
@@ -275,8 +275,8 @@ class TextReader {
   }
 
   [[nodiscard]] bool commas_may_be_decimal() const {
-    return layout_.separator == ',' && layout_.names.empty() && mark_ == Decimal::unknown &&
-           layout_.columns.size() == 2 && chosen_.size() == 2 &&
+    return dialect_.separator == ',' && dialect_.names.empty() && mark_ == Decimal::unknown &&
+           dialect_.columns.size() == 2 && chosen_.size() == 2 &&
            (table_.values.col(1).array() >= 0).all();
   }
 
@@ -287,19 +287,19 @@ class TextReader {
     const bool comma = text.find(',') != std::string_view::npos;
     // What writes three decimals seldom writes 326 in the same column.
     const bool like_thousands =
-        layout_.columns[column].has_bare_integer && layout_.separator != ',';
-    if (comma != (layout_.separator == ';') || like_thousands) {
-      fail("column ", column_label(layout_.names, column), " holds ", quote(text),
+        dialect_.columns[column].has_bare_integer && dialect_.separator != ',';
+    if (comma != (dialect_.separator == ';') || like_thousands) {
+      fail("column ", column_label(dialect_.names, column), " holds ", quote(text),
            ", and nothing shows whether that has three decimals or a thousands separator. Give "
            "--decimal point or --decimal comma.");
     }
-    if (layout_.separator != ',')
+    if (dialect_.separator != ',')
       remark("took ", quote(text), " to have three decimals. If not, give --decimal.");
     mark_ = comma ? Decimal::comma : Decimal::point;
   }
 
   [[noreturn]] void refuse_cell(std::string_view text, std::size_t column) const {
-    const std::string label = "column " + column_label(layout_.names, column);
+    const std::string label = "column " + column_label(dialect_.names, column);
     if (trimmed(text).empty()) fail(label, " is empty.", missing_advice);
     if (kind_of(text) == CellKind::missing)
       fail(label, " holds ", quote(text), ", a missing value.", missing_advice);
@@ -311,7 +311,7 @@ class TextReader {
 
   Input input_;
   ReadOptions options_;
-  TextLayout layout_;
+  Dialect dialect_;
   std::int64_t line_ = 0;
   std::int64_t next_line_;
   Decimal mark_;

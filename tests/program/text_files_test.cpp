@@ -173,7 +173,7 @@ TEST(Text, RefusesAnEndlessLine) {
   for (const auto& [filler, part] :
        {std::pair{'1', "longer than 32 MiB"}, {',', "1,048,576 fields"}}) {
     std::string start = "a,b\n";
-    for (std::size_t i = 0; i < program::limits::surveyed_lines; ++i) start += "1,2\n";
+    for (std::size_t i = 0; i < program::limits::dialect_lines; ++i) start += "1,2\n";
     std::size_t given = 0;
     const auto endless = [&, letter = filler](char* buffer, std::size_t size) {
       std::memset(buffer, letter, size);

@@ -1,6 +1,6 @@
 #pragma once
 
-// Learns from the first lines of a text file how its table is laid out.
+// Learns a text file's dialect from its first lines: its separator, header and kinds of column.
 
 #include <algorithm>
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace costate::program {
 
-struct SurveyedColumn {
+struct DialectColumn {
   /// That of most of its cells; `missing` only if all are.
   CellKind kind = CellKind::missing;
   /// Its numbers that must have a decimal point, less those that must have a comma.
@@ -22,9 +22,9 @@ struct SurveyedColumn {
   bool has_bare_integer = false;
 };
 
-struct TextLayout {
+struct Dialect {
   char separator = ',';
-  std::vector<SurveyedColumn> columns;
+  std::vector<DialectColumn> columns;
   /// Empty if there is no header.
   std::vector<std::string> names;
   /// Lines before the data that are neither blank nor the header.
@@ -43,6 +43,6 @@ struct TextLayout {
 };
 
 /// Leaves `input` at `first_line`. The names in `choice` help to find the header.
-TextLayout survey(Input& input, const ColumnChoice& choice, Decimal mark);
+Dialect detect_dialect(Input& input, const ColumnChoice& choice, Decimal mark);
 
 }  // namespace costate::program

@@ -1,7 +1,7 @@
 // The first lines are read with each separator in turn, and the reading that explains the most of
 // them wins.
 
-#include "data/survey.hpp"
+#include "data/dialect.hpp"
 
 #include <algorithm>
 #include <array>
@@ -43,7 +43,7 @@ std::vector<Line> cut_lines(const Sample& sample, char separator) {
   Line line;
   line.number = sample.first_line;
   for (std::size_t cells = 0; line.offset < sample.text.size() &&
-                              lines.size() < limits::surveyed_lines &&
+                              lines.size() < limits::dialect_lines &&
                               cells <= 3 * limits::columns;) {
     if (!line.scan(sample.text.substr(line.offset), separator) && !sample.whole && !lines.empty())
       break;
@@ -63,18 +63,19 @@ std::vector<Line> cut_lines(const Sample& sample, char separator) {
 
 /// The commonest among lines with numbers, without columns at the end that are always empty.
 std::size_t usual_width(const std::vector<Line>& lines) {
-  struct Tally {
+  struct WidthCount {
     std::pair<int, int> counts;
     std::size_t filled;
   };
-  std::map<std::size_t, Tally> tallies;
+  std::map<std::size_t, WidthCount> widths;
   for (const Line& line : lines) {
-    Tally& tally = tallies[line.cells.size()];
-    tally.counts.first += line.has_number && !line.starts_with_hash() ? 1 : 0;
-    ++tally.counts.second;
-    tally.filled = std::max({tally.filled, line.filled(), std::size_t{1}});
+    WidthCount& width = widths[line.cells.size()];
+    width.counts.first += line.has_number && !line.starts_with_hash() ? 1 : 0;
+    ++width.counts.second;
+    width.filled = std::max({width.filled, line.filled(), std::size_t{1}});
   }
-  return std::ranges::max(tallies | std::views::values | std::views::reverse, {}, &Tally::counts)
+  return std::ranges::max(widths | std::views::values | std::views::reverse, {},
+                          &WidthCount::counts)
       .filled;
 }
 
@@ -82,12 +83,12 @@ class Reading {
  public:
   Reading(const Sample& sample, char separator, const std::set<std::string>& wanted)
       : lines_(cut_lines(sample, separator)), wanted_(&wanted) {
-    layout_.separator = separator;
-    layout_.first_line = sample.first_line;
+    dialect_.separator = separator;
+    dialect_.first_line = sample.first_line;
     if (lines_.empty()) return;
-    layout_.columns.resize(usual_width(lines_));
+    dialect_.columns.resize(usual_width(lines_));
     classify_columns();
-    while (first_ < lines_.size() && !layout_.holds(lines_[first_])) ++first_;
+    while (first_ < lines_.size() && !dialect_.holds(lines_[first_])) ++first_;
     // Where no line is sound, the reader is left to say what is wrong.
     if (first_ == lines_.size()) first_ = lines_.size() > 1 && !lines_[0].has_number ? 1 : 0;
     find_header();
@@ -105,16 +106,16 @@ class Reading {
     }
     if (width() == 1 && hides_commas(mark)) unexplained = SIZE_MAX;
     const auto count = [&](CellKind kind) {
-      return std::ranges::count(layout_.columns, kind, &SurveyedColumn::kind);
+      return std::ranges::count(dialect_.columns, kind, &DialectColumn::kind);
     };
     const bool has_text = count(CellKind::text) > 0;
     // Between 1,5 as one number and as two, `mark` decides.
     return {unexplained, has_text, has_text ? -count(CellKind::number) : 0,
-            width() == 1 || (mark == Decimal::comma && layout_.separator == ',')};
+            width() == 1 || (mark == Decimal::comma && dialect_.separator == ',')};
   }
 
   /// Takes `input` from the start of the sample to that of the data.
-  TextLayout settle(Input& input) && {
+  Dialect settle(Input& input) && {
     if (lines_.empty()) input.fail("it has no rows of data.");
     if (header_ && doubtful_) {
       detail::fail_file(detail::message(input.source(), ":", lines_[*header_].number),
@@ -122,20 +123,20 @@ class Reading {
                         "--columns by name, or start the file with a line of names.");
     }
     if (!header_ && start_ > 0) refuse_misfit_header(input, lines_[start_ - 1]);
-    layout_.title_lines = static_cast<std::int64_t>(start_) - (header_ ? 1 : 0);
-    if (header_) layout_.header_line = lines_[*header_].number;
+    dialect_.title_lines = static_cast<std::int64_t>(start_) - (header_ ? 1 : 0);
+    if (header_) dialect_.header_line = lines_[*header_].number;
     if (start_ > 0) {
       // Blank lines under the header may be rows. Under a title they only set it off.
       const Line& above = lines_[start_ - 1];
       const bool from_row = !header_ && start_ < lines_.size();
-      layout_.first_line = from_row ? lines_[start_].number : above.number + above.lines;
+      dialect_.first_line = from_row ? lines_[start_].number : above.number + above.lines;
       input.skip(from_row ? lines_[start_].offset : above.offset + above.bytes);
     }
-    return layout_;
+    return dialect_;
   }
 
  private:
-  [[nodiscard]] std::size_t width() const { return layout_.columns.size(); }
+  [[nodiscard]] std::size_t width() const { return dialect_.columns.size(); }
 
   void classify_columns() {
     const auto is_row = [&](const Line& line) { return line.fits(width()) && line.has_number; };
@@ -144,7 +145,7 @@ class Reading {
       if (is_row(line)) rows.push_back(&line);
     }
     for (std::size_t i = 0; i < width(); ++i) {
-      SurveyedColumn& column = layout_.columns[i];
+      DialectColumn& column = dialect_.columns[i];
       std::array<int, 3> kinds{};
       for (const Line* row : rows) {
         ++kinds.at(static_cast<std::size_t>(kind_of(row->cells[i].text)));
@@ -197,7 +198,7 @@ class Reading {
     const bool units = last.find_first_of("([") == 0 ||
                        std::ranges::all_of(below.cells, is_known_unit, &Cell::text);
     return below.number == above.number + above.lines &&
-           (units || (width() > 2 && layout_.separator != ' '));
+           (units || (width() > 2 && dialect_.separator != ' '));
   }
 
   void find_header() {
@@ -214,7 +215,7 @@ class Reading {
     }
     // Taking a damaged row for a header would drop it without a word.
     doubtful_ = header_ && !std::get<0>(most) && !std::get<1>(most) && !are_numeric_names(best);
-    for (const Cell& cell : best) layout_.names.push_back(cell.name());
+    for (const Cell& cell : best) dialect_.names.push_back(cell.name());
   }
 
   /// Such as years in quotes over bare numbers, or the 0, 1, 2 that pandas gives unnamed columns.
@@ -228,7 +229,7 @@ class Reading {
       if (cells[i].text != std::to_string(i - index)) return false;
     }
     return cells.size() > 1 &&
-           std::ranges::any_of(layout_.columns, &SurveyedColumn::points_over_commas);
+           std::ranges::any_of(dialect_.columns, &DialectColumn::points_over_commas);
   }
 
   /// Whether a line before the data is a title, a comment or the units. What might be a row, with
@@ -240,8 +241,8 @@ class Reading {
       return !line.has_number || line.starts_with_hash() ||
              (!line.fits(width()) && is_text(line.cells[0]));
     }
-    if (line.blank_above && layout_.is_empty_row(*line.blank_above)) return false;
-    if (line.starts_with_hash()) return layout_.is_comment(line);
+    if (line.blank_above && dialect_.is_empty_row(*line.blank_above)) return false;
+    if (line.starts_with_hash()) return dialect_.is_comment(line);
     return !line.has_number &&
            (!line.fits(width()) || (place == *header_ + 1 && gives_units(line)));
   }
@@ -254,7 +255,7 @@ class Reading {
     for (std::size_t i = 0; i < width(); ++i) {
       const Cell& cell = line.cells[i];
       if (!is_text(cell)) continue;
-      if (layout_.columns[i].kind != CellKind::number) {
+      if (dialect_.columns[i].kind != CellKind::number) {
         labelled = labelled || !is_set_off(cell.text);
       } else if (is_known_unit(cell.text)) {
         return true;
@@ -267,7 +268,7 @@ class Reading {
 
   /// One column of 1,5 and 2,5 is taken for that only under a header of one name.
   [[nodiscard]] bool hides_commas(Decimal mark) const {
-    if (mark == Decimal::comma || layout_.separator == ',') return false;
+    if (mark == Decimal::comma || dialect_.separator == ',') return false;
     if (mark == Decimal::unknown && header_ && !has_comma(lines_[*header_].cells[0])) return false;
     return std::ranges::any_of(lines_, [](const Line& line) {
       return line.has_number && !line.cells[0].quoted && has_comma(line.cells[0]);
@@ -275,19 +276,19 @@ class Reading {
   }
 
   void refuse_misfit_header(const Input& input, const Line& line) const {
-    if (layout_.separator == ' ' || line.cells.size() < 2 || line.starts_with_hash() ||
+    if (dialect_.separator == ' ' || line.cells.size() < 2 || line.starts_with_hash() ||
         !std::ranges::all_of(line.cells, is_text))
       return;
     detail::fail_file(detail::message(input.source(), ":", line.number), "this header has ",
                       line.cells.size(), " fields, but the rows have ", width(),
-                      layout_.separator == ','
+                      dialect_.separator == ','
                           ? ". A number with a decimal comma needs quotes, or another separator."
                           : ". A column of row names needs a heading too.");
   }
 
   std::vector<Line> lines_;
   const std::set<std::string>* wanted_;
-  TextLayout layout_;
+  Dialect dialect_;
   std::size_t first_ = 0;  // The first line that is surely data.
   std::optional<std::size_t> header_;
   bool doubtful_ = false;
@@ -317,7 +318,7 @@ std::set<std::string> telling_names(const ColumnChoice& choice) {
 
 }  // namespace
 
-bool TextLayout::holds(const Record& record) const {
+bool Dialect::holds(const Record& record) const {
   if (!record.fits(columns.size())) return false;
   // A label may start with #, but hardly with a space after that.
   if (record.starts_with_hash() && record.cells[0].text.starts_with("# ")) return false;
@@ -331,7 +332,7 @@ bool TextLayout::holds(const Record& record) const {
   return any || std::ranges::none_of(record.cells, is_text);
 }
 
-bool TextLayout::is_comment(const Record& record) const {
+bool Dialect::is_comment(const Record& record) const {
   if (!record.starts_with_hash() || holds(record)) return false;
   // A row's label may start with # too, and its numbers be missing.
   return columns.size() == 1 || columns[0].kind != CellKind::text || !record.fits(columns.size()) ||
@@ -339,7 +340,7 @@ bool TextLayout::is_comment(const Record& record) const {
          std::any_of(record.cells.begin() + 1, record.cells.end(), is_text);
 }
 
-TextLayout survey(Input& input, const ColumnChoice& choice, Decimal mark) {
+Dialect detect_dialect(Input& input, const ColumnChoice& choice, Decimal mark) {
   std::string separators = "\t;|, ";
   std::int64_t first_line = 1;
   // Excel's way to name the separator.
