@@ -4,7 +4,7 @@
 enable_language(C)
 list(PREPEND CMAKE_PREFIX_PATH "${COSTATE_KIT}")
 
-foreach(package benchmark boost cli11 gtest nlohmann_json zlib)
+foreach(package benchmark boost cli11 fmt gtest nlohmann_json zlib)
   file(CONFIGURE OUTPUT "${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/${package}-config.cmake" CONTENT "")
   file(CONFIGURE OUTPUT "${CMAKE_FIND_PACKAGE_REDIRECTS_DIR}/${package}-config-version.cmake"
        CONTENT "set(PACKAGE_VERSION_COMPATIBLE TRUE)")
@@ -28,6 +28,7 @@ endfunction()
 
 costate_add_from_kit(kit_zlib ZLIB::ZLIB zlib "zlib/*.c")
 target_compile_definitions(kit_zlib PRIVATE HAVE_UNISTD_H)
+costate_add_from_kit(kit_fmt fmt::fmt fmtlib/include fmtlib/src/format.cc)
 costate_add_from_kit(kit_benchmark benchmark::benchmark benchmark/include "benchmark/src/*.cc")
 target_compile_definitions(kit_benchmark PUBLIC BENCHMARK_STATIC_DEFINE PRIVATE HAVE_STD_REGEX)
 costate_add_from_kit(kit_gtest GTest::gtest_main googletest/include

@@ -1,4 +1,5 @@
 find_package(CLI11 2.1 REQUIRED)
+find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -16,7 +17,7 @@ add_library(costate_files STATIC runtime/model_files.cpp
   data/summary.cpp data/table.cpp data/toys.cpp data/units.cpp)
 target_include_directories(costate_files PUBLIC .)
 target_link_libraries(costate_files
-  PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json ZLIB::ZLIB Iconv::Iconv)
+  PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json fmt::fmt ZLIB::ZLIB Iconv::Iconv)
 
 # Appends to the list `sources` a file that compiles `source` for `scalar`, with further macros set.
 function(costate_add_instance sources source scalar)
@@ -47,7 +48,7 @@ add_library(costate_plot STATIC
   plot/axes.cpp plot/canvas.cpp plot/image_grid.cpp plot/stb.cpp plot/text.cpp)
 target_include_directories(costate_plot PUBLIC .)
 target_include_directories(costate_plot SYSTEM PRIVATE "${STB_INCLUDE_DIR}")
-target_link_libraries(costate_plot PUBLIC costate::costate costate_build_settings)
+target_link_libraries(costate_plot PUBLIC costate::costate costate_build_settings PRIVATE fmt::fmt)
 find_file(COSTATE_FONT DejaVuSans.ttf PATH_SUFFIXES share/fonts/truetype/dejavu)
 if(COSTATE_FONT)
   target_compile_definitions(costate_plot PRIVATE COSTATE_FONT="${COSTATE_FONT}")

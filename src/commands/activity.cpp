@@ -1,5 +1,7 @@
 #include "commands/activity.hpp"
 
+#include <fmt/format.h>
+
 namespace costate::program {
 
 Activity::Activity(std::string doing) : doing_(std::move(doing)), thread_([this] { report(); }) {}
@@ -32,7 +34,7 @@ void Activity::report() {
   for (Seconds pause(2); !ending_.wait_for(lock, pause, [&] { return ended_; });
        pause = Seconds(line_.interval())) {
     const Seconds elapsed = std::chrono::steady_clock::now() - start;
-    line_.show(doing_ + "  " + clock_text(elapsed.count()) + " elapsed");
+    line_.show(fmt::format("{}  {} elapsed", doing_, clock_text(elapsed.count())));
   }
 }
 

@@ -1,5 +1,6 @@
+#include <fmt/format.h>
+
 #include <chrono>
-#include <iomanip>
 #include <iostream>
 
 #include "commands/activity.hpp"
@@ -20,32 +21,29 @@ constexpr std::array column_names{"device",    "workers",      "kernels",       
                                   "tiles",     "evaluations",  "gradient_error", "median_ms",
                                   "spread_ms", "allreduce_ms", "allreduce_share"};
 
-int column_width(std::string_view name) {
-  return name == "adjoint" ? 14 : std::max(8, static_cast<int>(name.size()) + 2);
+void print_cell(std::string_view column, std::string_view text) {
+  const std::size_t width = column == "adjoint" ? 14 : std::max<std::size_t>(8, column.size() + 2);
+  std::cout << fmt::format("{:>{}}", text, width);
 }
 
 void print_header() {
-  for (const char* name : column_names) std::cout << std::setw(column_width(name)) << name;
+  for (const char* name : column_names) print_cell(name, name);
   std::cout << '\n';
+}
+
+std::string cell_text(const Result& value) {
+  if (value.is_number_float()) return fmt::format("{:.4g}", value.get<double>());
+  if (value.is_string()) return value.get<std::string>();
+  return value.is_null() ? "-" : value.dump();
 }
 
 void print_row(const Result& result, bool json) {
   if (json) {
-    std::cout << result.dump() << '\n' << std::flush;
-    return;
+    std::cout << result.dump();
+  } else {
+    for (const char* name : column_names) print_cell(name, cell_text(result.at(name)));
+    if (result.contains("error")) std::cout << "  " << cell_text(result.at("error"));
   }
-  for (const char* name : column_names) {
-    const Result& value = result.at(name);
-    std::cout << std::setw(column_width(name));
-    if (value.is_number_float()) {
-      std::cout << std::setprecision(4) << value.get<double>();
-    } else if (value.is_string()) {
-      std::cout << value.get<std::string>();
-    } else {
-      std::cout << (value.is_null() ? "-" : value.dump());
-    }
-  }
-  if (result.contains("error")) std::cout << "  " << result.at("error").get<std::string>();
   std::cout << '\n' << std::flush;
 }
 
@@ -123,10 +121,9 @@ Result measure(const Workers& workers, const Flow<T>& flow, const Matrix<double>
 }
 
 void add_to_plot(ScalingSeries& series, const Result& result) {
-  series.name =
-      result.at("solver").get<std::string>() + ", " + result.at("adjoint").get<std::string>();
+  series.name = cell_text(result.at("solver")) + ", " + cell_text(result.at("adjoint"));
   if (!result.at("rtol").is_null())
-    series.name += detail::message(", ", result.at("rtol").get<double>());
+    series.name += fmt::format(", {:.12g}", result.at("rtol").get<double>());
   if (result.contains("error")) return;
   series.points.push_back(
       {result.at("workers"),
@@ -168,8 +165,7 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
     const Workers workers = sweeps ? all.first(count) : all;
     if (weak || reference.size() == 0) {
       inputs = given.part(0, weak ? rows * count : rows);
-      activity.set(
-          detail::message("Computing the reference gradient of ", inputs.data.rows(), " rows"));
+      activity.set(fmt::format("Computing the reference gradient of {} rows", inputs.data.rows()));
       const FlowGradient<double> tight = reference_gradient(
           all, model.flow, inputs.data, inputs.with_noise(all_cases[0], arguments.seed));
       reference = tight.flat();
@@ -179,7 +175,7 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
     }
     for (std::size_t i = 0; i < all_cases.size(); ++i) {
       activity.set(
-          detail::message("Timing case ", ++started, " of ", counts.size() * all_cases.size()));
+          fmt::format("Timing case {} of {}", ++started, counts.size() * all_cases.size()));
       Result result =
           measure(workers, model.flow, inputs.data, inputs.with_noise(all_cases[i], arguments.seed),
                   reference, arguments.repeat);

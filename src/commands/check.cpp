@@ -1,5 +1,6 @@
+#include <fmt/format.h>
+
 #include <cstring>
-#include <iomanip>
 #include <iostream>
 
 #include "commands/activity.hpp"
@@ -18,19 +19,14 @@ bool same_bits(const FlowGradient<T>& a, const FlowGradient<T>& b) {
 }
 
 void print(const GradientCheck& check) {
-  const int name_width =
-      static_cast<int>(std::ranges::max(check.entries, {}, [](const auto& entry) {
-                         return entry.name.size();
-                       }).name.size());
-  const auto print_row = [&](const auto& name, const auto& gradient, const auto& difference,
-                             const auto& error) {
-    std::cout << std::left << std::setw(name_width) << name << std::right << std::setprecision(7)
-              << std::setw(15) << gradient << std::setw(15) << difference << std::setprecision(2)
-              << std::setw(10) << error << '\n';
-  };
-  print_row("block", "gradient", "difference", "error");
-  for (const auto& entry : check.entries)
-    print_row(entry.name, entry.gradient, entry.finite_difference, entry.error);
+  std::size_t width = 0;
+  for (const auto& entry : check.entries) width = std::max(width, entry.name.size());
+  std::cout << fmt::format("{:{}}{:>15}{:>15}{:>10}\n", "block", width, "gradient", "difference",
+                           "error");
+  for (const auto& entry : check.entries) {
+    std::cout << fmt::format("{:{}}{:15.7g}{:15.7g}{:10.2g}\n", entry.name, width, entry.gradient,
+                             entry.finite_difference, entry.error);
+  }
 }
 
 /// Roughly the multiply-adds in one evaluation of the network and its trace on one row.
@@ -74,8 +70,8 @@ Findings examine(const CheckArguments& arguments, const Workers& workers, const 
                  const Inputs& all, const FlowOptions& options) {
   Activity activity;
   const auto gradient_of = [&](const Workers& on, const Inputs& inputs) {
-    activity.set(detail::message("Computing the gradient of ", inputs.data.rows(), " rows on ",
-                                 on.description()));
+    activity.set(fmt::format("Computing the gradient of {} rows on {}", inputs.data.rows(),
+                             on.description()));
     return on.loss_gradient(flow, inputs.data, inputs.with_noise(options, arguments.seed));
   };
   const auto rows_within = [&, cost = cost_of_row(flow, options.trace)](double limit) {
@@ -107,8 +103,7 @@ Findings examine(const CheckArguments& arguments, const Workers& workers, const 
       std::ranges::count(flow.parameters().blocks(), Role::trained, &ParameterBlock::role);
   found.differences = workers.check_gradient(
       flow, some.data, some.with_noise(options, arguments.seed), [&](std::size_t done) {
-        activity.set(
-            detail::message("Taking finite differences of block ", done + 1, " of ", blocks));
+        activity.set(fmt::format("Taking finite differences of block {} of {}", done + 1, blocks));
       });
   return found;
 }
@@ -126,17 +121,18 @@ int check(const CheckArguments& arguments, const Launch& launch) {
   const bool accurate = found.differences.passed(arguments.tolerance);
 
   if (!found.differences.entries.empty()) print(found.differences);
-  std::cout << std::setprecision(10) << "\nMean negative log density of "
-            << (found.mean_rows < all.data.rows() ? "the first " : "") << found.mean_rows
-            << " rows: " << found.nll
-            << (options.trace == Trace::hutchinson ? ", by Hutchinson's estimate\n" : "\n")
-            << std::setprecision(2) << (accurate ? "PASS" : "FAIL") << "  finite differences on "
-            << found.difference_rows << " rows: worst relative error "
-            << found.differences.worst_error() << ", limit " << arguments.tolerance << '\n';
+  std::cout << fmt::format("\nMean negative log density of {}{} rows: {:.10g}{}\n",
+                           found.mean_rows < all.data.rows() ? "the first " : "", found.mean_rows,
+                           found.nll, trace_remark(options));
+  std::cout << fmt::format(
+      "{}  finite differences on {} rows: worst relative error {:.2g}, limit {:.2g}\n",
+      accurate ? "PASS" : "FAIL", found.difference_rows, found.differences.worst_error(),
+      arguments.tolerance);
   if (found.repeatable) {
-    std::cout << (*found.repeatable ? "PASS" : "FAIL") << "  " << workers.count()
-              << " workers against 1: " << (*found.repeatable ? "the same bits" : "the bits differ")
-              << " on " << found.repeated_rows << " rows\n";
+    std::cout << fmt::format("{}  {} workers against 1: {} on {} rows\n",
+                             *found.repeatable ? "PASS" : "FAIL", workers.count(),
+                             *found.repeatable ? "the same bits" : "the bits differ",
+                             found.repeated_rows);
   } else {
     std::cout << "SKIP  workers against 1: it takes two workers and two tiles of rows\n";
   }

@@ -1,5 +1,7 @@
 #include "commands/held_out.hpp"
 
+#include <fmt/format.h>
+
 #include <iostream>
 
 namespace costate::program {
@@ -47,9 +49,10 @@ Split split_rows(const TrainArguments& arguments, const History& history, Matrix
         advice);
   }
   if (found < wanted) {
-    std::cerr << "Holding out " << found << " rows and not " << wanted
-              << ", because the model may have been trained on the others. "
-              << (found == 0 ? advice : "") << '\n';
+    std::cerr << fmt::format(
+        "Holding out {} rows and not {}, because the model may have been trained on the "
+        "others. {}\n",
+        found, wanted, found == 0 ? advice : "");
   }
   return hold_out(std::move(data), unseen);
 }

@@ -1,5 +1,7 @@
 #include "commands/inputs.hpp"
 
+#include <fmt/ranges.h>
+
 #include <iostream>
 #include <numeric>
 
@@ -53,14 +55,13 @@ void match_by_name(const std::string& source, Table& table,
 /// Without names, nothing shows whether the data is in the order of the file or of the model.
 void require_known_order(const ScoreArguments& arguments, const Notes& notes, Index columns) {
   std::vector<std::size_t> positions;
-  std::string chosen;
   Flags flags = flags_in(arguments.model, notes);
   for (const std::string& word : flags["--columns"]) {
     const auto position = position_in(word, static_cast<std::size_t>(columns));
     if (!position) return;
     positions.push_back(*position);
-    chosen += (chosen.empty() ? "" : ",") + word;
   }
+  const std::string chosen = fmt::to_string(fmt::join(flags["--columns"], ","));
   require(std::ranges::is_sorted(positions),
           "the model was trained on --columns that have no names, in the order ", chosen,
           ". Give --columns ", chosen, " again, or wherever those columns are in this data.");

@@ -1,10 +1,10 @@
 #include "commands/progress.hpp"
 
+#include <fmt/format.h>
+
 #include <unistd.h>
 #include <cmath>
-#include <iomanip>
 #include <iostream>
-#include <sstream>
 
 namespace costate::program {
 
@@ -31,7 +31,7 @@ void StatusLine::say(const std::string& text) {
 
 std::string clock_text(double seconds) {
   const std::int64_t whole = std::llround(seconds);
-  return std::to_string(whole / 60) + (whole % 60 < 10 ? ":0" : ":") + std::to_string(whole % 60);
+  return fmt::format("{}:{:02}", whole / 60, whole % 60);
 }
 
 Progress::Progress(std::int64_t first_step, std::int64_t last_step, std::int64_t batch_rows)
@@ -45,14 +45,10 @@ void Progress::update(std::int64_t step, double loss, double evaluations,
 
   const auto steps = static_cast<double>(step - shown_step_);
   const double left = seconds / steps * static_cast<double>(last_step_ - step);
-  std::ostringstream line;
-  line << std::fixed << std::setprecision(3) << step << '/' << last_step_ << "  loss "
-       << loss_sum_ / steps;
-  if (validation) line << "  valid " << *validation;
-  line << std::setprecision(0) << "  " << evaluations << " evals  "
-       << steps * static_cast<double>(batch_rows_) / seconds << " rows/s  " << clock_text(left)
-       << " left";
-  line_.show(line.str());
+  line_.show(fmt::format("{}/{}  loss {:.3f}{}  {:.0f} evals  {:.0f} rows/s  {} left", step,
+                         last_step_, loss_sum_ / steps,
+                         validation ? fmt::format("  valid {:.3f}", *validation) : "", evaluations,
+                         steps * static_cast<double>(batch_rows_) / seconds, clock_text(left)));
 
   shown_step_ = step;
   shown_at_ = Time::now();

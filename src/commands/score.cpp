@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <iostream>
 
 #include "commands/activity.hpp"
@@ -29,7 +31,7 @@ Vector<double> score_rows(const Workers& workers, const Flow<T>& flow, const Inp
                           const FlowOptions& options, std::uint64_t seed) {
   const Index rows = inputs.data.rows();
   const Index most = rows_at_a_time(workers, flow.config(), inputs.with_noise(options, seed), rows);
-  Activity activity(detail::message("Scoring ", rows, " rows"));
+  Activity activity(fmt::format("Scoring {} rows", rows));
   if (most >= rows && inputs.dropped.empty())
     return workers.log_density(flow, inputs.data, inputs.with_noise(options, seed));
   Vector<double> scores(rows);
@@ -42,7 +44,7 @@ Vector<double> score_rows(const Workers& workers, const Flow<T>& flow, const Inp
       throw SolveError("log_density", place_in_source(first + error.row(), inputs.dropped),
                        {error.status(), error.time()});
     }
-    activity.set(detail::message("Scored ", first + part.data.rows(), " of ", rows, " rows"));
+    activity.set(fmt::format("Scored {} of {} rows", first + part.data.rows(), rows));
   }
   return scores;
 }
@@ -68,9 +70,8 @@ int run_score(const ScoreArguments& arguments, const Launch& launch) {
     const Inputs inputs = read_inputs(arguments, model.columns, model.flow.config(), model.notes);
     const Vector<double> scores = score_rows(workers, model.flow, inputs, options, arguments.seed);
     print_scores(scores, inputs.dropped);
-    std::cerr << "Mean negative log density of " << scores.size()
-              << " rows: " << density_text(model.flow, -scores.mean())
-              << (options.trace == Trace::hutchinson ? ", by Hutchinson's estimate\n" : "\n");
+    std::cerr << fmt::format("Mean negative log density of {} rows: {}{}\n", scores.size(),
+                             density_text(model.flow, -scores.mean()), trace_remark(options));
     return 0;
   });
 }

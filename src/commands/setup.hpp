@@ -2,7 +2,8 @@
 
 // From arguments to the library's devices and options.
 
-#include <sstream>
+#include <fmt/format.h>
+
 #include <string>
 
 #include "commands/arguments.hpp"
@@ -31,11 +32,14 @@ Activation activation_of(const std::optional<std::string>& name, const ImageConf
 /// In nats, and for images in bits a dimension too.
 template <class T>
 std::string density_text(const Flow<T>& flow, double negative_log_density) {
-  std::ostringstream text;
-  text << negative_log_density << " nats";
-  if (flow.is_for_images())
-    text << ", or " << bits_per_dimension(flow, negative_log_density) << " bits a dimension";
-  return text.str();
+  if (!flow.is_for_images()) return fmt::format("{:g} nats", negative_log_density);
+  return fmt::format("{:g} nats, or {:g} bits a dimension", negative_log_density,
+                     bits_per_dimension(flow, negative_log_density));
+}
+
+/// What to say after a density that is only an estimate.
+inline const char* trace_remark(const FlowOptions& options) {
+  return options.trace == Trace::hutchinson ? ", by Hutchinson's estimate" : "";
 }
 
 /// A tolerance whose error is near what the precision can show.

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <chrono>
 #include <csignal>
 #include <iostream>
@@ -84,8 +86,8 @@ class Training {
     if (steps() == arguments_.iters) return finish();
 
     save_checkpoint(current());
-    std::cerr << "Stopped after step " << steps() << " and wrote " << checkpoint_
-              << (detail::is_replaceable(checkpoint_) ? ". Add --resume to go on.\n" : ".\n");
+    std::cerr << fmt::format("Stopped after step {} and wrote {}.{}\n", steps(), checkpoint_,
+                             detail::is_replaceable(checkpoint_) ? " Add --resume to go on." : "");
     return 128 + (stop_signal() != 0 ? stop_signal() : SIGTERM);
   }
 
@@ -112,18 +114,17 @@ class Training {
   }
 
   void announce() const {
-    std::cerr << "Training " << model_.flow.parameters().size() << " parameters on "
-              << training_rows_ << " x "
-              << (images_ ? detail::shape_text(model_.flow.config().image.shape)
-                          : std::to_string(model_.flow.columns()))
-              << " values, with " << held_out_.rows() << " rows held out, on "
-              << workers_.description();
-    if (workers_.on_gpus())
-      std::cerr << ", with the " << workers_.kernels(model_.flow) << " kernels";
-    std::cerr << '\n';
+    const Flow<T>& flow = model_.flow;
+    std::cerr << fmt::format(
+        "Training {} parameters on {} x {} values, with {} rows held out, on {}{}\n",
+        flow.parameters().size(), training_rows_,
+        images_ ? detail::shape_text(flow.config().image.shape) : fmt::to_string(flow.columns()),
+        held_out_.rows(), workers_.description(),
+        workers_.on_gpus() ? fmt::format(", with the {} kernels", workers_.kernels(flow)) : "");
     if (checkpoint_ != arguments_.out) {
-      std::cerr << "Checkpoints go to " << checkpoint_ << ", and " << arguments_.out
-                << " is written when the run has finished.\n";
+      std::cerr << fmt::format(
+          "Checkpoints go to {}, and {} is written when the run has finished.\n", checkpoint_,
+          arguments_.out);
     }
   }
 
@@ -131,8 +132,8 @@ class Training {
     metrics_.write(arguments_.resume ? "resume" : "start", steps());
     const bool same_data = earlier_ && earlier_->state.data_fingerprint == run_.data_fingerprint;
     if (std::optional<UnfinishedRun<T>> earlier = std::exchange(earlier_, {})) {
-      progress.say(detail::message("Going on from step ", steps(), " with that run's flags",
-                                   same_data ? "." : ", but on other rows, or in another order."));
+      progress.say(fmt::format("Going on from step {} with that run's flags{}.", steps(),
+                               same_data ? "" : ", but on other rows, or in another order"));
       earlier->state.flags = run_.flags;
       earlier->state.data_fingerprint = run_.data_fingerprint;
       run_ = std::move(earlier->state);
@@ -154,9 +155,9 @@ class Training {
       trainer_.skip();
       ++run_.skipped;
       metrics_.write("skip", steps() + 1, {{"cause", *cause}});
-      progress.say(detail::message("Skipped a batch at step ", steps() + 1, ". ", *cause));
+      progress.say(fmt::format("Skipped a batch at step {}. {}", steps() + 1, *cause));
       if (++run_.skipped_in_a_row < most_skips_in_a_row) return std::nullopt;
-      return detail::message(most_skips_in_a_row, " batches in a row failed");
+      return fmt::format("{} batches in a row failed", most_skips_in_a_row);
     }
     run_.skipped_in_a_row = 0;
     metrics_.write("step", steps(),
@@ -184,13 +185,13 @@ class Training {
     // Chance does not cost a nat a column.
     if (!fault && -scores.mean() > run_.starting_loss + model_.flow.features())
       fault =
-          detail::message("The loss rose from ", run_.starting_loss, " to ", -scores.mean(), ".");
+          fmt::format("The loss rose from {:.12g} to {:.12g}.", run_.starting_loss, -scores.mean());
     run_.bad_checks_in_a_row = fault ? run_.bad_checks_in_a_row + 1 : 0;
     if (!fault && held_out_.rows() > 0)
       fault = numerical_failure([&] { scores = score(model_.flow, held_out_); });
     if (fault) {
       metrics_.write("bad_check", steps(), {{"cause", *fault}});
-      return progress.say(detail::message("The check after step ", steps(), " failed. ", *fault));
+      return progress.say(fmt::format("The check after step {} failed. {}", steps(), *fault));
     }
     if (held_out_.rows() > 0) {
       held_out_loss_ = -scores.mean();
@@ -222,8 +223,7 @@ class Training {
     try {
       save_checkpoint(current());
     } catch (const FileError& error) {
-      progress.say(
-          detail::message("Warning: ", error.what(), " Training goes on, and will try again."));
+      progress.say(fmt::format("Warning: {} Training goes on, and will try again.", error.what()));
     } catch (const UsageError&) {
       // Weights that are not finite cannot be saved, and the next step will report them.
       return;
@@ -232,18 +232,18 @@ class Training {
   }
 
   [[noreturn]] void give_up(const std::string& cause) {
-    std::string kept = checkpointed_ ? "and " + checkpoint_ + " holds its last checkpoint"
-                                     : "and nothing was written";
+    std::string kept =
+        checkpointed_ ? checkpoint_ + " holds its last checkpoint" : "nothing was written";
     if (const FlowModel<T>* const best = best_.get()) {
       rewind_run(run_, steps_of(*best));
       save_checkpoint(
           {best->flow.copy(), best->columns, best->optimizer, best->notes, best->attachments});
-      kept = detail::message("and ", checkpoint_, " holds the best model, that of step ",
-                             steps_of(*best));
+      kept = fmt::format("{} holds the best model, that of step {}", checkpoint_, steps_of(*best));
     }
     metrics_.write("diverged", steps(), {{"cause", cause}});
-    throw Error(detail::message("training stopped after step ", steps(), " because ", cause, ", ",
-                                kept, ". A smaller --lr may help."));
+    throw Error(
+        fmt::format("training stopped after step {} because {}, and {}. A smaller --lr may help.",
+                    steps(), cause, kept));
   }
 
   int finish() {
@@ -257,14 +257,15 @@ class Training {
     if (checkpoint_ != arguments_.out) std::filesystem::remove(checkpoint_, ignored);
     allow_interruptions();
     metrics_.write("end", steps(), {{"kept_step", steps_of(kept)}, {"skipped", run_.skipped}});
-    if (run_.skipped > 0) std::cerr << "Skipped " << run_.skipped << " of the batches.\n";
+    if (run_.skipped > 0) std::cerr << fmt::format("Skipped {} of the batches.\n", run_.skipped);
     if (earlier)
-      std::cerr << "The " << (held_out_loss_ ? "held-out" : "training")
-                << " rows got less likely later on, so an earlier model is kept.\n";
-    std::cout << "Wrote " << arguments_.out << ": step " << steps_of(kept);
-    if (held_out_loss_)
-      std::cout << ", held-out negative log density " << density_text(model_.flow, best_.loss());
-    std::cout << '\n';
+      std::cerr << fmt::format(
+          "The {} rows got less likely later on, so an earlier model is kept.\n",
+          held_out_loss_ ? "held-out" : "training");
+    std::cout << fmt::format("Wrote {}: step {}{}\n", arguments_.out, steps_of(kept),
+                             held_out_loss_ ? ", held-out negative log density " +
+                                                  density_text(model_.flow, best_.loss())
+                                            : "");
     if (!arguments_.plot) return 0;
     const std::string png =
         picture_of(workers_, kept, some_training_, run_.curves, arguments_.seed);
@@ -319,8 +320,9 @@ int run_train(TrainArguments arguments, const Launch& launch) {
     const auto finished = detach_finish(resumed, model.notes);
     const std::int64_t done = finished ? finished->steps : steps_of(model);
     if (done >= arguments.iters) {
-      std::cerr << resumed << " has had " << done
-                << " steps already. Give a larger --iters to train it further.\n";
+      std::cerr << fmt::format(
+          "{} has had {} steps already. Give a larger --iters to train it further.\n", resumed,
+          done);
       if (arguments.plot && !std::filesystem::exists(*arguments.plot))
         std::cerr << "Warning: " << *arguments.plot << " is drawn only at the end of a run.\n";
       return 0;

@@ -1,5 +1,7 @@
 // The short commands: sample, import and devices.
 
+#include <fmt/format.h>
+
 #include <iostream>
 
 #include "commands/activity.hpp"
@@ -27,7 +29,7 @@ int run_sample(const SampleArguments& arguments, const Launch& launch) {
         arguments, model.columns, model.flow.conditions(), model.flow.is_for_images() ? 64 : 1000);
     Matrix<double> rows(given.rows(), model.flow.columns());
     {
-      const Activity activity(detail::message("Drawing ", rows.rows(), " rows"));
+      const Activity activity(fmt::format("Drawing {} rows", rows.rows()));
       rows.leftCols(model.flow.features()) =
           workers.sample(model.flow, given, arguments.seed, options.solver);
     }
@@ -70,17 +72,16 @@ int run_import(const ImportArguments& arguments, const Launch& launch) {
   } else {
     save_model(arguments.out, FlowModel<double>{std::move(flow)});
   }
-  std::cerr << "Wrote " << arguments.out << ": " << config.features << " features, "
-            << config.blocks << " x " << name_of(config.layer_type) << " block with "
-            << name_of(config.activation) << (config.batch_norm ? " and batch norm" : "")
-            << (image.multiscale ? " at each scale" : "") << '\n';
+  std::cerr << fmt::format("Wrote {}: {} features, {} x {} block with {}{}{}\n", arguments.out,
+                           config.features, config.blocks, name_of(config.layer_type),
+                           name_of(config.activation), config.batch_norm ? " and batch norm" : "",
+                           image.multiscale ? " at each scale" : "");
   return 0;
 }
 
 int run_devices() {
-  std::cout << "cpu     " << Cpu::available_cores() << " cores, " << 8 * detail::vector_bytes
-            << "-bit vectors\n"
-            << describe_gpus();
+  std::cout << fmt::format("cpu     {} cores, {}-bit vectors\n{}", Cpu::available_cores(),
+                           8 * detail::vector_bytes, describe_gpus());
   return 0;
 }
 

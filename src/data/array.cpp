@@ -1,5 +1,7 @@
 #include "data/array.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -53,11 +55,8 @@ Index checked_count(Input& input, const ArrayLayout& layout) {
         " dimensions. Reshape it to rows x columns, or to images x channels x height x width.");
   }
   double columns = 1;  // In double, a damaged shape cannot overflow.
-  std::string extents = std::to_string(shape[0]);
-  for (const Index extent : std::span(shape).subspan(1)) {
-    columns *= static_cast<double>(extent);
-    extents += detail::message(" x ", extent);
-  }
+  for (const Index extent : std::span(shape).subspan(1)) columns *= static_cast<double>(extent);
+  const std::string extents = fmt::to_string(fmt::join(shape, " x "));
   const double count = columns * static_cast<double>(shape[0]);
   if (shape[0] > limits::rows || columns > limits::columns || count > limits::values) {
     input.fail("an array of ", extents, " is past the limits of ", limits::rows, " rows, ",

@@ -1,5 +1,7 @@
 #include "data/cells.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -127,12 +129,7 @@ std::string quote(std::string_view text) {
     const auto code = static_cast<unsigned char>(letter);
     const bool starts_character = (code & 0xC0U) != 0x80U;
     if (result.size() > longest && starts_character) return result + "...'";
-    if (code < 0x20 || code == 0x7F) {
-      constexpr std::string_view digits = "0123456789abcdef";
-      result += {'\\', 'x', digits[code / 16], digits[code % 16]};
-    } else {
-      result += letter;
-    }
+    result += code < 0x20 || code == 0x7F ? fmt::format("\\x{:02x}", code) : std::string{letter};
   }
   return result + "'";
 }

@@ -2,6 +2,8 @@
 
 #include <costate/math.hpp>
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "data/columns.hpp"
@@ -33,13 +35,12 @@ class TextReader {
         dialect_(detect_dialect(input_, choice, options.decimal)),
         next_line_(dialect_.first_line),
         mark_(options.decimal) {
-    if (dialect_.names.empty()) remark("found no header, so line ", next_line_, " is data.");
+    if (dialect_.names.empty()) remark("found no header, so line {} is data.", next_line_);
     if (dialect_.title_lines > 0) {
-      remark("skipped ", dialect_.title_lines, " of the lines before line ", next_line_,
-             ", as titles or units.",
-             dialect_.names.empty()
-                 ? ""
-                 : detail::message(" Line ", dialect_.header_line, " is the header."));
+      remark("skipped {} of the lines before line {}, as titles or units.{}", dialect_.title_lines,
+             next_line_,
+             dialect_.names.empty() ? ""
+                                    : fmt::format(" Line {} is the header.", dialect_.header_line));
     }
     choose(choice);
     if (mark_ == Decimal::unknown) mark_ = usual_mark();
@@ -63,31 +64,31 @@ class TextReader {
     table_.values.conservativeResize(rows_, Eigen::NoChange);
     table_.may_be_one_column = commas_may_be_decimal();
     for (const SummaryRow& row : summaries_)
-      remark("left out line ", row.line,
-             ", which is labelled as a total or a mean, and is that of the rows above.");
+      remark(
+          "left out line {}, which is labelled as a total or a mean, and is that of the rows "
+          "above.",
+          row.line);
     if (ends_in_label)
       remark(
           "its last row is labelled as a total or a mean, but is not that of the rows above, so it "
           "was read as data.");
-    if (blanks_ > 0)
-      remark("skipped ", blanks_, " of its lines, which are blank, between the rows.");
-    if (comments_ > 0)
-      remark("skipped ", comments_, " of its lines, as comments that start with #.");
-    if (headers_ > 0) remark("skipped ", headers_, " of its lines, which repeat the header.");
+    if (blanks_ > 0) remark("skipped {} of its lines, which are blank, between the rows.", blanks_);
+    if (comments_ > 0) remark("skipped {} of its lines, as comments that start with #.", comments_);
+    if (headers_ > 0) remark("skipped {} of its lines, which repeat the header.", headers_);
     if (mark_ == Decimal::comma && options_.decimal != mark_)
       remark("its numbers have decimal commas.");
-    if (!table_.dropped.empty()) remark(dropped_remark(std::ssize(table_.dropped), rows_));
+    if (!table_.dropped.empty()) remark("{}", dropped_remark(std::ssize(table_.dropped), rows_));
     return std::move(table_);
   }
 
  private:
   template <class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
-    detail::fail_file(detail::message(input_.source(), ":", line_), parts...);
+    input_.fail_at(line_, parts...);
   }
-  template <class... Parts>
-  void remark(const Parts&... parts) {
-    table_.remarks.push_back(detail::message(parts...));
+  template <class... Values>
+  void remark(fmt::format_string<Values...> text, Values&&... values) {
+    table_.remarks.push_back(fmt::format(text, std::forward<Values>(values)...));
   }
 
   void choose(const ColumnChoice& choice) {
@@ -120,10 +121,10 @@ class TextReader {
     for (const std::size_t i : unfit)
       (dialect_.columns[i].kind == CellKind::text ? text : unnamed).push_back(i);
     if (!text.empty())
-      remark("left out the columns of text: ", column_labels(dialect_.names, text), ".");
+      remark("left out the columns of text: {}.", column_labels(dialect_.names, text));
     if (!unnamed.empty())
-      remark("left out the columns that have no name, as an index or empty: ",
-             column_labels(dialect_.names, unnamed), ".");
+      remark("left out the columns that have no name, as an index or empty: {}.",
+             column_labels(dialect_.names, unnamed));
   }
 
   /// That of the chosen columns, or else of the others.
@@ -294,7 +295,7 @@ class TextReader {
            "--decimal point or --decimal comma.");
     }
     if (dialect_.separator != ',')
-      remark("took ", quote(text), " to have three decimals. If not, give --decimal.");
+      remark("took {} to have three decimals. If not, give --decimal.", quote(text));
     mark_ = comma ? Decimal::comma : Decimal::point;
   }
 

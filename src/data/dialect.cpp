@@ -118,9 +118,9 @@ class Reading {
   Dialect settle(Input& input) && {
     if (lines_.empty()) input.fail("it has no rows of data.");
     if (header_ && doubtful_) {
-      detail::fail_file(detail::message(input.source(), ":", lines_[*header_].number),
-                        "this line mixes text with numbers, so it could be a header or data. Give "
-                        "--columns by name, or start the file with a line of names.");
+      input.fail_at(lines_[*header_].number,
+                    "this line mixes text with numbers, so it could be a header or data. Give "
+                    "--columns by name, or start the file with a line of names.");
     }
     if (!header_ && start_ > 0) refuse_misfit_header(input, lines_[start_ - 1]);
     dialect_.title_lines = static_cast<std::int64_t>(start_) - (header_ ? 1 : 0);
@@ -279,11 +279,11 @@ class Reading {
     if (dialect_.separator == ' ' || line.cells.size() < 2 || line.starts_with_hash() ||
         !std::ranges::all_of(line.cells, is_text))
       return;
-    detail::fail_file(detail::message(input.source(), ":", line.number), "this header has ",
-                      line.cells.size(), " fields, but the rows have ", width(),
-                      dialect_.separator == ','
-                          ? ". A number with a decimal comma needs quotes, or another separator."
-                          : ". A column of row names needs a heading too.");
+    input.fail_at(line.number, "this header has ", line.cells.size(), " fields, but the rows have ",
+                  width(),
+                  dialect_.separator == ','
+                      ? ". A number with a decimal comma needs quotes, or another separator."
+                      : ". A column of row names needs a heading too.");
   }
 
   std::vector<Line> lines_;

@@ -39,6 +39,10 @@ class Input {
   [[noreturn]] void fail(const Parts&... parts) const {
     detail::fail_file(source_, parts...);
   }
+  template <class... Parts>
+  [[noreturn]] void fail_at(std::int64_t line, const Parts&... parts) const {
+    detail::fail_file(source_ + ':' + std::to_string(line), parts...);
+  }
 
  private:
   std::string source_;

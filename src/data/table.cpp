@@ -2,6 +2,8 @@
 
 #include <costate/math.hpp>
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -97,8 +99,7 @@ void Table::keep_columns(std::span<const std::size_t> indices) {
 }
 
 std::string dropped_remark(Index dropped, Index kept) {
-  return detail::message("left out ", dropped, " of ", dropped + kept,
-                         " rows, which have missing values.");
+  return fmt::format("left out {} of {} rows, which have missing values.", dropped, dropped + kept);
 }
 
 Table read_table(Input input, const ColumnChoice& choice, const ReadOptions& options) {

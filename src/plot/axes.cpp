@@ -1,9 +1,10 @@
 #include "plot/axes.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <sstream>
 
 #include "plot/text.hpp"
 
@@ -26,14 +27,12 @@ std::vector<Tick> ticks(const Axis& axis) {
     if (factor * power >= rough) spacing = factor * power;
   }
   const double largest = std::max(std::abs(axis.low), std::abs(axis.high));
+  const int digits = std::max(6, 2 + static_cast<int>(std::log10(largest / spacing)));
   std::vector<Tick> result;
   for (int i = 0; i < 8; ++i) {
     const double value = (std::ceil(axis.low / spacing) + i) * spacing;
     if (value > axis.high) break;
-    std::ostringstream text;
-    text.precision(std::max(6, 2 + static_cast<int>(std::log10(largest / spacing))));
-    text << value;
-    result.push_back({value, text.str()});
+    result.push_back({value, fmt::format("{:.{}g}", value, digits)});
   }
   return result;
 }

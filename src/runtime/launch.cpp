@@ -5,6 +5,8 @@
 #include <costate/sharding/mpi.hpp>
 #endif
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -124,8 +126,7 @@ void Launch::fail(const std::string& cause) const {
     std::cerr << "costate: " << cause << '\n';
     return;
   }
-  std::ostream(errors_) << detail::message("costate, rank ", rank_, ": ", cause, '\n')
-                        << std::flush;
+  std::ostream(errors_) << fmt::format("costate, rank {}: {}\n", rank_, cause) << std::flush;
   end_all_tasks();
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/workers.hpp"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <bit>
 #include <charconv>
@@ -7,13 +9,12 @@
 
 #include "data/cells.hpp"
 #include "runtime/backend_on.hpp"
-#include "runtime/gpu_loader.hpp"
 #include "runtime/flows.hpp"
+#include "runtime/gpu_loader.hpp"
 
 namespace costate::program {
 namespace {
 
-using detail::message;
 using detail::require;
 
 struct DeviceName {
@@ -123,16 +124,17 @@ double Workers::all_reduce_seconds() const { return backend_->all_reduce_seconds
 std::int64_t Workers::multiply_adds() const { return on_gpus() ? 0 : backend_->multiply_adds(); }
 
 std::string Workers::description() const {
-  return message(count(), on_gpus() ? " GPU" : " thread", count() == 1 ? "" : "s",
-                 processes().size() > 1 ? message(" in ", processes().size(), " processes") : "");
+  return fmt::format(
+      "{} {}{}{}", count(), on_gpus() ? "GPU" : "thread", count() == 1 ? "" : "s",
+      processes().size() > 1 ? fmt::format(" in {} processes", processes().size()) : "");
 }
 
 Workers Workers::first(int count) const {
   if (count == this->count() && processes().size() == 1) return *this;
   DeviceRequest fewer = request_;
-  fewer.devices = on_gpus() ? "cuda" : message("cpu:", count);
-  for (int i = 0; on_gpus() && i < count; ++i)
-    fewer.devices += message(i == 0 ? ':' : ',', backend_->gpus.at(static_cast<std::size_t>(i)));
+  fewer.devices = on_gpus() ? fmt::format("cuda:{}", fmt::join(backend_->gpus.begin(),
+                                                               backend_->gpus.begin() + count, ","))
+                            : fmt::format("cpu:{}", count);
   return Workers(fewer);
 }
 
