@@ -3,7 +3,6 @@ find_package(fmt 8 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
-find_path(STB_INCLUDE_DIR stb_image_write.h PATH_SUFFIXES stb REQUIRED)
 
 add_library(costate_solves STATIC runtime/solves.cpp)
 target_include_directories(costate_solves PUBLIC .)
@@ -44,14 +43,23 @@ endforeach()
 add_library(costate_flows STATIC ${flows})
 target_link_libraries(costate_flows PUBLIC costate_solves costate_files)
 
-add_library(costate_plot STATIC
-  plot/axes.cpp plot/canvas.cpp plot/image_grid.cpp plot/stb.cpp plot/text.cpp)
+add_library(costate_plot STATIC plot/axes.cpp)
 target_include_directories(costate_plot PUBLIC .)
-target_include_directories(costate_plot SYSTEM PRIVATE "${STB_INCLUDE_DIR}")
 target_link_libraries(costate_plot PUBLIC costate::costate costate_build_settings PRIVATE fmt::fmt)
-find_file(COSTATE_FONT DejaVuSans.ttf PATH_SUFFIXES share/fonts/truetype/dejavu)
-if(COSTATE_FONT)
+if(COSTATE_USE_CAIRO)
+  find_path(CAIRO_INCLUDE_DIR cairo.h PATH_SUFFIXES cairo)
+  find_library(CAIRO_LIBRARY cairo)
+  find_package(Fontconfig QUIET)
+endif()
+if(COSTATE_USE_CAIRO AND CAIRO_INCLUDE_DIR AND CAIRO_LIBRARY AND Fontconfig_FOUND)
+  find_file(COSTATE_FONT DejaVuSans.ttf PATH_SUFFIXES share/fonts/truetype/dejavu)
+  target_sources(costate_plot PRIVATE plot/canvas.cpp)
+  target_include_directories(costate_plot SYSTEM PRIVATE "${CAIRO_INCLUDE_DIR}")
+  target_link_libraries(costate_plot PRIVATE "${CAIRO_LIBRARY}" Fontconfig::Fontconfig)
   target_compile_definitions(costate_plot PRIVATE COSTATE_FONT="${COSTATE_FONT}")
+else()
+  message(STATUS "Cairo is left out: the program will refuse --plot")
+  target_sources(costate_plot PRIVATE plot/no_canvas.cpp)
 endif()
 
 # For what is installed. CMake would otherwise pad its run path with an empty entry, which means the
@@ -100,7 +108,7 @@ add_executable(costate_program main.cpp
   commands/held_out.cpp commands/images.cpp commands/inputs.cpp commands/interruption.cpp
   commands/outputs.cpp commands/progress.cpp commands/score.cpp commands/setup.cpp
   commands/spellings.cpp commands/train.cpp commands/training_setup.cpp commands/use_model.cpp
-  plot/scaling_plot.cpp plot/training_plot.cpp)
+  plot/image_grid.cpp plot/scaling_plot.cpp plot/training_plot.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate ${run_path})
 costate_uses_devices(costate_program)
 target_link_libraries(costate_program PRIVATE costate_plot costate_processor_check CLI11::CLI11)
@@ -114,4 +122,3 @@ target_compile_options(costate_files PRIVATE -O1)
 # Most of a file's time goes to the headers, so files share a pass over them.
 set_target_properties(costate_program costate_plot costate_files costate_devices
   PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-set_source_files_properties(plot/stb.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

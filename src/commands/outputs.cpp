@@ -7,6 +7,7 @@
 #include <iostream>
 
 #include "commands/checkpoint.hpp"
+#include "plot/canvas.hpp"
 
 namespace costate::program {
 namespace {
@@ -114,6 +115,8 @@ std::list<OutputLock> claim_outputs(const Processes& processes, const std::vecto
     std::vector<std::string> taken = inputs;
     for (const auto& [path, kind] : outputs) {
       if (!path) continue;
+      detail::require(kind != FileKind::picture || can_draw,
+                      "--plot needs Cairo, and this costate was built without it.");
       require_writable(*path, taken);
       taken.push_back(*path);
       if (detail::is_standard_output(*path)) std::cout.rdbuf(std::cerr.rdbuf());

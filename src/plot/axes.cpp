@@ -6,8 +6,6 @@
 #include <array>
 #include <cmath>
 
-#include "plot/text.hpp"
-
 namespace costate::program {
 namespace {
 
@@ -60,17 +58,16 @@ void draw_axes(Canvas& canvas, const Panel& panel, const std::string& title) {
   for (const Tick& tick : ticks(panel.horizontal)) {
     const auto x = static_cast<int>(panel.x(tick.value));
     canvas.fill({x, box.bottom(), 1, 6}, frame_colour);
-    draw_text(canvas, x, box.bottom() + 18, tick.text);
+    canvas.text(x, box.bottom() + 18, tick.text);
   }
   for (const Tick& tick : ticks(panel.vertical)) {
     const auto y = static_cast<int>(panel.y(tick.value));
     canvas.fill({box.left - 6, y, 6, 1}, frame_colour);
-    draw_text(canvas, box.left - 10, y, tick.text, {.anchor = 1});
+    canvas.text(box.left - 10, y, tick.text, {.anchor = 1});
   }
-  draw_text(canvas, box.left + box.width / 2, box.bottom() + 44, panel.horizontal.label);
-  draw_text(canvas, box.left - 76, box.top + box.height / 2, panel.vertical.label,
-            {.upright = true});
-  draw_text(canvas, box.left + box.width / 2, box.top - 20, title, {.size = 22});
+  canvas.text(box.left + box.width / 2, box.bottom() + 44, panel.horizontal.label);
+  canvas.text(box.left - 76, box.top + box.height / 2, panel.vertical.label, {.upright = true});
+  canvas.text(box.left + box.width / 2, box.top - 20, title, {.size = 19});
 }
 
 void draw_curve(Canvas& canvas, const Panel& panel, const std::vector<CurvePoint>& points,
@@ -85,7 +82,7 @@ void draw_curve(Canvas& canvas, const Panel& panel, const std::vector<CurvePoint
 
 void draw_key(Canvas& canvas, int x, int y, Colour colour, const std::string& name) {
   canvas.fill({x, y - 1, 26, 3}, colour);
-  draw_text(canvas, x + 34, y, name, {.anchor = 0});
+  canvas.text(x + 34, y, name, {.anchor = 0});
 }
 
 Colour heat(double fraction) {
@@ -108,11 +105,9 @@ void draw_colour_bar(Canvas& canvas, Box beside, const Axis& scale) {
                 heat((row + 0.5) / bar.box.height));
   }
   for (const Tick& tick : ticks(scale)) {
-    draw_text(canvas, bar.box.right() + 6, static_cast<int>(bar.y(tick.value)), tick.text,
-              {.anchor = 0});
+    canvas.text(bar.box.right() + 6, static_cast<int>(bar.y(tick.value)), tick.text, {.anchor = 0});
   }
-  draw_text(canvas, bar.box.right() + 60, beside.top + beside.height / 2, scale.label,
-            {.upright = true});
+  canvas.text(bar.box.right() + 60, beside.top + beside.height / 2, scale.label, {.upright = true});
 }
 
 }  // namespace costate::program

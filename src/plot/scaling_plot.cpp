@@ -6,7 +6,6 @@
 #include <functional>
 
 #include "plot/axes.hpp"
-#include "plot/text.hpp"
 
 namespace costate::program {
 namespace {

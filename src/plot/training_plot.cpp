@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "plot/axes.hpp"
-#include "plot/text.hpp"
 
 namespace costate::program {
 namespace {
@@ -77,12 +76,12 @@ void draw_heat_map(Canvas& canvas, const Panel& panel, const Matrix<double>& log
   const double top = std::isfinite(peak) ? peak : 0;
   const Axis scale{top - 6, top, "log density"};
   const Box box = panel.box;
+  const auto side = static_cast<int>(box.width / log_densities.cols());
   canvas.clip_to(box);
-  for (int y = 0; y < box.height; ++y) {
-    for (int x = 0; x < box.width; ++x) {
-      const double value = log_densities(y * log_densities.rows() / box.height,
-                                         x * log_densities.cols() / box.width);
-      canvas.blend(box.left + x, box.bottom() - 1 - y, heat(scale.fraction(value)));
+  for (int y = 0; y < log_densities.rows(); ++y) {
+    for (int x = 0; x < log_densities.cols(); ++x) {
+      canvas.fill({box.left + x * side, box.bottom() - (y + 1) * side, side, side},
+                  heat(scale.fraction(log_densities(y, x))));
     }
   }
   draw_axes(canvas, panel, title);

@@ -44,7 +44,10 @@ TEST_F(Program, LearnsAConditionalDensity) {
 }
 
 TEST_F(Program, PlotsAnyNumberOfColumns) {
-  for (const std::string data : {"data.csv --columns x", "moons", "case/x.npy"}) {
+  // One name is cut inside a character, and Cairo refuses the other.
+  write_file(directory_ / "names.csv",
+             std::string(59, 'a') + "é,\uFFFF\n1.5,2.5\n3.5,1e30\n0.5,1.5\n");
+  for (const std::string data : {"data.csv --columns x", "moons", "case/x.npy", "names.csv"}) {
     std::filesystem::remove(directory_ / "plot.png");
     succeed("train " + data + " --out m --dims 2 --iters 2 --plot plot.png");
     EXPECT_TRUE(file("plot.png").starts_with("\x89PNG"));
