@@ -4,6 +4,24 @@ find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Iconv REQUIRED)
 find_package(ZLIB REQUIRED)
 
+# Libraries that install-dependencies unpacked need others beside them. Only the older kind of run
+# path reaches those.
+foreach(folder usr/lib lib)
+  set(unpacked "${PROJECT_SOURCE_DIR}/build/deps/${folder}/${CMAKE_LIBRARY_ARCHITECTURE}")
+  if(EXISTS "${unpacked}")
+    target_link_options(costate_build_settings INTERFACE "LINKER:--disable-new-dtags,-rpath=${unpacked}")
+  endif()
+endforeach()
+
+# Ninja starts units in this order. The longest comes first, or it would run alone at the end.
+add_executable(costate_program
+  commands/activity.cpp commands/bench.cpp commands/check.cpp commands/checkpoint.cpp
+  commands/column_checks.cpp commands/conditions.cpp commands/files.cpp commands/held_out.cpp
+  commands/images.cpp commands/inputs.cpp commands/interruption.cpp commands/outputs.cpp
+  commands/progress.cpp commands/score.cpp commands/setup.cpp commands/train.cpp
+  commands/training_setup.cpp commands/use_model.cpp
+  plot/image_grid.cpp plot/scaling_plot.cpp plot/training_plot.cpp)
+
 add_library(costate_solves STATIC runtime/solves.cpp)
 target_include_directories(costate_solves PUBLIC .)
 target_link_libraries(costate_solves PUBLIC costate::costate costate_build_settings)
@@ -102,23 +120,18 @@ endif()
 add_library(costate_processor_check OBJECT processor_check.cpp)
 target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 
-add_executable(costate_program main.cpp
-  commands/activity.cpp commands/bench.cpp commands/check.cpp commands/checkpoint.cpp
-  commands/column_checks.cpp commands/conditions.cpp commands/files.cpp commands/flags.cpp
-  commands/held_out.cpp commands/images.cpp commands/inputs.cpp commands/interruption.cpp
-  commands/outputs.cpp commands/progress.cpp commands/score.cpp commands/setup.cpp
-  commands/spellings.cpp commands/train.cpp commands/training_setup.cpp commands/use_model.cpp
-  plot/image_grid.cpp plot/scaling_plot.cpp plot/training_plot.cpp)
+# It shares no large header with the commands, and so compiles beside them.
+add_library(costate_command_line OBJECT main.cpp commands/flags.cpp commands/spellings.cpp)
+target_include_directories(costate_command_line PRIVATE .)
+target_link_libraries(costate_command_line PRIVATE costate::costate costate_build_settings CLI11::CLI11)
+
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate ${run_path})
 costate_uses_devices(costate_program)
-target_link_libraries(costate_program PRIVATE costate_plot costate_processor_check CLI11::CLI11)
+target_link_libraries(costate_program PRIVATE costate_command_line costate_plot costate_processor_check)
 
-# These spend their time in the library, and compile much faster this way.
-target_compile_options(costate_program PRIVATE -O1)
-target_compile_options(costate_plot PRIVATE -O1)
-target_compile_options(costate_devices PRIVATE -O1)
-target_compile_options(costate_files PRIVATE -O1)
-
-# Most of a file's time goes to the headers, so files share a pass over them.
-set_target_properties(costate_program costate_plot costate_files costate_devices
-  PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+foreach(part program command_line plot files devices)
+  # These spend their time in the library, and compile much faster this way.
+  target_compile_options(costate_${part} PRIVATE -O1)
+  # Most of a file's time goes to the headers, so files share a pass over them.
+  set_target_properties(costate_${part} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endforeach()
