@@ -21,8 +21,7 @@ LoadedGpus load() {
   if (module == nullptr) return {nullptr, std::string("its GPU half did not load: ") + dlerror()};
   if (module->version != std::string(COSTATE_VERSION))
     return {nullptr, std::string("its GPU half is that of version ") + module->version};
-  std::string why_none = module->why_none();
-  return {why_none.empty() ? module : nullptr, std::move(why_none)};
+  return {module};
 #endif
 }
 

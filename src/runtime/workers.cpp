@@ -213,8 +213,8 @@ COSTATE_WORKERS_IN(double)
 
 std::string describe_gpus() {
   const LoadedGpus& gpus = load_gpus();
-  return gpus.module != nullptr ? gpus.module->describe()
-                                : "cuda    unavailable: " + gpus.why_none + '\n';
+  const std::string obstacle = gpus.module != nullptr ? gpus.module->why_none() : gpus.why_none;
+  return obstacle.empty() ? gpus.module->describe() : "cuda    unavailable: " + obstacle + '\n';
 }
 
 }  // namespace costate::program
