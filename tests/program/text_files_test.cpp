@@ -45,6 +45,18 @@ TEST(Text, ReadsWhatPeopleSave) {
   EXPECT_EQ(table_in("gr\xF6\xDF\x65\n1\n").columns, Names{"größe"});
 }
 
+// Detectors of encodings take each of these for another, since a table has so few letters.
+TEST(Text, ReadsNamesInUtf8AndInWindows1252) {
+  for (const auto& [name, in_windows] : {std::pair{"Größe in cm", "Gr\xF6\xDF\x65 in cm"},
+                                         {"température", "temp\xE9rature"},
+                                         {"Temp (°C)", "Temp (\xB0\x43)"},
+                                         {"price £", "price \xA3"},
+                                         {"Preis €", "Preis \x80"}}) {
+    for (const std::string bytes : {name, in_windows})
+      EXPECT_EQ(table_in(bytes + ",b\n1,2\n3,4\n").columns, (Names{name, "b"}));
+  }
+}
+
 TEST(Text, AsksWhenTheDecimalMarkIsAmbiguous) {
   EXPECT_TRUE(refuses("a;b\n1.234;2\n", "f:2: column 'a' holds '1.234', and nothing shows"));
   EXPECT_EQ(table_in("a;b\n1.234;2\n", {}, {.decimal = Decimal::point}).values(0, 0), 1.234);
