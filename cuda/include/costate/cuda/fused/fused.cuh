@@ -62,6 +62,7 @@ __device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
                 {shared_at<std::byte>(given.shared.arena_at), given.arena_bytes, true});
     work = lay_out<Work>(arena, given.task);
     accumulator = given.accumulators[block];
+    memset(&range, 0, sizeof range);  // Its copies read its padding too.
     range = given.tiling[block];
   }
   __syncthreads();
