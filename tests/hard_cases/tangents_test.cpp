@@ -111,6 +111,26 @@ TEST(DefaultTangents, ThatCancelAreRightDownToTheRoundingOfTheState) {
   }
 }
 
+struct Capped {
+  Param rate;
+  void operator()(auto t, auto y, auto p, auto dy) const {
+    dy[0] = fmin(p[rate] * y[0], 2.0);
+    dy[1] = fabs(t - p[rate]) / (1 + y[2]);
+    dy[2] = 0;
+  }
+};
+
+// y0 = 2 / k + 2 (t - log(2 / k) / k) once it is capped, and y1 = (k^2 + (t - k)^2) / 2.
+TEST(DefaultTangents, CrossKinksThatMove) {
+  const Matrix<double> y0{{1, 0, 0}};
+  const Matrix<double> expected{{2 * log(2.0), -1, 0}};
+  EXPECT_TRUE(
+      tangents_of<double>(Capped{}, 1, y0, {0, 3}).derivatives.final_y().isApprox(expected, 1e-3));
+  EXPECT_TRUE(tangents_of<float>(Capped{}, 1, y0, {0, 3})
+                  .derivatives.final_y()
+                  .isApprox(expected.cast<float>(), 1e-3F));
+}
+
 TEST(DefaultTangents, AreJudgedColumnByColumnInAnyUnits) {
   const double expected = default_case("lorenz_20").gradient;
   for (const auto& [unit, growth] :

@@ -18,8 +18,8 @@ struct SolverSettings {
   Method<T> method;
   Controller controller;
   Tolerances<T> tolerances;
-  double first_step = 0;  // 0 to choose it from the dynamics.
-  bool watch_jumps = false;
+  double first_step = 0;      // 0 to choose it from the dynamics.
+  int jump_stride = 0;        // A moving jump of every so many features fails the row. 0 for none.
   bool always_dense = false;  // Every step needs its dense output.
 };
 
@@ -44,9 +44,9 @@ class ForwardSolve {
         due_(arena.row_values<double>()),
         shared_tape_(arena.tile<T>(sizes_.tape)),
         watch_(arena, sizes_, setting.parameters,
-               actual().user_code && settings.watch_jumps && settings.controller.adaptive()),
-        scan_(arena, sizes_, actual().scans && settings.controller.adaptive(), settings.watch_jumps,
-              settings.watch_jumps || settings.tolerances.follow_sizes),
+               actual().user_code && settings.controller.adaptive() ? settings.jump_stride : 0),
+        scan_(arena, sizes_, actual().scans && settings.controller.adaptive(), settings.jump_stride,
+              settings.jump_stride > 0 || settings.tolerances.follow_sizes),
         samples_(arena, sizes_, actual().opaque, setting.parameters,
                  (actual().opaque || sizes_.time_weight > 0) && settings.controller.adaptive()) {
     setting_.scratch = arena.tile<T>(sizes_.scratch);

@@ -21,9 +21,9 @@ template <class T>
 class JumpWatch {
  public:
   COSTATE_HD JumpWatch(Arena& arena, const FieldSizes& sizes, const ParameterView<T>& parameters,
-                       bool enabled) {
-    if (!enabled) return;
-    enabled_ = true;
+                       int stride)
+      : stride_(stride) {
+    if (stride == 0) return;
     brackets_ = arena.per_row<Bracket>();
     times_ = arena.per_row<double>();
     values_ = arena.per_row<T>(1 + 6 * sizes.state + sizes.context);
@@ -34,7 +34,7 @@ class JumpWatch {
   template <class Forward>
   COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const Forward& forward,
                                            const Step<T>& step) const {
-    if (!enabled_) return;
+    if (stride_ == 0) return;
     const ControllerStates& controls = forward.progress().controls;
     if (!team.any_row(MayHaveJumped{}, controls, step, forward.actual().opaque)) return;
     const Tile<double> t{times_, 0};
@@ -45,7 +45,8 @@ class JumpWatch {
                     forward.error_control().tolerances(),
                     brackets_,
                     t,
-                    values};
+                    values,
+                    stride_};
     team.for_each_row(Open{}, view, controls, forward.actual().opaque);
     sample(team, forward, forward.setting(), view, 2, 0);
     int level = 0;
@@ -81,6 +82,7 @@ class JumpWatch {
     Bracket* brackets;
     Tile<double> t;
     Tile<T> values;
+    int stride;
 
     [[nodiscard]] COSTATE_HD Tile<T> suspects() const { return values.only(0); }
     [[nodiscard]] COSTATE_HD Tile<T> y() const { return values.from(1); }
@@ -102,7 +104,7 @@ class JumpWatch {
     [[nodiscard]] COSTATE_HD double bend(int row, int middle, int reach) const {
       double worst = 0;
       COSTATE_ROLLED
-      for (int i = 0; i < step.size; ++i) {
+      for (int i = 0; i < step.size; i += stride) {
         const double centre = slope(middle)(i, row);
         const double change =
             (slope(middle + reach)(i, row) - centre) + (slope(middle - reach)(i, row) - centre);
@@ -220,7 +222,7 @@ class JumpWatch {
     COSTATE_HD void operator()(int row, const View& view, const ControllerStates& controls) const {
       if (view.suspects()(0, row) == 0) return;
       bool crossed = false;
-      for (int i = 0; i < view.step.size && !crossed; ++i) {
+      for (int i = 0; i < view.step.size && !crossed; i += view.stride) {
         const double low = view.slope(0)(i, row);
         const double jump = view.slope(4)(i, row) - low;
         if (view.weigh(row, i, jump) < 10) continue;
@@ -277,7 +279,7 @@ class JumpWatch {
     return static_cast<T>(value + nudge * hashed_sign(index) * share * (size > 0 ? size : 1));
   }
 
-  bool enabled_ = false;
+  int stride_;  // Between the features that are watched; 0 for none.
   Bracket* brackets_ = nullptr;
   double* times_ = nullptr;
   T* values_ = nullptr;

@@ -22,10 +22,10 @@ namespace costate::detail {
 template <class T>
 class StepScan {
  public:
-  /// `refuses_jumps` is for gradients. `resolves_state` also looks into functions of the state.
-  COSTATE_HD StepScan(Arena& arena, const FieldSizes& sizes, bool enabled, bool refuses_jumps,
+  /// `jump_stride` is for gradients. `resolves_state` also looks into functions of the state.
+  COSTATE_HD StepScan(Arena& arena, const FieldSizes& sizes, bool enabled, int jump_stride,
                       bool resolves_state)
-      : refuses_jumps_(refuses_jumps), resolves_state_(resolves_state) {
+      : jump_stride_(jump_stride), resolves_state_(resolves_state) {
     if (!enabled) return;
     enabled_ = true;
     searches_ = arena.per_row<FlipSearch>();
@@ -67,14 +67,14 @@ class StepScan {
     while (team.any_row(IsSet{}, view.searching())) {
       scan(team, forward, view);
       team.for_each_row(Advance{}, view);
-      if (after && refuses_jumps_ && team.any_row(IsSet{}, view.flipped()))
+      if (after && jump_stride_ > 0 && team.any_row(IsSet{}, view.flipped()))
         test_for_jumps(team, forward, view);
     }
   }
 
   /// Follows the search for events, since an event declares the jump at its time.
   COSTATE_HD void refuse_jumps(Team auto team, const auto& forward, const Step<T>& step) const {
-    if (!enabled_ || !refuses_jumps_ ||
+    if (!enabled_ || jump_stride_ == 0 ||
         !team.any_row(Needs{}, forward.progress().controls, true, resolves_state_))
       return;
     team.for_each_row(Refuse{}, make_view(team, forward, step, /*after=*/true));
@@ -93,7 +93,7 @@ class StepScan {
     Tile<double> t;
     Tile<T> values;
     bool after;
-    bool refuses_jumps;
+    int jump_stride;
     bool is_shared;  // In lock-step, where the changes of all rows fall in the same steps.
 
     [[nodiscard]] COSTATE_HD Tile<T> searching() const { return values.only(0); }
@@ -242,7 +242,7 @@ class StepScan {
         return true;
       }
       // A rise too steep to resolve is a jump.
-      if (rises && view.refuses_jumps && view.findings()(Found::moves, row) != 0)
+      if (rises && view.jump_stride > 0 && view.findings()(Found::moves, row) != 0)
         search.note_jump(view.slack(row));
       return false;
     }
@@ -367,10 +367,10 @@ class StepScan {
       const double share = 0.4 / cbrt(widening(row, view));
       const double rate = 1 / larger(double{fabs(view.step.h(0, row))}, view.span(row) / 100);
       T steepest = 0;
-      for (int i = 0; i < view.step.size; ++i)
+      for (int i = 0; i < view.step.size; i += view.jump_stride)
         steepest = larger(steepest, fabs(view.part(4)(i, row)));
       COSTATE_ROLLED
-      for (int i = 0; i < view.step.size; ++i) {
+      for (int i = 0; i < view.step.size; i += view.jump_stride) {
         const T before = view.part(4)(i, row);
         const T after = view.part(5)(i, row);
         const double across = fabs(after - before);
@@ -442,7 +442,7 @@ class StepScan {
             {times_, team.lanes()},
             {values_, team.lanes()},
             after,
-            refuses_jumps_,
+            jump_stride_,
             is_shared};
   }
 
@@ -482,7 +482,7 @@ class StepScan {
   }
 
   bool enabled_ = false;
-  bool refuses_jumps_;
+  int jump_stride_;
   bool resolves_state_;
   FlipSearch* searches_ = nullptr;
   double* times_ = nullptr;

@@ -23,7 +23,7 @@ class GradientJob : public ProblemJob<P> {
     at_.jumps = GradientStatistics::times + (shared ? problem.time_count() : 0);
     at_.reads = at_.jumps + this->schedule().discontinuities.jump_count;
     this->call.sums = {parameters.size, at_.reads + parameters.blocks};
-    this->call.watch_jumps = !problem.options.allow_discontinuous;
+    this->call.jump_stride = problem.options.allow_discontinuous ? 0 : 1;
     result_.y0.resize(problem.rows(), problem.state_size());
     result_.context.resize(problem.rows(), problem.context_size());
     if (!shared) result_.row_times.resize(problem.rows(), problem.time_count());

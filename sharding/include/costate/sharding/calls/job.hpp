@@ -47,7 +47,7 @@ struct Call {
   Tolerance<T> tolerance;
   std::vector<Tolerance<T>> column_tolerances;
   AdjointSettings adjoint;
-  bool watch_jumps = false;
+  int jump_stride = 0;
   bool follow_decay = false;
   SumCounts sums = {};
   /// Further numbers that must be the same on every process.
@@ -84,7 +84,7 @@ struct Call {
       tolerances.own = memory.replicate(std::span(column_tolerances));
       tolerances.count = static_cast<int>(column_tolerances.size());
     }
-    const SolverSettings<T> solver{method, controller, tolerances, options.first_step, watch_jumps};
+    const SolverSettings<T> solver{method, controller, tolerances, options.first_step, jump_stride};
     return {view, solver, adjoint, sums, options.keep_good_rows, refinement_for<T>(options)};
   }
 };
@@ -120,7 +120,7 @@ Tiling locate(const Devices& devices, const Call<T>& call) {
   fingerprint.add_all(options.method.b);
   fingerprint.add_all(options.rtols);
   fingerprint.add_all(options.atols);
-  fingerprint.add_each(options.shortest_step, options.pcoeff, options.icoeff, call.watch_jumps,
+  fingerprint.add_each(options.shortest_step, options.pcoeff, options.icoeff, call.jump_stride,
                        call.workload.traits.lock_step);
   fingerprint.add_each(call.sums.total(), sizeof(T), options.rtol, options.atol, options.steps,
                        options.first_step, options.longest_step, call.adjoint.strategy,

@@ -82,8 +82,9 @@ class SolveJob : public ProblemJob<P> {
   using Task = SolveTask<T, FieldOf<P>, P::traits.piecewise, P::parts == 2>;
 
   explicit SolveJob(const P& problem) : ProblemJob<P>(problem, problem.operation) {
-    // A tangent is a derivative, and would miss how a jump moves.
-    this->call.watch_jumps = P::parts == 2 && !problem.options.allow_discontinuous;
+    // A tangent is a derivative, and would miss how a jump of the state's slope moves. Its own
+    // slope jumps at every kink, which does no harm.
+    this->call.jump_stride = P::parts == 2 && !problem.options.allow_discontinuous ? 2 : 0;
     this->call.follow_decay = P::parts == 2;
     solution_.states.resize(problem.rows(), problem.time_count() * problem.state_size());
     solution_.reports.resize(static_cast<std::size_t>(problem.rows()));
