@@ -28,8 +28,8 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
         .loss;
   };
   // A step that is short, because a penalty jumps wherever a ReLU switches.
-  const detail::Differences usual = detail::differences_for<double>(gradient.loss);
-  detail::GradientChecker checker(objective, {usual.step / 100, usual.noise / 100});
+  const detail::Differences usual = detail::differences_for<double>;
+  detail::GradientChecker checker(objective, gradient.loss, {usual.step / 100, usual.noise / 100});
   for (const ParameterBlock& block : parameters.blocks()) {
     if (block.role == Role::trained)
       checker.check(block.name, gradient[block.handle], &values.values[block.handle.offset]);

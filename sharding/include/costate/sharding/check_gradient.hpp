@@ -89,9 +89,13 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
       given.operation,
       given.loss_reads_context};
 
-  const detail::Differences differences = detail::differences_for<U>(gradient.loss);
+  // An atol that follows each column's size resolves a small state too.
+  if (detail::follows_sizes(options)) reference.options.atol = unset_atol;
+
+  const detail::Differences differences = detail::differences_for<U>;
   detail::GradientChecker checker(
-      [&] { return detail::total_loss(devices, reference, loss, gradient.reports); }, differences);
+      [&] { return detail::total_loss(devices, reference, loss, gradient.reports); }, gradient.loss,
+      differences);
   for (const ParameterBlock& block : parameters.blocks()) {
     if (block.role != Role::trained) continue;
     // Code that reads the caller's own values, and not through their Param, then shows in the

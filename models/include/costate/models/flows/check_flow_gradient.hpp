@@ -28,7 +28,7 @@ GradientCheck check_flow_gradient(const Devices& devices, const Flow<T>& flow, c
     return -log_density(devices, reference, data, tight).mean();
   };
 
-  GradientChecker checker(loss, differences_for<double>(gradient.loss));
+  GradientChecker checker(loss, gradient.loss, differences_for<double>);
   for (const ParameterBlock& block : flow.parameters().blocks()) {
     if (block.role != Role::trained) continue;
     on_block(checker.result().entries.size());

@@ -15,7 +15,7 @@ namespace costate::detail {
 
 struct Differences {
   double step;
-  /// How far an evaluation of the loss may be from the true loss.
+  /// How far an evaluation of the loss may be from the true loss, as a share of it.
   double noise;
 };
 
@@ -34,10 +34,8 @@ Options for_differences(Options options) {
 }
 
 template <class T>
-Differences differences_for(double loss) {
-  return {sizeof(T) == 4 ? 1e-2 : 1e-4,
-          (sizeof(T) == 4 ? 1e-7 : 1e-11) * std::max(fabs(loss), 1e-3)};
-}
+inline constexpr Differences differences_for =
+    sizeof(T) == 4 ? Differences{1e-2, 1e-7} : Differences{1e-4, 1e-11};
 
 /// Moves values while it lives.
 template <class T>
@@ -62,8 +60,10 @@ class Shifted {
 /// evaluates the loss from wherever its inputs lie.
 class GradientChecker {
  public:
-  GradientChecker(std::function<double()> objective, Differences differences)
-      : objective_(std::move(objective)), differences_(differences) {}
+  GradientChecker(std::function<double()> objective, double loss, Differences differences)
+      : objective_(std::move(objective)),
+        loss_(loss < small_loss && loss > -small_loss ? objective_() : loss),
+        differences_(differences) {}
 
   /// Adds an entry for the input at `values`, which it moves and puts back, together with the
   /// caller's own copy if there is one. `magnitude` is the norm of the values.
@@ -82,6 +82,8 @@ class GradientChecker {
   [[nodiscard]] const GradientCheck& result() const { return result_; }
 
  private:
+  static constexpr double small_loss = 1e-3;
+
   /// The direction is half the gradient's own, which exposes a wrong scale, and half random, which
   /// exposes a missing part.
   void compare(std::string name, const Vector<double>& gradient, double magnitude,
@@ -101,18 +103,26 @@ class GradientChecker {
     // then move the loss by less than its noise, and need the plain step.
     for (const double h :
          {differences_.step * (magnitude > 0 ? magnitude : 1), differences_.step}) {
-      measured = (loss_at(h * direction) - loss_at(-h * direction)) / (2 * h);
+      const double ahead = loss_at(h * direction);
+      const double behind = loss_at(-h * direction);
+      measured = (ahead - behind) / (2 * h);
+      // A small loss may be the difference of large terms. Their noise shows in its second
+      // difference.
+      const double noise =
+          std::max(differences_.noise * fabs(loss_),
+                   std::min(differences_.noise * small_loss, 4 * fabs(ahead + behind - 2 * loss_)));
       const double size = std::max(gradient.norm(), fabs(measured));
       // A gradient far below what differences resolve is judged on the scale that they do.
-      const double resolution = 1e3 * differences_.noise / h;
+      const double resolution = 1e3 * noise / h;
       scale = std::max(size, resolution);
       if (size > resolution || h >= differences_.step) break;
     }
-    const double error = fabs(claimed - measured) / scale;
+    const double error = claimed == measured ? 0 : fabs(claimed - measured) / scale;
     result_.entries.push_back({std::move(name), claimed, measured, is_finite(error) ? error : 1.0});
   }
 
   std::function<double()> objective_;
+  double loss_;
   Differences differences_;
   GradientCheck result_;
 };
