@@ -190,6 +190,51 @@ TEST_F(Stacked, AnOdeBlockIsSolvedAgainWhereItIsSensitive) {
   }
 }
 
+/// The derivative of y[0] at t = 3 by the first state, for y' = B relu(A y + a) + b. It takes Euler
+/// steps of the state and of its Jacobian.
+Eigen::RowVector4d relu_slope(const Vector<float>& values, const Eigen::RowVector4d& x) {
+  constexpr int steps = 30'000;
+  const float* const first = values.data();
+  const float* const second = first + 40;
+  double y[5][4] = {{x[0], x[1], x[2], x[3]}, {1}, {0, 1}, {0, 0, 1}, {0, 0, 0, 1}};
+  for (int step = 0; step < steps; ++step) {
+    double hidden[5][8] = {};
+    for (int unit = 0; unit < 8; ++unit) {
+      for (int i = 0; i < 20; ++i) hidden[i / 4][unit] += first[4 * unit + i % 4] * y[i / 4][i % 4];
+      hidden[0][unit] += first[32 + unit];
+    }
+    for (int i = 0; i < 20; ++i) {
+      double slope = i < 4 ? second[32 + i] : 0;
+      for (int unit = 0; unit < 8; ++unit)
+        slope += hidden[0][unit] > 0 ? second[8 * (i % 4) + unit] * hidden[i / 4][unit] : 0;
+      y[i / 4][i % 4] += 3.0 / steps * slope;
+    }
+  }
+  return {y[1][0], y[2][0], y[3][0], y[4][0]};
+}
+
+// The output of row 741 is near zero by chance.
+TEST_F(Stacked, AReluBlockInFloatIsRight) {
+  Parameters<float> p;
+  const OdeBlock block{Linear(p, "1", {4, 8}), Nonlinearity(Activation::relu),
+                       Linear(p, "2", {8, 4})};
+  for (const char* name : {"1.weight", "2.weight"}) p.edit(p.find(name)) *= 3;
+  Vector<float> values(p.size());
+  for (const ParameterBlock& each : p.blocks())
+    values.segment(each.handle.offset, each.handle.size) = p[each.handle];
+  const Matrix<float> x = Matrix<float>::NullaryExpr(16, 4, [](Index row, Index i) {
+    return static_cast<float>(Random(1).normal(736 + row, static_cast<int>(i)));
+  });
+  const Matrix<float> slopes = forward_pass(cpu_, Sequential({4}, block.until(3)), p, x)
+                                   .backward(Eigen::RowVector4f(1, 0, 0, 0).replicate(16, 1))
+                                   .input;
+  for (Index row = 0; row < x.rows(); ++row) {
+    EXPECT_TRUE(slopes.row(row).cast<double>().isApprox(
+        relu_slope(values, x.row(row).cast<double>()), 0.01))
+        << row;
+  }
+}
+
 /// It is singular at 0, and keeps a value where cotangents go, which only the scratch allows.
 struct Logarithm {
   bool in_scratch;

@@ -36,16 +36,22 @@ struct Cotangents {
         grid_end(arena.row_values<double>()) {}
 };
 
-/// Adds a row's outputs to the scale of its loss.
+/// Adds a row's outputs to the scale of its loss. `columns` may be empty.
 template <class T>
-COSTATE_HD void weigh_outputs(int row, const Outputs<T>& outputs, Tile<T> bars, Outcome& outcome) {
+COSTATE_HD void weigh_outputs(int row, const Outputs<T>& outputs, Tile<T> bars,
+                              const ColumnSizes<T>& columns, Outcome& outcome) {
   COSTATE_ROLLED
   for (int j = 1; j <= outputs.last[row]; ++j) {
     COSTATE_ROLLED
     for (int i = 0; i < outputs.size; ++i) {
       const double bar = bars(j * outputs.size + i, row);
       if (bar == 0) continue;
-      outcome.accuracy.scale += fabs(bar) * outputs.magnitude(j, i, row, outcome.report.steps);
+      double size = outputs.magnitude(j, i, row, outcome.report.steps);
+      // An output that happens to be near zero may cost a second solve, but must not fail the row.
+      if (outcome.tightening < 1)
+        size = larger(size,
+                      outputs.swing(j, i, row, i < columns.count ? columns.peaks(i, row) : T(0)));
+      outcome.accuracy.scale += fabs(bar) * size;
       outcome.accuracy.movement += fabs(bar * (outputs.state(j)(i, row) - outputs.states(i, row)));
       outcome.accuracy.linear_loss += bar * outputs.state(j)(i, row);
     }

@@ -57,7 +57,8 @@ class DifferentiableSolve {
         }
       }
       Outcome& outcome = forward.setting().outcomes[row];
-      if (outcome.live) weigh_outputs(row, outputs, bars.outputs, outcome);
+      if (outcome.live)
+        weigh_outputs(row, outputs, bars.outputs, forward.progress().columns, outcome);
     }
   };
 

@@ -70,7 +70,7 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
         outcome.fail(Status::non_finite_loss, all.end(row));
       }
       if (!outcome.live) return;
-      weigh_outputs(row, all, bars.whole.outputs, outcome);
+      weigh_outputs(row, all, bars.whole.outputs, ColumnSizes<T>(), outcome);
       for (int k = 0; k < outcome.report.events; ++k) {
         const double term =
             bars.discontinuities.event_times(k, row) * (pieces.log.times(k, row) - all.start(row));

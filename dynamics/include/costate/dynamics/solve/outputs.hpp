@@ -52,6 +52,12 @@ struct Outputs {
     return fabs(state(j)(i, row)) + (j > 0 ? step * fabs(slope(j)(i, row)) : 0);
   }
 
+  /// A more generous size, for a row that has been solved again: the change over a tenth of the
+  /// way, but no more than the column's first value or its `peak`.
+  [[nodiscard]] COSTATE_HD double swing(int j, int i, int row, double peak) const {
+    return smaller(magnitude(j, i, row, 10), larger(peak, double{fabs(states(i, row))}));
+  }
+
   /// The index of the first time that lies beyond `t`.
   [[nodiscard]] COSTATE_HD int first_beyond(int row, double t) const {
     return first_where(1, last[row] + 1, IsBeyond{times, row, t, ascends(row)});

@@ -120,6 +120,11 @@ class ModelJobBase : private OwnSnapshot<T> {
     }
     TaskBase<T> base = call.bind(memory);
     base.refinement.refines = base.refinement.refines && given_.model.solves_ode;
+    // A step's estimate sees little of a kink inside it, but the discrete adjoint suffers it fully.
+    if (base.refinement.refines && given_.model.ode_has_kink && differentiable()) {
+      base.refinement.rtol /= 30;
+      base.solver.tolerances.usual.rtol /= 30;
+    }
     return {base,
             stack_.get(),
             memory.replicate(std::span<const T>(derived_)),

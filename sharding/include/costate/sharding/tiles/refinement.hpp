@@ -25,7 +25,11 @@ class Refinement {
       : settings_(settings), rows_(arena.per_row<Row>(settings.refines ? 1 : 0)) {}
 
   [[nodiscard]] COSTATE_HD bool refines() const { return settings_.refines; }
-  COSTATE_HD static void tighten(Outcome& outcome) { outcome.tightening /= factor; }
+  COSTATE_HD void tighten(Outcome& outcome) const {
+    const double finest = settings_.finest_rtol / settings_.rtol;
+    outcome.tightening =
+        outcome.tightening / factor < finest / 2 ? finest : outcome.tightening / factor;
+  }
   COSTATE_HD static void loosen(Outcome& outcome) { outcome.tightening *= factor; }
 
   // The rest reads the tile, so it belongs inside a team's operation.
@@ -82,7 +86,7 @@ class Refinement {
   static constexpr double suspicious = 1e-3;
 
   [[nodiscard]] COSTATE_HD bool is_last(const Outcome& outcome) const {
-    return outcome.report.rtol < factor / 2 * settings_.finest_rtol;
+    return outcome.report.rtol < 2 * settings_.finest_rtol;
   }
 
   COSTATE_HD bool settles(Row& row, Outcome& outcome) const {

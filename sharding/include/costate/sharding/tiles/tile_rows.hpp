@@ -157,7 +157,7 @@ class TileRows {
     COSTATE_HD void operator()(int row, const TileRows& self) const {
       if (!MayMendLoss{}(row, self)) return;
       self.outcomes_[row].live = true;
-      Refinement::tighten(self.outcomes_[row]);
+      self.refinement_.tighten(self.outcomes_[row]);
     }
   };
 
