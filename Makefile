@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test benchmarks bench compare gpu-kit gpu-check cluster-check package-check clean
+.PHONY: all configure demo test sanitize benchmarks bench compare gpu-kit gpu-check cluster-check package-check clean
 
 # For the tools that install-dependencies had to unpack.
 deps := $(CURDIR)/build/deps
@@ -28,6 +28,11 @@ test:
 	cmake --build --preset test
 	@tests/cuda/run-on-gpus build/bin/gpusim
 	ctest --preset test
+
+sanitize:
+	@cmake/install-dependencies program tests
+	cmake --preset asan
+	for part in asan asan-more; do cmake --build --preset $$part && ctest --preset $$part || exit; done
 
 benchmarks:
 	@cmake/install-dependencies program tests

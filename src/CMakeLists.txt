@@ -123,7 +123,7 @@ target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 # It shares no large header with the commands, and so compiles beside them.
 add_library(costate_command_line OBJECT main.cpp commands/flags.cpp commands/spellings.cpp)
 target_include_directories(costate_command_line PRIVATE .)
-target_link_libraries(costate_command_line PRIVATE costate::costate costate_build_settings CLI11::CLI11)
+target_link_libraries(costate_command_line PRIVATE costate::costate costate_build_settings CLI11::CLI11 fmt::fmt)
 
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate ${run_path})
 costate_uses_devices(costate_program)

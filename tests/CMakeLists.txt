@@ -97,7 +97,7 @@ endif()
 
 # As users compile: with its own copy of the solver, so that none of it comes from a slower build.
 costate_add_test(optimised hard_cases/closed_forms_test.cpp solvers/methods_test.cpp
-  ../src/runtime/solves.cpp support/problems.cpp)
+  ../src/runtime/solves.cpp)
 target_compile_options(optimised_test PRIVATE -O2)
 costate_add_test(fast_math solvers/fast_math_test.cpp)
 target_compile_options(fast_math_test PRIVATE -O2 -ffast-math)

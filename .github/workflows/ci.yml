@@ -11,12 +11,13 @@ jobs:
     runs-on: ubuntu-latest
     # This image has no nvcc, so the CUDA tests are left out.
     container: debian:12
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - run: apt-get update && apt-get install -y --no-install-recommends ca-certificates git make
       - uses: actions/checkout@v4
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
+      - run: make sanitize
 
   # These machines have no GPU, so the kernels are only compiled.
   cuda:

@@ -1,10 +1,18 @@
 #include "commands/flags.hpp"
 
+#include <costate/nn/layer_kinds.hpp>
+
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 
 namespace costate::program {
 namespace {
+
+std::string nonlinearities() {
+  return fmt::format("One of {}", fmt::join(detail::activation_names, ", "));
+}
 
 /// CLI11's own range messages print limits such as 1.79769e+308, and let NaN through.
 CLI::Validator within(double lowest, double highest, const std::string& wanted) {
@@ -144,7 +152,7 @@ void add_flags(CLI::App& command, TrainArguments& to) {
   command.add_option("--num-blocks", to.num_blocks, "ODE blocks")->check(count());
   add_layer_type_flag(command, to.layer_type);
   command.add_option("--nonlinearity", to.nonlinearity,
-                     "softplus, silu, elu, relu or tanh, the default; softplus for images");
+                     nonlinearities() + "; tanh by default, and softplus for images");
   command.add_flag("--batch-norm", to.batch_norm, "Put moving batch norms around the blocks");
   command.add_option("--end-time", to.end_time, "Of each block")->check(positive());
   command.add_flag("--train-end-time", to.train_end_time, "Learn each block's end time");
@@ -244,8 +252,7 @@ void add_flags(CLI::App& command, ImportArguments& to) {
   add_layer_type_flag(command, to.layer_type);
   command
       .add_option("--nonlinearity", to.nonlinearity,
-                  "softplus, silu, elu, relu or tanh, as the model was trained; a state dict does "
-                  "not record it")
+                  nonlinearities() + ", as the model was trained; a state dict does not record it")
       ->required();
   add_image_flags(command, to.image);
 }

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <costate/registry/solve_mark.hpp>
 #include <costate/errors.hpp>
 #include <costate/math.hpp>
 #include <costate/matrix.hpp>
 #include <costate/registry/param.hpp>
+#include <costate/registry/solve_mark.hpp>
 
 #include <algorithm>
 #include <atomic>

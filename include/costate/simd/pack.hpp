@@ -3,8 +3,8 @@
 // A pack holds one value for each of several rows, in one vector register. It is built on the
 // compiler's vector extension, so one code path serves SSE, AVX2, AVX-512 and NEON.
 
-#include <costate/simd/fused_multiply_add.hpp>
 #include <costate/math.hpp>
+#include <costate/simd/fused_multiply_add.hpp>
 
 #include <cstdint>
 

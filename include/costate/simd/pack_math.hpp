@@ -104,6 +104,10 @@ Pack<T> log(Pack<T> x) {
   Pack<T> function(Pack<T> x) {                                                   \
     for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::function(x.lanes[i]); \
     return x;                                                                     \
+  }                                                                               \
+  template <class Half>                                                           \
+  PackPair<Half> function(PackPair<Half> x) {                                     \
+    return {function(x.low), function(x.high)};                                   \
   }
 COSTATE_EACH_LANE(sqrt)
 COSTATE_EACH_LANE(cbrt)

@@ -79,6 +79,13 @@ class Arena {
     return {per_row<T>(), 0};
   }
 
+  /// For memory whose owner may be copied, as Odeint's steppers and systems are.
+  void lift_red_zones() const {
+#ifdef COSTATE_RED_ZONES
+    ASAN_UNPOISON_MEMORY_REGION(memory_, used_.main);
+#endif
+  }
+
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
   [[nodiscard]] COSTATE_HD Footprint used() const { return used_; }
 
@@ -101,8 +108,7 @@ class Arena {
     std::byte* const start = base + (used - bytes);
 #ifdef COSTATE_RED_ZONES
     ASAN_UNPOISON_MEMORY_REGION(start, wanted);
-    // Odeint's steppers, which have one lane, are copied with their memory.
-    if (lanes_ > 1) ASAN_POISON_MEMORY_REGION(start + wanted, bytes - wanted);
+    ASAN_POISON_MEMORY_REGION(start + wanted, bytes - wanted);
 #endif
     return start;
   }

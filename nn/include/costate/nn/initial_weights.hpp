@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/registry/parameters.hpp>
 #include <costate/random.hpp>
+#include <costate/registry/parameters.hpp>
 
 #include <cstdint>
 #include <string>

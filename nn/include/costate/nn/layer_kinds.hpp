@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/names.hpp>
 #include <costate/errors.hpp>
+#include <costate/names.hpp>
 
 #include <array>
 #include <cstddef>

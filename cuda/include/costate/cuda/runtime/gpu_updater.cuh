@@ -1,11 +1,11 @@
 #pragma once
 
-// The updater for GPUs; cpu_updater.hpp describes its members. Each GPU has the whole gradient after the all-reduce, and makes the
-// same update to its own replica. Only the new weights and the loss go to the host, so that the
-// caller's parameters are never stale.
+// The updater for GPUs, with the members of a CpuUpdater. Each GPU has the whole gradient after the
+// all-reduce, and makes the same update to its own replica. Only the new weights and the loss go to
+// the host, so that the caller's parameters are never stale.
 
-#include <costate/cuda/runtime/run.cuh>
 #include <costate/cuda/gpus.hpp>
+#include <costate/cuda/runtime/run.cuh>
 
 #include <memory>
 #include <vector>
@@ -29,9 +29,7 @@ struct UpdateView {
   int statistics;  // The sums that follow the gradient,
   int live_rows;   // and the one that counts the rows.
 
-  [[nodiscard]] __device__ double rows() const {
-    return joined.values[size + live_rows];
-  }
+  [[nodiscard]] __device__ double rows() const { return joined.values[size + live_rows]; }
   [[nodiscard]] __device__ T slope(int i) const {
     return static_cast<T>(1 / rows() * joined.values[i]);
   }
@@ -124,17 +122,20 @@ class GpuUpdater {
     return data_;
   }
 
-  template <class Objective>
-  auto step(Objective& job, const Tiling& tiling, Parameters<T>& parameters) {
-    Exclusive::Entry entry = engine().run(
-        job, tiling,
-        {[&] { prepare(job.running_statistics(), job.call.sums); },
-         [&](std::size_t index, const JoinedSums& joined) { update(index, joined, job.call.sums, Objective::live_rows); }});
+  template <class Job>
+  auto step(Job& job, const Tiling& tiling, Parameters<T>& parameters) {
+    Exclusive::Entry entry =
+        engine().run(job, tiling,
+                     {[&] { prepare(job.running_statistics(), job.call.sums); },
+                      [&](std::size_t index, const JoinedSums& joined) {
+                        update(index, joined, job.call.sums, Job::live_rows);
+                      }});
     const StepReport& report = *report_.get<StepReport>();
     const auto loss = job.loss(report.statistics, tiling);
     if (!report.updated) {
       entry.reset();
-      run_tiles(devices_, job, tiling);  // It names the block that is to blame.
+      // This names the block that is to blame.
+      run_tiles(devices_, job, tiling);
       throw Error("Trainer::step: the norm of the gradient overflowed. Scale the data.");
     }
     const T* const values = engine().parameters().template mirror<T>();
@@ -209,7 +210,9 @@ class GpuUpdater {
                              residents_[index].squares.template get<double>(),
                              joined,
                              norms_.on_gpu<MovingNormBlocks>(index),
-                             norm_count_, sums.statistics, live_rows};
+                             norm_count_,
+                             sums.statistics,
+                             live_rows};
     const int blocks = std::min(blocks_for(state_size_), UpdateView<T>::most_blocks);
     cudaStream_t stream = gpus()[index].stream.get();
     launch(measure_gradient<T>, blocks, stream, view);

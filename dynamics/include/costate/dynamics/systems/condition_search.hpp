@@ -58,7 +58,7 @@ class ConditionSearch {
     int side = sign_of(known.sign == 0 ? first.value : first.rate);
     // It has just had its event. Only a change can have kept it from going on across.
     if (side == 0) side = is_switch() ? -known.sign : +known.sign;
-    known = Side::of(side);
+    known = Side::with(side);
     return first_wanted(side, limit);
   }
 
@@ -127,7 +127,7 @@ class ConditionSearch {
   /// Returns the side from which it must be searched.
   COSTATE_HD int head_for(int heading, Side& known) const {
     const int side = fires_toward(heading) ? -heading : heading;
-    known = Side::of(side);
+    known = Side::with(side);
     return side;
   }
   COSTATE_HD static int heading_of(Reading reading) {

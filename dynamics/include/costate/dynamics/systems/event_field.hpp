@@ -164,12 +164,12 @@ class EventField : public SegmentField<T, Inner> {
         Side& side = segment.sides.of[event];
         const int old = sign_of(side.sign);
         if (event == segment.event) {
-          side =
-              fabs(after) <= 2 * segment.residual ? Side::of(old, Side::Phase::just_fired) : Side();
+          side = fabs(after) <= 2 * segment.residual ? Side::with(old, Side::Phase::just_fired)
+                                                     : Side();
         } else if (sign_of(after) != sign_of(before)) {
           side = Side();
         } else if (old * after < 0 && after == before && segment.before != segment.start) {
-          side = Side::of(old, Side::Phase::due);
+          side = Side::with(old, Side::Phase::due);
         }
       }
     }

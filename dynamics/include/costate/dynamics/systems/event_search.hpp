@@ -148,7 +148,7 @@ class EventSearch {
     const int side = sign_of(sides_.of[event].sign);
     if (side == 0 || condition(event).wants_leaving(side)) return;
     const bool has_left = event == event_ || side * condition(event)(limit()).value < 0;
-    if (has_left) sides_.of[event] = Side::of(-side);
+    if (has_left) sides_.of[event] = Side::with(-side);
   }
 
   /// 0 if an Euler step would be as good as this one, and otherwise the step to try instead.

@@ -3,8 +3,8 @@
 // What is checked between a block of values and a file.
 
 #include <costate/math.hpp>
-#include <costate/nn/layer.hpp>
 #include <costate/models/files/safetensors.hpp>
+#include <costate/nn/layer.hpp>
 
 namespace costate::detail {
 

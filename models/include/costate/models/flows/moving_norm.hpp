@@ -4,8 +4,8 @@
 // It always uses its running statistics, so a row never depends on its batch-mates. Training
 // moves them a tenth of the way to the batch's, once a step.
 
-#include <costate/tile/team.hpp>
 #include <costate/registry/param.hpp>
+#include <costate/tile/team.hpp>
 
 namespace costate::detail {
 

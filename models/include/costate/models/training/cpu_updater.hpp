@@ -36,8 +36,8 @@ class CpuUpdater {
     return {&view_, 1};
   }
 
-  template <class Objective>
-  auto step(Objective& objective, const Tiling& tiling, Parameters<T>& parameters) {
+  template <class Job>
+  auto step(Job& objective, const Tiling& tiling, Parameters<T>& parameters) {
     const auto loss = run_tiles(devices_, objective, tiling);
     optimizer_.step(parameters, objective.gradient());
     return loss;

@@ -5,8 +5,8 @@
 // row for each channel and tap of the kernel, and a column for each place in the target's plane.
 // The transposed convolution is the same with a mirrored window.
 
-#include <costate/tile/tile.hpp>
 #include <costate/nn/convolution/packing.hpp>
+#include <costate/tile/tile.hpp>
 
 #include <cstddef>
 

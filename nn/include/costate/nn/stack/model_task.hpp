@@ -6,8 +6,8 @@
 // held fixed, p changes as v . g does, and that is the sum of the output's tangent along v. The
 // second pass carries this tangent, and pulls its sum back.
 
-#include <costate/nn/stack/stack.hpp>
 #include <costate/nn/losses.hpp>
+#include <costate/nn/stack/stack.hpp>
 
 namespace costate::detail {
 

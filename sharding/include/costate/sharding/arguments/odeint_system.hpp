@@ -78,7 +78,9 @@ class OdeintSystem {
     static_cast<void>(Row(counting, sizes, values_->view()));
     memory_.resize(counting.used().main / sizeof(Line));
     detail::Arena arena(memory_.data()->bytes, lanes);
-    return {arena, sizes, values_->view()};
+    const Row row(arena, sizes, values_->view());
+    arena.lift_red_zones();
+    return row;
   }
 
   F dynamics_;

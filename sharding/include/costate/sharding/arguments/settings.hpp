@@ -4,9 +4,9 @@
 
 #include <costate/adjoint/cotangents.hpp>
 #include <costate/errors.hpp>
-#include <costate/sharding/tiles/refinement.hpp>
 #include <costate/sharding/arguments/options.hpp>
 #include <costate/sharding/arguments/times.hpp>
+#include <costate/sharding/tiles/refinement.hpp>
 
 #include <algorithm>
 #include <cstddef>

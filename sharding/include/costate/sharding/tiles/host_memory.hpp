@@ -1,7 +1,7 @@
 #pragma once
 
-#include <costate/sharding/tiles/views.hpp>
 #include <costate/sharding/arguments/rows.hpp>
+#include <costate/sharding/tiles/views.hpp>
 
 #include <span>
 

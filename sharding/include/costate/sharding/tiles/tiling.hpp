@@ -2,8 +2,8 @@
 
 #include <costate/errors.hpp>
 #include <costate/matrix.hpp>
-#include <costate/sharding/sums/binned_sum.hpp>
 #include <costate/sharding/arguments/rows.hpp>
+#include <costate/sharding/sums/binned_sum.hpp>
 
 #include <algorithm>
 

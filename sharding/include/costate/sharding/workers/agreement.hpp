@@ -3,8 +3,8 @@
 // What processes settle among themselves: who has which rows, and whether anyone has failed.
 
 #include <costate/errors.hpp>
-#include <costate/sharding/workers/processes.hpp>
 #include <costate/sharding/arguments/rows.hpp>
+#include <costate/sharding/workers/processes.hpp>
 
 #include <array>
 #include <bit>

@@ -120,7 +120,7 @@ class CpuEngine {
   };
 
   template <bool LockStep>
-  Totals run_tiles(Tiles& tiles, const Tiling& tiling) {
+  Totals run_erased(Tiles& tiles, const Tiling& tiling) {
     Exclusive::Entry entry = exclusive_.enter("Cpu");
     require(!SolveMark::is_on(tiles.registry) || !tiles.trains, tiles.operation,
             ": it was given the captured Parameters of the solve that it runs in, whose gradient "
@@ -254,7 +254,7 @@ class CpuEngine {
 };
 
 // Out of line, so that `extern template` can keep a program to one instantiation. All that does not
-// depend on the job is in `run_tiles`.
+// depend on the job is in `run_erased`.
 template <class Job, class SomeTeam>
 Totals CpuEngine::run(Job& job, const Tiling& tiling) {
   using T = typename Job::Scalar;
@@ -286,7 +286,7 @@ Totals CpuEngine::run(Job& job, const Tiling& tiling) {
   // The fixed-size path takes two packs of doubles at once.
   tiles.lanes = SomeTeam::template lanes_for<std::conditional_t<Job::traits.fixed_size, float, T>>(
       tiling.tile_rows);
-  return run_tiles<Job::traits.lock_step>(tiles, tiling);
+  return run_erased<Job::traits.lock_step>(tiles, tiling);
 }
 
 }  // namespace costate::detail

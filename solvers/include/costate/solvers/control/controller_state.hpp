@@ -21,7 +21,7 @@ struct Side {
   std::int8_t sign = 0;  // 0 if it is not known yet.
   Phase phase = Phase::away;
 
-  COSTATE_HD static Side of(int sign, Phase phase = Phase::away) {
+  COSTATE_HD static Side with(int sign, Phase phase = Phase::away) {
     return {static_cast<std::int8_t>(sign), sign == 0 ? Phase::away : phase};
   }
   [[nodiscard]] COSTATE_HD bool is_away() const { return sign != 0 && phase == Phase::away; }

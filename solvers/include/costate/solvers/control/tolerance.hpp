@@ -2,8 +2,8 @@
 
 // What an error is measured against.
 
-#include <costate/tile/tile.hpp>
 #include <costate/math.hpp>
+#include <costate/tile/tile.hpp>
 
 #include <climits>
 

@@ -169,7 +169,9 @@ class SerialStepper {
       memory_.assign(counting.used().main, std::byte{0});
     }
     Arena arena(memory_.data(), 1);
-    return {arena, *this};
+    const Parts parts(arena, *this);
+    arena.lift_red_zones();
+    return parts;
   }
 
   [[nodiscard]] bool estimates_from_end() const {
