@@ -60,9 +60,10 @@ class Shifted {
 /// evaluates the loss from wherever its inputs lie.
 class GradientChecker {
  public:
+  /// `loss` is the objective's value. A small one is evaluated again, for its second differences.
   GradientChecker(std::function<double()> objective, double loss, Differences differences)
       : objective_(std::move(objective)),
-        loss_(loss < small_loss && loss > -small_loss ? objective_() : loss),
+        loss_(fabs(loss) < small_loss ? objective_() : loss),
         differences_(differences) {}
 
   /// Adds an entry for the input at `values`, which it moves and puts back, together with the
