@@ -33,6 +33,7 @@ class ForwardSolve {
                                            const SolverSettings<T>& settings,
                                            const Setting<T>& setting, int time_count)
       : field_(&field),
+        actual_(actual_traits(field)),
         sizes_(field.sizes()),
         setting_(setting),
         first_step_(settings.first_step),
@@ -53,7 +54,14 @@ class ForwardSolve {
   }
 
   [[nodiscard]] COSTATE_HD const Dynamics& field() const { return *field_; }
-  [[nodiscard]] COSTATE_HD Traits actual() const { return actual_traits(*field_); }
+  /// An erased field lies on the host, so an operation on a GPU needs the copy of its traits.
+  [[nodiscard]] COSTATE_HD Traits actual() const {
+    if constexpr (traits.erased) {
+      return actual_;
+    } else {
+      return actual_traits(*field_);
+    }
+  }
   [[nodiscard]] COSTATE_HD const FieldSizes& sizes() const { return sizes_; }
   [[nodiscard]] COSTATE_HD const Setting<T>& setting() const { return setting_; }
   [[nodiscard]] COSTATE_HD const ErrorControl<T>& error_control() const { return error_control_; }
@@ -304,6 +312,7 @@ class ForwardSolve {
   }
 
   const Dynamics* field_;
+  Traits actual_;
   FieldSizes sizes_;
   Setting<T> setting_;
   double first_step_;
