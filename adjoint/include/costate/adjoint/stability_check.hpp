@@ -6,6 +6,7 @@
 // the stability region, or keeps to its edge.
 
 #include <costate/dynamics/field.hpp>
+#include <costate/solvers/steps/step.hpp>
 
 namespace costate::detail {
 

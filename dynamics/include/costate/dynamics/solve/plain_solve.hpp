@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/dynamics/field.hpp>
+#include <costate/dynamics/solve/forward_solve.hpp>
 
 namespace costate::detail {
 

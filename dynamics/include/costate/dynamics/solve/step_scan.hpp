@@ -13,6 +13,7 @@
 //
 // Both halve a step that hides a peak or a steep rise of a function.
 
+#include <costate/dynamics/field.hpp>
 #include <costate/dynamics/solve/outputs.hpp>
 #include <costate/solvers/roots/flip_search.hpp>
 #include <costate/solvers/steps/stepper.hpp>

@@ -12,6 +12,7 @@
 
 #include <costate/dynamics/fields/row_field.hpp>
 #include <costate/dynamics/systems/event_list.hpp>
+#include <costate/dynamics/systems/event_search.hpp>
 #include <costate/dynamics/systems/event_state.hpp>
 #include <costate/dynamics/systems/segment_field.hpp>
 

@@ -6,6 +6,7 @@
 //
 // A segment's outputs are its start, the caller's times that lie on it, and its end.
 
+#include <costate/dynamics/solve/forward_solve.hpp>
 #include <costate/dynamics/systems/event_state.hpp>
 #include <costate/dynamics/systems/segment_schedule.hpp>
 
