@@ -67,7 +67,7 @@ costate_add_test(adjoint dynamics/dynamics_test.cpp adjoint/strategies_test.cpp)
 costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cpp
   hard_cases/hard_cases_test.cpp hard_cases/properties_test.cpp hard_cases/switches_test.cpp)
 costate_add_test(defaults hard_cases/defaults_test.cpp hard_cases/inputs_test.cpp
-  hard_cases/tangents_test.cpp)
+  hard_cases/small_derivatives_test.cpp hard_cases/tangents_test.cpp)
 costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
 target_link_libraries(threads_test PRIVATE costate_flows rapidcheck)
 costate_add_test(networks nn/hybrid_test.cpp nn/mlp_test.cpp)

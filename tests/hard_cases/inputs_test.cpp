@@ -121,7 +121,12 @@ double gradient_by_state(Form form, double width) {
   const Driven f{{form, 61.3, width}, parameters.add("k", 1.0), true};
   const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {0, 100});
   EXPECT_NEAR(path.final_y()(0, 0), width, 0.005 * width);
-  return path.backward(Matrix<double>{{1, 0}})[f.k].value();
+  const auto gradient = path.backward(Matrix<double>{{1, 0}});
+  // The clock's start does not matter, but that is a difference of two terms of size 1.
+  if (form == Form::triangle) {
+    EXPECT_NEAR(gradient.y0(0, 1), 0, 1e-4);
+  }
+  return gradient[f.k].value();
 }
 
 TEST(Inputs, ThatDependOnTheStateAreSeen) {
@@ -129,9 +134,7 @@ TEST(Inputs, ThatDependOnTheStateAreSeen) {
     EXPECT_NEAR(gradient_by_state(form, 1), 1, 0.005);
   for (const Form form : {Form::window, Form::by_distance, Form::by_square})
     EXPECT_TRUE(throws<SolveError>("switch_when", [&] { return gradient_by_state(form, 1e-5); }));
-  // The derivative by the clock's start is a difference of terms 200,000 times the loss.
-  EXPECT_TRUE(
-      throws<SolveError>("still changes", [] { return gradient_by_state(Form::triangle, 1e-5); }));
+  EXPECT_NEAR(gradient_by_state(Form::triangle, 1e-5), 1e-5, 5e-8);
 }
 
 struct HandDriven {
@@ -192,8 +195,13 @@ TEST(Inputs, BetweenTwoKinksAreSeenOverManyCycles) {
   };
   const auto result = loss_gradient(Cpu{1}, f, parameters, Matrix<double>{{0, cos(0.1)}},
                                     {0, 600 * std::numbers::pi}, OrdinaryLoss{});
-  EXPECT_NEAR(result[gain].value() / (600 * (sin(0.1) - 0.1 * cos(0.1))), 1, 0.005);
+  const double area = 600 * (sin(0.1) - 0.1 * cos(0.1));
+  EXPECT_NEAR(result[gain].value() / area, 1, 0.005);
   EXPECT_NEAR(result.y0(0, 1) / -60, 1, 0.005);
+  // No second solve follows this one.
+  const auto path =
+      solve(Cpu{1}, f, parameters, Matrix<double>{{0, cos(0.1)}}, {0, 600 * std::numbers::pi});
+  EXPECT_NEAR(path.final_y()(0, 0) / area, 1, 0.005);
 }
 
 TEST(Inputs, AreSeenInANetwork) {

@@ -19,8 +19,7 @@ TEST_P(Method, ConvergesAtItsOrder) {
     const Options options{.method = method, .steps = steps};
     // On the logistic equation, order 8 meets rounding before its leading term dominates.
     if (method.order > 5) {
-      const auto path =
-          Case(Equation::rotation, 1).solve(Eigen::RowVector2d(0, 1), {0, 50}, options);
+      const auto path = Case(Equation::rotation, 1).solve(Matrix<double>{{0, 1}}, {0, 50}, options);
       return (path.final_y() - Eigen::RowVector2d(std::sin(50), std::cos(50))).norm();
     }
     const Matrix<double> y0 = column({0.1, 0.3, 0.6, 0.9});

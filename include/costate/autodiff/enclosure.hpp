@@ -200,6 +200,8 @@ struct Enclosure {
     return -fmax(-a, -b);
   }
   COSTATE_HD friend Enclosure fabs(const Enclosure& a) {
+    // Reaching the corner is a change too, since its slope is that of neither side.
+    (-a).note_sign();
     Enclosure x = fmax(a, -a);
     x.low = larger(x.low, V(0));
     return x;

@@ -140,6 +140,8 @@ COSTATE_HD void DifferentiableSolve<T, Dynamics>::backward(SomeTeam team, T* gra
   team.cut();
   fill(team, bars_.y0, forward_.sizes().state, 0);
   fill(team, bars_.context, forward_.sizes().context, 0);
+  if constexpr (Forward::traits.user_code)
+    fill(team, bars_.parameters, forward_.sizes().probed.size, 0);
   team.for_each_row(BeginRow{}, forward_, bars_);
 
   if (strategy_ == Adjoint::discrete) {

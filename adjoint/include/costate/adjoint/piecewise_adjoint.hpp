@@ -33,7 +33,7 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
                                          arena.tile<double>(setting.discontinuities->jump_count),
                                          arena.tile<T>(setting.discontinuities->knots *
                                                        setting.discontinuities->channels)},
-              arena.row_values<double>()} {}
+              arena.row_values<double>(), field.sizes().probed.size} {}
 
   /// The caller writes the inputs among these before `backward`, and reads the rest after it.
   [[nodiscard]] COSTATE_HD const Cotangents<T>& cotangents() const { return bars_.whole; }
@@ -51,6 +51,7 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
     Cotangents<T> whole;
     DiscontinuityCotangents<T> discontinuities;
     Tile<double> start;
+    int parameters;  // The features of `whole.parameters`.
   };
 
   struct Begin {
@@ -60,6 +61,7 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
       bars.start(0, row) = 0;
       clear_row(bars.whole.y0, all.size, row);
       clear_row(bars.whole.context, pieces.own_context, row);
+      clear_row(bars.whole.parameters, bars.parameters, row);
       clear_row(bars.whole.times, all.count, row);
       clear_row(bars.discontinuities.jumps, discontinuities.jump_count, row);
       clear_row(bars.discontinuities.samples, discontinuities.knots * discontinuities.channels,
@@ -189,6 +191,7 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
       bars.start(0, row) = found.times(0, row) + (segment.timing == Timing::start ? end_bar : 0);
       copy_row(bars.whole.y0, found.y0, outputs.size, row);
       add_row(bars.whole.context, found.context, pieces.own_context, row);
+      add_row(bars.whole.parameters, found.parameters, bars.parameters, row);
       pieces.schedule.add_sample_bars(segment, row, found.context.from(pieces.own_context),
                                       bars.discontinuities.samples);
       if (index > 0) return;

@@ -88,7 +88,7 @@ class KernelField {
             .pullback = parameters_,
             .scratch = 1,
             .probes = parameters_,
-            .probes_are_parameters = true};
+            .probed = {parameters_}};
   }
 
   COSTATE_CALLS_HOST template <class = void>

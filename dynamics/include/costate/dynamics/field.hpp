@@ -60,6 +60,7 @@
 // in setting.outcomes, since a GPU cannot throw.
 
 #include <costate/autodiff/enclosure.hpp>
+#include <costate/dynamics/reach.hpp>
 #include <costate/dynamics/systems/segment.hpp>
 #include <costate/dynamics/traits.hpp>
 #include <costate/registry/param.hpp>
@@ -78,9 +79,11 @@ struct FieldSizes {
   int scratch = 0;
   int probes = 0;
   int events = 0;
-  bool probes_are_parameters = false;  // Probe i is the cotangent of value i, but for its sign.
-  double time_epsilon = 0;             // The precision in which it sees t, if it may depend on t.
-  double time_weight = 0;              // The largest factor on t in its network.
+  Reach probed = {};  // The last probes are the cotangents of these values, but for their signs.
+  double time_epsilon = 0;  // The precision in which it sees t, if it may depend on t.
+  double time_weight = 0;   // The largest factor on t in its network.
+
+  [[nodiscard]] COSTATE_HD bool probes_are_parameters() const { return probed.size == probes; }
 };
 
 struct Discontinuities;

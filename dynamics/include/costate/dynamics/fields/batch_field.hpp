@@ -35,7 +35,7 @@ class BatchField {
             .pullback = state_,
             .scratch = packed + round_up(parameters_, lanes_) / lanes_,
             .probes = std::min(parameters_, most_probes),
-            .probes_are_parameters = parameters_ <= most_probes};
+            .probed = {parameters_ <= most_probes ? parameters_ : 0}};
   }
 
   void evaluate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,

@@ -42,6 +42,7 @@ class ComposedField {
             .pullback = inner_sizes_.pullback + outer_sizes_.pullback,
             .scratch = own_scratch() + larger(inner_sizes_.scratch, outer_sizes_.scratch),
             .probes = inner_sizes_.probes + outer_sizes_.probes,
+            .probed = outer_sizes_.probed,
             .time_epsilon = larger(inner_sizes_.time_epsilon, outer_sizes_.time_epsilon),
             .time_weight = larger(inner_sizes_.time_weight, outer_sizes_.time_weight)};
   }

@@ -40,7 +40,7 @@ class RowField {
             .pullback = shape_.reach.size,
             .scratch = results_size(),
             .probes = shape_.reach.size,
-            .probes_are_parameters = shape_.reach.gap == 0,
+            .probed = shape_.reach,
             .time_epsilon = BranchFree<F> ? epsilon<T> : 0};
   }
 

@@ -66,6 +66,7 @@ class ForwardSolve {
   [[nodiscard]] COSTATE_HD const Setting<T>& setting() const { return setting_; }
   [[nodiscard]] COSTATE_HD const ErrorControl<T>& error_control() const { return error_control_; }
   [[nodiscard]] COSTATE_HD const Progress<T>& progress() const { return progress_; }
+  [[nodiscard]] COSTATE_HD bool notes_kinks() const { return traits.scans && scan_.is_enabled(); }
   /// The caller writes the times and the first state here before `begin`.
   [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return outputs_; }
   /// For an evaluation that is not pulled back.

@@ -60,6 +60,7 @@ class StepScan {
   /// Runs before the stages of a step, or `after` them.
   COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const auto& forward, const Step<T>& step,
                                            bool after) const {
+    if (enabled_ && after) team.for_each_row(ClearKink{}, step);
     if (!enabled_ || !team.any_row(Needs{}, forward.progress().controls, after, resolves_state_))
       return;
     const View view = make_view(team, forward, step, after);
@@ -149,6 +150,12 @@ class StepScan {
           1U << Found::compares_moving | (resolves_state ? 1U << Found::shapes_state : 0);
       return (control.notes.seen & (after ? of_state : 1U << Found::shapes_time)) != 0 &&
              control.moving();
+    }
+  };
+
+  struct ClearKink {
+    COSTATE_HD void operator()(int row, const Step<T>& step) const {
+      step.kink(row) = step.start(row);
     }
   };
 
@@ -260,7 +267,11 @@ class StepScan {
       const T flip = view.findings()(Found::flip, row);
       const ControllerState control = view.controls[row];
       if (flip != 0 && view.after) control.notes.last_flip = static_cast<int>(control.accepted) + 1;
-      if (search.is_whole()) search.may_hide = view.findings()(Found::open, row) != 0;
+      if (search.is_whole()) {
+        search.may_hide = view.findings()(Found::open, row) != 0;
+        search.ends_agree = flip == 0;
+      }
+      if (flip != 0 && view.after && was_hidden(row, view)) control.notes.scans_spent = 0;
       if (flip != 0 && view.after && ends_at_kink(row, view)) return cut(row, view, search.to);
       const bool found = search.narrow(flip, view.findings()(Found::open, row) != 0);
       if (found && !view.after) {
@@ -270,6 +281,14 @@ class StepScan {
       if (found) return passes_flip(row, view);
       if (search.is_over()) return !view.after && cut(row, view, search.limit);
       return can_afford(row, view, flip != 0 && !view.is_shared ? 0 : 1) || give_up(row, view);
+    }
+
+    /// A search that finds what the step's ends did not show has earned its scans, however often
+    /// that happens. Noise has not, and it flips a comparison as soon as the step starts.
+    COSTATE_HD static bool was_hidden(int row, const View& view) {
+      const FlipSearch& search = view.searches[row];
+      return search.ends_agree && search.flips == 0 &&
+             fabs(search.from - search.start) > 1e-7 * view.span(row);
     }
 
     /// The error estimate is unreliable across a kink, so a step should end at the first one.
@@ -295,6 +314,7 @@ class StepScan {
       if (view.findings()(Found::moves, row) != 0 && !view.is_declared(row, search.from))
         view.flipped()(0, row) = 1;
       search.pass_flip();
+      if (!view.is_shared) view.step.kink(row) = search.first_flip;
       return !search.is_over();
     }
 

@@ -144,6 +144,10 @@ struct GradientTask : GradientRows<T, Seed> {
     COSTATE_HD void backward(Team auto team) {
       this->clear_gradient(team);
       solve.backward(team, this->gradient);
+      if constexpr (Dynamics::traits.user_code) {
+        team.for_each_row(NoteSingleDerivatives{}, setting, solve.cotangents(),
+                          solve.core().sizes().probed.size, task.context.columns);
+      }
       if constexpr (Seed::reads_inputs) {
         team.for_each_row(MarkLive{}, live, setting.outcomes);
         team.template for_each<T>(inputs.context, AddWhere{}, solve.cotangents().context,

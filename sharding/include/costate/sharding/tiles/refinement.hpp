@@ -99,7 +99,9 @@ class Refinement {
       row.difference = compares ? difference(row.before, now) : largest_finite<double>;
       const bool passes =
           report.gradient_error <= suspicious && !is_swamped(now) && (is_last || !is_faint(now));
-      row.settled = row.difference <= agreement || passes;
+      const bool resolves_all =
+          is_last || !drowns_a_derivative(now) || (compares && each_agrees(row.before, now));
+      row.settled = (row.difference <= agreement || passes) && resolves_all;
       row.before = now;
       if (!row.settled && is_last) outcome.fail(Status::inaccurate, 0);
       if (!row.settled) tighten(outcome);
@@ -119,6 +121,14 @@ class Refinement {
   COSTATE_HD static bool is_faint(const Accuracy& now) {
     return (now.largest_derivative > 0 && now.error > 0.03 * now.largest_derivative) ||
            (now.loss != 0 && now.error > 0.05 * fabs(now.loss));
+  }
+
+  /// Whether one derivative may be mostly error, however large the others are.
+  COSTATE_HD static bool drowns_a_derivative(const Accuracy& now) {
+    return now.smallest_derivative > 0 && now.resting_error > 0.01 * now.smallest_derivative;
+  }
+  COSTATE_HD static bool each_agrees(const Accuracy& before, const Accuracy& now) {
+    return now.logarithms.distance(before.logarithms) <= Projections::count * agreement;
   }
 
   /// The largest relative change between two passes: of the whole gradient, of its part by the

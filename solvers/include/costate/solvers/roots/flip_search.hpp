@@ -22,7 +22,8 @@ struct FlipSearch {
   int scans = 0;
   int expected = 0;  // 1 if the secant puts the flip in the interval, and -1 if beyond it.
   bool has_jump = false;
-  bool may_hide = false;  // A comparison may change and change back within the whole step.
+  bool may_hide = false;    // A comparison may change and change back within the whole step.
+  bool ends_agree = false;  // No comparison differs between the ends of the whole step.
 
   FlipSearch() = default;
   COSTATE_HD FlipSearch(double first, double last)

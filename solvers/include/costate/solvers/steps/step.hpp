@@ -72,7 +72,7 @@ struct Step {
   int size;
   int stages;
   int last;            // The stage at the end of the step.
-  Tile<double> times;  // A feature for each stage.
+  Tile<double> times;  // A feature for each stage, and one for the kink.
   Tile<T> h;
   Tile<T> active;
   Tile<T> accepted;
@@ -86,7 +86,7 @@ struct Step {
       : size(state_size),
         stages(stage_count),
         last(end_stage),
-        times(arena.tile<double>(stages)),
+        times(arena.tile<double>(stages + 1)),
         h(arena.row_values<T>()),
         active(arena.row_values<T>()),
         accepted(arena.row_values<T>()),
@@ -105,6 +105,8 @@ struct Step {
   [[nodiscard]] COSTATE_HD Tile<T> tape(int stage) const { return tapes.from(stage * tape_size); }
   [[nodiscard]] COSTATE_HD double start(int row) const { return times(0, row); }
   [[nodiscard]] COSTATE_HD double end(int row) const { return times(last, row); }
+  /// In a step that is scanned: when a comparison of the state first changed, or else its start.
+  [[nodiscard]] COSTATE_HD double& kink(int row) const { return times(stages, row); }
 
   /// Sets the times of the stages at an index.
   template <class V>

@@ -1,0 +1,77 @@
+// Derivatives that are small beside the rest of the gradient, or beside their own terms, with every
+// option at its default.
+
+#include <costate/sharding/arguments/system.hpp>
+#include <costate/sharding/solve.hpp>
+
+#include "runtime/solves.hpp"
+#include "support/helpers.hpp"
+
+namespace costate::test {
+namespace {
+
+enum class Small : std::uint8_t { settling, by_context, conversion, corner_in_time, corner_in_y };
+
+struct SmallDerivative {
+  Small kind;
+  Param k;
+  Param c;
+
+  void operator()(auto t, auto y, auto context, auto p, auto dy) const {
+    dy[1] = p[c];
+    if (kind == Small::settling) dy[0] = p[k] * (p[c] - y[0]);
+    if (kind == Small::by_context) dy[0] = context[0] * (p[c] - y[0]);
+    if (kind == Small::corner_in_time) dy[0] = fabs(t - p[k]);
+    if (kind == Small::corner_in_y) dy[0] = fabs(y[1] - p[k]);
+    if (kind != Small::conversion) return;
+    dy[0] = p[k] * y[1];
+    dy[1] = -p[k] * y[1];
+  }
+};
+
+/// The derivative of y[0](end) by k, which is `rate` in both the parameters and the context.
+template <class T>
+double by_rate(Small kind, double rate, const Matrix<T>& y0, double end, bool in_segments = false) {
+  Parameters<T> parameters;
+  const SmallDerivative f{kind, parameters.add("k", static_cast<T>(rate)),
+                          parameters.add("c", T(1))};
+  const auto differentiate = [&](const auto& dynamics) {
+    const auto gradient =
+        solve(Cpu{1}, dynamics, parameters, {y0, Matrix<T>{{static_cast<T>(rate)}}}, {0, end},
+              {.allow_unread = true})
+            .backward(Matrix<T>{{1, 0}});
+    return kind == Small::by_context ? gradient.context.value() : gradient[f.k].value();
+  };
+  return in_segments ? differentiate(System(f).jump_at({end / 3})) : differentiate(f);
+}
+
+// With k = 1, each of these has y[0] = 1 - exp(-k t).
+TEST(SmallDerivatives, AreRightBesideLargeOnesOnceTheStateHasSettled) {
+  for (const Small kind : {Small::settling, Small::by_context, Small::conversion}) {
+    for (const double end : {10, 15, 20, 25}) {
+      for (const bool in_segments : {false, true}) {
+        EXPECT_NEAR(
+            by_rate<double>(kind, 1, Matrix<double>{{0, 1}}, end, in_segments) / (end * exp(-end)),
+            1, 0.01)
+            << static_cast<int>(kind) << " to " << end << ", in segments " << in_segments;
+      }
+    }
+  }
+}
+
+// The integral of |t - k| from 0 to 3 has the derivative 2 k - 3, from two terms of about 1.5.
+TEST(SmallDerivatives, AreRightWhereTheSidesOfAKinkCancel) {
+  for (const Small kind : {Small::corner_in_time, Small::corner_in_y}) {
+    for (const float k : {1.49F, 1.501F, 1.51F, 1.6F}) {
+      for (const float start : {0.0F, 1.0F, 3.0F}) {
+        const double expected = 2.0 * k - 3;
+        EXPECT_NEAR(by_rate<double>(kind, k, Matrix<double>{{start, 0}}, 3) / expected, 1, 1e-3)
+            << k;
+        EXPECT_NEAR(by_rate<float>(kind, k, Matrix<float>{{start, 0}}, 3) / expected, 1, 0.01) << k;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace costate::test
