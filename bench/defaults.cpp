@@ -4,6 +4,7 @@
 
 #include <benchmark/benchmark.h>
 
+#include "hand_written_decay.hpp"
 #include "limited_advection.hpp"
 
 namespace costate::bench {
@@ -31,20 +32,6 @@ struct OrdinaryModel {
       if (kind == Ordinary::drag) dy[1] -= p[b] * y[1] * fabs(y[1]);
       if (kind == Ordinary::contact && y[0] < 0) dy[1] -= 3 * y[0];
     }
-  }
-};
-
-struct HandWrittenDecay {
-  Param rate;
-
-  void evaluate(const Batch<double>& in, Columns<double> dy) const {
-    dy = -in[rate].value() * in.y;
-  }
-  void pull_back(const Batch<double>& in, ConstColumns<double> dy_bar,
-                 BatchCotangents<double>& bar) const {
-    bar.y = -in[rate].value() * dy_bar;
-    bar.t.setZero();
-    bar[rate][0] = -dy_bar.cwiseProduct(in.y).sum();
   }
 };
 

@@ -49,26 +49,34 @@ COSTATE_HD Word opaque(Word word) {
   return word;
 }
 
+// std::bit_cast cannot be called on a GPU.
 template <Real T>
-COSTATE_HD bool is_finite(T x) {
+COSTATE_HD COSTATE_INLINE typename Bits<T>::Word word_of(T x) {
   typename Bits<T>::Word word;
   memcpy(&word, &x, sizeof word);
-  return (opaque(word) & Bits<T>::exponent_mask) != Bits<T>::exponent_mask;
+  return word;
+}
+
+template <Real T>
+COSTATE_HD COSTATE_INLINE T from_word(typename Bits<T>::Word word) {
+  T x;
+  memcpy(&x, &word, sizeof x);
+  return x;
+}
+
+template <Real T>
+COSTATE_HD bool is_finite(T x) {
+  return (opaque(word_of(x)) & Bits<T>::exponent_mask) != Bits<T>::exponent_mask;
 }
 
 template <Real T>
 COSTATE_HD bool is_infinite(T x) {
-  typename Bits<T>::Word word;
-  memcpy(&word, &x, sizeof word);
-  return (opaque(word) & Bits<T>::magnitude_mask) == Bits<T>::exponent_mask;
+  return (opaque(word_of(x)) & Bits<T>::magnitude_mask) == Bits<T>::exponent_mask;
 }
 
 template <Real T>
 COSTATE_HD T not_a_number() {
-  const auto word = opaque(Bits<T>::magnitude_mask);
-  T x;
-  memcpy(&x, &word, sizeof x);
-  return x;
+  return from_word<T>(opaque(Bits<T>::magnitude_mask));
 }
 
 /// A positive, normal number as 2^exponent times a significand from 1 up to 2.
@@ -80,19 +88,14 @@ struct Binary {
 
 COSTATE_HD inline Binary<double> to_binary(double x) {
   using Layout = Bits<double>;
-  std::int64_t word;
-  memcpy(&word, &x, sizeof word);
+  const std::int64_t word = word_of(x);
   const auto field = static_cast<int>(word >> Layout::mantissa);
-  word = (word & ~Layout::exponent_mask) | std::int64_t{Layout::bias} << Layout::mantissa;
-  memcpy(&x, &word, sizeof x);
-  return {static_cast<double>(field - Layout::bias), x};
+  return {static_cast<double>(field - Layout::bias),
+          from_word<double>((word & ~Layout::exponent_mask) | word_of(1.0))};
 }
 
 COSTATE_HD inline double power_of_two(int exponent) {
-  const std::int64_t word = std::int64_t{exponent + Bits<double>::bias} << Bits<double>::mantissa;
-  double power;
-  memcpy(&power, &word, sizeof power);
-  return power;
+  return from_word<double>(std::int64_t{exponent + Bits<double>::bias} << Bits<double>::mantissa);
 }
 
 template <class V>

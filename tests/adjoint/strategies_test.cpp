@@ -1,3 +1,4 @@
+#include "../../bench/hand_written_decay.hpp"
 #include "support/helpers.hpp"
 #include "support/problems.hpp"
 
@@ -116,18 +117,13 @@ TEST(GradientCheck, FailsAGradientThatIsOff) {
 }
 
 /// y' = -k y, with the derivative by k multiplied by `sign`.
-struct SignedDecay {
-  Param rate;
+struct SignedDecay : bench::HandWrittenDecay {
   double sign;
 
-  void evaluate(const Batch<double>& in, Columns<double> dy) const {
-    dy = -in[rate].value() * in.y;
-  }
   void pull_back(const Batch<double>& in, ConstColumns<double> dy_bar,
                  BatchCotangents<double>& bar) const {
-    bar.y = -in[rate].value() * dy_bar;
-    bar.t.setZero();
-    bar[rate][0] = -sign * dy_bar.cwiseProduct(in.y).sum();
+    HandWrittenDecay::pull_back(in, dy_bar, bar);
+    bar[rate] *= sign;
   }
 };
 
@@ -137,7 +133,7 @@ TEST(GradientCheck, FindsAWrongSignHoweverSmallTheLoss) {
   const auto square = [](Index /*row*/, int j, auto y) { return j * y[0] * y[0]; };
   for (const double y0 : {1.0, 1e-3, 1e-5, 1e-8, 1e-15}) {
     const auto check = [&](double sign) {
-      return check_gradient(Cpu(1), SignedDecay{rate, sign}, parameters, column({y0}), {0, 1},
+      return check_gradient(Cpu(1), SignedDecay{{rate}, sign}, parameters, column({y0}), {0, 1},
                             square);
     };
     EXPECT_TRUE(check(1).passed()) << y0;

@@ -14,16 +14,12 @@ enum class Reduction : std::uint8_t { largest, sums };
 /// The upper half of a number's bits, rounded up. It orders numbers that are not negative as they
 /// order themselves, with NaN as infinity, and fits the integer maximum that devices can share.
 COSTATE_HD inline std::int32_t key_of(double value) {
-  std::int64_t word = Bits<double>::exponent_mask;
-  if (is_finite(value)) memcpy(&word, &value, sizeof word);
+  const std::int64_t word = is_finite(value) ? word_of(value) : +Bits<double>::exponent_mask;
   return static_cast<std::int32_t>(((word & Bits<double>::magnitude_mask) + 0xFFFFFFFF) >> 32);
 }
 
-COSTATE_HD inline double value_of_key(std::int32_t rank) {
-  const std::int64_t word = std::int64_t{rank} << 32;
-  double value;
-  memcpy(&value, &word, sizeof value);
-  return value;
+COSTATE_HD inline double value_of_key(std::int32_t key) {
+  return from_word<double>(std::int64_t{key} << 32);
 }
 
 class TileRank {
@@ -57,9 +53,9 @@ struct PostLargest {
   template <class Values>
   // NOLINTNEXTLINE(readability-non-const-parameter): it misses a write of a dependent type
   COSTATE_HD void operator()(int i, double* reduce_buffer, int lanes, const Values& values) const {
-    std::int32_t rank = 0;
-    for (int row = 0; row < lanes; ++row) rank = larger(rank, key_of(values.read(row, i)));
-    reduce_buffer[i] = value_of_key(rank);
+    std::int32_t key = 0;
+    for (int row = 0; row < lanes; ++row) key = larger(key, key_of(values.read(row, i)));
+    reduce_buffer[i] = value_of_key(key);
   }
 };
 

@@ -36,7 +36,7 @@ class ContinuousAdjoint {
                      arena.row_values<T>()},
         progress_(arena, probes_at() + probes_,
                   forward.progress().columns.count > 0 ? context_at() : 0),
-        error_control_(arena, forward.error_control().method(), backward_controller(forward),
+        error_control_(arena, forward.method(), backward_controller(forward),
                        backward_tolerances(forward), groups(), progress_.columns, quadratures_),
         step_(arena, progress_.size, error_control_.method().last + 1, error_control_.method().last,
               sizes_.tape + sizes_.pullback),

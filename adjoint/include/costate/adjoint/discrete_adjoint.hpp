@@ -3,12 +3,9 @@
 // The exact derivative of the steps that were taken, with their sizes held fixed (Sanz-Serna,
 // "Symplectic Runge-Kutta schemes for adjoint equations...", 2016).
 //
-// A step has states Y_i = y + h sum_j a_ij k_j and slopes k_i = f(Y_i). From the last stage down,
-//
-//   u_i = sum_m a_mi Ybar_m + (dense output's share),   Ybar_i = (h u_i) df/dy at Y_i,
-//
-// and y's cotangent is the sum of the Ybar_i. Slope 0 is the last slope of the step before, so
-// its cotangent is carried there, and every evaluation is pulled back once.
+// Each step's cotangents are seeded from the outputs inside it, and pulled back through its stages.
+// Slope 0 is the last slope of the step before, so its cotangent is carried there, and every
+// evaluation is pulled back once.
 
 #include <costate/adjoint/checkpoints.hpp>
 #include <costate/adjoint/cotangents.hpp>
@@ -23,7 +20,7 @@ class DiscreteAdjoint {
 
   COSTATE_OUTLINED COSTATE_HD DiscreteAdjoint(Arena& arena, const Forward& forward)
       : size_(forward.sizes().state),
-        stages_(forward.error_control().method().stages),
+        stages_(forward.method().stages),
         state_bars_(arena.tile<T>(stages_ * size_)),
         unit_slope_bars_(arena.tile<T>(stages_ * size_)),
         slope_bar_(arena.tile<T>(size_)),
@@ -90,8 +87,7 @@ class DiscreteAdjoint {
         add_row(self.state_bar(theta == 1 ? step.last : 0), bar, step.size, row);
         if (theta == 1) continue;
         self.needs_end_slope_(0, row) = self.interpolated_(0, row) = 1;
-        const DenseWeights weights(*forward.error_control().method().scheme, step.stages, step.last,
-                                   theta);
+        const DenseWeights weights(*forward.method().scheme, step.stages, step.last, theta);
         COSTATE_ROLLED
         for (int stage = 0; stage < step.stages; ++stage) {
           for (int i = 0; i < step.size; ++i)
@@ -99,14 +95,6 @@ class DiscreteAdjoint {
                 static_cast<T>(weights.value[stage]) * bar(i, row);
         }
       }
-    }
-  };
-
-  struct SlopeBar {
-    COSTATE_HD void operator()(auto at, Tile<T> slope_bar, Tile<T> unit, Tile<T> state_bars,
-                               int size, const Combination<T>* later, Tile<T> h) const {
-      unit[at] += (*later)(at, state_bars, size);
-      slope_bar[at] = h[at] * unit[at];
     }
   };
 
@@ -132,7 +120,7 @@ class DiscreteAdjoint {
       double h_bar = row_dot(step.slopes, self.unit_slope_bars_, stages * step.size, row);
       for (int stage = 1; stage < stages; ++stage) {
         start_bar += self.time_bars_(stage, row);
-        h_bar += forward.error_control().method().scheme->node[stage] * self.time_bars_(stage, row);
+        h_bar += forward.method().scheme->node[stage] * self.time_bars_(stage, row);
       }
       // An output stays at its time while the step moves under it.
       const auto range = outputs.within(step, row);
@@ -189,17 +177,15 @@ class DiscreteAdjoint {
     fill(team, unit_slope_bars_, stages_ * size_, 0);
     fill(team, time_bars_, stages_, 0);
     copy(team, state_bar(last), bars.y0, size_);
-    team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step,
-                      forward.error_control().method());
+    team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step, forward.method());
     if (forward.error_control().tolerances().follows_sizes())
       team.sum_features(moved_, size_, WeighChange{}, bars.y0, step.states, step.state(step.last));
     team.for_each_row(Seed{}, *this, forward, step, bars);
 
     COSTATE_ROLLED
     for (int stage = stages_ - 1; stage >= 0; --stage) {
-      team.template for_each<T>(size_, SlopeBar{}, slope_bar_, unit_slope_bar(stage), state_bars_,
-                                size_, forward.error_control().method().scheme->later + stage,
-                                step.h);
+      pull_back_to_slope(team, forward.method(), step, stage, state_bars_, unit_slope_bar(stage),
+                         slope_bar_);
       if (stage == 0) break;
       if (stage == last)
         team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);

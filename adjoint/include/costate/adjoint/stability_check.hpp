@@ -32,7 +32,7 @@ class StabilityCheck {
     if (!enabled_) return;
     const Tile<T> values{values_, team.lanes()};
     const Tile<T> suspects = values.only(2);
-    const double edge = forward.error_control().method().near_instability();
+    const double edge = forward.method().near_instability();
     team.sum_features(suspects, step.size, Excess{}, before, after, static_cast<T>(edge));
     if (!team.any_row(IsPositive{}, suspects)) return;
     team.for_each_row(Suspect{}, rows_, suspects, stepped, step.h, edge);

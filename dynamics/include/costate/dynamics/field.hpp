@@ -82,6 +82,7 @@ struct FieldSizes {
   Reach probed = {};  // The last probes are the cotangents of these values, but for their signs.
   double time_epsilon = 0;  // The precision in which it sees t, if it may depend on t.
   double time_weight = 0;   // The largest factor on t in its network.
+  Traits erased = {};       // Those of the field inside an AnyField.
 
   [[nodiscard]] COSTATE_HD bool probes_are_parameters() const { return probed.size == probes; }
 };
@@ -156,17 +157,6 @@ concept DifferentiableField =
       field.accumulate(team, setting, stage, tile, tile, gradient);
       field.probe(team, setting, stage, tile, tile);
     };
-
-/// The traits of this very field. They differ from its type's only if that is erased.
-template <class SomeField>
-COSTATE_HD Traits actual_traits([[maybe_unused]] const SomeField& field) {
-  constexpr Traits of_type = SomeField::traits;
-  if constexpr (of_type.erased) {
-    return field.actual_traits();
-  } else {
-    return of_type;
-  }
-}
 
 /// For `accumulate` of a field that saves each row's u df/dp as it is.
 struct CheckSaved {

@@ -25,9 +25,9 @@ class AnyField {
   static AnyField of(const Dynamics& field) {
     static_assert(!Dynamics::traits.compacts_rows, "AnyField does not forward discard_unless");
     AnyField any;
-    any.traits_ = Dynamics::traits;
     any.field_ = &field;
     any.sizes_ = field.sizes();
+    any.sizes_.erased = Dynamics::traits;
     any.evaluate_ = Calls<Dynamics>::evaluate;
     if constexpr (Differentiable) {
       any.pull_back_ = Calls<Dynamics>::pull_back;
@@ -46,7 +46,6 @@ class AnyField {
   }
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const { return sizes_; }
-  [[nodiscard]] COSTATE_HD Traits actual_traits() const { return traits_; }
 
   COSTATE_HD void evaluate(const auto&... all) const { evaluate_(field_, all...); }
   COSTATE_HD void pull_back(const auto&... all) const { pull_back_(field_, all...); }
@@ -86,7 +85,6 @@ class AnyField {
   };
 
   const void* field_ = nullptr;
-  Traits traits_;
   FieldSizes sizes_;
   Call<Stage<T>, Tile<T>> evaluate_ = nullptr;
   Call<Stage<T>, Pullback<T>> pull_back_ = nullptr;

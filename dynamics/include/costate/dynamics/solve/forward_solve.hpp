@@ -33,7 +33,6 @@ class ForwardSolve {
                                            const SolverSettings<T>& settings,
                                            const Setting<T>& setting, int time_count)
       : field_(&field),
-        actual_(actual_traits(field)),
         sizes_(field.sizes()),
         setting_(setting),
         first_step_(settings.first_step),
@@ -54,14 +53,12 @@ class ForwardSolve {
   }
 
   [[nodiscard]] COSTATE_HD const Dynamics& field() const { return *field_; }
-  /// An erased field lies on the host, so an operation on a GPU needs the copy of its traits.
+  /// The traits of this very field. They differ from its type's only if that is erased.
   [[nodiscard]] COSTATE_HD Traits actual() const {
-    if constexpr (traits.erased) {
-      return actual_;
-    } else {
-      return actual_traits(*field_);
-    }
+    constexpr Traits of_type = traits;
+    return of_type.erased ? sizes_.erased : of_type;
   }
+  [[nodiscard]] COSTATE_HD const Method<T>& method() const { return error_control_.method(); }
   [[nodiscard]] COSTATE_HD const FieldSizes& sizes() const { return sizes_; }
   [[nodiscard]] COSTATE_HD const Setting<T>& setting() const { return setting_; }
   [[nodiscard]] COSTATE_HD const ErrorControl<T>& error_control() const { return error_control_; }
@@ -74,8 +71,7 @@ class ForwardSolve {
 
   /// Lays out room for one step, with or without the tapes of its evaluations.
   COSTATE_HD Step<T> make_step(Arena& arena, bool keep_tapes) const {
-    return {arena, sizes_.state, error_control_.method().stages, error_control_.method().last,
-            keep_tapes ? sizes_.tape : 0};
+    return {arena, sizes_.state, method().stages, method().last, keep_tapes ? sizes_.tape : 0};
   }
   /// The least that `begin` and `finish` need.
   COSTATE_HD Step<T> make_opening(Arena& arena, bool keep_tapes) const {
@@ -263,8 +259,8 @@ class ForwardSolve {
       self.due_(0, row) = outputs.times(smaller(range.end, outputs.last[row]), row);
       COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
-        step.interpolate(*self.error_control_.method().scheme, row, outputs.times(j, row),
-                         outputs.state(j), outputs.slope(j));
+        step.interpolate(*self.method().scheme, row, outputs.times(j, row), outputs.state(j),
+                         outputs.slope(j));
         // No error estimate has seen the stages of dense output.
         if (step.has_dense_stages() && !row_is_finite(outputs.state(j), step.size, row))
           self.progress_.controls[row].fail(Status::non_finite_dynamics);
@@ -275,7 +271,7 @@ class ForwardSolve {
   struct Report {
     COSTATE_HD void operator()(int row, const ForwardSolve& self) const {
       const ControllerState control = self.progress_.controls[row];
-      const Method<T>& method = self.error_control_.method();
+      const Method<T>& method = self.method();
       Outcome& outcome = self.setting_.outcomes[row];
       outcome.report.steps += static_cast<int>(control.accepted);
       outcome.report.rejected += static_cast<int>(control.rejected);
@@ -313,7 +309,6 @@ class ForwardSolve {
   }
 
   const Dynamics* field_;
-  Traits actual_;
   FieldSizes sizes_;
   Setting<T> setting_;
   double first_step_;

@@ -23,7 +23,6 @@ struct SolveRows : ProblemTask<T> {
   RowsView<RowReport> reports;
   RowsView<double> event_times;
   RowsView<int> event_kinds;
-  bool checks_tangents;
 };
 
 /// Solves forward, and keeps nothing but the outputs.
@@ -51,7 +50,7 @@ struct SolveTask : SolveRows<T> {
           task(given),
           setting(task.make_setting(arena, this->rows)),
           solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count),
-          check(arena, Tangent && task.checks_tangents, solve.outputs()) {}
+          check(arena, Tangent && task.refinement.refines, solve.outputs()) {}
 
     COSTATE_HD void forward(Team auto team, RowRange range) {
       task.template load<Piecewise>(team, range, setting, solve);
@@ -60,9 +59,10 @@ struct SolveTask : SolveRows<T> {
 
     [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) {
       if constexpr (Tangent) {
-        if (task.checks_tangents) check.solve_until_agreed(team, range, *this);
+        check.solve_until_agreed(team, range, *this);
+      } else {
+        forward(team, range);
       }
-      if (!Tangent || !task.checks_tangents) forward(team, range);
       this->rows.store(team, range, task.states, solve.outputs().states, not_a_number<T>());
       this->rows.store(team, range, task.reports);
       if constexpr (Piecewise) {
@@ -94,12 +94,10 @@ class SolveJob : public ProblemJob<P> {
 
   template <class Memory>
   Task bind(Memory& memory) {
-    const SolveRows<T> rows{this->bind_problem(memory),
-                            output_to(memory, solution_.states),
+    const SolveRows<T> rows{this->bind_problem(memory), output_to(memory, solution_.states),
                             memory.output(solution_.reports.data(), 1),
                             output_to(memory, solution_.event_times),
-                            output_to(memory, solution_.event_kinds),
-                            refinement_for<T>(this->call.options).refines};
+                            output_to(memory, solution_.event_kinds)};
     return {rows, this->problem().field(memory.lanes())};
   }
 

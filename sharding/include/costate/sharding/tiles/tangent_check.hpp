@@ -15,13 +15,15 @@ class TangentCheck {
   COSTATE_HD TangentCheck(Arena& arena, bool enabled, const Outputs<T>& outputs)
       : before_(arena.tile<T>(enabled ? outputs.count * outputs.size : 0)) {}
 
-  /// Runs `work.forward` until no row is doubtful.
+  /// Runs `work.forward` until no row is doubtful, or only once if rows are not refined.
   COSTATE_HD void solve_until_agreed(Team auto team, RowRange range, auto& work) const {
     const TileRows& rows = work.rows;
-    team.for_each_row(Loosen{}, rows.was_live(), rows.outcomes());
+    const bool refines = rows.refinement().refines();
+    if (refines) team.for_each_row(Loosen{}, rows.was_live(), rows.outcomes());
     for (bool is_repeat = false; !is_repeat || team.any_row(IsDoubtful{}, rows); is_repeat = true) {
       team.for_each_row(TileRows::ClearReport{}, rows.outcomes(), is_repeat);
       work.forward(team, range);
+      if (!refines) return;
       team.for_each_row(CheckAccuracy{}, *this, rows, work.solve.outputs(),
                         work.solve.core().progress().columns.peaks);
     }

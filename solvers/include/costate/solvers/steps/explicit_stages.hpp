@@ -1,7 +1,11 @@
 #pragma once
 
 // The stages of an explicit Runge-Kutta step: Y_i = y + h sum_j a_ij k_j and k_i = f(t + c_i h,
-// Y_i), one after another. This is all that an implicit method would replace.
+// Y_i), one after another. Their cotangents follow from the last stage down:
+//
+//   u_i = sum_m a_mi Ybar_m + (dense output's share),   Ybar_i = (h u_i) df/dy at Y_i,
+//
+// and y's cotangent is the sum of the Ybar_i.
 
 #include <costate/solvers/steps/step.hpp>
 
@@ -36,6 +40,24 @@ COSTATE_HD void solve_stages(Team auto team, const Method<T>& method, const auto
     if (stage > 0) place_stage(team, method, step, stage);
     system(team, step, stage);
   }
+}
+
+struct SlopeBar {
+  template <class T>
+  COSTATE_HD void operator()(auto at, Tile<T> slope_bar, Tile<T> unit, Tile<T> state_bars, int size,
+                             const Combination<T>* later, Tile<T> h) const {
+    unit[at] += (*later)(at, state_bars, size);
+    slope_bar[at] = h[at] * unit[at];
+  }
+};
+
+/// The reverse of `place_stage`: adds the later stages' `state_bars` to this stage's u, which is
+/// `unit`, and writes h u to `slope_bar`.
+template <class T>
+COSTATE_HD void pull_back_to_slope(Team auto team, const Method<T>& method, const Step<T>& step,
+                                   int stage, Tile<T> state_bars, Tile<T> unit, Tile<T> slope_bar) {
+  team.template for_each<T>(step.size, SlopeBar{}, slope_bar, unit, state_bars, step.size,
+                            method.scheme->later + stage, step.h);
 }
 
 }  // namespace costate::detail
