@@ -24,7 +24,7 @@ struct DeviceRequest {
   bool tf32 = false;
 };
 
-/// The library's calls of these names, on one set of devices.
+/// The calls of `Workers` in one precision.
 template <class T>
 class FlowCalls {
  public:
@@ -37,18 +37,16 @@ class FlowCalls {
 
   [[nodiscard]] virtual Index tiles(const Flow<T>& flow, const Options& options,
                                     Index rows) const = 0;
-  [[nodiscard]] virtual RowShare local_rows(const Flow<T>& flow, Index rows,
-                                            const FlowOptions& options) const = 0;
-  [[nodiscard]] virtual Vector<double> log_density(const Flow<T>& flow, const Rows& rows,
+  [[nodiscard]] virtual Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
                                                    const FlowOptions& options) const = 0;
-  [[nodiscard]] virtual Matrix<double> sample_given(const Flow<T>& flow,
-                                                    const Matrix<double>& conditions,
-                                                    std::uint64_t seed,
-                                                    const FlowOptions& options) const = 0;
-  [[nodiscard]] virtual FlowGradient<T> loss_gradient(const Flow<T>& flow, const Rows& rows,
+  [[nodiscard]] virtual Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
+                                              std::uint64_t seed,
+                                              const FlowOptions& options) const = 0;
+  [[nodiscard]] virtual FlowGradient<T> loss_gradient(const Flow<T>& flow,
+                                                      const Matrix<double>& data,
                                                       const FlowOptions& options) const = 0;
   [[nodiscard]] virtual GradientCheck check_gradient(
-      const Flow<T>& flow, const Rows& rows, const FlowOptions& options,
+      const Flow<T>& flow, const Matrix<double>& data, const FlowOptions& options,
       const std::function<void(std::size_t)>& on_block) const = 0;
   [[nodiscard]] virtual Trainer<T> trainer(Flow<T>& flow, Optimizer<T> optimizer,
                                            const FlowOptions& options) const = 0;

@@ -2,6 +2,8 @@
 
 #include <costate/models/flows/check_flow_gradient.hpp>
 
+#include <bit>
+
 #include "runtime/backend.hpp"
 
 namespace costate::program {
@@ -15,27 +17,31 @@ class FlowCallsOn final : public FlowCalls<T> {
                             Index rows) const override {
     return detail::whole_tiling(devices_, detail::Access::workload(flow), options, rows).tiles();
   }
-  [[nodiscard]] RowShare local_rows(const Flow<T>& flow, Index rows,
-                                    const FlowOptions& options) const override {
-    return costate::local_rows(devices_, flow, rows, options);
-  }
-  [[nodiscard]] Vector<double> log_density(const Flow<T>& flow, const Rows& rows,
+  [[nodiscard]] Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
                                            const FlowOptions& options) const override {
-    return costate::log_density(devices_, flow, rows, options);
+    const auto score = [&](const Rows& rows, const FlowOptions& own) {
+      return costate::log_density(devices_, flow, rows, own);
+    };
+    return whole_batch(flow, data.rows(), options, on_share(flow, data, options, score));
   }
-  [[nodiscard]] Matrix<double> sample_given(const Flow<T>& flow, const Matrix<double>& conditions,
-                                            std::uint64_t seed,
-                                            const FlowOptions& options) const override {
-    return costate::sample_given(devices_, flow, conditions, seed, options);
+  [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
+                                      std::uint64_t seed,
+                                      const FlowOptions& options) const override {
+    return whole_batch(flow, conditions.rows(), options,
+                       sample_given(devices_, flow, conditions, seed, options));
   }
-  [[nodiscard]] FlowGradient<T> loss_gradient(const Flow<T>& flow, const Rows& rows,
+  [[nodiscard]] FlowGradient<T> loss_gradient(const Flow<T>& flow, const Matrix<double>& data,
                                               const FlowOptions& options) const override {
-    return costate::loss_gradient(devices_, flow, rows, options);
+    return on_share(flow, data, options, [&](const Rows& rows, const FlowOptions& own) {
+      return costate::loss_gradient(devices_, flow, rows, own);
+    });
   }
   [[nodiscard]] GradientCheck check_gradient(
-      const Flow<T>& flow, const Rows& rows, const FlowOptions& options,
+      const Flow<T>& flow, const Matrix<double>& data, const FlowOptions& options,
       const std::function<void(std::size_t)>& on_block) const override {
-    return detail::check_flow_gradient(devices_, flow, rows, options, on_block);
+    return on_share(flow, data, options, [&](const Rows& rows, const FlowOptions& own) {
+      return detail::check_flow_gradient(devices_, flow, rows, own, on_block);
+    });
   }
   [[nodiscard]] Trainer<T> trainer(Flow<T>& flow, Optimizer<T> optimizer,
                                    const FlowOptions& options) const override {
@@ -43,6 +49,31 @@ class FlowCallsOn final : public FlowCalls<T> {
   }
 
  private:
+  /// Calls `action(rows, options)` with this process's share of the data and of the noise.
+  [[nodiscard]] auto on_share(const Flow<T>& flow, const Matrix<double>& data, FlowOptions options,
+                              const auto& action) const {
+    const RowShare share = local_rows(devices_, flow, data.rows(), options);
+    Matrix<double> noise;
+    if (options.noise != nullptr && share.count < data.rows()) {
+      noise = options.noise->middleRows(share.first, share.count);
+      options.noise = &noise;
+    }
+    return action(data.middleRows(share.first, share.count), options);
+  }
+
+  /// Puts every process's `own` rows in their places. Adding zeros to their bits changes none.
+  [[nodiscard]] Matrix<double> whole_batch(const Flow<T>& flow, Index rows,
+                                           const FlowOptions& options, Matrix<double> own) const {
+    detail::ProcessGroup* const group = group_of(engine_of(devices_).processes());
+    if (group == nullptr) return own;
+    const RowShare share = local_rows(devices_, flow, rows, options);
+    Matrix<std::int64_t> bits = Matrix<std::int64_t>::Zero(rows, own.cols());
+    bits.middleRows(share.first, share.count) =
+        own.unaryExpr([](double value) { return std::bit_cast<std::int64_t>(value); });
+    group->all_reduce_sum({bits.data(), static_cast<std::size_t>(bits.size())});
+    return bits.unaryExpr([](std::int64_t word) { return std::bit_cast<double>(word); });
+  }
+
   Devices devices_;
 };
 

@@ -11,44 +11,58 @@ class Workers {
   explicit Workers(const DeviceRequest& request, const Processes& processes = {});
 
   /// Threads or GPUs, in all processes together.
-  [[nodiscard]] int count() const;
-  [[nodiscard]] const Processes& processes() const;
-  [[nodiscard]] bool on_gpus() const;
+  [[nodiscard]] int count() const { return count_; }
+  [[nodiscard]] const Processes& processes() const { return backend_->processes; }
+  [[nodiscard]] bool on_gpus() const { return !backend_->gpus.empty(); }
   /// Such as "4 GPUs in 2 processes".
   [[nodiscard]] std::string description() const;
   /// The first `count` of this process's own, with no other process.
   [[nodiscard]] Workers first(int count) const;
-  [[nodiscard]] double all_reduce_seconds() const;
+  [[nodiscard]] double all_reduce_seconds() const { return backend_->all_reduce_seconds(); }
   /// Those of the last call's dense layers. GPUs do not count them.
   [[nodiscard]] std::int64_t multiply_adds() const;
   /// Whether `condition` holds on any process.
   [[nodiscard]] bool anywhere(bool condition) const;
 
   template <class T>
-  [[nodiscard]] Index tiles(const Flow<T>& flow, const Options& options, Index rows) const;
-  /// "fused" or "layered"; null on CPUs.
+  [[nodiscard]] Index tiles(const Flow<T>& flow, const Options& options, Index rows) const {
+    return calls<T>().tiles(flow, options, rows);
+  }
+  /// Only for GPUs.
   template <class T>
-  [[nodiscard]] const char* kernels(const Flow<T>& flow) const;
+  [[nodiscard]] const char* kernels(const Flow<T>& flow) const {
+    return backend_->is_layered(detail::Access::workload(flow)) ? "layered" : "fused";
+  }
 
   template <class T>
   [[nodiscard]] Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
-                                           const FlowOptions& options) const;
+                                           const FlowOptions& options) const {
+    return calls<T>().log_density(flow, data, options);
+  }
   /// `conditions` has a row for each one to draw, even if it has no columns.
   template <class T>
   [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
-                                      std::uint64_t seed, const Options& solver) const;
+                                      std::uint64_t seed, const Options& solver) const {
+    return calls<T>().sample(flow, conditions, seed, {solver});
+  }
   template <class T>
   // NOLINTNEXTLINE(modernize-use-nodiscard): a benchmark wants only the time
   FlowGradient<T> loss_gradient(const Flow<T>& flow, const Matrix<double>& data,
-                                const FlowOptions& options) const;
+                                const FlowOptions& options) const {
+    return calls<T>().loss_gradient(flow, data, options);
+  }
   /// `on_block` is told how many of the trained blocks are done.
   template <class T>
   [[nodiscard]] GradientCheck check_gradient(
       const Flow<T>& flow, const Matrix<double>& data, const FlowOptions& options,
-      const std::function<void(std::size_t)>& on_block) const;
+      const std::function<void(std::size_t)>& on_block) const {
+    return calls<T>().check_gradient(flow, data, options, on_block);
+  }
   template <class T>
   [[nodiscard]] Trainer<T> trainer(Flow<T>& flow, Optimizer<T> optimizer,
-                                   const FlowOptions& options) const;
+                                   const FlowOptions& options) const {
+    return calls<T>().trainer(flow, std::move(optimizer), options);
+  }
 
  private:
   template <class T>
