@@ -16,25 +16,19 @@ namespace costate::program {
 class Activity {
  public:
   explicit Activity(std::string doing = {});
-  Activity(const Activity&) = delete;
-  Activity& operator=(const Activity&) = delete;
-  Activity(Activity&&) = delete;
-  Activity& operator=(Activity&&) = delete;
-  ~Activity();
 
   void set(std::string doing);
   /// Calls `print` while the terminal's line is empty.
   void print(const std::function<void()>& print);
 
  private:
-  void report();
+  void report(const std::stop_token& stop);
 
   std::mutex mutex_;
-  std::condition_variable ending_;
-  bool ended_ = false;
+  std::condition_variable_any ending_;
   std::string doing_;
   StatusLine line_;
-  std::thread thread_;
+  std::jthread thread_;  // It comes last, so that it ends before the rest.
 };
 
 }  // namespace costate::program

@@ -71,6 +71,33 @@ void require_own_kind(const std::string& path, FileKind kind) {
                     ". Choose another name, or give --force to replace it.");
 }
 
+// The output itself cannot carry the lock: it is replaced by renaming, and may not exist yet.
+OutputLock lock_output(const std::string& output) {
+  fs::path path = detail::target_of(output);
+  path.replace_filename("." + path.filename().string() + ".costate-lock");
+  detail::File file;
+  // A run that ends meanwhile removes the file that was opened, and a lock on that stops nobody.
+  do {
+    file.reset(std::fopen(path.c_str(), "a"));
+    if (!file) detail::fail_file(output, "cannot write: ", detail::last_system_error(), ".");
+    if (flock(fileno(file.get()), LOCK_EX | LOCK_NB) == 0) continue;
+    if (errno == EWOULDBLOCK) {
+      detail::fail_file(output,
+                        "another run is writing it. Wait for that run, or choose another name.");
+    }
+    // Some clusters' file systems have no locks, which must not keep a run from starting.
+    const std::string cause = detail::last_system_error();
+    std::cerr << "Warning: " << output << " cannot be locked: " << cause
+              << ". Let no other run write it.\n";
+    break;
+  } while (!detail::is_open_as(path, fileno(file.get())));
+  return {file.release(), [path](std::FILE* locked) {
+            std::error_code ignored;
+            fs::remove(path, ignored);
+            detail::CloseFile()(locked);
+          }};
+}
+
 }  // namespace
 
 bool holds_anything(const std::string& path) {
@@ -82,34 +109,10 @@ bool holds_other_than(const std::string& path, FileKind kind) {
   return holds_anything(path) && !is_of_kind(path, kind);
 }
 
-// The output itself cannot carry the lock: it is replaced by renaming, and may not exist yet.
-OutputLock::OutputLock(const std::string& output) : path_(detail::target_of(output)) {
-  path_.replace_filename("." + path_.filename().string() + ".costate-lock");
-  // A run that ends meanwhile removes the file that was opened, and a lock on that stops nobody.
-  do {
-    file_.reset(std::fopen(path_.c_str(), "a"));
-    if (!file_) detail::fail_file(output, "cannot write: ", detail::last_system_error(), ".");
-    if (flock(fileno(file_.get()), LOCK_EX | LOCK_NB) == 0) continue;
-    if (errno == EWOULDBLOCK) {
-      detail::fail_file(output,
-                        "another run is writing it. Wait for that run, or choose another name.");
-    }
-    // Some clusters' file systems have no locks, which must not keep a run from starting.
-    const std::string cause = detail::last_system_error();
-    std::cerr << "Warning: " << output << " cannot be locked: " << cause
-              << ". Let no other run write it.\n";
-    return;
-  } while (!detail::is_open_as(path_, fileno(file_.get())));
-}
-
-OutputLock::~OutputLock() {
-  std::error_code ignored;
-  fs::remove(path_, ignored);
-}
-
-std::list<OutputLock> claim_outputs(const Processes& processes, const std::vector<Output>& outputs,
-                                    const std::vector<std::string>& inputs, bool force) {
-  std::list<OutputLock> locks;
+std::vector<OutputLock> claim_outputs(const Processes& processes,
+                                      const std::vector<Output>& outputs,
+                                      const std::vector<std::string>& inputs, bool force) {
+  std::vector<OutputLock> locks;
   detail::together(processes, [&] {
     if (processes.rank() != 0) return;
     std::vector<std::string> taken = inputs;
@@ -121,7 +124,7 @@ std::list<OutputLock> claim_outputs(const Processes& processes, const std::vecto
       taken.push_back(*path);
       if (detail::is_standard_output(*path)) std::cout.rdbuf(std::cerr.rdbuf());
       if (!detail::is_replaceable(*path)) continue;
-      locks.emplace_back(*path);
+      locks.push_back(lock_output(*path));
       if (!force) require_own_kind(*path, kind);
       detail::Replacement::remove_stale(*path);
       // Permissions do not show a full disk.

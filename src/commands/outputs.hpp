@@ -6,7 +6,7 @@
 #include <costate/sharding/workers/processes.hpp>
 
 #include <cstdint>
-#include <list>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,27 +31,15 @@ struct Output {
 };
 
 /// Keeps other runs from writing a file. The system lets go of it however the process ends.
-class OutputLock {
- public:
-  explicit OutputLock(const std::string& output);
-  OutputLock(const OutputLock&) = delete;
-  OutputLock& operator=(const OutputLock&) = delete;
-  OutputLock(OutputLock&&) = delete;
-  OutputLock& operator=(OutputLock&&) = delete;
-  ~OutputLock();
-
- private:
-  std::filesystem::path path_;
-  detail::File file_;
-};
+using OutputLock = std::shared_ptr<std::FILE>;
 
 /// Fails now if an output could not be written later, is another run's, or would destroy an input,
 /// another output or, unless `force`, a file of another kind. Keep the locks until all is written.
 /// Only the first process writes, so only its view of the files counts. If one of them is standard
 /// output, what the command prints goes to standard error from here on.
-[[nodiscard]] std::list<OutputLock> claim_outputs(const Processes& processes,
-                                                  const std::vector<Output>& outputs,
-                                                  const std::vector<std::string>& inputs,
-                                                  bool force);
+[[nodiscard]] std::vector<OutputLock> claim_outputs(const Processes& processes,
+                                                    const std::vector<Output>& outputs,
+                                                    const std::vector<std::string>& inputs,
+                                                    bool force);
 
 }  // namespace costate::program
