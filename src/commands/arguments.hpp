@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "data/cells.hpp"
+
 namespace costate::program {
 
 class Launch;
@@ -30,11 +32,6 @@ struct SolverArguments {
   std::optional<std::string> trace;
   std::optional<std::string> noise;
   bool allow_discontinuous = false;
-};
-
-struct ReadArguments {
-  bool drop_missing = false;
-  std::string decimal;
 };
 
 /// Each flag's name, and the words that it was given.
@@ -80,7 +77,7 @@ struct TrainArguments {
   std::optional<std::string> metrics;
   /// Those that decide the model, which a checkpoint keeps.
   Flags deciding_flags;
-  ReadArguments reading;
+  ReadOptions reading;
   SolverArguments solver;
 };
 
@@ -91,7 +88,7 @@ struct ScoreArguments {
   std::vector<std::string> columns;
   std::vector<std::string> conditions;
   std::uint64_t seed = 0;
-  ReadArguments reading;
+  ReadOptions reading;
   SolverArguments solver;
 };
 
@@ -100,7 +97,7 @@ struct SampleArguments {
   std::optional<std::int64_t> count;
   std::vector<std::string> conditions;  // Values, with or without their names.
   std::optional<std::string> given;
-  ReadArguments reading;
+  ReadOptions reading;
   std::optional<std::string> plot;
   bool force = false;
   std::uint64_t seed = 0;

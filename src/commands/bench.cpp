@@ -166,8 +166,8 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
     if (weak || reference.size() == 0) {
       inputs = given.part(0, weak ? rows * count : rows);
       activity.set(fmt::format("Computing the reference gradient of {} rows", inputs.data.rows()));
-      const FlowGradient<double> tight = reference_gradient(
-          all, model.flow, inputs.data, inputs.with_noise(all_cases[0], arguments.seed));
+      const FlowGradient<double> tight =
+          reference_gradient(all, model.flow, inputs.data, inputs.with_noise(all_cases[0]));
       reference = tight.flat();
       const bool last_batch = !weak || count == all.count();
       if (arguments.save_gradient && last_batch && launch.leads())
@@ -176,9 +176,8 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
     for (std::size_t i = 0; i < all_cases.size(); ++i) {
       activity.set(
           fmt::format("Timing case {} of {}", ++started, counts.size() * all_cases.size()));
-      Result result =
-          measure(workers, model.flow, inputs.data, inputs.with_noise(all_cases[i], arguments.seed),
-                  reference, arguments.repeat);
+      Result result = measure(workers, model.flow, inputs.data, inputs.with_noise(all_cases[i]),
+                              reference, arguments.repeat);
       result["tf32"] = arguments.solver.tf32;
       activity.print([&] { print_row(result, arguments.json); });
       add_to_plot(series[i], result);

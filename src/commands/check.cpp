@@ -72,7 +72,7 @@ Findings examine(const CheckArguments& arguments, const Workers& workers, const 
   const auto gradient_of = [&](const Workers& on, const Inputs& inputs) {
     activity.set(fmt::format("Computing the gradient of {} rows on {}", inputs.data.rows(),
                              on.description()));
-    return on.loss_gradient(flow, inputs.data, inputs.with_noise(options, arguments.seed));
+    return on.loss_gradient(flow, inputs.data, inputs.with_noise(options));
   };
   const auto rows_within = [&, cost = cost_of_row(flow, options.trace)](double limit) {
     return std::max(Index{1}, static_cast<Index>(limit / cost));
@@ -101,8 +101,8 @@ Findings examine(const CheckArguments& arguments, const Workers& workers, const 
   const Inputs some = all.part(0, found.difference_rows);
   const auto blocks =
       std::ranges::count(flow.parameters().blocks(), Role::trained, &ParameterBlock::role);
-  found.differences = workers.check_gradient(
-      flow, some.data, some.with_noise(options, arguments.seed), [&](std::size_t done) {
+  found.differences =
+      workers.check_gradient(flow, some.data, some.with_noise(options), [&](std::size_t done) {
         activity.set(fmt::format("Taking finite differences of block {} of {}", done + 1, blocks));
       });
   return found;

@@ -94,7 +94,7 @@ void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* 
                       {"skipped_in_a_row", state.skipped_in_a_row},
                       {"bad_checks_in_a_row", state.bad_checks_in_a_row}};
   if (best != nullptr) {
-    note["best_steps"] = best->optimizer ? best->optimizer->steps : 0;
+    note["best_steps"] = steps_of(*best);
     model.attachments["training.best"] = weights_tensor(*best);
   }
   model.notes[run_note] = note_text(note);
@@ -137,16 +137,15 @@ template void attach_run(FlowModel<double>&, const RunState&, const FlowModel<do
 template std::optional<UnfinishedRun<float>> detach_run(const std::string&, FlowModel<float>&);
 template std::optional<UnfinishedRun<double>> detach_run(const std::string&, FlowModel<double>&);
 
-void note_finish(Notes& notes, const FinishedRun& run) {
-  notes[finish_note] = note_text({{"flags", run.flags}, {"steps", run.steps}});
+void note_finish(Notes& notes, const Flags& flags, std::int64_t steps) {
+  notes[finish_note] = note_text({{"flags", flags}, {"steps", steps}});
 }
 
-std::optional<FinishedRun> detach_finish(const std::string& path, Notes& notes) {
+std::optional<std::int64_t> detach_finish(const std::string& path, Notes& notes) {
   const auto entry = notes.extract(finish_note);
   if (entry.empty()) return std::nullopt;
   return read_note(path, entry.mapped(), [](const nlohmann::json& note) {
-    return FinishedRun{note.at("flags").get<Flags>(),
-                       detail::integer_in<std::int64_t>(note.at("steps"))};
+    return detail::integer_in<std::int64_t>(note.at("steps"));
   });
 }
 

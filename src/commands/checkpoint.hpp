@@ -13,6 +13,11 @@
 
 namespace costate::program {
 
+template <class T>
+std::int64_t steps_of(const FlowModel<T>& model) {
+  return model.optimizer ? model.optimizer->steps : 0;
+}
+
 struct RunState {
   Flags flags;
   std::int64_t data_fingerprint = 0;
@@ -40,12 +45,6 @@ void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* 
 template <class T>
 std::optional<UnfinishedRun<T>> detach_run(const std::string& path, FlowModel<T>& model);
 
-/// What a finished run leaves in its model, which may be that of an earlier step.
-struct FinishedRun {
-  Flags flags;
-  std::int64_t steps = 0;
-};
-
 using Notes = std::map<std::string, std::string>;
 
 /// Whether a model's notes are those of a run that has not finished.
@@ -54,10 +53,11 @@ bool is_checkpoint(const Notes& notes);
 /// The deciding flags of the run that wrote the model at `path`, if its notes have them.
 Flags flags_in(const std::string& path, const Notes& notes);
 
-void note_finish(Notes& notes, const FinishedRun& run);
+/// What a finished run leaves in its model, which may be that of an earlier step.
+void note_finish(Notes& notes, const Flags& flags, std::int64_t steps);
 
-/// Takes it out of the notes of a model that was read from `path`, if they have one.
-std::optional<FinishedRun> detach_finish(const std::string& path, Notes& notes);
+/// Takes that out of the notes of a model that was read from `path`, and returns its steps.
+std::optional<std::int64_t> detach_finish(const std::string& path, Notes& notes);
 
 using Attachments = std::map<std::string, Tensor>;
 

@@ -7,10 +7,7 @@
 namespace costate::program {
 
 Table read_data(const std::string& source, const ColumnChoice& choice, ToyDraw toy,
-                const ReadArguments& arguments) {
-  ReadOptions options{arguments.drop_missing};
-  if (!arguments.decimal.empty())
-    options.decimal = arguments.decimal == "comma" ? Decimal::comma : Decimal::point;
+                const ReadOptions& options) {
   Table table = [&] {
     const Activity activity("Reading " + source);
     return read_table(source, choice, toy, options);

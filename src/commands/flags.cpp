@@ -116,10 +116,15 @@ void add_image_flags(CLI::App& command, ImageArguments& to) {
 
 constexpr const char* data_help = "A CSV, TSV, .npy or IDX file, or a toy name such as 8gaussians";
 
-void add_reading_flags(CLI::App& command, ReadArguments& to) {
+void add_reading_flags(CLI::App& command, ReadOptions& to) {
   command.add_flag("--drop-missing", to.drop_missing,
                    "Leave out rows with missing values, and count them");
-  command.add_option("--decimal", to.decimal, "The decimal mark, if the file does not show it")
+  const auto set_mark = [&to](const std::string& mark) {
+    to.decimal = mark == "comma" ? Decimal::comma : Decimal::point;
+  };
+  command
+      .add_option_function<std::string>("--decimal", set_mark,
+                                        "The decimal mark, if the file does not show it")
       ->check(CLI::IsMember({"point", "comma"}));
 }
 

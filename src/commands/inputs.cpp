@@ -70,7 +70,7 @@ void require_known_order(const ScoreArguments& arguments, const Notes& notes, In
 }  // namespace
 
 Inputs Inputs::part(Index first, Index rows) const {
-  Inputs result{Matrix<double>(rows, data.cols()), Matrix<double>(rows, noise.cols())};
+  Inputs result{Matrix<double>(rows, data.cols()), Matrix<double>(rows, noise.cols()), seed};
   for (Index row = 0; row < rows; ++row) {
     result.data.row(row) = data.row((first + row) % data.rows());
     if (noise.size() > 0) result.noise.row(row) = noise.row((first + row) % data.rows());
@@ -78,7 +78,7 @@ Inputs Inputs::part(Index first, Index rows) const {
   return result;
 }
 
-FlowOptions Inputs::with_noise(FlowOptions options, std::uint64_t seed) const {
+FlowOptions Inputs::with_noise(FlowOptions options) const {
   options.noise = noise.size() > 0 ? &noise : nullptr;
   options.noise_seed = seed;
   return options;
@@ -110,7 +110,7 @@ Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::strin
   if (model_columns.empty() && arguments.columns.empty())
     require_known_order(arguments, notes, table.values.cols());
   match_by_name(arguments.data, table, model_columns, static_cast<std::size_t>(features));
-  Inputs inputs{std::move(table.values), {}, std::move(table.dropped)};
+  Inputs inputs{std::move(table.values), {}, arguments.seed, std::move(table.dropped)};
   if (arguments.solver.noise) {
     inputs.noise = read_data(*arguments.solver.noise, {}, fresh, {}).values;
     if (inputs.noise.rows() != inputs.data.rows() || inputs.noise.cols() != features) {

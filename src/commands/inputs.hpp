@@ -16,13 +16,14 @@ namespace costate::program {
 struct Inputs {
   Matrix<double> data;
   Matrix<double> noise;
+  std::uint64_t seed = 0;  // Of the vectors, if they are drawn.
   /// As in a `Table`.
   std::vector<Index> dropped = {};
 
   /// `rows` rows from `first` on, starting over if there are too few.
   [[nodiscard]] Inputs part(Index first, Index rows) const;
   /// The result points into this object.
-  [[nodiscard]] FlowOptions with_noise(FlowOptions options, std::uint64_t seed) const;
+  [[nodiscard]] FlowOptions with_noise(FlowOptions options) const;
 };
 
 Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,

@@ -28,18 +28,18 @@ Index place_in_source(Index row, const std::vector<Index>& dropped) {
 
 template <class T>
 Vector<double> score_rows(const Workers& workers, const Flow<T>& flow, const Inputs& inputs,
-                          const FlowOptions& options, std::uint64_t seed) {
+                          const FlowOptions& options) {
   const Index rows = inputs.data.rows();
-  const Index most = rows_at_a_time(workers, flow.config(), inputs.with_noise(options, seed), rows);
+  const Index most = rows_at_a_time(workers, flow.config(), inputs.with_noise(options), rows);
   Activity activity(fmt::format("Scoring {} rows", rows));
   if (most >= rows && inputs.dropped.empty())
-    return workers.log_density(flow, inputs.data, inputs.with_noise(options, seed));
+    return workers.log_density(flow, inputs.data, inputs.with_noise(options));
   Vector<double> scores(rows);
   for (Index first = 0; first < rows; first += most) {
     const Inputs part = inputs.part(first, std::min(most, rows - first));
     try {
       scores.segment(first, part.data.rows()) =
-          workers.log_density(flow, part.data, part.with_noise(options, seed));
+          workers.log_density(flow, part.data, part.with_noise(options));
     } catch (const SolveError& error) {
       throw SolveError("log_density", place_in_source(first + error.row(), inputs.dropped),
                        {error.status(), error.time()});
@@ -68,7 +68,7 @@ int run_score(const ScoreArguments& arguments, const Launch& launch) {
     const FlowOptions options =
         make_options(arguments.solver, fine_tolerance(arguments.solver), model.flow.config());
     const Inputs inputs = read_inputs(arguments, model.columns, model.flow.config(), model.notes);
-    const Vector<double> scores = score_rows(workers, model.flow, inputs, options, arguments.seed);
+    const Vector<double> scores = score_rows(workers, model.flow, inputs, options);
     print_scores(scores, inputs.dropped);
     std::cerr << fmt::format("Mean negative log density of {} rows: {}{}\n", scores.size(),
                              density_text(model.flow, -scores.mean()), trace_remark(options));

@@ -31,11 +31,6 @@ std::optional<std::string> numerical_failure(const auto& action) {
   }
 }
 
-template <class T>
-std::int64_t steps_of(const FlowModel<T>& model) {
-  return model.optimizer ? model.optimizer->steps : 0;
-}
-
 constexpr int most_skips_in_a_row = 10;
 constexpr int most_bad_checks_in_a_row = 3;
 
@@ -251,7 +246,7 @@ class Training {
     const bool compared = held_out_loss_ || (held_out_.rows() == 0 && arguments_.validation > 0);
     std::optional<FlowModel<T>> earlier = compared ? best_.take_if_clearly_better() : std::nullopt;
     FlowModel<T> kept = earlier ? std::move(*earlier) : current();
-    note_finish(kept.notes, {run_.flags, steps()});
+    note_finish(kept.notes, run_.flags, steps());
     save(arguments_.out, kept);
     std::error_code ignored;
     if (checkpoint_ != arguments_.out) std::filesystem::remove(checkpoint_, ignored);
@@ -317,8 +312,7 @@ int run_train(TrainArguments arguments, const Launch& launch) {
   Table table = read_training_data(arguments);
   return in_precision(arguments.solver, [&]<class T>() {
     FlowModel<T> model = starting_model<T>(arguments, table);
-    const auto finished = detach_finish(resumed, model.notes);
-    const std::int64_t done = finished ? finished->steps : steps_of(model);
+    const std::int64_t done = detach_finish(resumed, model.notes).value_or(steps_of(model));
     if (done >= arguments.iters) {
       std::cerr << fmt::format(
           "{} has had {} steps already. Give a larger --iters to train it further.\n", resumed,

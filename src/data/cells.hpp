@@ -12,6 +12,12 @@ namespace costate::program {
 /// What comes before a number's fraction.
 enum class Decimal : std::uint8_t { unknown, point, comma };
 
+struct ReadOptions {
+  /// Leaves out the rows in which a chosen value is missing, instead of refusing the file.
+  bool drop_missing = false;
+  Decimal decimal = Decimal::unknown;
+};
+
 enum class CellKind : std::uint8_t { missing, number, text };
 
 std::string_view trimmed(std::string_view text);

@@ -44,12 +44,6 @@ struct ColumnChoice {
   }
 };
 
-struct ReadOptions {
-  /// Leaves out the rows in which a chosen value is missing, instead of refusing the file.
-  bool drop_missing = false;
-  Decimal decimal = Decimal::unknown;
-};
-
 /// How a toy distribution is drawn from. Other sources ignore it.
 struct ToyDraw {
   Index rows;
