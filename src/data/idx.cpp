@@ -24,7 +24,6 @@ bool is_idx(Input& input) {
 }
 
 Table parse_idx(Input& input) {
-  if (!is_idx(input)) input.fail("this is not an IDX file.");
   const std::size_t header = 4 + std::size_t{4} * static_cast<unsigned char>(input.peek(4)[3]);
   const std::string_view bytes = input.peek(header);
   if (bytes.size() < header) input.fail("the file ends inside its header.");
