@@ -48,13 +48,9 @@ struct Access {
   }
   COSTATE_REACH(check, )
   COSTATE_REACH(declared, )
-  COSTATE_REACH(has_kink, )
-  COSTATE_REACH(image_blocks, )
   COSTATE_REACH(layout, )
   COSTATE_REACH(most_events, )
   COSTATE_REACH(next_state, )
-  COSTATE_REACH(norms, )
-  COSTATE_REACH(ode_blocks, )
   COSTATE_REACH(parts, )
   COSTATE_REACH(seed, COSTATE_HD)
   COSTATE_REACH(shape, )

@@ -81,7 +81,7 @@ FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
                               tensors.take<double>("standardization.scale", {flow.columns()})});
   }
   const auto frozen = description.at("frozen").get<std::vector<std::string>>();
-  for (const FlowBlock& block : Access::ode_blocks(flow))
+  for (const FlowBlock& block : Access::inner(flow).blocks)
     flow.parameters().thaw(block.sqrt_end_time);
   for (const std::string& name : frozen) flow.parameters().freeze(flow.parameters().find(name));
 

@@ -12,6 +12,17 @@
 #include <vector>
 
 namespace costate {
+namespace detail {
+
+/// What the calls on a flow read of it, besides its parameters.
+struct FlowStructure {
+  std::vector<FlowBlock> blocks;
+  std::vector<MovingNormBlocks> norms;  // None, or one more than there are blocks.
+  std::vector<ImageBlock> image_blocks;
+  bool has_kink = false;  // Whether the slope of its dynamics jumps, and with it their trace.
+};
+
+}  // namespace detail
 
 /// The map (x - mean) / scale that comes before the flow. It is applied in double, so a column
 /// of large, close numbers loses nothing to a float flow.
@@ -52,6 +63,7 @@ class Flow {
                     config_.blocks, "; it must be from 1 to 1000.");
     detail::require(detail::is_finite(config_.end_time) && config_.end_time > 0,
                     "Flow: end_time is ", config_.end_time, "; it must be positive and finite.");
+    costate_inner_.has_kink = detail::has_kink(config_.activation) && !config_.hidden.empty();
     is_for_images() ? add_image_chain() : add_dense_chain();
     standardization_ = {Vector<double>::Zero(columns()), Vector<double>::Ones(columns())};
   }
@@ -59,8 +71,9 @@ class Flow {
   /// The architecture, with the end time as the first block has it now.
   [[nodiscard]] FlowConfig config() const {
     FlowConfig now = config_;
-    now.end_time = parameters_[blocks_[0].sqrt_end_time].squaredNorm();
-    now.train_end_time = parameters_.block(blocks_[0].sqrt_end_time).role == Role::trained;
+    const Param root = costate_inner_.blocks[0].sqrt_end_time;
+    now.end_time = parameters_[root].squaredNorm();
+    now.train_end_time = parameters_.block(root).role == Role::trained;
     return now;
   }
   [[nodiscard]] bool is_for_images() const { return !config_.image.shape.empty(); }
@@ -112,16 +125,6 @@ class Flow {
  private:
   friend detail::Access;
 
-  [[nodiscard]] const std::vector<detail::FlowBlock>& ode_blocks() const { return blocks_; }
-  /// Whether the slope of its dynamics jumps, and with it their trace.
-  [[nodiscard]] bool has_kink() const {
-    return detail::has_kink(config_.activation) && !config_.hidden.empty();
-  }
-  /// Empty, or one more than there are blocks.
-  [[nodiscard]] const std::vector<detail::MovingNormBlocks>& norms() const { return norms_; }
-  [[nodiscard]] const std::vector<detail::ImageBlock>& image_blocks() const {
-    return image_blocks_;
-  }
   [[nodiscard]] detail::Workload workload() const {
     // One image fills a CPU's lanes, and a few fill a GPU.
     if (is_for_images()) return {1, {}, 1, sizeof(T), detail::Traits{.streamed = true}, 16};
@@ -129,7 +132,8 @@ class Flow {
   }
 
   [[nodiscard]] std::string next_name() const {
-    return detail::message("chain.", blocks_.size() + norms_.size(), ".");
+    return detail::message("chain.", costate_inner_.blocks.size() + costate_inner_.norms.size(),
+                           ".");
   }
 
   Param add_end_time(const std::string& name) {
@@ -138,9 +142,9 @@ class Flow {
   }
 
   void add_image_chain() {
-    image_blocks_ = detail::plan_image_blocks(config_);
-    for (detail::ImageBlock& block : image_blocks_) {
-      blocks_.push_back({{}, add_end_time(block.name)});
+    costate_inner_.image_blocks = detail::plan_image_blocks(config_);
+    for (detail::ImageBlock& block : costate_inner_.image_blocks) {
+      costate_inner_.blocks.push_back({{}, add_end_time(block.name)});
       detail::add_image_layers(parameters_, config_, block);
     }
   }
@@ -160,7 +164,7 @@ class Flow {
     shape.sizes.push_back(features());
     const Param sqrt_end_time = add_end_time(name);
     const Mlp& layers = networks_.emplace_back(parameters_, name + "odefunc.diffeq", shape);
-    blocks_.push_back({detail::Access::shape(layers), sqrt_end_time});
+    costate_inner_.blocks.push_back({detail::Access::shape(layers), sqrt_end_time});
     const detail::Workload own = detail::Access::workload(layers);
     cpu_tile_rows_ = own.cpu_tile_rows;
     matrices_.insert(matrices_.end(), own.matrices.begin(), own.matrices.end());
@@ -169,7 +173,7 @@ class Flow {
   void add_norm() {
     const std::string name = next_name();
     const Vector<T> zeros = Vector<T>::Zero(features());
-    norms_.push_back(
+    costate_inner_.norms.push_back(
         {parameters_.add(name + "weight", zeros), parameters_.add(name + "bias", zeros),
          parameters_.add(name + "running_mean", zeros, Role::state),
          parameters_.add(name + "running_var", Vector<T>::Ones(features()), Role::state)});
@@ -178,9 +182,7 @@ class Flow {
   FlowConfig config_;
   Parameters<T> parameters_;
   std::vector<Mlp> networks_;
-  std::vector<detail::FlowBlock> blocks_;
-  std::vector<detail::ImageBlock> image_blocks_;
-  std::vector<detail::MovingNormBlocks> norms_;
+  detail::FlowStructure costate_inner_;
   std::vector<detail::MatrixPlace> matrices_;
   int cpu_tile_rows_ = 0;
   Standardization standardization_;

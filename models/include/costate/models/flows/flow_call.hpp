@@ -49,7 +49,7 @@ class FlowJob {
     call.workload.parts = FlowField<T>::parts_for(flow.features(), terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
                               noise.uniform(0),
-                              Access::ode_blocks(flow)[0].network.layers[0].activation);
+                              Access::inner(flow).blocks[0].network.layers[0].activation);
     call.particulars.add_all(flow.standardization().mean);
     call.particulars.add_all(flow.standardization().scale);
   }
@@ -65,8 +65,8 @@ class FlowJob {
         call.bind(memory),
         flow_.features(),
         flow_.conditions(),
-        memory.describe(std::span(Access::ode_blocks(flow_))),
-        memory.describe(std::span(Access::norms(flow_))),
+        memory.describe(std::span(Access::inner(flow_).blocks)),
+        memory.describe(std::span(Access::inner(flow_).norms)),
         whole(flow_.standardization().mean),
         whole(flow_.standardization().scale),
         terms_,
@@ -84,7 +84,7 @@ class FlowJob {
     call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
     if (!terms_.differentiable) return;
     call.adjoint.strategy = discrete_only(options_.solver, "an image flow", name);
-    for (const FlowBlock& block : Access::ode_blocks(flow_)) {
+    for (const FlowBlock& block : Access::inner(flow_).blocks) {
       require(options_.solver.steps == 0 ||
                   flow_.parameters().block(block.sqrt_end_time).role != Role::trained,
               name, ": an image flow can train its end time only with adaptive steps.");
@@ -92,7 +92,7 @@ class FlowJob {
   }
 
   void require_continuous_trace(const char* name) const {
-    require(options_.solver.allow_discontinuous || !Access::has_kink(flow_), name,
+    require(options_.solver.allow_discontinuous || !Access::inner(flow_).has_kink, name,
             ": with relu the trace jumps, and the gradient would miss how the jumps move. Use a "
             "smooth activation, such as softplus or tanh, or set allow_discontinuous.");
   }

@@ -54,7 +54,7 @@ class ImageChain {
  private:
   void plan(const Flow<T>& flow, FlowTerms terms, T* values, Packing packing) {
     const Nonlinearity nonlinearity(flow.config().activation);
-    for (const ImageBlock& block : Access::image_blocks(flow)) {
+    for (const ImageBlock& block : Access::inner(flow).image_blocks) {
       const Shape& shape = block.shape;
       packing.copies = FlowField<T>::parts_for(size_of(shape), terms) - 1;
       PassSetting setting{{shape, {}, false, terms.differentiable}, packing};

@@ -94,7 +94,7 @@ class FlowGradientJob : public FlowJob<T, Chain> {
       : FlowJob<T, Chain>(operation, flow, result.values_, batch, options, noise,
                           /*differentiable=*/true),
         result_(result),
-        norms_(Access::norms(flow)) {
+        norms_(Access::inner(flow).norms) {
     this->call.sums = {result.values_.layout->size, FlowStatistics::count};
   }
 
