@@ -23,7 +23,7 @@ namespace costate::detail {
 
 COSTATE_FLOWS(extern, CpuEngine, float)
 COSTATE_FLOWS(extern, CpuEngine, double)
-extern template class FlowTraining<float, CpuUpdater<float>>;
-extern template class FlowTraining<double, CpuUpdater<double>>;
+extern template class CpuUpdater<float>;
+extern template class CpuUpdater<double>;
 
 }  // namespace costate::detail

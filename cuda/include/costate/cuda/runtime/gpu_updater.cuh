@@ -1,8 +1,8 @@
 #pragma once
 
-// The updater for GPUs, with the members of a CpuUpdater. Each GPU has the whole gradient after the
-// all-reduce, and makes the same update to its own replica. Only the new weights and the loss go to
-// the host, so that the caller's parameters are never stale.
+// Training on GPUs. Each has the whole gradient after the all-reduce, and makes the same update to
+// its own replica. Only the new weights and the loss go to the host, so that the caller's
+// parameters are never stale.
 
 #include <costate/cuda/gpus.hpp>
 #include <costate/cuda/runtime/run.cuh>
@@ -26,10 +26,10 @@ struct UpdateView {
   JoinedSums joined;
   const MovingNormBlocks* norms;
   int norm_count;
-  int statistics;  // The sums that follow the gradient,
-  int live_rows;   // and the one that counts the rows.
 
-  [[nodiscard]] __device__ double rows() const { return joined.values[size + live_rows]; }
+  [[nodiscard]] __device__ double rows() const {
+    return joined.values[size + FlowStatistics::live_rows];
+  }
   [[nodiscard]] __device__ T slope(int i) const {
     return static_cast<T>(1 / rows() * joined.values[i]);
   }
@@ -37,7 +37,7 @@ struct UpdateView {
 
 /// What the host learns of a step.
 struct StepReport {
-  double statistics[16];
+  double statistics[FlowStatistics::count];
   bool updated;
 };
 
@@ -68,7 +68,7 @@ __global__ __launch_bounds__(stream_threads) void update_replica(UpdateView<T> v
   const bool sound = view.joined.failed() == 0 && view.rows() > 0 && is_finite(squares);
   const std::int64_t first = index_in_grid();
   const std::int64_t step = std::int64_t{gridDim.x} * stream_threads;
-  if (report != nullptr && first < view.statistics)
+  if (report != nullptr && first < FlowStatistics::count)
     report->statistics[first] = view.joined.values[view.size + first];
   if (report != nullptr && first == 0) report->updated = sound;
   if (!sound) return;
@@ -91,7 +91,7 @@ __global__ __launch_bounds__(stream_threads) void update_replica(UpdateView<T> v
 }
 
 template <class T>
-class GpuUpdater {
+class GpuUpdater final : public Training<T> {
  public:
   GpuUpdater(cuda::Gpus devices, Optimizer<T> optimizer)
       : devices_(std::move(devices)),
@@ -102,9 +102,13 @@ class GpuUpdater {
     for (const Gpu& gpu : gpus()) residents_.emplace_back(gpu.device);
   }
 
-  [[nodiscard]] const cuda::Gpus& devices() const { return devices_; }
+  [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
+                                Index rows) const override {
+    return proposed_tiling(devices_, Access::workload(flow), options, rows);
+  }
+  [[nodiscard]] std::int64_t steps() const override { return steps_; }
 
-  std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* /*movable*/) {
+  std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* /*movable*/) override {
     const auto entered = engine().enter();
     const RowStorage& rows = Access::inner(data);
     data_.clear();
@@ -122,32 +126,14 @@ class GpuUpdater {
     return data_;
   }
 
-  template <class Job>
-  auto step(Job& job, const Tiling& tiling, Parameters<T>& parameters) {
-    Exclusive::Entry entry =
-        engine().run(job, tiling,
-                     {[&] { prepare(job.running_statistics(), job.call.sums); },
-                      [&](std::size_t index, const JoinedSums& joined) {
-                        update(index, joined, job.call.sums, Job::live_rows);
-                      }});
-    const StepReport& report = *report_.get<StepReport>();
-    const auto loss = job.loss(report.statistics, tiling);
-    if (!report.updated) {
-      entry.reset();
-      // This names the block that is to blame.
-      run_tiles(devices_, job, tiling);
-      throw Error("Trainer::step: the norm of the gradient overflowed. Scale the data.");
-    }
-    const T* const values = engine().parameters().template mirror<T>();
-    for (const ParameterBlock& block : parameters.blocks()) {
-      parameters.edit(block.handle) =
-          Eigen::Map<const Vector<T>>(values + block.handle.offset, block.handle.size);
-    }
-    ++steps_;
-    return loss;
+  FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
+                Random noise) override {
+    const auto run = [&](auto& job, const Tiling& tiling) { return train(flow, job, tiling); };
+    return with_gradient_job(devices_, run, "Trainer::step", flow, batch, options, noise,
+                             gradient_);
   }
 
-  const Optimizer<T>& optimizer() {
+  const Optimizer<T>& optimizer() override {
     if (optimizer_.state().steps == steps_) return optimizer_;
     const auto entered = engine().enter();
     const OnDevice on(gpus()[0].device);
@@ -180,12 +166,36 @@ class GpuUpdater {
   }
   [[nodiscard]] T* variance(std::size_t index) const { return velocity(index) + state_size_; }
 
-  void prepare(std::span<const MovingNormBlocks> norms, SumCounts sums) {
+  template <class Job>
+  FlowLoss train(Flow<T>& flow, Job& job, const Tiling& tiling) {
+    job.train_on(tiling);
+    Exclusive::Entry entry =
+        engine().run(job, tiling,
+                     {[&] { prepare(Access::inner(flow).norms, job.call.sums.gradient); },
+                      [&](std::size_t index, const JoinedSums& joined) { update(index, joined); }});
+    const StepReport& report = *report_.get<StepReport>();
+    const FlowLoss loss = job.loss(report.statistics, tiling);
+    if (!report.updated) {
+      entry.reset();
+      // This names the block that is to blame.
+      run_tiles(devices_, job, tiling);
+      throw Error("Trainer::step: the norm of the gradient overflowed. Scale the data.");
+    }
+    const T* const values = engine().parameters().template mirror<T>();
+    for (const ParameterBlock& block : flow.parameters().blocks()) {
+      flow.parameters().edit(block.handle) =
+          Eigen::Map<const Vector<T>>(values + block.handle.offset, block.handle.size);
+    }
+    ++steps_;
+    return loss;
+  }
+
+  void prepare(std::span<const MovingNormBlocks> norms, Index size) {
     norms_.assign(std::as_bytes(norms));
     norm_count_ = static_cast<int>(norms.size());
-    if (state_on_gpus_) return require_state_size(state_size_, sums.gradient);
+    if (state_on_gpus_) return require_state_size(state_size_, size);
     typename Optimizer<T>::State state = optimizer_.state();
-    state_size_ = sums.gradient;
+    state_size_ = size;
     fit_state(state, state_size_);
     report_.reserve(sizeof(StepReport), purpose::fixed);
     for (std::size_t i = 0; i < residents_.size(); ++i) {
@@ -201,7 +211,7 @@ class GpuUpdater {
     state_on_gpus_ = true;
   }
 
-  void update(std::size_t index, const JoinedSums& joined, SumCounts sums, int live_rows) const {
+  void update(std::size_t index, const JoinedSums& joined) const {
     const UpdateView<T> view{static_cast<int>(state_size_),
                              engine().parameters().template on_gpu<T>(index),
                              engine().trainable().template on_gpu<std::uint8_t>(index),
@@ -210,9 +220,7 @@ class GpuUpdater {
                              residents_[index].squares.template get<double>(),
                              joined,
                              norms_.on_gpu<MovingNormBlocks>(index),
-                             norm_count_,
-                             sums.statistics,
-                             live_rows};
+                             norm_count_};
     const int blocks = std::min(blocks_for(state_size_), UpdateView<T>::most_blocks);
     cudaStream_t stream = gpus()[index].stream.get();
     launch(measure_gradient<T>, blocks, stream, view);
@@ -224,6 +232,7 @@ class GpuUpdater {
   cuda::Gpus devices_;
   Optimizer<T> optimizer_;  // Its state is that of the last fetch.
   std::int64_t steps_;
+  FlowGradient<T> gradient_;  // The memory that each step's job reuses.
   Replicated norms_;
   PinnedBuffer report_;
   std::vector<Resident> residents_;
@@ -236,7 +245,7 @@ class GpuUpdater {
 template <class T>
 std::unique_ptr<Training<T>> start_training(const cuda::Gpus& devices, GpuEngine& /*engine*/,
                                             Optimizer<T> optimizer) {
-  return std::make_unique<FlowTraining<T, GpuUpdater<T>>>(devices, std::move(optimizer));
+  return std::make_unique<GpuUpdater<T>>(devices, std::move(optimizer));
 }
 
 }  // namespace costate::detail

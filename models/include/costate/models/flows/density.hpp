@@ -24,17 +24,16 @@ enum class Direction : std::uint8_t { to_base, to_data };
 
 template <class Chain>
 struct FlowMapTask : Chain::Task {
-  using Base = typename Chain::template Tile<PlainSolve>;
-
   Direction direction;
   RowsView<double> z;
   RowsView<double> log_density;
   RowsView<RowReport> reports;
 
-  struct Work : Base {
+  struct Work : Chain::MapTile {
     const FlowMapTask& task;
 
-    COSTATE_HD Work(Arena& arena, const FlowMapTask& given) : Base(arena, given), task(given) {}
+    COSTATE_HD Work(Arena& arena, const FlowMapTask& given)
+        : Chain::MapTile(arena, given), task(given) {}
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
       if (task.direction == Direction::to_base) {
@@ -79,9 +78,10 @@ class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T, Chain> {
 template <class T, DeviceSet Devices>
 Encoded map_rows(const Devices& devices, const char* operation, const Flow<T>& flow,
                  const Rows& rows, const FlowOptions& options, Direction direction) {
-  return with_chain<HostTeamOf<Devices>>(flow, [&]<class Chain>(std::type_identity<Chain>) {
-    return run_job<FlowMapJob<T, Chain>>(devices, operation, flow, rows, options, direction);
-  });
+  using Dense = FlowMapJob<T, DenseChain<T, HostTeamOf<Devices>>>;
+  using Images = FlowMapJob<T, ImageChain<T, HostTeamOf<Devices>>>;
+  return flow.is_for_images() ? run_job<Images>(devices, operation, flow, rows, options, direction)
+                              : run_job<Dense>(devices, operation, flow, rows, options, direction);
 }
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 #pragma once
 
-// The two kinds of flow. A chain completes a FlowTask, and names the tile that carries it out.
+// The two kinds of flow. A chain completes a FlowTask, and names the tiles that carry it out:
+// one to map rows, and one for a gradient.
 
 #include <costate/models/flows/flow.hpp>
 #include <costate/models/flows/flow_tile.hpp>
@@ -8,7 +9,6 @@
 #include <costate/nn/layers/nonlinearities.hpp>
 
 #include <list>
-#include <type_traits>
 #include <vector>
 
 namespace costate::detail {
@@ -16,8 +16,8 @@ namespace costate::detail {
 template <class T, class SomeTeam>
 struct DenseChain {
   using Task = FlowTask<T>;
-  template <template <class, class> class Solve>
-  using Tile = FlowTile<T, Solve, std::is_same_v<SomeTeam, CpuTeam>>;
+  using MapTile = FlowTile<T, SomeTeam, /*Differentiable=*/false>;
+  using GradientTile = FlowTile<T, SomeTeam, /*Differentiable=*/true>;
   static constexpr Traits traits = traits_of<Mlp>();
 
   template <class Memory>
@@ -31,8 +31,8 @@ template <class T, class SomeTeam>
 class ImageChain {
  public:
   using Task = ImageTask<T, SomeTeam>;
-  template <template <class, class> class Solve>
-  using Tile = ImageTile<T, SomeTeam, Solve>;
+  using MapTile = ImageTile<T, SomeTeam, /*Differentiable=*/false>;
+  using GradientTile = ImageTile<T, SomeTeam, /*Differentiable=*/true>;
   static constexpr Traits traits = Traits{.streamed = true};
 
   template <class Memory>
@@ -80,12 +80,5 @@ class ImageChain {
   std::vector<typename Task::Block> blocks_;
   std::vector<T> derived_;
 };
-
-/// Returns `action(std::type_identity<Chain>{})` for the kind that `flow` is.
-template <class SomeTeam, class T, class Action>
-auto with_chain(const Flow<T>& flow, const Action& action) {
-  if (flow.is_for_images()) return action(std::type_identity<ImageChain<T, SomeTeam>>{});
-  return action(std::type_identity<DenseChain<T, SomeTeam>>{});
-}
 
 }  // namespace costate::detail

@@ -57,10 +57,9 @@ struct FlowStatistics {
 
 template <class Chain>
 struct FlowGradientTask : Chain::Task {
-  using Base = typename Chain::template Tile<DifferentiableSolve>;
-
-  struct Work : Base {
-    COSTATE_HD Work(Arena& arena, const FlowGradientTask& task) : Base(arena, task) {}
+  struct Work : Chain::GradientTile {
+    COSTATE_HD Work(Arena& arena, const FlowGradientTask& task)
+        : Chain::GradientTile(arena, task) {}
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
       if (!this->rows.differentiate(team, range, *this)) return false;
@@ -86,7 +85,6 @@ template <class T, class Chain>
 class FlowGradientJob : public FlowJob<T, Chain> {
  public:
   using Task = FlowGradientTask<Chain>;
-  static constexpr int live_rows = FlowStatistics::live_rows;
 
   /// Reuses the memory of `result`, so that a steady training step allocates nothing.
   FlowGradientJob(const char* operation, const Flow<T>& flow, const BatchSource& batch,
@@ -110,21 +108,19 @@ class FlowGradientJob : public FlowJob<T, Chain> {
             "least 2 rows a batch, or a flow without batch_norm.");
     trains_ = true;
   }
-  [[nodiscard]] std::span<const MovingNormBlocks> running_statistics() const { return norms_; }
-  [[nodiscard]] const FlowGradient<T>& gradient() const { return result_; }
 
   FlowLoss finish(const double* totals, const Tiling& tiling) {
     const double* const statistics = totals + this->call.sums.gradient;
     static_cast<FlowLoss&>(result_) = loss(statistics, tiling);
-    result_.assign(this->call.parameters.layout, totals, 1 / statistics[FlowStatistics::live_rows],
-                   this->call.operation);
+    const double rows = statistics[FlowStatistics::live_rows];
+    result_.assign(this->call.parameters.layout, totals, 1 / rows, this->call.operation);
     for (std::size_t n = 0; trains_ && n < norms_.size(); ++n) {
       const MovingNormBlocks& norm = norms_[n];
       Vector<T>& mean = next_state(norm.mean);
       Vector<T>& variance = next_state(norm.variance);
       for (int i = 0; i < norm.mean.size; ++i) {
         MovingNorm<T>::follow(mean[i], variance[i], totals[norm.mean.offset + i],
-                              totals[norm.variance.offset + i], statistics[live_rows]);
+                              totals[norm.variance.offset + i], rows);
       }
     }
     return static_cast<const FlowLoss&>(result_);
@@ -160,6 +156,18 @@ class FlowGradientJob : public FlowJob<T, Chain> {
   bool trains_ = false;
 };
 
+/// Returns `run(job, tiling)`, with the gradient's job for the kind of flow that this is.
+template <class T, DeviceSet Devices, class Run>
+FlowLoss with_gradient_job(const Devices& devices, const Run& run, const char* operation,
+                           const Flow<T>& flow, const BatchSource& batch,
+                           const FlowOptions& options, Random noise, FlowGradient<T>& result) {
+  using Dense = FlowGradientJob<T, DenseChain<T, HostTeamOf<Devices>>>;
+  using Images = FlowGradientJob<T, ImageChain<T, HostTeamOf<Devices>>>;
+  return flow.is_for_images()
+             ? with_job<Images>(devices, run, operation, flow, batch, options, noise, result)
+             : with_job<Dense>(devices, run, operation, flow, batch, options, noise, result);
+}
+
 }  // namespace detail
 
 /// The mean loss of the rows of `data`, and its gradient. The flow is left as it is.
@@ -167,12 +175,11 @@ template <class T, detail::DeviceSet Devices>
 FlowGradient<T> loss_gradient(const Devices& devices, const Flow<T>& flow, const Rows& data,
                               const FlowOptions& options = {}) {
   FlowGradient<T> result;
-  const detail::BatchSource batch{detail::Access::inner(data)};
-  detail::with_chain<detail::HostTeamOf<Devices>>(
-      flow, [&]<class Chain>(std::type_identity<Chain>) {
-        detail::run_job<detail::FlowGradientJob<T, Chain>>(
-            devices, "loss_gradient", flow, batch, options, Random(options.noise_seed), result);
-      });
+  const auto run = [&](auto& job, const detail::Tiling& tiling) {
+    return detail::run_tiles(devices, job, tiling);
+  };
+  detail::with_gradient_job(devices, run, "loss_gradient", flow, {detail::Access::inner(data)},
+                            options, Random(options.noise_seed), result);
   return result;
 }
 

@@ -8,7 +8,14 @@
 #include <costate/dynamics/solve/plain_solve.hpp>
 #include <costate/models/flows/flow_task.hpp>
 
+#include <type_traits>
+
 namespace costate::detail {
+
+/// The solve of one ODE block.
+template <class T, class Field, bool Differentiable>
+using BlockSolve =
+    std::conditional_t<Differentiable, DifferentiableSolve<T, Field>, PlainSolve<T, Field>>;
 
 template <class T>
 class FlowRows : public WorkBase<T> {

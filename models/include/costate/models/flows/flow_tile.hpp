@@ -7,7 +7,7 @@
 
 namespace costate::detail {
 
-template <class T, template <class, class> class Solve, bool Gathers>
+template <class T, class SomeTeam, bool Differentiable>
 class FlowTile : public FlowRows<T> {
  public:
   COSTATE_HD FlowTile(Arena& arena, const FlowTask<T>& task)
@@ -28,12 +28,10 @@ class FlowTile : public FlowRows<T> {
   /// Maps the rows of the batch to the base distribution.
   COSTATE_HD void forward(Team auto team, RowRange range) {
     load(team, range, 0);
-    team.for_each_index(1, BeginConstant{}, constant_, task_.scale, size_);
+    team.for_each_index(1, FindConstant{}, constant_, task_.scale, size_, task_.norms,
+                        task_.parameters.values);
     for (int b = 0; b <= task_.blocks.size; ++b) {
-      if (task_.norms.size > 0) {
-        norm(b).forward(team, z_, centred(b));
-        team.for_each_index(1, AddLogDet{}, constant_, norm(b));
-      }
+      if (task_.norms.size > 0) norm(b).forward(team, z_, centred(b));
       if (b < task_.blocks.size)
         behind_barrier(*this).cross(team, behind_barrier(blocks_[b]), b, range, /*inverse=*/false);
     }
@@ -80,21 +78,14 @@ class FlowTile : public FlowRows<T> {
     [[nodiscard]] COSTATE_HD Row row(Index index) const { return {batch.row(index), *this}; }
   };
 
-  // The constant is the part of the log density that all rows share.
-
-  struct BeginConstant {
-    COSTATE_HD void operator()(int /*index*/, double* constant, const double* scale,
-                               int size) const {
+  /// The constant is the part of the log density that all rows share.
+  struct FindConstant {
+    COSTATE_HD void operator()(int /*index*/, double* constant, const double* scale, int size,
+                               Mirrored<MovingNormBlocks> norms, const T* values) const {
       double sum = 0;
       for (int i = 0; i < size; ++i) sum -= log(scale[i]);
+      for (int n = 0; n < norms.size; ++n) sum += MovingNorm<T>(norms[n], values).log_det();
       *constant = sum;
-    }
-  };
-
-  struct AddLogDet {
-    // NOLINTNEXTLINE(readability-non-const-parameter): it misses a write of a dependent type
-    COSTATE_HD void operator()(int /*index*/, double* constant, const MovingNorm<T>& norm) const {
-      *constant += norm.log_det();
     }
   };
 
@@ -111,12 +102,13 @@ class FlowTile : public FlowRows<T> {
   };
 
  private:
-  using Field = std::conditional_t<Gathers, GatheredFlowField<T>, FlowField<T>>;
+  static constexpr bool gathers = std::is_same_v<SomeTeam, CpuTeam>;
+  using Field = std::conditional_t<gathers, GatheredFlowField<T>, FlowField<T>>;
   using FlowRows<T>::task_, FlowRows<T>::z_;
 
   COSTATE_HD static Field make_field([[maybe_unused]] Arena& arena, const NetworkShape& shape,
                                      FlowTerms terms, Tile<T> noise) {
-    if constexpr (Gathers) {
+    if constexpr (gathers) {
       return {arena, shape, terms, noise};
     } else {
       return {shape, terms, noise};
@@ -126,7 +118,7 @@ class FlowTile : public FlowRows<T> {
   struct Block {
     Tile<T> noise;  // Saved for the backward pass.
     Field field;
-    Solve<T, Field> solve;
+    BlockSolve<T, Field, Differentiable> solve;
 
     COSTATE_HD Block(Arena& arena, const NetworkShape& shape, const FlowTask<T>& task,
                      const Setting<T>& setting)

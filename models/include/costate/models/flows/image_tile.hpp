@@ -92,7 +92,7 @@ struct ImageTask : FlowTask<T> {
   ScaleOrder order;
 };
 
-template <class T, class SomeTeam, template <class, class> class Solve>
+template <class T, class SomeTeam, bool Differentiable>
 class ImageTile : public FlowRows<T> {
  public:
   using Task = ImageTask<T, SomeTeam>;
@@ -177,7 +177,7 @@ class ImageTile : public FlowRows<T> {
     Tile<T> noise;
     FlowField<T, Net> field;
     Any any;
-    Solve<T, Any> solve;
+    BlockSolve<T, Any, Differentiable> solve;
 
     COSTATE_CALLS_HOST template <class = void>
     COSTATE_HD Block(Arena& arena, const typename Net::Description& network, const Task& task,

@@ -1,53 +1,60 @@
 #pragma once
 
-// An updater takes steps of an optimiser on one kind of device, for any objective. The objective is
-// a job whose `finish` returns its loss, and which also has
-//
-//   gradient()                  as `finish` left it, with the next values of running statistics;
-//   loss(statistics, tiling)    the loss alone, from the sums that follow the gradient;
-//   live_rows                   which of those sums counts the rows;
-//   running_statistics()        the blocks that follow the batch's mean and variance.
-//
-// Only an updater whose gradient never reaches the host needs the last three.
+// Training on the CPU: the gradient reaches the host, where the optimiser takes its step.
 
-#include <costate/models/optimizer.hpp>
+#include <costate/models/training/training.hpp>
 #include <costate/sharding/cpu.hpp>
 
+#include <memory>
 #include <span>
 #include <utility>
 
 namespace costate::detail {
 
 template <class T>
-class CpuUpdater {
+class CpuUpdater final : public Training<T> {
  public:
   CpuUpdater(Cpu devices, Optimizer<T> optimizer)
       : devices_(std::move(devices)), optimizer_(std::move(optimizer)) {}
 
-  [[nodiscard]] const Cpu& devices() const { return devices_; }
-  [[nodiscard]] const Optimizer<T>& optimizer() const { return optimizer_; }
+  [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
+                                Index rows) const override {
+    return proposed_tiling(devices_, Access::workload(flow), options, rows);
+  }
+  [[nodiscard]] std::int64_t steps() const override { return optimizer_.state().steps; }
+  const Optimizer<T>& optimizer() override { return optimizer_; }
 
-  /// Gives every device a copy of `data`, in place of the last. `movable` is null, or holds the
-  /// same rows and may be taken.
-  std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* movable) {
+  std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* movable) override {
     HostMemory::require_on_host(Access::inner(data));
     data_ = movable != nullptr ? std::move(*movable) : to_host<double>(data);
     view_ = {data_.data(), data_.cols()};
     return {&view_, 1};
   }
 
-  template <class Job>
-  auto step(Job& objective, const Tiling& tiling, Parameters<T>& parameters) {
-    const auto loss = run_tiles(devices_, objective, tiling);
-    optimizer_.step(parameters, objective.gradient());
+  FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
+                Random noise) override {
+    const auto run = [&](auto& job, const Tiling& tiling) {
+      job.train_on(tiling);
+      return run_tiles(devices_, job, tiling);
+    };
+    const FlowLoss loss =
+        with_gradient_job(devices_, run, "Trainer::step", flow, batch, options, noise, gradient_);
+    optimizer_.step(flow.parameters(), gradient_);
     return loss;
   }
 
  private:
   Cpu devices_;
   Optimizer<T> optimizer_;
+  FlowGradient<T> gradient_;
   Matrix<double> data_;
   AnyRowsView view_;
 };
+
+template <class T>
+std::unique_ptr<Training<T>> start_training(const Cpu& devices, CpuEngine& /*engine*/,
+                                            Optimizer<T> optimizer) {
+  return std::make_unique<CpuUpdater<T>>(devices, std::move(optimizer));
+}
 
 }  // namespace costate::detail

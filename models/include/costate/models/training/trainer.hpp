@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/models/training/training.hpp>
+#include <costate/models/training/cpu_updater.hpp>
 
 #include <algorithm>
 #include <concepts>
@@ -20,7 +20,7 @@ class Trainer {
   template <detail::DeviceSet Devices>
   Trainer(const Devices& devices, Flow<T>& flow, Optimizer<T> optimizer, FlowOptions options = {})
       : schedule_(optimizer.config()),
-        steps_(optimizer.state().steps),
+        processes_(engine_of(devices).processes()),
         training_(start_training(devices, engine_of(devices), std::move(optimizer))),
         flow_(&flow),
         options_(std::move(options)) {
@@ -59,7 +59,7 @@ class Trainer {
   }
 
   /// The steps taken, those before a resumed run included.
-  [[nodiscard]] std::int64_t steps() const { return steps_; }
+  [[nodiscard]] std::int64_t steps() const { return training_->steps(); }
   /// On GPUs this fetches the optimiser's state from them.
   [[nodiscard]] const Optimizer<T>& optimizer() const { return training_->optimizer(); }
 
@@ -68,8 +68,7 @@ class Trainer {
 
   /// The rows may be taken from `movable`, so they are held last.
   void take_data(const Rows& data, Index batch_size, std::uint64_t seed, Matrix<double>* movable) {
-    const Processes& processes = training_->processes();
-    detail::together(processes, [&] {
+    detail::together(processes_, [&] {
       detail::require(data.rows() > 0 && data.cols() == flow_->columns(),
                       "Trainer::set_data: the data is ", data.rows(), " x ", data.cols(),
                       ", but it needs rows of ", flow_->columns(), " columns.");
@@ -77,9 +76,9 @@ class Trainer {
                       "; it must be positive.");
     });
     data_ = {};
-    if (detail::ProcessGroup* const group = group_of(processes)) {
+    if (detail::ProcessGroup* const group = group_of(processes_)) {
       detail::Fingerprint fingerprint;
-      detail::together(processes, [&] {
+      detail::together(processes_, [&] {
         fingerprint.add_all(detail::to_host<double>(data).reshaped<Eigen::RowMajor>());
       });
       fingerprint.add_each(batch_size, Random(seed).uniform(0));
@@ -90,20 +89,18 @@ class Trainer {
     source.rows.rows = training_->proposal(*flow_, options_.solver, batch_size_).rows;
     source.rows.columns = data.cols();
     source.shuffle = detail::Shuffle(data.rows(), Random(seed));
-    detail::together(processes, [&] { source.replicas = training_->hold(data, movable); });
+    detail::together(processes_, [&] { source.replicas = training_->hold(data, movable); });
     data_ = source;
   }
 
   FlowLoss step_on(const detail::BatchSource& batch) {
     detail::require_steps_left(schedule_, steps());
     const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(batches()));
-    const FlowLoss loss = training_->step(*flow_, batch, options_, noise);
-    ++steps_;
-    return loss;
+    return training_->step(*flow_, batch, options_, noise);
   }
 
   OptimizerConfig schedule_;
-  std::int64_t steps_;
+  Processes processes_;
   std::unique_ptr<detail::Training<T>> training_;
   Flow<T>* flow_;
   FlowOptions options_;

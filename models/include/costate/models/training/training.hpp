@@ -1,13 +1,13 @@
 #pragma once
 
-// What a Trainer asks of its devices, with their kind hidden.
+// What a Trainer asks of its devices, with their kind hidden. A CpuUpdater or a GpuUpdater
+// answers, and `start_training` makes the one that suits the devices.
 
 #include <costate/models/flows/flow_gradient.hpp>
-#include <costate/models/training/cpu_updater.hpp>
+#include <costate/models/optimizer.hpp>
 
-#include <memory>
+#include <cstdint>
 #include <span>
-#include <utility>
 
 namespace costate::detail {
 
@@ -21,57 +21,17 @@ class Training {
   Training& operator=(Training&&) = delete;
   virtual ~Training() = default;
 
-  [[nodiscard]] virtual const Processes& processes() const = 0;
+  /// The tiles of a batch that this process should take.
   [[nodiscard]] virtual Tiling proposal(const Flow<T>& flow, const Options& options,
                                         Index rows) const = 0;
+  /// Gives every device a copy of `data`, in place of the last. `movable` is null, or holds the
+  /// same rows and may be taken.
   virtual std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* movable) = 0;
   virtual FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
                         Random noise) = 0;
+  /// Those of `optimizer()`, without the cost of fetching its state.
+  [[nodiscard]] virtual std::int64_t steps() const = 0;
   virtual const Optimizer<T>& optimizer() = 0;
 };
-
-template <class T, class Updater>
-class FlowTraining final : public Training<T> {
- public:
-  template <DeviceSet Devices>
-  FlowTraining(const Devices& devices, Optimizer<T> optimizer)
-      : updater_(devices, std::move(optimizer)) {}
-
-  [[nodiscard]] const Processes& processes() const override {
-    return engine_of(updater_.devices()).processes();
-  }
-  [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
-                                Index rows) const override {
-    return proposed_tiling(updater_.devices(), Access::workload(flow), options, rows);
-  }
-  std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* movable) override {
-    return updater_.hold(data, movable);
-  }
-  const Optimizer<T>& optimizer() override { return updater_.optimizer(); }
-
-  FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
-                Random noise) override {
-    const auto& devices = updater_.devices();
-    const auto update = [&](auto& job, const Tiling& tiling) {
-      job.train_on(tiling);
-      return updater_.step(job, tiling, flow.parameters());
-    };
-    return with_chain<HostTeamOf<std::remove_cvref_t<decltype(devices)>>>(
-        flow, [&]<class Chain>(std::type_identity<Chain>) {
-          return with_job<FlowGradientJob<T, Chain>>(devices, update, "Trainer::step", flow, batch,
-                                                     options, noise, gradient_);
-        });
-  }
-
- private:
-  Updater updater_;
-  FlowGradient<T> gradient_;
-};
-
-template <class T>
-std::unique_ptr<Training<T>> start_training(const Cpu& devices, CpuEngine& /*engine*/,
-                                            Optimizer<T> optimizer) {
-  return std::make_unique<FlowTraining<T, CpuUpdater<T>>>(devices, std::move(optimizer));
-}
 
 }  // namespace costate::detail
