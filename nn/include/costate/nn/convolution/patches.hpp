@@ -55,7 +55,6 @@ struct Patches {
 
   [[nodiscard]] COSTATE_HD int taps() const { return window.kernel * window.kernel; }
   [[nodiscard]] COSTATE_HD int depth() const { return channels + (leading != nullptr ? 1 : 0); }
-  [[nodiscard]] COSTATE_HD int rows() const { return depth() * taps(); }
   [[nodiscard]] COSTATE_HD int columns() const { return packing.plane(target.pixels()); }
 
   /// `length` is that of a source plane.

@@ -128,6 +128,13 @@ struct Leaky {
   }
 };
 
+struct HasMemo {
+  template <class Phi>
+  COSTATE_HD bool operator()(Phi /*phi*/) const {
+    return Phi::has_memo;
+  }
+};
+
 /// Returns `visitor(Tanh{}, arguments...)`, or the like for whichever `activation` names.
 template <class Visitor, class... Arguments>
 COSTATE_HD auto visit(Activation activation, Visitor visitor, const Arguments&... arguments) {

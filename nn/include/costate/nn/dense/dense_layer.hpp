@@ -42,21 +42,6 @@ struct DenseShape {
     }
     return largest;
   }
-
-  [[nodiscard]] COSTATE_HD int tape_size(int parts) const {
-    return outputs * (2 * parts + (gated() ? 1 : 0) + (visit(activation, HasMemo{}) ? 1 : 0));
-  }
-  [[nodiscard]] COSTATE_HD int pullback_size(int parts) const {
-    return outputs * (parts + (gated() ? 2 : 0));
-  }
-
- private:
-  struct HasMemo {
-    template <class Phi>
-    COSTATE_HD bool operator()(Phi /*phi*/) const {
-      return Phi::has_memo;
-    }
-  };
 };
 
 /// One layer in one evaluation.
@@ -67,10 +52,11 @@ class DenseLayer {
   static constexpr int probes = 2;
 
   COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
-    return shape.tape_size(parts);
+    const bool has_memo = visit(shape.activation, HasMemo{});
+    return shape.outputs * (2 * parts + (shape.gated() ? 1 : 0) + (has_memo ? 1 : 0));
   }
   COSTATE_HD static int pullback_size(const DenseShape& shape, int parts) {
-    return shape.pullback_size(parts);
+    return shape.outputs * (parts + (shape.gated() ? 2 : 0));
   }
 
   COSTATE_HD DenseLayer(const DenseShape& shape, const T* values, Tile<T> t, WithTangents<T> x,

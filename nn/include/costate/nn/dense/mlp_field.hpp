@@ -81,15 +81,12 @@ class MlpField {
   COSTATE_HD static Tile<T> features(WithTangents<T> all) { return {all.data, all.lanes}; }
 
   COSTATE_HD static typename Layer::Values values(const Setting<T>& setting) {
-    typename Layer::Values result;
-    result.masks = setting.masks;
+    const T* const own = setting.parameters.values;
     if constexpr (Tangent) {
-      result.own.values = setting.parameters.values;
-      result.own.tangents = setting.parameters.values + setting.parameters.size;
+      return {{own, own + setting.parameters.size}, setting.masks};
     } else {
-      result.own = setting.parameters.values;
+      return {own, setting.masks};
     }
-    return result;
   }
 
   Network<T, Layer> network_;

@@ -23,17 +23,17 @@ class PerturbedLayer : public DenseLayer<T> {
 
   // Both end in room for a product by W'. The pull-back also keeps a term of t's cotangent.
   COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
-    return shape.tape_size(parts) + parts * shape.outputs;
+    return Base::tape_size(shape, parts) + parts * shape.outputs;
   }
   COSTATE_HD static int pullback_size(const DenseShape& shape, int parts) {
-    return shape.pullback_size(parts) + shape.outputs + parts * shape.inputs;
+    return Base::pullback_size(shape, parts) + shape.outputs + parts * shape.inputs;
   }
 
   COSTATE_HD PerturbedLayer(const DenseShape& shape, Values values, Tile<T> t, WithTangents<T> x,
                             Tile<T> tape)
       : Base(shape, values.values, t, x, tape),
         tangents_(values.tangents),
-        product_{tape.from(shape.tape_size(x.count)).data, x.count, x.lanes} {}
+        product_{tape.from(Base::tape_size(shape, x.count)).data, x.count, x.lanes} {}
 
   COSTATE_HD void forward(Team auto team) const {
     team.multiply(product_, this->weights(tangents_), this->x_);
@@ -130,7 +130,7 @@ class PerturbedLayer : public DenseLayer<T> {
   }
 
   [[nodiscard]] COSTATE_HD Tile<T> timed(Tile<T> saved) const {
-    return saved.from(this->shape_.pullback_size(this->x_.count));
+    return saved.from(Base::pullback_size(this->shape_, this->x_.count));
   }
 
   template <class Op>

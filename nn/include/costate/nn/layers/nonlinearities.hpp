@@ -5,6 +5,8 @@
 #include <costate/nn/dense/activations.hpp>
 #include <costate/nn/stack/layer_pass.hpp>
 
+#include <type_traits>
+
 namespace costate {
 namespace detail {
 
@@ -35,13 +37,6 @@ struct DeactivateJet {
   }
 };
 
-struct MemoFeatures {
-  template <class Phi>
-  COSTATE_HD int operator()(Phi /*phi*/, int features) const {
-    return Phi::has_memo ? features : 0;
-  }
-};
-
 struct RunActivation {
   COSTATE_CALLS_HOST template <class Phi, class T, class SomeTeam>
   COSTATE_HD void operator()(Phi phi, const LayerPass<T, SomeTeam>& pass, bool backward) const {
@@ -53,73 +48,56 @@ struct RunActivation {
   }
 };
 
-/// `Layer::with_function(visitor, arguments...)` calls `visitor(phi, arguments...)`.
-template <class Layer>
+/// `Function` is an Activation, or one of the structs in activations.hpp.
+template <class Function>
 class Pointwise {
  public:
   static Shape output_shape(const Shape& input) { return input; }
+  [[nodiscard]] bool has_kink() const { return has_kink_; }
 
   [[nodiscard]] PassNeeds needs(const PassSetting& setting) const {
-    return {.plain_tape = self().with_function(
-                MemoFeatures{}, setting.differentiable ? setting.features(setting.input) : 0)};
+    const bool keeps_memo = setting.differentiable && with_function(HasMemo{});
+    return {.plain_tape = keeps_memo ? setting.features(setting.input) : 0};
   }
-  void forward(const auto& pass) const { self().with_function(RunActivation{}, pass, false); }
-  void pull_back(const auto& pass) const { self().with_function(RunActivation{}, pass, true); }
+  void forward(const auto& pass) const { with_function(RunActivation{}, pass, false); }
+  void pull_back(const auto& pass) const { with_function(RunActivation{}, pass, true); }
+
+ protected:
+  Pointwise(Function function, bool kinked) : function_(function), has_kink_(kinked) {}
 
  private:
-  friend Layer;
-  Pointwise() = default;
+  [[nodiscard]] auto with_function(auto visitor, const auto&... arguments) const {
+    if constexpr (std::is_same_v<Function, Activation>) {
+      return visit(function_, visitor, arguments...);
+    } else {
+      return visitor(function_, arguments...);
+    }
+  }
 
-  [[nodiscard]] const Layer& self() const { return static_cast<const Layer&>(*this); }
+  Function function_;
+  bool has_kink_;
 };
 
 }  // namespace detail
 
 /// One of the activations that an Mlp can have: `Nonlinearity(Activation::tanh)`.
-class Nonlinearity final : public detail::Pointwise<Nonlinearity> {
+class Nonlinearity final : public detail::Pointwise<Activation> {
  public:
-  explicit Nonlinearity(Activation activation) : activation_(activation) {}
-
-  [[nodiscard]] bool has_kink() const { return detail::has_kink(activation_); }
-
- private:
-  friend Pointwise;
-  [[nodiscard]] auto with_function(const auto&... call) const {
-    return detail::visit(activation_, call...);
-  }
-
-  Activation activation_;
+  explicit Nonlinearity(Activation activation)
+      : Pointwise(activation, detail::has_kink(activation)) {}
 };
 
-class Sigmoid final : public detail::Pointwise<Sigmoid> {
+class Sigmoid final : public detail::Pointwise<detail::Logistic> {
  public:
-  Sigmoid() = default;
-
-  static bool has_kink() { return false; }
-
- private:
-  friend Pointwise;
-  static auto with_function(auto visitor, const auto&... arguments) {
-    return visitor(detail::Logistic{}, arguments...);
-  }
+  Sigmoid() : Pointwise({}, /*kinked=*/false) {}
 };
 
 /// x where it is positive, and `slope` x elsewhere.
-class LeakyRelu final : public detail::Pointwise<LeakyRelu> {
+class LeakyRelu final : public detail::Pointwise<detail::Leaky> {
  public:
-  explicit LeakyRelu(double slope = 0.01) : function_{slope} {
+  explicit LeakyRelu(double slope = 0.01) : Pointwise({slope}, /*kinked=*/true) {
     detail::require(detail::is_finite(slope), "LeakyRelu: the slope is ", slope, ".");
   }
-
-  static bool has_kink() { return true; }
-
- private:
-  friend Pointwise;
-  [[nodiscard]] auto with_function(auto visitor, const auto&... arguments) const {
-    return visitor(function_, arguments...);
-  }
-
-  detail::Leaky function_;
 };
 
 }  // namespace costate
