@@ -28,24 +28,22 @@ class Sequential {
  private:
   friend detail::Access;
 
+  using List = detail::LayerList<Layers...>;
+
   static constexpr bool couples_rows = (detail::couples_rows<Layers> || ...);
 
   /// The result refers to this model.
   template <class T, class SomeTeam>
   [[nodiscard]] detail::AnyModel<T, SomeTeam> as_any() const {
-    return {input_,
-            size_of(output_),
-            layers_.handles_by_layer(),
-            (detail::solves_ode<Layers> || ...),
-            layers_.has_kink(/*in_ode=*/true),
-            [this](const detail::PassSetting& first, int parts) {
-              return layers_.template stack<T, SomeTeam>(first, parts);
-            }};
+    const auto make_stack = [](const void* layers, const detail::PassSetting& first, int parts) {
+      return static_cast<const List*>(layers)->template stack<T, SomeTeam>(first, parts);
+    };
+    return {input_, size_of(output_), layers_.summary(), &layers_, make_stack};
   }
 
   Shape input_;
   Shape output_;
-  detail::LayerList<Layers...> layers_;
+  List layers_;
 };
 
 namespace detail {

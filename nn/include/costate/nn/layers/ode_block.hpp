@@ -4,7 +4,6 @@
 #include <costate/nn/stack/ode_solve_layer.hpp>
 
 #include <memory>
-#include <vector>
 
 namespace costate {
 
@@ -33,18 +32,14 @@ class OdeLayer {
 
   static constexpr bool solves_ode = true;
 
-  [[nodiscard]] bool has_kink() const { return layers_.has_kink(/*in_ode=*/false); }
-
-  [[nodiscard]] std::vector<std::vector<Param>> handles_by_layer() const {
-    return layers_.handles_by_layer();
-  }
+  [[nodiscard]] LayerSummary summary() const { return layers_.summary(); }
 
   template <class T, class SomeTeam>
-  [[nodiscard]] std::shared_ptr<AnyLayer<T, SomeTeam>> as_any_layer(
+  [[nodiscard]] std::unique_ptr<AnyLayer<T, SomeTeam>> as_any_layer(
       const PassSetting& setting) const {
     PassSetting inner = setting;
     inner.has_time = true;
-    return std::make_shared<OdeSolveLayer<T, SomeTeam>>(
+    return std::make_unique<OdeSolveLayer<T, SomeTeam>>(
         setting, layers_.template stack<T, SomeTeam>(inner, setting.differentiable ? 2 : 1),
         end_time_);
   }

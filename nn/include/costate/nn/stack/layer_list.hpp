@@ -27,6 +27,44 @@ concept SoundOptionals =
     (!requires { &Layer::handles; } || requires(const Layer& layer) { layer.handles(); }) &&
     (!requires { &Layer::needs; } || requires(const Layer& layer, const PassSetting& setting) { layer.needs(setting); });
 
+/// What a call must know of some layers before it runs them.
+struct LayerSummary {
+  /// The blocks that each layer reads. An OdeBlock counts as its layers.
+  std::vector<std::vector<Param>> handles;
+  bool has_ode = false;
+  /// Whether the slope of a layer jumps, outside an OdeBlock and inside one. That of a layer which
+  /// does not say is taken to.
+  bool has_kink = false;
+  bool ode_has_kink = false;
+
+  template <class Layer>
+  void add(const Layer& layer) {
+    if constexpr (solves_ode<Layer>) {
+      const LayerSummary inner = layer.summary();
+      handles.insert(handles.end(), inner.handles.begin(), inner.handles.end());
+      has_ode = true;
+      ode_has_kink = ode_has_kink || inner.has_kink;
+    } else {
+      if constexpr (requires { layer.handles(); }) handles.push_back(layer.handles());
+      bool kinked = true;
+      if constexpr (requires { layer.has_kink(); }) kinked = layer.has_kink();
+      has_kink = has_kink || kinked;
+    }
+  }
+};
+
+/// The layer's output shape. An error names the layer by its `index`.
+template <class Layer>
+Shape shape_after(const Layer& layer, int index, const Shape& input) {
+  try {
+    Shape output = layer.output_shape(input);
+    require_shape("its output", output);
+    return output;
+  } catch (const UsageError& error) {
+    throw UsageError(message("layer ", index, ": ", error.what()));
+  }
+}
+
 template <class... Layers>
 class LayerList {
   static_assert(
@@ -41,56 +79,25 @@ class LayerList {
 
   [[nodiscard]] Shape output_shape(Shape shape) const {
     int index = 0;
-    for_each([&](const auto& layer) {
-      try {
-        shape = layer.output_shape(shape);
-        require_shape("its output", shape);
-      } catch (const UsageError& error) {
-        throw UsageError(message("layer ", index, ": ", error.what()));
-      }
-      ++index;
-    });
+    std::apply([&](const auto&... layer) { ((shape = shape_after(layer, index++, shape)), ...); },
+               layers_);
     return shape;
   }
 
-  /// The blocks that each layer reads. An OdeBlock counts as its layers.
-  [[nodiscard]] std::vector<std::vector<Param>> handles_by_layer() const {
-    std::vector<std::vector<Param>> all;
-    for_each([&](const auto& layer) {
-      if constexpr (requires { layer.handles_by_layer(); }) {
-        for (std::vector<Param>& inner : layer.handles_by_layer()) all.push_back(std::move(inner));
-      } else if constexpr (requires { layer.handles(); }) {
-        all.push_back(layer.handles());
-      }
-    });
-    return all;
-  }
-
-  /// Whether the slope of a layer jumps, or with `in_ode`, that of one inside an OdeBlock. That of
-  /// a layer which does not say is taken to.
-  [[nodiscard]] bool has_kink(bool in_ode) const {
-    bool found = false;
-    for_each([&]<class Layer>([[maybe_unused]] const Layer& layer) {
-      bool kinked = true;
-      if constexpr (requires { layer.has_kink(); }) kinked = layer.has_kink();
-      found = found || (in_ode == solves_ode<Layer> && kinked);
-    });
-    return found;
+  [[nodiscard]] LayerSummary summary() const {
+    LayerSummary result;
+    std::apply([&](const auto&... layer) { (result.add(layer), ...); }, layers_);
+    return result;
   }
 
   template <class T, class SomeTeam>
   [[nodiscard]] Stack<T, SomeTeam> stack(const PassSetting& first, int parts) const {
     Stack<T, SomeTeam> result(first, parts);
-    for_each([&](const auto& layer) { result.append(layer); });
+    std::apply([&](const auto&... layer) { (result.append(layer), ...); }, layers_);
     return result;
   }
 
  private:
-  template <class Visitor>
-  void for_each(const Visitor& visitor) const {
-    std::apply([&](const auto&... layer) { (visitor(layer), ...); }, layers_);
-  }
-
   std::tuple<InnerOf<Layers>...> layers_;
 };
 

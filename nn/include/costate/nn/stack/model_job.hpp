@@ -3,11 +3,11 @@
 // The host's side of a call on a model. The types of its layers and loss are hidden from here on.
 
 #include <costate/nn/model_gradient.hpp>
+#include <costate/nn/stack/layer_list.hpp>
 #include <costate/nn/stack/model_task.hpp>
 #include <costate/sharding/arguments/rows.hpp>
 #include <costate/sharding/calls/job.hpp>
 
-#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -19,10 +19,10 @@ template <class T, class SomeTeam>
 struct AnyModel {
   Shape input;
   int outputs;
-  std::vector<std::vector<Param>> handles_by_layer;
-  bool solves_ode;
-  bool ode_has_kink;
-  std::function<Stack<T, SomeTeam>(const PassSetting&, int parts)> make_stack;
+  LayerSummary summary;
+  // A std::function would be compiled again for each model.
+  const void* layers;
+  Stack<T, SomeTeam> (*make_stack)(const void* layers, const PassSetting& first, int parts);
 };
 
 /// A loss and its targets. Without a `seed`, the call only wants the output.
@@ -103,7 +103,7 @@ class ModelJobBase : private OwnSnapshot<T> {
     unprepared_ = this->values.values;
     call.follow_decay = true;
     call.sums = {this->values.layout->size, 1};
-    if (given.model.solves_ode)
+    if (given.model.summary.has_ode)
       call.adjoint.strategy = discrete_only(given.options, "an OdeBlock", given.operation);
   }
 
@@ -113,15 +113,15 @@ class ModelJobBase : private OwnSnapshot<T> {
     if (!stack_) {
       const PassSetting first{{given_.model.input, {}, given_.training, differentiable()},
                               {memory.lanes()}};
-      stack_ = std::make_unique<Stack<T, SomeTeam>>(
-          given_.model.make_stack(first, objective.penalises_gradient ? 2 : 1));
+      stack_ = std::make_unique<Stack<T, SomeTeam>>(given_.model.make_stack(
+          given_.model.layers, first, objective.penalises_gradient ? 2 : 1));
       derived_.resize(static_cast<std::size_t>(stack_->derived_size()));
       stack_->prepare({this->values.values.data(), derived_.data()});
     }
     TaskBase<T> base = call.bind(memory);
-    base.refinement.refines = base.refinement.refines && given_.model.solves_ode;
+    base.refinement.refines = base.refinement.refines && given_.model.summary.has_ode;
     // A step's estimate sees little of a kink inside it, but the discrete adjoint suffers it fully.
-    if (base.refinement.refines && given_.model.ode_has_kink && differentiable()) {
+    if (base.refinement.refines && given_.model.summary.ode_has_kink && differentiable()) {
       base.refinement.rtol /= 30;
       base.solver.tolerances.usual.rtol /= 30;
     }
@@ -169,8 +169,8 @@ class ModelJobBase : private OwnSnapshot<T> {
             call.operation,
             ": a model takes neither keep_good_rows, nor a tolerance for each column.");
     require(
-        !given_.objective.penalises_gradient || !given_.model.ode_has_kink || options.steps > 0 ||
-            options.allow_discontinuous,
+        !given_.objective.penalises_gradient || !given_.model.summary.ode_has_kink ||
+            options.steps > 0 || options.allow_discontinuous,
         call.operation,
         ": a ReLU in an OdeBlock makes the slope of the dynamics jump, and the penalty's "
         "gradient would miss how that moves. So may a layer of your own; if it is smooth, give it "
@@ -181,14 +181,14 @@ class ModelJobBase : private OwnSnapshot<T> {
   void check_blocks() const {
     const Layout& layout = *this->values.layout;
     std::vector<int> readers(layout.blocks.size());
-    for (const std::vector<Param>& handles : given_.model.handles_by_layer) {
+    for (const std::vector<Param>& handles : given_.model.summary.handles) {
       for (const Param handle : handles)
         ++readers[static_cast<std::size_t>(layout.at(handle, call.operation).handle.block)];
     }
     const auto readers_of = [&](Param handle) {
       return readers[static_cast<std::size_t>(handle.block)];
     };
-    for (const std::vector<Param>& handles : given_.model.handles_by_layer) {
+    for (const std::vector<Param>& handles : given_.model.summary.handles) {
       const auto is_state = [&](Param handle) {
         return layout.at(handle, call.operation).role == Role::state;
       };

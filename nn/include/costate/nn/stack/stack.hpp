@@ -97,13 +97,12 @@ class Stack {
   template <class Layer>
   void append(const Layer& layer) {
     next_.output = layer.output_shape(next_.input);
-    Entry entry{nullptr, output_at_, tape_size_, 0, derived_size_};
     if constexpr (requires { layer.template as_any_layer<T, SomeTeam>(next_); }) {
-      entry.layer = layer.template as_any_layer<T, SomeTeam>(next_);
+      add(layer.template as_any_layer<T, SomeTeam>(next_));
     } else {
-      entry.layer = std::make_shared<AnyLayerOf<T, SomeTeam, Layer>>(layer, next_);
+      // make_unique would compile another unique_ptr for each type of layer.
+      add(OwnedLayer(new AnyLayerOf<T, SomeTeam, Layer>(layer, next_)));
     }
-    add(std::move(entry));
   }
 
   [[nodiscard]] int depth() const { return static_cast<int>(entries_.size()); }
@@ -155,29 +154,31 @@ class Stack {
   /// A convolution's vector loads reach a little beyond both ends of its input.
   static constexpr int guard = 1;
 
+  using OwnedLayer = std::unique_ptr<const AnyLayer<T, SomeTeam>>;
+
   struct Entry {
-    std::shared_ptr<const AnyLayer<T, SomeTeam>> layer;
+    OwnedLayer layer;
     int input_at;
     int tape_at;
     int output_at;
     int derived_at;
   };
 
-  void add(Entry entry) {
-    const PassNeeds& needs = entry.layer->needs;
+  void add(OwnedLayer layer) {
+    const PassNeeds& needs = layer->needs;
     const int features = next_.features(next_.output);
     const auto checked = [](Index size) {
       require(size < 1 << 28, "The model needs too much memory for a tile. Lower tile_rows.");
       return static_cast<int>(size);
     };
-    output_at_ = entry.output_at =
-        checked(tape_size_ + Index{parts_} * needs.tape + needs.plain_tape);
+    const int output_at = checked(tape_size_ + Index{parts_} * needs.tape + needs.plain_tape);
+    entries_.push_back({std::move(layer), output_at_, tape_size_, output_at, derived_size_});
+    output_at_ = output_at;
     tape_size_ = checked(output_at_ + Index{parts_} * features);
     own_scratch_ = std::max(own_scratch_, checked(Index{2} * needs.scratch + needs.plain_scratch));
     widest_ = std::max(widest_, features);
     derived_size_ += needs.derived;
     next_.input = next_.output;
-    entries_.push_back(std::move(entry));
   }
 
   [[nodiscard]] const Entry& entry(int l) const { return entries_[static_cast<std::size_t>(l)]; }
