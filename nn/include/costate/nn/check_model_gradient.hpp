@@ -23,8 +23,8 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
   const Options tight = detail::for_differences<double>(options);
 
   const auto objective = [&] {
-    return detail::differentiate_model<double>(operation, devices, model, &values, nullptr, rows,
-                                               loss, &targets, tight)
+    return detail::run_model<double>(devices, model,
+                                     {operation, &values, nullptr, rows, tight, {loss, targets}})
         .loss;
   };
   // A step that is short, because a penalty jumps wherever a ReLU switches.

@@ -48,16 +48,13 @@ class Sequential {
 
 namespace detail {
 
-template <class T, DeviceSet Devices, class Model, class Loss>
-ModelGradient<T> differentiate_model(const char* operation, const Devices& devices,
-                                     const Model& model, const Snapshot<T>* earlier,
-                                     const Parameters<T>* parameters, const Rows& x,
-                                     const Loss& loss, const Rows* targets, const Options& options,
-                                     const Matrix<T>* used_outputs = nullptr) {
+/// Only in training do the rows of a model depend on each other.
+template <class T, bool Training = true, DeviceSet Devices, class Model>
+ModelGradient<T> run_model(const Devices& devices, const Model& model,
+                           const ModelCall<T, HostTeamOf<Devices>>& call) {
   using SomeTeam = HostTeamOf<Devices>;
-  return run_model<Access::couples_rows<Model>(), Devices, T>(
-      devices, {operation, Access::as_any<T, SomeTeam>(model), earlier, parameters, x, options,
-                /*training=*/true, Objective<T, SomeTeam>::of(loss, targets), used_outputs});
+  using Job = ModelJob<T, SomeTeam, Training && Access::couples_rows<Model>()>;
+  return run_job<Job>(devices, call, Access::as_any<T, SomeTeam>(model), Training);
 }
 
 }  // namespace detail
@@ -67,9 +64,8 @@ ModelGradient<T> differentiate_model(const char* operation, const Devices& devic
 template <class T, detail::DeviceSet Devices, class... Layers>
 Matrix<T> infer(const Devices& devices, const Sequential<Layers...>& model,
                 const Parameters<T>& parameters, const Rows& x, const Options& options = {}) {
-  return detail::run_model<false, Devices, T>(
-             devices, {"infer", detail::Access::as_any<T, detail::HostTeamOf<Devices>>(model),
-                       nullptr, &parameters, x, options, /*training=*/false})
+  return detail::run_model<T, /*Training=*/false>(devices, model,
+                                                  {"infer", nullptr, &parameters, x, options})
       .input;
 }
 
@@ -79,8 +75,8 @@ template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
 ModelGradient<T> loss_gradient(const Devices& devices, const Sequential<Layers...>& model,
                                const Parameters<T>& parameters, const Rows& x, const Loss& loss,
                                const Rows& targets, const Options& options = {}) {
-  return detail::differentiate_model<T>("loss_gradient", devices, model, nullptr, &parameters, x,
-                                        loss, &targets, options);
+  return detail::run_model<T>(devices, model,
+                              {"loss_gradient", nullptr, &parameters, x, options, {loss, targets}});
 }
 
 /// The same, for a loss that takes no targets.
@@ -88,8 +84,7 @@ template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
 ModelGradient<T> loss_gradient(const Devices& devices, const Sequential<Layers...>& model,
                                const Parameters<T>& parameters, const Rows& x, const Loss& loss,
                                const Options& options = {}) {
-  return detail::differentiate_model<T>("loss_gradient", devices, model, nullptr, &parameters, x,
-                                        loss, nullptr, options);
+  return loss_gradient(devices, model, parameters, x, loss, Matrix<double>(x.rows(), 0), options);
 }
 
 /// A model's output in training, for a loss that is worked out elsewhere. It keeps copies of the
@@ -121,17 +116,16 @@ ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>&
                             const Parameters<T>& parameters, const Rows& x,
                             const Options& options = {}) {
   const Matrix<T> output =
-      detail::run_model<detail::Access::couples_rows<Sequential<Layers...>>(), Devices, T>(
-          devices, {"forward_pass", detail::Access::as_any<T, detail::HostTeamOf<Devices>>(model),
-                    nullptr, &parameters, x, options, /*training=*/true})
+      detail::run_model<T>(devices, model, {"forward_pass", nullptr, &parameters, x, options})
           .input;
   detail::Snapshot<T> values;
   values.take(parameters, "forward_pass");
-  return detail::Access::make<ForwardPass<T>>(output, [=, rows = detail::to_host<double>(x)](
-                                                          const Rows& output_bar) {
-    return detail::differentiate_model<T>("backward", devices, model, &values, nullptr, rows,
-                                          detail::GivenCotangent{}, &output_bar, options, &output);
-  });
+  auto backward = [=, rows = detail::to_host<double>(x)](const Rows& output_bar) {
+    const detail::GivenCotangent loss;
+    return detail::run_model<T>(
+        devices, model, {"backward", &values, nullptr, rows, options, {loss, output_bar}, &output});
+  };
+  return detail::Access::make<ForwardPass<T>>(output, std::move(backward));
 }
 
 /// This process's share of a batch of `rows` rows for training. When every process passes its
@@ -139,10 +133,8 @@ ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>&
 template <class T, detail::DeviceSet Devices, class... Layers>
 RowShare local_rows(const Devices& devices, const Sequential<Layers...>& /*model*/,
                     const Parameters<T>& /*parameters*/, Index rows, const Options& options = {}) {
-  return detail::proposed_tiling(
-             devices,
-             detail::model_workload<T>(detail::Access::couples_rows<Sequential<Layers...>>()),
-             options, rows)
+  constexpr bool lock_step = detail::Access::couples_rows<Sequential<Layers...>>();
+  return detail::proposed_tiling(devices, detail::model_workload<T>(lock_step), options, rows)
       .share();
 }
 

@@ -25,54 +25,20 @@ struct AnyModel {
   Stack<T, SomeTeam> (*make_stack)(const void* layers, const PassSetting& first, int parts);
 };
 
-/// A loss and its targets. Without a `seed`, the call only wants the output.
-template <class T, class SomeTeam>
-struct Objective {
-  const void* loss = nullptr;
-  void (*seed)(const SomeTeam&, const void*, const LossTile<T>&) = nullptr;
-  void (*check)(const void*, int outputs, const Matrix<double>& targets) = nullptr;
-  const Rows* targets = nullptr;
-  bool penalises_gradient = false;
-  bool averages = true;
-
-  /// `given` must outlive the result.
-  template <class Loss>
-  static Objective of(const Loss& given, const Rows* rows) {
-    static_assert(SomeTeam::has_packs || std::is_trivially_copyable_v<Loss>,
-                  "A loss is copied to the GPU byte by byte, so it must be trivially copyable. "
-                  "Pass data as the targets");
-    return {&given,
-            [](const SomeTeam& team, const void* own, const LossTile<T>& tile) {
-              team.for_each_index(tile.range.count, SeedLoss{}, tile,
-                                  *static_cast<const Loss*>(own));
-            },
-            []([[maybe_unused]] const void* own, [[maybe_unused]] int outputs,
-               [[maybe_unused]] const Matrix<double>& values) {
-              if constexpr (requires(const Loss& each) { Access::check(each, outputs, values); })
-                Access::check(*static_cast<const Loss*>(own), outputs, values);
-            },
-            rows,
-            std::is_same_v<Loss, GradientPenalty>,
-            !std::is_same_v<Loss, GivenCotangent>};
-  }
-};
-
 template <class T, class SomeTeam>
 struct ModelCall {
   const char* operation;
-  AnyModel<T, SomeTeam> model;
   const Snapshot<T>* parameters;  // If null, those of `registry` as they are now.
   const Parameters<T>* registry;
   const Rows& x;
   const Options& options;
-  bool training;
   Objective<T, SomeTeam> objective = {};
   const Matrix<T>* used_outputs = nullptr;  // Those from which the caller's cotangents come.
 };
 
 template <class T>
 Workload model_workload(bool lock_step) {
-  return Workload{16}.in<T>(lock_step ? lock_step_traits : Traits{.streamed = true});
+  return Workload{16}.in<T>({.streamed = true, .lock_step = lock_step});
 }
 
 template <class T, class SomeTeam>
@@ -83,10 +49,13 @@ class ModelJobBase : private OwnSnapshot<T> {
 
   Call<T> call;
 
-  ModelJobBase(const ModelCall<T, SomeTeam>& given, bool lock_step)
+  ModelJobBase(const ModelCall<T, SomeTeam>& given, const AnyModel<T, SomeTeam>& model,
+               bool training, bool lock_step)
       : call(given.operation, this->values, given.options, given.x.rows(),
              model_workload<T>(lock_step)),
-        given_(given) {
+        given_(given),
+        model_(model),
+        training_(training) {
     if (given.parameters != nullptr) {
       if (given.parameters->source) given.parameters->require_unchanged(given.operation);
       this->values = *given.parameters;
@@ -95,47 +64,36 @@ class ModelJobBase : private OwnSnapshot<T> {
     }
     check_arguments();
     check_blocks();
-    results_.resize(given.x.rows(),
-                    differentiable() ? size_of(given.model.input) : given.model.outputs);
-    call.particulars.add_each(given.training, given.objective.penalises_gradient, results_.cols());
+    results_.resize(given.x.rows(), differentiable() ? size_of(model.input) : model.outputs);
+    call.particulars.add_each(training, given.objective.penalises_gradient, results_.cols());
     if (!differentiable()) return;
     take_targets();
     unprepared_ = this->values.values;
     call.follow_decay = true;
     call.sums = {this->values.layout->size, 1};
-    if (given.model.summary.has_ode)
+    if (model.summary.has_ode)
       call.adjoint.strategy = discrete_only(given.options, "an OdeBlock", given.operation);
   }
 
   template <class Memory>
   Task bind(Memory& memory) {
-    const Objective<T, SomeTeam>& objective = given_.objective;
     if (!stack_) {
-      const PassSetting first{{given_.model.input, {}, given_.training, differentiable()},
-                              {memory.lanes()}};
-      stack_ = std::make_unique<Stack<T, SomeTeam>>(given_.model.make_stack(
-          given_.model.layers, first, objective.penalises_gradient ? 2 : 1));
+      const PassSetting first{{model_.input, {}, training_, differentiable()}, {memory.lanes()}};
+      stack_ = std::make_unique<Stack<T, SomeTeam>>(
+          model_.make_stack(model_.layers, first, given_.objective.penalises_gradient ? 2 : 1));
       derived_.resize(static_cast<std::size_t>(stack_->derived_size()));
       stack_->prepare({this->values.values.data(), derived_.data()});
     }
-    TaskBase<T> base = call.bind(memory);
-    base.refinement.refines = base.refinement.refines && given_.model.summary.has_ode;
-    // A step's estimate sees little of a kink inside it, but the discrete adjoint suffers it fully.
-    if (base.refinement.refines && given_.model.summary.ode_has_kink && differentiable()) {
-      base.refinement.rtol /= 30;
-      base.solver.tolerances.usual.rtol /= 30;
-    }
+    const TaskBase<T> base = refined(call.bind(memory));
     return {base,
             stack_.get(),
             memory.replicate(std::span<const T>(derived_)),
-            size_of(given_.model.input),
-            given_.model.outputs,
+            size_of(model_.input),
+            model_.outputs,
             memory.input(Access::inner(given_.x)),
             targets_.size() > 0 ? memory.input(targets_) : RowsView<const double>{},
             output_to(memory, results_),
-            objective.loss,
-            objective.seed,
-            objective.penalises_gradient,
+            given_.objective,
             base.refinement.refines && given_.used_outputs != nullptr
                 ? memory.input(*given_.used_outputs)
                 : RowsView<const T>{}};
@@ -161,16 +119,28 @@ class ModelJobBase : private OwnSnapshot<T> {
  private:
   [[nodiscard]] bool differentiable() const { return given_.objective.seed != nullptr; }
 
+  /// Only an OdeBlock can be solved again. With a kink in it, even the first solve is tighter: a
+  /// step's estimate sees little of a kink inside it, but the discrete adjoint suffers it fully.
+  [[nodiscard]] TaskBase<T> refined(TaskBase<T> task) const {
+    constexpr int kink_margin = 30;
+    if (!model_.summary.has_ode) task.refinement.refines = false;
+    if (task.refinement.refines && model_.summary.ode_has_kink && differentiable()) {
+      task.solver.tolerances.usual.rtol /= kink_margin;  // What steps are held to, in T.
+      task.refinement.rtol /= kink_margin;               // What is reported, in double.
+    }
+    return task;
+  }
+
   void check_arguments() const {
     const Options& options = given_.options;
-    require(given_.x.cols() == size_of(given_.model.input), call.operation, ": the rows have ",
-            given_.x.cols(), " columns, but the model takes ", shape_text(given_.model.input), ".");
+    require(given_.x.cols() == size_of(model_.input), call.operation, ": the rows have ",
+            given_.x.cols(), " columns, but the model takes ", shape_text(model_.input), ".");
     require(!options.keep_good_rows && options.rtols.empty() && options.atols.empty(),
             call.operation,
             ": a model takes neither keep_good_rows, nor a tolerance for each column.");
     require(
-        !given_.objective.penalises_gradient || !given_.model.summary.ode_has_kink ||
-            options.steps > 0 || options.allow_discontinuous,
+        !given_.objective.penalises_gradient || !model_.summary.ode_has_kink || options.steps > 0 ||
+            options.allow_discontinuous,
         call.operation,
         ": a ReLU in an OdeBlock makes the slope of the dynamics jump, and the penalty's "
         "gradient would miss how that moves. So may a layer of your own; if it is smooth, give it "
@@ -181,14 +151,14 @@ class ModelJobBase : private OwnSnapshot<T> {
   void check_blocks() const {
     const Layout& layout = *this->values.layout;
     std::vector<int> readers(layout.blocks.size());
-    for (const std::vector<Param>& handles : given_.model.summary.handles) {
+    for (const std::vector<Param>& handles : model_.summary.handles) {
       for (const Param handle : handles)
         ++readers[static_cast<std::size_t>(layout.at(handle, call.operation).handle.block)];
     }
     const auto readers_of = [&](Param handle) {
       return readers[static_cast<std::size_t>(handle.block)];
     };
-    for (const std::vector<Param>& handles : given_.model.summary.handles) {
+    for (const std::vector<Param>& handles : model_.summary.handles) {
       const auto is_state = [&](Param handle) {
         return layout.at(handle, call.operation).role == Role::state;
       };
@@ -211,16 +181,16 @@ class ModelJobBase : private OwnSnapshot<T> {
 
   void take_targets() {
     const Objective<T, SomeTeam>& objective = given_.objective;
-    if (objective.targets != nullptr) {
-      targets_ = to_host<double>(*objective.targets);
-      require(targets_.rows() == given_.x.rows(), call.operation, ": there are ", given_.x.rows(),
-              " rows, but ", targets_.rows(),
-              objective.averages ? " of targets." : " of cotangents.");
-    }
-    objective.check(objective.loss, given_.model.outputs, targets_);
+    targets_ = to_host<double>(*objective.targets);
+    require(targets_.rows() == given_.x.rows(), call.operation, ": there are ", given_.x.rows(),
+            " rows, but ", targets_.rows(),
+            objective.averages ? " of targets." : " of cotangents.");
+    if (objective.check != nullptr) objective.check(objective.loss, model_.outputs, targets_);
   }
 
   const ModelCall<T, SomeTeam>& given_;
+  const AnyModel<T, SomeTeam>& model_;
+  bool training_;
   Vector<T> unprepared_;
   Matrix<double> targets_;
   Matrix<T> results_;
@@ -228,18 +198,13 @@ class ModelJobBase : private OwnSnapshot<T> {
   std::vector<T> derived_;
 };
 
+/// An engine is compiled for lock-step or without it. The rest of the job is compiled once.
 template <class T, class SomeTeam, bool LockStep>
 struct ModelJob : ModelJobBase<T, SomeTeam> {
-  static constexpr Traits traits = LockStep ? lock_step_traits : Traits{.streamed = true};
+  static constexpr Traits traits{.streamed = true, .lock_step = LockStep};
 
-  explicit ModelJob(const ModelCall<T, SomeTeam>& given)
-      : ModelJobBase<T, SomeTeam>(given, LockStep) {}
+  ModelJob(const ModelCall<T, SomeTeam>& given, const AnyModel<T, SomeTeam>& model, bool training)
+      : ModelJobBase<T, SomeTeam>(given, model, training, LockStep) {}
 };
-
-/// With `extern template`, this keeps a program to one instantiation.
-template <bool LockStep, DeviceSet Devices, class T>
-ModelGradient<T> run_model(const Devices& devices, const ModelCall<T, HostTeamOf<Devices>>& call) {
-  return run_job<ModelJob<T, HostTeamOf<Devices>, LockStep>>(devices, call);
-}
 
 }  // namespace costate::detail

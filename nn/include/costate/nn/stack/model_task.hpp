@@ -6,36 +6,10 @@
 // held fixed, p changes as v . g does, and that is the sum of the output's tangent along v. The
 // second pass carries this tangent, and pulls its sum back.
 
-#include <costate/nn/losses.hpp>
+#include <costate/nn/stack/objective.hpp>
 #include <costate/nn/stack/stack.hpp>
 
 namespace costate::detail {
-
-/// The arguments of a loss for a whole tile.
-template <class T>
-struct LossTile {
-  Tile<T> outputs;
-  Tile<T> bars;
-  int size;
-  RowRange range;
-  RowsView<const double> targets;
-  Tile<double> losses;
-  Outcome* outcomes;
-};
-
-struct SeedLoss {
-  template <class T, class Loss>
-  COSTATE_HD void operator()(int row, const LossTile<T>& tile, const Loss& loss) const {
-    Status fault = Status::ok;
-    const LossRow<T> own{
-        tile.outputs,        tile.bars, row, tile.size, tile.targets.row(tile.range.first + row),
-        tile.targets.columns};
-    const double value = tile.losses(0, row) = seed_row(loss, own, fault);
-    if (fault == Status::ok && !(is_finite(value) && row_is_finite(tile.bars, tile.size, row)))
-      fault = Status::non_finite_loss;
-    if (fault != Status::ok) tile.outcomes[row].fail(fault, 0);
-  }
-};
 
 /// Notes whether the outputs, weighed by their cotangents, are more than 1% from those that the
 /// caller worked the cotangents out from. An output near zero is measured against the row's input.
@@ -82,9 +56,7 @@ struct ModelTask : TaskBase<T> {
   RowsView<const double> targets;
   /// The output if there is no loss, and otherwise the input's cotangent.
   RowsView<T> results;
-  const void* loss;
-  void (*seed)(const SomeTeam&, const void* loss, const LossTile<T>&);
-  bool penalises_gradient;
+  Objective<T, SomeTeam> objective;
   RowsView<const T> used_outputs;  // Empty unless the caller has seen them.
 
   class Work : public WorkBase<T> {
@@ -101,10 +73,11 @@ struct ModelTask : TaskBase<T> {
 
     COSTATE_CALLS_HOST template <class = void>
     COSTATE_HD bool run(SomeTeam team, RowRange range) {
-      if (task_.seed == nullptr) {
+      if (task_.objective.seed == nullptr) {
         evaluate(team, range);
         return false;
       }
+      // One pass needs no answer from the rows, for which the host would have to wait on a GPU.
       if (!task_.refinement.refines) {
         forward(team, range);
         backward(team);
@@ -123,7 +96,7 @@ struct ModelTask : TaskBase<T> {
       this->clear_gradient(team);
       const Frame<T> frame = final_frame();
       const Jet<T> output_bar = stack().output_bar(frame);
-      if (task_.penalises_gradient) {
+      if (task_.objective.penalises_gradient) {
         apply(team, frame_);
         copy(team, output_bar.parts[1], frame.live, task_.outputs);
         stack().pull_back(team, frame_);
@@ -174,7 +147,7 @@ struct ModelTask : TaskBase<T> {
       fill(team, bars, size, 0);
       const LossTile<T> tile{
           values, bars, size, range, task_.targets, losses_, this->rows.outcomes()};
-      task_.seed(team, task_.loss, tile);
+      task_.objective.seed(team, task_.objective.loss, tile);
       if (task_.used_outputs.columns > 0) {
         team.for_each_index(range.count, CompareOutputs{}, tile, task_.used_outputs,
                             stack().input(frame_).parts[0], task_.inputs);
@@ -185,7 +158,7 @@ struct ModelTask : TaskBase<T> {
     [[nodiscard]] Frame<T> final_frame() const {
       Frame<T> frame = frame_;
       frame.gradient = this->gradient;
-      frame.has_tangents = task_.penalises_gradient;
+      frame.has_tangents = task_.objective.penalises_gradient;
       return frame;
     }
 
