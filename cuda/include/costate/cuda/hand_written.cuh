@@ -126,7 +126,7 @@ class KernelField {
                                       const Stage<T>& stage) const {
     const cuda::Columns<const T> y{stage.y.data, shape_.state, team.lanes()};
     const cuda::Columns<const T> context{setting.context.data, shape_.context, team.lanes()};
-    return {team.launcher().lend_stream(), team.lanes(), stage.t.data, y, context,
+    return {team.lend_stream(),           team.lanes(), stage.t.data, y, context,
             setting.parameters_for_user()};
   }
 

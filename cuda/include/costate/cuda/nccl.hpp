@@ -40,10 +40,7 @@ class NcclGroup final : public ProcessGroup {
     PinnedBuffer host;
     Buffer device;
 
-    explicit Staging(int gpu) : stream(make_stream(gpu)), host(gpu), device(gpu) {
-      host.reserve(bytes, purpose::fixed);
-      device.reserve(bytes, purpose::fixed);
-    }
+    explicit Staging(int gpu) : stream(make_stream(gpu)), host(gpu, bytes), device(gpu, bytes) {}
   };
 
   template <class Word>

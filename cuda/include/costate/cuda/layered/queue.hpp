@@ -26,6 +26,15 @@ inline void check(cublasStatus_t status, const char* action) {
   throw DeviceError(message("cuBLAS could not ", action, ": ", cublasGetStatusString(status), "."));
 }
 
+/// The size of a block, in every kernel but the fused ones.
+inline constexpr int stream_threads = 256;
+
+inline void launch_now(const void* kernel, int blocks, void** arguments, cudaStream_t stream) {
+  check(
+      cudaLaunchKernel(kernel, static_cast<unsigned>(blocks), stream_threads, arguments, 0, stream),
+      "launch a kernel");
+}
+
 /// c = op(a) op(b), or c += it, in cuBLAS's column-major terms.
 struct Gemm {
   struct Factor {
@@ -33,14 +42,17 @@ struct Gemm {
     int leading;
     bool transposed;
   };
+  struct Result {
+    void* data;
+    int leading;
+    bool adds;
+  };
   Factor a;
   Factor b;
-  void* c;
-  int c_leading;
+  Result c;
   int m;
   int n;
   int k;
-  bool adds;
   bool single;
 };
 
@@ -61,18 +73,15 @@ class Queue {
 
   [[nodiscard]] cudaStream_t stream() const { return stream_.get(); }
 
-  template <class... Arguments>
-  void launch(const void* kernel, int blocks, int threads, const Arguments&... arguments) {
-    static_assert(sizeof...(arguments) <= Command::most_arguments);
-    if (blocks == 0) return;
-    write(Command{kernel, blocks, threads, sizeof...(arguments), {stored_bytes<Arguments>...}});
-    (write(arguments), ...);
-    ++command_count_;
+  template <class... Parameters>
+  void launch(void (*kernel)(Parameters...), int blocks,
+              const std::type_identity_t<Parameters>&... arguments) {
+    if (blocks != 0) write_command(reinterpret_cast<const void*>(kernel), blocks, arguments...);
   }
 
-  void multiply(const Gemm& gemm) { launch(nullptr, 1, 1, gemm); }
+  void multiply(const Gemm& gemm) { write_command(nullptr, 0, gemm); }
 
-  /// ControllerValues the stream all that has been written down.
+  /// Hands the stream all that has been written down.
   void flush() {
     const auto known = graphs_.find(commands_);
     cudaGraphExec_t graph = known != graphs_.end() ? known->second.get() : nullptr;
@@ -97,14 +106,21 @@ class Queue {
     static constexpr std::size_t most_arguments = 8;
     const void* kernel;  // Null for a Gemm.
     int blocks;
-    int threads;
-    std::size_t argument_count;
+    unsigned argument_count;
     std::array<std::uint16_t, most_arguments> argument_bytes;
   };
 
   template <class Value>
   static constexpr auto stored_bytes =
       static_cast<std::uint16_t>(round_up(sizeof(Value), alignof(std::max_align_t)));
+
+  template <class... Arguments>
+  void write_command(const void* kernel, int blocks, const Arguments&... arguments) {
+    static_assert(sizeof...(arguments) <= Command::most_arguments);
+    write(Command{kernel, blocks, sizeof...(arguments), {stored_bytes<Arguments>...}});
+    (write(arguments), ...);
+    ++command_count_;
+  }
 
   template <class Value>
   void write(Value value) {
@@ -161,12 +177,9 @@ class Queue {
       }
       if (command.kernel == nullptr) {
         issue(read<Gemm>(arguments[0]));
-        continue;
+      } else {
+        launch_now(command.kernel, command.blocks, arguments.data(), stream());
       }
-      check(cudaLaunchKernel(command.kernel, dim3(static_cast<unsigned>(command.blocks)),
-                             dim3(static_cast<unsigned>(command.threads)), arguments.data(), 0,
-                             stream()),
-            "launch a kernel");
     }
   }
 
@@ -185,12 +198,12 @@ class Queue {
             "choose its precision");
     }
     const auto call = [&]<class T>(auto routine, T one) {
-      const T beta = gemm.adds ? 1 : 0;
+      const T beta = gemm.c.adds ? 1 : 0;
       return routine(blas_.get(), gemm.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
                      gemm.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, gemm.m, gemm.n, gemm.k, &one,
                      static_cast<const T*>(gemm.a.data), gemm.a.leading,
                      static_cast<const T*>(gemm.b.data), gemm.b.leading, &beta,
-                     static_cast<T*>(gemm.c), gemm.c_leading);
+                     static_cast<T*>(gemm.c.data), gemm.c.leading);
     };
     check(gemm.single ? call(cublasSgemm, 1.0F) : call(cublasDgemm, 1.0), "multiply");
   }

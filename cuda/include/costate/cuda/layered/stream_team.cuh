@@ -11,8 +11,6 @@
 
 namespace costate::detail {
 
-inline constexpr int stream_threads = 256;
-
 inline int blocks_for(std::int64_t threads) {
   return static_cast<int>((threads + stream_threads - 1) / stream_threads);
 }
@@ -100,223 +98,152 @@ struct WeighParts {
   }
 };
 
-/// The host's side of each operation.
-class Launcher {
- public:
-  Launcher(TileStream& stream, int lanes, TileRank* tile_rank)
-      : stream_(&stream), lanes_(lanes), tile_rank_(tile_rank) {}
-
-  [[nodiscard]] TileStream& stream() const { return *stream_; }
-
-  template <class T, class Op, class... Arguments>
-  void for_each(int features, const Arguments&... arguments) const {
-    using Call = Bound<Op, Arguments...>;
-    launch(each_tile_index<T, Call>,
-           blocks_for(std::int64_t{features} * vectors_across) * (lanes_ / warp_size), features,
-           lanes_, Call(arguments...));
-  }
-
-  template <class Op, class... Arguments>
-  void for_each_index(int count, const Arguments&... arguments) const {
-    using Call = Bound<Op, Arguments...>;
-    launch(each_index<Call>, blocks_for(count), count, Call(arguments...));
-  }
-
-  template <class T, class Op, class... Arguments>
-  void sum_features(Tile<T> sums, int features, const Arguments&... arguments) const {
-    using Call = Bound<Op, Arguments...>;
-    launch(sum_over_features<T, Call>, lanes_ / warp_size, sums, features, Call(arguments...));
-  }
-
-  template <class T>
-  void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
-    launch(sum_over_rows<T>, blocks_for(std::int64_t{sums.rows} * warp_size), sums, tile, weights,
-           lanes_);
-  }
-
-  template <class Op, class... Arguments>
-  [[nodiscard]] bool any_row(const Arguments&... arguments) const {
-    ask<Op>(single_question, /*restart=*/true, arguments...);
-    const bool any = stream_->wait_for_yes_count(single_question) > 0;
-    return tile_rank_ != nullptr ? tile_rank_->anywhere(any) : any;
-  }
-
-  template <class Op, class State>
-  [[nodiscard]] bool continues(int attempt, const State& states) const {
-    if (tile_rank_ != nullptr) return any_row<Op>(states);
-    ask<Op>(loop_question, attempt == 0, states);
-    cut();
-    PollSchedule& polls = stream_->polls;
-    if (attempt == 0) polls.begin(states.identity());
-    if (!polls.is_due(attempt)) return true;
-    const int needed = stream_->wait_for_yes_count(loop_question);
-    if (needed > attempt) {
-      polls.still_going(attempt);
-    } else {
-      polls.ended_after(needed);
-    }
-    return needed > attempt;
-  }
-
-  void cut() const { stream_->queue.flush(); }
-
-  [[nodiscard]] double* reduce_buffer() const {
-    return tile_rank_ != nullptr ? tile_rank_->reduce_buffer() : nullptr;
-  }
-  void all_reduce(Reduction reduction, int count) const {
-    stream_->catch_up();
-    tile_rank_->all_reduce(reduction, count);
-  }
-
-  /// For a caller's own launches, which then follow all of the team's.
-  [[nodiscard]] cudaStream_t lend_stream() const {
-    cut();
-    return stream_->queue.stream();
-  }
-
-  // To cuBLAS, a tile is its transpose: a column a feature.
-
-  template <class T>
-  void multiply(WithTangents<T> out, MatrixView<const T> weights, WithTangents<T> in) const {
-    const bool by_rows = weights.column_stride == 1 && weights.row_stride >= weights.columns;
-    const Gemm::Factor a{in.data, in.columns(), false};
-    const Gemm::Factor b{weights.data, by_rows ? weights.row_stride : weights.column_stride,
-                         !by_rows};
-    const Gemm gemm{a,
-                    b,
-                    out.data,
-                    out.columns(),
-                    in.columns(),
-                    weights.rows,
-                    weights.columns,
-                    /*adds=*/false,
-                    sizeof(T) == 4};
-    stream_->queue.multiply(gemm);
-  }
-
-  /// Null `weights` are all 1, which spares a copy of `right`.
-  template <class T>
-  void add_outer_products(MatrixView<T> sums, WithTangents<T> left, WithTangents<T> right,
-                          Tile<T> weights) const {
-    WithTangents<T> weighted = right;
-    if (weights.data != nullptr) {
-      weighted.data = stream_->staging.get<T>();
-      for_each<T, WeighParts>(sums.columns, weighted, right, weights);
-    }
-    const Gemm::Factor a{weighted.data, right.columns(), true};
-    const Gemm::Factor b{left.data, left.columns(), false};
-    const Gemm gemm{a,
-                    b,
-                    sums.data,
-                    sums.row_stride,
-                    sums.columns,
-                    sums.rows,
-                    left.columns(),
-                    /*adds=*/true,
-                    sizeof(T) == 4};
-    stream_->queue.multiply(gemm);
-  }
-
- private:
-  template <class... Parameters>
-  void launch(void (*kernel)(Parameters...), int blocks,
-              const std::type_identity_t<Parameters>&... arguments) const {
-    stream_->queue.launch(reinterpret_cast<const void*>(kernel), blocks, stream_threads,
-                          arguments...);
-  }
-
-  template <class Op, class... Arguments>
-  void ask(Question question, bool restart, const Arguments&... arguments) const {
-    using Call = Bound<Op, Arguments...>;
-    launch(count_yes<Call>, 1, lanes_, restart, stream_->yes_count.get<int>() + question,
-           stream_->yes_count_on_host.get<int>() + question, Call(arguments...));
-  }
-
-  TileStream* stream_;
-  int lanes_;
-  TileRank* tile_rank_;
-};
-
-// Shared code may call only host-device functions. Hiding the bodies from the device's pass, as
-// CpuTeam does, would leave the kernels out of it.
+// Shared code may call only host-device functions, so the operations pass for such, though only the
+// host runs them. Hiding their bodies from the device's pass, as CpuTeam does, would leave the
+// kernels out of it. An op is called only inside a kernel, where nvcc still checks it.
 class StreamTeam {
  public:
   static constexpr bool has_packs = false;
 
   /// With a TileRank, the team is in lock-step with others.
   StreamTeam(TileStream& stream, int lanes, TileRank* tile_rank)
-      : host_(stream, lanes, tile_rank), lanes_(lanes) {}
+      : stream_(&stream), lanes_(lanes), tile_rank_(tile_rank) {}
 
-  [[nodiscard]] const Launcher& launcher() const { return host_; }
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
   /// The same team over another number of lanes, such as the pixels of its images.
-  [[nodiscard]] StreamTeam over(int lanes) const { return {host_.stream(), lanes, nullptr}; }
+  [[nodiscard]] StreamTeam over(int lanes) const { return {*stream_, lanes, nullptr}; }
+
+  /// For a caller's own launches, which then follow all of the team's.
+  [[nodiscard]] cudaStream_t lend_stream() const {
+    stream_->queue.flush();
+    return stream_->queue.stream();
+  }
 
   COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
   COSTATE_HD void for_each(int features, Op /*op*/, const Arguments&... arguments) const {
-    host_.for_each<T, Op>(features, arguments...);
+    using Call = Bound<Op, Arguments...>;
+    const int blocks = blocks_for(std::int64_t{features} * vectors_across) * (lanes_ / warp_size);
+    stream_->queue.launch(each_tile_index<T, Call>, blocks, features, lanes_, Call(arguments...));
   }
+
   COSTATE_CALLS_HOST template <class Op, class... Arguments>
   COSTATE_HD void for_each_index(int count, Op /*op*/, const Arguments&... arguments) const {
-    host_.for_each_index<Op>(count, arguments...);
-  }
-  COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
-  COSTATE_HD void sum_features(Tile<T> sums, int features, Op /*op*/,
-                               const Arguments&... arguments) const {
-    host_.sum_features<T, Op>(sums, features, arguments...);
-  }
-  COSTATE_CALLS_HOST template <class T>
-  COSTATE_HD void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
-    host_.add_row_sums(sums, tile, weights);
-  }
-  COSTATE_CALLS_HOST template <class T>
-  COSTATE_HD void multiply(WithTangents<T> out, MatrixView<const T> weights,
-                           WithTangents<T> in) const {
-    host_.multiply(out, weights, in);
-  }
-  COSTATE_CALLS_HOST template <class T>
-  COSTATE_HD void add_outer_products(MatrixView<T> sums, WithTangents<T> left,
-                                     WithTangents<T> right, Tile<T> weights) const {
-    host_.add_outer_products(sums, left, right, weights);
-  }
-  COSTATE_CALLS_HOST template <class Op, class... Arguments>
-  [[nodiscard]] COSTATE_HD bool any_row(Op /*op*/, const Arguments&... arguments) const {
-    return host_.any_row<Op>(arguments...);
-  }
-  COSTATE_CALLS_HOST template <class Op, class States>
-  [[nodiscard]] COSTATE_HD bool continues(int attempt, Op /*op*/, States states) const {
-    return host_.continues<Op>(attempt, states);
-  }
-  COSTATE_CALLS_HOST template <class = void>
-  COSTATE_HD void cut() const {
-    host_.cut();
-  }
-  COSTATE_CALLS_HOST template <class = void>
-  [[nodiscard]] COSTATE_HD double* reduce_buffer() const {
-    return host_.reduce_buffer();
-  }
-  COSTATE_CALLS_HOST template <class = void>
-  COSTATE_HD void all_reduce(Reduction reduction, int count) const {
-    host_.all_reduce(reduction, count);
+    using Call = Bound<Op, Arguments...>;
+    stream_->queue.launch(each_index<Call>, blocks_for(count), count, Call(arguments...));
   }
 
   template <class Op, class... Arguments>
   COSTATE_HD void for_each_row(Op op, const Arguments&... arguments) const {
     for_each_index(lanes_, op, arguments...);
   }
+
+  COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
+  COSTATE_HD void sum_features(Tile<T> sums, int features, Op /*op*/,
+                               const Arguments&... arguments) const {
+    using Call = Bound<Op, Arguments...>;
+    stream_->queue.launch(sum_over_features<T, Call>, lanes_ / warp_size, sums, features,
+                          Call(arguments...));
+  }
+
+  COSTATE_CALLS_HOST template <class T>
+  COSTATE_HD void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
+    stream_->queue.launch(sum_over_rows<T>, blocks_for(std::int64_t{sums.rows} * warp_size), sums,
+                          tile, weights, lanes_);
+  }
+
+  COSTATE_CALLS_HOST template <class Op, class... Arguments>
+  [[nodiscard]] COSTATE_HD bool any_row(Op /*op*/, const Arguments&... arguments) const {
+    ask<Op>(single_question, /*restart=*/true, arguments...);
+    const bool any = stream_->wait_for_yes_count(single_question) > 0;
+    return tile_rank_ != nullptr ? tile_rank_->anywhere(any) : any;
+  }
+
   template <class... Arguments>
   [[nodiscard]] COSTATE_HD bool maybe_any_row(const Arguments&... /*arguments*/) const {
     return true;
   }
+
+  COSTATE_CALLS_HOST template <class Op, class States>
+  [[nodiscard]] COSTATE_HD bool continues(int attempt, Op op, States states) const {
+    if (tile_rank_ != nullptr) return any_row(op, states);
+    ask<Op>(loop_question, attempt == 0, states);
+    cut();
+    PollSchedule& polls = stream_->polls;
+    if (attempt == 0) polls.begin(states.identity());
+    if (!polls.is_due(attempt)) return true;
+    return polls.goes_on(attempt, stream_->wait_for_yes_count(loop_question));
+  }
+
+  COSTATE_CALLS_HOST template <class = void>
+  COSTATE_HD void cut() const {
+    stream_->queue.flush();
+  }
+
   COSTATE_HD static void expect(auto /*tile*/, int /*features*/) {}
+
   template <class Op, class... Arguments>
   COSTATE_HD void once(Op op, Arguments&... arguments) const {
     op(arguments...);
   }
 
+  COSTATE_CALLS_HOST template <class = void>
+  [[nodiscard]] COSTATE_HD double* reduce_buffer() const {
+    return tile_rank_ != nullptr ? tile_rank_->reduce_buffer() : nullptr;
+  }
+
+  COSTATE_CALLS_HOST template <class = void>
+  COSTATE_HD void all_reduce(Reduction reduction, int count) const {
+    all_reduce_on_host(reduction, count);
+  }
+
+  // To cuBLAS, a tile is its transpose: a column a feature.
+
+  COSTATE_CALLS_HOST template <class T>
+  COSTATE_HD void multiply(WithTangents<T> out, MatrixView<const T> weights,
+                           WithTangents<T> in) const {
+    const bool by_rows = weights.column_stride == 1 && weights.row_stride >= weights.columns;
+    const Gemm::Factor a{in.data, in.columns(), false};
+    const Gemm::Factor b{weights.data, by_rows ? weights.row_stride : weights.column_stride,
+                         !by_rows};
+    const Gemm::Result c{out.data, out.columns(), /*adds=*/false};
+    const Gemm gemm{a, b, c, in.columns(), weights.rows, weights.columns, sizeof(T) == 4};
+    stream_->queue.multiply(gemm);
+  }
+
+  /// Null `weights` are all 1, which spares a copy of `right`.
+  COSTATE_CALLS_HOST template <class T>
+  COSTATE_HD void add_outer_products(MatrixView<T> sums, WithTangents<T> left,
+                                     WithTangents<T> right, Tile<T> weights) const {
+    WithTangents<T> weighted = right;
+    if (weights.data != nullptr) {
+      weighted.data = stream_->staging.get<T>();
+      for_each<T>(sums.columns, WeighParts{}, weighted, right, weights);
+    }
+    const Gemm::Factor a{weighted.data, right.columns(), true};
+    const Gemm::Factor b{left.data, left.columns(), false};
+    const Gemm::Result c{sums.data, sums.row_stride, /*adds=*/true};
+    const Gemm gemm{a, b, c, sums.columns, sums.rows, left.columns(), sizeof(T) == 4};
+    stream_->queue.multiply(gemm);
+  }
+
  private:
-  Launcher host_;
+  // COSTATE_CALLS_HOST does not cover a virtual call.
+  void all_reduce_on_host(Reduction reduction, int count) const {
+    stream_->catch_up();
+    tile_rank_->all_reduce(reduction, count);
+  }
+
+  template <class Op, class... Arguments>
+  void ask(Question question, bool restart, const Arguments&... arguments) const {
+    using Call = Bound<Op, Arguments...>;
+    stream_->queue.launch(count_yes<Call>, 1, lanes_, restart,
+                          stream_->yes_count.get<int>() + question,
+                          stream_->yes_count_on_host.get<int>() + question, Call(arguments...));
+  }
+
+  TileStream* stream_;
   int lanes_;
+  TileRank* tile_rank_;
 };
 
 static_assert(NetworkTeam<StreamTeam>);

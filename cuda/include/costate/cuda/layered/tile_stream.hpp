@@ -26,11 +26,16 @@ class PollSchedule {
 
   [[nodiscard]] bool is_due(int attempt) const { return attempt >= next_; }
 
-  void still_going(int attempt) {
+  /// Takes in the device's answer: the loop has `needed` so many attempts up to now.
+  bool goes_on(int attempt, int needed) {
+    if (needed <= attempt) {
+      *recent_ = {needed, recent_->last};
+      return false;
+    }
     next_ = attempt +
             std::clamp(attempt < expected_ ? expected_ - attempt : attempt / 4, 1, longest_gap);
+    return true;
   }
-  void ended_after(int attempts) { *recent_ = {attempts, recent_->last}; }
 
  private:
   static constexpr int longest_gap = 8;
@@ -65,13 +70,10 @@ struct TileStream {
   TileStream(int device, int compute_capability, bool tf32)
       : queue(device, compute_capability, tf32),
         caught_up(make_event(device, cudaEventDisableTiming | cudaEventBlockingSync)),
-        yes_count(device),
-        yes_count_on_host(device),
+        yes_count(device, sizeof(int) * question_count),
+        yes_count_on_host(device, sizeof(int) * question_count),
         staging(device),
-        reduce_buffer(device) {
-    yes_count.reserve(sizeof(int) * question_count, purpose::fixed);
-    yes_count_on_host.reserve(sizeof(int) * question_count, purpose::fixed);
-  }
+        reduce_buffer(device) {}
 
   void catch_up() {
     queue.flush();

@@ -3,6 +3,7 @@
 // How a job's arguments reach a task on a GPU. HostMemory describes the members.
 
 #include <costate/cuda/runtime/gpu.hpp>
+#include <costate/sharding/tiles/tiling.hpp>
 #include <costate/sharding/tiles/views.hpp>
 
 #include <cstring>
@@ -67,16 +68,16 @@ inline void await_rows(std::span<const Gpu> gpus, const Gpu& gpu, const RowStora
 
 class DeviceMemory {
  public:
-  /// `all` is the rows of this process, and `own` those of GPU `index`. The first GPU must be
+  /// `all` is the tiles of this process, and `own` the rows of GPU `index`. The first GPU must be
   /// bound first: that brings the replicas of all up to date.
   DeviceMemory(std::span<Gpu> gpus, std::size_t index, std::vector<Replicated>& replicas,
-               RowShare all, RowShare own, int tile_rows, int lanes)
+               const Tiling& all, RowShare own, int lanes)
       : gpus_(gpus),
         index_(index),
         replicas_(replicas),
-        skipped_(own.first - all.first),
+        skipped_(own.first - all.share().first),
         own_(own),
-        tile_rows_(tile_rows),
+        tile_rows_(all.tile_rows),
         lanes_(lanes) {
     gpu().downloads.clear();
   }

@@ -19,34 +19,22 @@ struct Gpu {
   };
 
   int device;
-  cudaDeviceProp properties;
-  bool has_watchdog;  // It drives a display, and ends a kernel that runs for seconds.
-  Stream stream;
-  Event ordering;
-  Event computed;  // Its tiles are done.
-  Event joined;    // So is the sum over all GPUs.
-  Buffer workspace;
-  Buffer accumulators;
-  Buffer sums;
-  PinnedBuffer verdict;
+  cudaDeviceProp properties = properties_of(device);
+  /// It drives a display, and ends a kernel that runs for seconds.
+  bool has_watchdog = attribute_of(device, cudaDevAttrKernelExecTimeout) != 0;
+  Stream stream = make_stream(device);
+  Event ordering = make_event(device);
+  Event computed = make_event(device, cudaEventDefault);  // Its tiles are done.
+  Event joined = make_event(device, cudaEventDefault);    // So is the sum over all GPUs.
+  Buffer workspace{device};
+  Buffer accumulators{device};
+  Buffer sums{device};
+  PinnedBuffer verdict{device, sizeof(Verdict)};
   std::vector<Buffer> row_buffers;
   std::vector<Download> downloads;
   std::deque<TileStream> tile_streams;
 
-  explicit Gpu(int number)
-      : device(number),
-        properties(properties_of(number)),
-        has_watchdog(attribute_of(number, cudaDevAttrKernelExecTimeout) != 0),
-        stream(make_stream(number)),
-        ordering(make_event(number)),
-        computed(make_event(number, cudaEventDefault)),
-        joined(make_event(number, cudaEventDefault)),
-        workspace(number),
-        accumulators(number),
-        sums(number),
-        verdict(number) {
-    verdict.reserve(sizeof(Verdict), purpose::fixed);
-  }
+  explicit Gpu(int number) : device(number) {}
 
   /// Waits for all its work, whatever has gone wrong, so that nothing is in use any longer.
   void drain() const noexcept {

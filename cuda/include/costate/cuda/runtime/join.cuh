@@ -19,62 +19,52 @@ template <class... Parameters>
 void launch(void (*kernel)(Parameters...), int blocks, cudaStream_t stream,
             std::type_identity_t<Parameters>... arguments) {
   void* pointers[] = {static_cast<void*>(&arguments)...};
-  check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), static_cast<unsigned>(blocks),
-                         stream_threads, pointers, 0, stream),
-        "launch a kernel");
+  launch_now(reinterpret_cast<const void*>(kernel), blocks, pointers, stream);
 }
 
-/// One of the steps, which has a thread for each sum and one more for the mark of failure.
-template <class Op>
-__global__ __launch_bounds__(stream_threads) void join_step(Accumulators accumulators,
-                                                            JoinedSums joined, Verdict* verdict) {
+// Each step has a thread for each sum, and one more for the mark of failure. They are templates so
+// that several files can include them.
+
+template <class = void>
+__global__ __launch_bounds__(stream_threads) void find_leading_bins(Accumulators accumulators,
+                                                                    JoinedSums joined,
+                                                                    Verdict* verdict) {
   const auto i = static_cast<std::size_t>(index_in_grid());
-  if (i < joined.count) Op::sum(i, accumulators, joined);
-  if (i == joined.count) Op::mark(accumulators, joined, *verdict);
-}
-
-struct FindLeadingBins {
-  __device__ static void sum(std::size_t i, const Accumulators& accumulators,
-                             const JoinedSums& joined) {
+  if (i < joined.count) {
     std::int32_t highest = 0;
     for (int team = 0; team < accumulators.teams; ++team)
       highest = larger(highest, accumulators[team].sums.leading[i]);
     joined.sums.leading[i] = highest;
-  }
-  __device__ static void mark(const Accumulators& accumulators, const JoinedSums& joined,
-                              Verdict& verdict) {
+  } else if (i == joined.count) {
     Failure first{};
     for (int team = 0; team < accumulators.teams; ++team)
       first.keep_first(accumulators.failures[team]);
     joined.failed() = first.occurred ? 1 : 0;
-    verdict.first_here = first;
+    verdict->first_here = first;
   }
-};
+}
 
-struct AddTotals {
-  __device__ static void sum(std::size_t i, const Accumulators& accumulators,
-                             const JoinedSums& joined) {
-    const BinnedSum all = joined.sums[i];
-    for (int bin = 0; bin < all.bins; ++bin) {
-      std::int64_t total = 0;
-      for (int team = 0; team < accumulators.teams; ++team)
-        total += accumulators[team].sums[i].total_under(*all.leading, bin);
-      all.totals[bin] = total;
-    }
+template <class = void>
+__global__ __launch_bounds__(stream_threads) void add_totals(Accumulators accumulators,
+                                                             JoinedSums joined, Verdict* verdict) {
+  const auto i = static_cast<std::size_t>(index_in_grid());
+  if (i == joined.count) verdict->failed_anywhere = joined.failed() != 0;
+  if (i >= joined.count) return;
+  const BinnedSum all = joined.sums[i];
+  for (int bin = 0; bin < all.bins; ++bin) {
+    std::int64_t total = 0;
+    for (int team = 0; team < accumulators.teams; ++team)
+      total += accumulators[team].sums[i].total_under(*all.leading, bin);
+    all.totals[bin] = total;
   }
-  __device__ static void mark(const Accumulators& /*accumulators*/, const JoinedSums& joined,
-                              Verdict& verdict) {
-    verdict.failed_anywhere = joined.failed() != 0;
-  }
-};
+}
 
-struct ReadValues {
-  __device__ static void sum(std::size_t i, const Accumulators& /*accumulators*/,
-                             const JoinedSums& joined) {
-    joined.values[i] = joined.sums[i].value();
-  }
-  __device__ static void mark(const Accumulators& /*accumulators*/, const JoinedSums& /*joined*/,
-                              Verdict& /*verdict*/) {}
-};
+template <class = void>
+__global__ __launch_bounds__(stream_threads) void read_values(Accumulators /*accumulators*/,
+                                                              JoinedSums joined,
+                                                              Verdict* /*verdict*/) {
+  const auto i = static_cast<std::size_t>(index_in_grid());
+  if (i < joined.count) joined.values[i] = joined.sums[i].value();
+}
 
 }  // namespace costate::detail

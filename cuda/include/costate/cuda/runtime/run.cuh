@@ -87,8 +87,7 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   const OnDevice on(gpu.device);
   const Tiling own = tiling.part(static_cast<int>(index), static_cast<int>(gpus_.size()));
   const int lanes = round_up(tiling.tile_rows, warp_size);
-  DeviceMemory memory(gpus_, index, replicas_, tiling.share(), own.share(), tiling.tile_rows,
-                      lanes);
+  DeviceMemory memory(gpus_, index, replicas_, tiling, own.share(), lanes);
   Task task = job.bind(memory);
   // Unlike the host's, a GPU's memory costs the same whether or not a solve touches it.
   task.adjoint.longest_window = 32;
@@ -128,8 +127,8 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
             static_cast<std::size_t>(Index{plan.widest()} * job.call.workload.parts * lanes),
         purpose::workspace);
   }
-  preload(join_step<AddTotals>);
-  preload(join_step<ReadValues>);
+  preload(add_totals<>);
+  preload(read_values<>);
   return Assignment<Task>{task,
                           own,
                           lanes,
@@ -223,17 +222,17 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
       if (after) record(gpu.*after, gpu.stream.get());
     }
   };
-  step(join_step<FindLeadingBins>, &Gpu::computed, nullptr);
+  step(find_leading_bins<>, &Gpu::computed, nullptr);
   if (reduces) {
     collectives_.all_reduce_max(shape.count + 1,
                                 [&](std::size_t i) { return assignments[i].joined.sums.leading; });
   }
-  step(join_step<AddTotals>, nullptr, nullptr);
+  step(add_totals<>, nullptr, nullptr);
   if (reduces) {
     collectives_.all_reduce_sum(shape.count * static_cast<std::size_t>(shape.sums.bins),
                                 [&](std::size_t i) { return assignments[i].joined.sums.totals; });
   }
-  step(join_step<ReadValues>, nullptr, &Gpu::joined);
+  step(read_values<>, nullptr, &Gpu::joined);
 }
 
 template <class Job>

@@ -165,7 +165,9 @@ inline constexpr Purpose fixed{"its bookkeeping", "Free some memory; no option n
 template <bool Pinned>
 class GrowingMemory {
  public:
-  explicit GrowingMemory(int device) : memory_(nullptr, {device}) {}
+  explicit GrowingMemory(int device, std::size_t fixed_bytes = 0) : memory_(nullptr, {device}) {
+    reserve(fixed_bytes, purpose::fixed);
+  }
 
   /// True if it had to grow. Never call it while a collective is under way: that can deadlock.
   bool reserve(std::size_t bytes, Purpose purpose) {
