@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <utility>
 
 namespace costate {
 
@@ -64,99 +65,89 @@ T unit_of(const T* values, Index count) {
   return largest > 0 ? std::ldexp(T(1), std::ilogb(largest)) : 0;
 }
 
-/// A problem with its tangent. Each row's is solved in units of its own, so atol means the same
-/// however the perturbation is scaled: those of the parameters' direction, or without one, of the
-/// row's.
 template <class T, class F>
-class TangentProblem {
- public:
-  TangentProblem(const Problem<T, F>& given, const Perturbation<T>& direction)
-      : units_(units_for(given, direction)),
-        problem_{given.dynamics,
-                 given.parameters,
-                 InitialValues<T>(interleave(given.initial.y0, direction.y0),
-                                  interleave(given.initial.context, direction.context)),
-                 given.times,
-                 given.options,
-                 given.operation,
-                 given.loss_reads_context} {
+void check_perturbation(const Problem<T, F>& given, const Perturbation<T>& direction) {
+  const char* const operation = given.operation;
+  const Layout& layout = *given.parameters.layout;
+  require(Access::layout(direction).registry == layout.registry &&
+              Access::layout(direction).size == layout.size,
+          operation,
+          ": the perturbation was made for other Parameters, or before a block was added.");
+  require(std::all_of(direction.flat().begin(), direction.flat().end(), is_finite<T>), operation,
+          ": the perturbation holds NaN or infinity.");
+  const auto require_shape = [&](const char* name, const Matrix<T>& values,
+                                 const Matrix<T>& moved) {
+    require(values.rows() == given.rows(), operation, ": y0 has ", given.rows(), " rows, but ",
+            name, " has ", values.rows(), ".");
+    require(moved.size() == 0 || (moved.rows() == values.rows() && moved.cols() == values.cols()),
+            operation, ": ", name, " is ", values.rows(), " x ", values.cols(),
+            ", but its perturbation is ", moved.rows(), " x ", moved.cols(), ".");
+  };
+  require_shape("y0", given.initial.y0, direction.y0);
+  require_shape("the context", given.initial.context, direction.context);
+  if constexpr (traits_of<F>().piecewise) {
+    for (const Param block : Access::declared(given.dynamics).jump_blocks) {
+      const std::string& name = layout.at(block, operation).name;
+      require(unit_of(&direction.flat()[block.offset], block.size) == 0, operation, ": '", name,
+              "' holds the times of jumps, which cannot be perturbed.");
+    }
+  }
+}
+
+/// Each row's tangent is solved in units of its own, so atol means the same however the
+/// perturbation is scaled: those of the parameters' direction, or without one, of the row's.
+template <class T>
+Matrix<T> tangent_units(const Perturbation<T>& direction, Index rows, bool lock_step) {
+  const T shared = unit_of(direction.flat().data(), direction.flat().size());
+  Matrix<T> units(rows, 1);
+  for (Index row = 0; row < rows; ++row) {
+    T own = 0;
+    for (const Matrix<T>* part : {&direction.y0, &direction.context}) {
+      if (part->size() > 0) own = std::max(own, unit_of(&(*part)(row, 0), part->cols()));
+    }
+    // The tangents of coupled rows mix, so they cannot have units of their own.
+    if (own == 0 || lock_step) own = 1;
+    units(row, 0) = shared > 0 ? shared : own;
+  }
+  return units;
+}
+
+/// Follows each column of `values` by that of `direction`, in the rows' `units`.
+template <class T>
+Matrix<T> interleave(const Matrix<T>& values, const Matrix<T>& direction, const Matrix<T>& units) {
+  Matrix<T> both(values.rows(), 2 * values.cols());
+  for (Index i = 0; i < values.size(); ++i) {
+    both.data()[2 * i] = values.data()[i];
+    both.data()[2 * i + 1] =
+        direction.size() > 0 ? direction.data()[i] / units(i / values.cols(), 0) : 0;
+  }
+  return both;
+}
+
+/// The problem with its tangent along `direction`, and the units of each row's tangent.
+template <class T, class F>
+std::pair<Problem<T, F, true>, Matrix<T>> tangent_problem(const Processes& processes,
+                                                          Problem<T, F> given,
+                                                          const Perturbation<T>& direction) {
+  Matrix<T> units;
+  together(processes, [&] {
+    check_perturbation(given, direction);
+    units = tangent_units(direction, given.rows(), traits_of<F>().lock_step);
+    given.initial.y0 = interleave(given.initial.y0, direction.y0, units);
+    given.initial.context = interleave(given.initial.context, direction.context, units);
     const Vector<T>& along = direction.flat();
     const T unit = unit_of(along.data(), along.size());
-    problem_.parameters.values.conservativeResize(2 * along.size());
-    problem_.parameters.values.tail(along.size()) = along / (unit > 0 ? unit : 1);
-  }
-
-  [[nodiscard]] const Problem<T, F, true>& problem() const { return problem_; }
-  [[nodiscard]] const Matrix<T>& units() const { return units_; }
-
- private:
-  static Matrix<T> units_for(const Problem<T, F>& given, const Perturbation<T>& direction) {
-    check(given, direction);
-    const T shared = unit_of(direction.flat().data(), direction.flat().size());
-    Matrix<T> units(given.rows(), 1);
-    for (Index row = 0; row < given.rows(); ++row) {
-      T own = 0;
-      for (const Matrix<T>* part : {&direction.y0, &direction.context}) {
-        if (part->size() > 0) own = std::max(own, unit_of(&(*part)(row, 0), part->cols()));
-      }
-      // The tangents of coupled rows mix, so they cannot have units of their own.
-      if (own == 0 || traits_of<F>().lock_step) own = 1;
-      units(row, 0) = shared > 0 ? shared : own;
-    }
-    return units;
-  }
-
-  static void check(const Problem<T, F>& given, const Perturbation<T>& direction) {
-    const char* const operation = given.operation;
-    const Layout& layout = *given.parameters.layout;
-    require(Access::layout(direction).registry == layout.registry &&
-                Access::layout(direction).size == layout.size,
-            operation,
-            ": the perturbation was made for other Parameters, or before a block was added.");
-    require(std::all_of(direction.flat().begin(), direction.flat().end(), is_finite<T>), operation,
-            ": the perturbation holds NaN or infinity.");
-    const auto require_shape = [&](const char* name, const Matrix<T>& values,
-                                   const Matrix<T>& moved) {
-      require(values.rows() == given.rows(), operation, ": y0 has ", given.rows(), " rows, but ",
-              name, " has ", values.rows(), ".");
-      require(moved.size() == 0 || (moved.rows() == values.rows() && moved.cols() == values.cols()),
-              operation, ": ", name, " is ", values.rows(), " x ", values.cols(),
-              ", but its perturbation is ", moved.rows(), " x ", moved.cols(), ".");
-    };
-    require_shape("y0", given.initial.y0, direction.y0);
-    require_shape("the context", given.initial.context, direction.context);
-    if constexpr (traits_of<F>().piecewise) {
-      for (const Param block : Access::declared(given.dynamics).jump_blocks) {
-        const std::string& name = layout.at(block, operation).name;
-        require(unit_of(&direction.flat()[block.offset], block.size) == 0, operation, ": '", name,
-                "' holds the times of jumps, which cannot be perturbed.");
-      }
-    }
-  }
-
-  /// Follows each column of `values` by that of `direction`.
-  [[nodiscard]] Matrix<T> interleave(const Matrix<T>& values, const Matrix<T>& direction) const {
-    Matrix<T> both(values.rows(), 2 * values.cols());
-    for (Index i = 0; i < values.size(); ++i) {
-      both.data()[2 * i] = values.data()[i];
-      both.data()[2 * i + 1] =
-          direction.size() > 0 ? direction.data()[i] / units_(i / values.cols(), 0) : 0;
-    }
-    return both;
-  }
-
-  Matrix<T> units_;
-  Problem<T, F, true> problem_;
-};
-
-template <class T, class F, DeviceSet Devices>
-std::unique_ptr<TangentProblem<T, F>> tangent_problem(const Devices& devices,
-                                                      const Problem<T, F>& given,
-                                                      const Perturbation<T>& direction) {
-  std::unique_ptr<TangentProblem<T, F>> made;
-  together(engine_of(devices).processes(),
-           [&] { made = std::make_unique<TangentProblem<T, F>>(given, direction); });
-  return made;
+    given.parameters.values.conservativeResize(2 * along.size());
+    given.parameters.values.tail(along.size()) = along / (unit > 0 ? unit : 1);
+  });
+  Problem<T, F, true> problem{given.dynamics,
+                              std::move(given.parameters),
+                              std::move(given.initial),
+                              given.times,
+                              given.options,
+                              given.operation,
+                              given.loss_reads_context};
+  return {std::move(problem), std::move(units)};
 }
 
 /// Every second column, from `first` on.
@@ -176,16 +167,14 @@ Tangents<T> jvp(const Devices& devices, const F& dynamics, const Parameters<T>& 
                 const Perturbation<T>& direction, const Options& options = {}) {
   detail::require_dynamics<T, F>();
   detail::require_differentiable<F>();
-  const auto tangent =
-      detail::tangent_problem(devices,
+  const auto [problem, units] =
+      detail::tangent_problem(engine_of(devices).processes(),
                               detail::make_problem("jvp", dynamics, parameters, std::move(initial),
                                                    std::move(times), options),
                               direction);
-  const detail::Problem<T, F, true>& problem = tangent->problem();
   auto solution = detail::run_job<detail::SolveJob<detail::Problem<T, F, true>>>(devices, problem);
   Matrix<T> derivatives = detail::alternate(solution.states, 1);
-  for (Index row = 0; row < derivatives.rows(); ++row)
-    derivatives.row(row) *= tangent->units()(row, 0);
+  for (Index row = 0; row < derivatives.rows(); ++row) derivatives.row(row) *= units(row, 0);
   const Index columns = problem.state_size() / 2;
   return {detail::Access::make<States<T>>(detail::alternate(solution.states, 0), problem.times,
                                           columns),
@@ -206,12 +195,12 @@ Gradient<T> hvp(const Devices& devices, const F& dynamics, const Parameters<T>& 
       !detail::parts_of(dynamics).kinked || options.steps > 0 || options.allow_discontinuous,
       "hvp: the derivative of relu jumps, and the Hessian would miss how that jump moves. "
       "Use a smooth activation or fixed steps, or set allow_discontinuous.");
-  const auto tangent = detail::tangent_problem(
-      devices,
+  const auto [problem, units] = detail::tangent_problem(
+      engine_of(devices).processes(),
       detail::make_problem("hvp", dynamics, parameters, std::move(initial), std::move(times),
                            options, detail::LossTakesContext<Loss>),
       direction);
-  Gradient<T> product = detail::differentiate(devices, tangent->problem(), loss, &tangent->units());
+  Gradient<T> product = detail::differentiate(devices, problem, loss, &units);
   product.y0 = detail::alternate(product.y0, 0);
   product.context = detail::alternate(product.context, 0);
   for (Matrix<T>& sample : product.signal) sample = detail::alternate(sample, 0);
