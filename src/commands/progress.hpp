@@ -13,8 +13,6 @@ class StatusLine {
   StatusLine();
   StatusLine(const StatusLine&) = delete;
   StatusLine& operator=(const StatusLine&) = delete;
-  StatusLine(StatusLine&&) = delete;
-  StatusLine& operator=(StatusLine&&) = delete;
   ~StatusLine();
 
   /// The seconds to leave between two showings.

@@ -31,8 +31,6 @@ class FlowCalls {
   FlowCalls() = default;
   FlowCalls(const FlowCalls&) = delete;
   FlowCalls& operator=(const FlowCalls&) = delete;
-  FlowCalls(FlowCalls&&) = delete;
-  FlowCalls& operator=(FlowCalls&&) = delete;
   virtual ~FlowCalls() = default;
 
   [[nodiscard]] virtual Index tiles(const Flow<T>& flow, const Options& options,

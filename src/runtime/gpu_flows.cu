@@ -15,8 +15,8 @@ template Totals GpuEngine::run(FlowMapJob<Scalar, DenseChain<Scalar, StreamTeam>
 #ifdef COSTATE_GRADIENTS
 template Totals GpuEngine::run(FlowGradientJob<Scalar, DenseChain<Scalar, StreamTeam>>&,
                                const Tiling&);
-template std::unique_ptr<Training<Scalar>> start_training(const cuda::Gpus&, GpuEngine&,
-                                                          Optimizer<Scalar>);
+template std::unique_ptr<Updater<Scalar>> make_updater(const cuda::Gpus&, GpuEngine&,
+                                                       Optimizer<Scalar>);
 #endif
 #ifdef COSTATE_IMAGES
 COSTATE_IMAGE_TRAINING(, Scalar)

@@ -18,9 +18,9 @@ COSTATE_FLOWS(extern, GpuEngine, float)
 COSTATE_FLOWS(extern, GpuEngine, double)
 COSTATE_IMAGE_TRAINING(extern, float)
 COSTATE_IMAGE_TRAINING(extern, double)
-extern template std::unique_ptr<Training<float>> start_training(const cuda::Gpus&, GpuEngine&,
-                                                                Optimizer<float>);
-extern template std::unique_ptr<Training<double>> start_training(const cuda::Gpus&, GpuEngine&,
-                                                                 Optimizer<double>);
+extern template std::unique_ptr<Updater<float>> make_updater(const cuda::Gpus&, GpuEngine&,
+                                                             Optimizer<float>);
+extern template std::unique_ptr<Updater<double>> make_updater(const cuda::Gpus&, GpuEngine&,
+                                                              Optimizer<double>);
 
 }  // namespace costate::detail

@@ -15,8 +15,6 @@ class Launch {
   Launch();
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
-  Launch(Launch&&) = delete;
-  Launch& operator=(Launch&&) = delete;
   ~Launch();
 
   /// All tasks call this together. Throws if MPI does not see as many as the launcher started.

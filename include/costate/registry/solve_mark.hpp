@@ -12,8 +12,6 @@ class SolveMark {
   explicit SolveMark(std::uint32_t registry) : outer_(std::exchange(marked(), registry)) {}
   SolveMark(const SolveMark&) = delete;
   SolveMark& operator=(const SolveMark&) = delete;
-  SolveMark(SolveMark&&) = delete;
-  SolveMark& operator=(SolveMark&&) = delete;
   ~SolveMark() { marked() = outer_; }
 
   static bool is_on(std::uint32_t registry) { return marked() == registry; }

@@ -30,8 +30,6 @@ class TileRank {
   explicit TileRank(double* values) : reduce_buffer_(values) {}
   TileRank(const TileRank&) = delete;
   TileRank& operator=(const TileRank&) = delete;
-  TileRank(TileRank&&) = delete;
-  TileRank& operator=(TileRank&&) = delete;
   virtual ~TileRank() = default;
 
   /// Room for `most_sums` numbers, which both the host and the team's operations can reach.

@@ -48,8 +48,6 @@ class Array {
   explicit Array(std::size_t size) : Array(std::vector<T>(size)) {}
   Array(const Array&) = delete;
   Array& operator=(const Array&) = delete;
-  Array(Array&&) = delete;
-  Array& operator=(Array&&) = delete;
   ~Array() { ok(cudaFree(data_)); }
 
   [[nodiscard]] T* data() const { return data_; }

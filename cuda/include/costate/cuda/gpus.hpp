@@ -5,7 +5,7 @@
 
 #include <costate/cuda/config.hpp>
 #include <costate/cuda/runtime/gpu_engine.hpp>
-#include <costate/models/training/training.hpp>
+#include <costate/models/training/updater.hpp>
 
 #include <initializer_list>
 #include <memory>
@@ -40,8 +40,8 @@ class Gpus {
 namespace detail {
 
 template <class T>
-std::unique_ptr<Training<T>> start_training(const cuda::Gpus& devices, GpuEngine& engine,
-                                            Optimizer<T> optimizer);
+std::unique_ptr<Updater<T>> make_updater(const cuda::Gpus& devices, GpuEngine& engine,
+                                         Optimizer<T> optimizer);
 
 }  // namespace detail
 }  // namespace costate

@@ -35,8 +35,6 @@ class MpiGroup final : public ProcessGroup {
   }
   MpiGroup(const MpiGroup&) = delete;
   MpiGroup& operator=(const MpiGroup&) = delete;
-  MpiGroup(MpiGroup&&) = delete;
-  MpiGroup& operator=(MpiGroup&&) = delete;
   ~MpiGroup() override {
     if (shared_ && running()) MPI_Comm_free(&shared_->communicator);
   }

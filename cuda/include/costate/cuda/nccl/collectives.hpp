@@ -29,8 +29,6 @@ class Collectives {
       : members_(std::move(members)), processes_(std::move(processes)), timeout_(timeout) {}
   Collectives(const Collectives&) = delete;
   Collectives& operator=(const Collectives&) = delete;
-  Collectives(Collectives&&) = delete;
-  Collectives& operator=(Collectives&&) = delete;
   ~Collectives() {
     if (!connected()) return;
     try {

@@ -91,7 +91,7 @@ __global__ __launch_bounds__(stream_threads) void update_replica(UpdateView<T> v
 }
 
 template <class T>
-class GpuUpdater final : public Training<T> {
+class GpuUpdater final : public Updater<T> {
  public:
   GpuUpdater(cuda::Gpus devices, Optimizer<T> optimizer)
       : devices_(std::move(devices)),
@@ -243,8 +243,8 @@ class GpuUpdater final : public Training<T> {
 };
 
 template <class T>
-std::unique_ptr<Training<T>> start_training(const cuda::Gpus& devices, GpuEngine& /*engine*/,
-                                            Optimizer<T> optimizer) {
+std::unique_ptr<Updater<T>> make_updater(const cuda::Gpus& devices, GpuEngine& /*engine*/,
+                                         Optimizer<T> optimizer) {
   return std::make_unique<GpuUpdater<T>>(devices, std::move(optimizer));
 }
 

@@ -58,8 +58,6 @@ class OnDevice {
       : device_(device), before_(current_or(device)), result_(cudaSetDevice(device)) {}
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
-  OnDevice(OnDevice&&) = delete;
-  OnDevice& operator=(OnDevice&&) = delete;
   ~OnDevice() {
     if (before_ != device_ && has_context(before_)) static_cast<void>(cudaSetDevice(before_));
   }

@@ -97,8 +97,6 @@ class Replacement {
         file_(target_.empty() ? nullptr : std::fopen(temporary_.c_str(), "wb")) {}
   Replacement(const Replacement&) = delete;
   Replacement& operator=(const Replacement&) = delete;
-  Replacement(Replacement&&) = delete;
-  Replacement& operator=(Replacement&&) = delete;
   ~Replacement() {
     if (file_) std::filesystem::remove(temporary_, ignored_);
   }

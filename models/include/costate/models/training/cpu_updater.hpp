@@ -2,7 +2,7 @@
 
 // Training on the CPU: the gradient reaches the host, where the optimiser takes its step.
 
-#include <costate/models/training/training.hpp>
+#include <costate/models/training/updater.hpp>
 #include <costate/sharding/cpu.hpp>
 
 #include <memory>
@@ -12,7 +12,7 @@
 namespace costate::detail {
 
 template <class T>
-class CpuUpdater final : public Training<T> {
+class CpuUpdater final : public Updater<T> {
  public:
   CpuUpdater(Cpu devices, Optimizer<T> optimizer)
       : devices_(std::move(devices)), optimizer_(std::move(optimizer)) {}
@@ -52,8 +52,8 @@ class CpuUpdater final : public Training<T> {
 };
 
 template <class T>
-std::unique_ptr<Training<T>> start_training(const Cpu& devices, CpuEngine& /*engine*/,
-                                            Optimizer<T> optimizer) {
+std::unique_ptr<Updater<T>> make_updater(const Cpu& devices, CpuEngine& /*engine*/,
+                                         Optimizer<T> optimizer) {
   return std::make_unique<CpuUpdater<T>>(devices, std::move(optimizer));
 }
 

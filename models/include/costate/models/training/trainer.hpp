@@ -21,7 +21,7 @@ class Trainer {
   Trainer(const Devices& devices, Flow<T>& flow, Optimizer<T> optimizer, FlowOptions options = {})
       : schedule_(optimizer.config()),
         processes_(engine_of(devices).processes()),
-        training_(start_training(devices, engine_of(devices), std::move(optimizer))),
+        updater_(make_updater(devices, engine_of(devices), std::move(optimizer))),
         flow_(&flow),
         options_(std::move(options)) {
     if (options_.solver.adjoint == Adjoint::automatic) options_.solver.adjoint = Adjoint::discrete;
@@ -59,9 +59,9 @@ class Trainer {
   }
 
   /// The steps taken, those before a resumed run included.
-  [[nodiscard]] std::int64_t steps() const { return training_->steps(); }
+  [[nodiscard]] std::int64_t steps() const { return updater_->steps(); }
   /// On GPUs this fetches the optimiser's state from them.
-  [[nodiscard]] const Optimizer<T>& optimizer() const { return training_->optimizer(); }
+  [[nodiscard]] const Optimizer<T>& optimizer() const { return updater_->optimizer(); }
 
  private:
   [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
@@ -86,22 +86,22 @@ class Trainer {
     }
     batch_size_ = std::min(batch_size, data.rows());
     detail::BatchSource source;
-    source.rows.rows = training_->proposal(*flow_, options_.solver, batch_size_).rows;
+    source.rows.rows = updater_->proposal(*flow_, options_.solver, batch_size_).rows;
     source.rows.columns = data.cols();
     source.shuffle = detail::Shuffle(data.rows(), Random(seed));
-    detail::together(processes_, [&] { source.replicas = training_->hold(data, movable); });
+    detail::together(processes_, [&] { source.replicas = updater_->hold(data, movable); });
     data_ = source;
   }
 
   FlowLoss step_on(const detail::BatchSource& batch) {
     detail::require_steps_left(schedule_, steps());
     const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(batches()));
-    return training_->step(*flow_, batch, options_, noise);
+    return updater_->step(*flow_, batch, options_, noise);
   }
 
   OptimizerConfig schedule_;
   Processes processes_;
-  std::unique_ptr<detail::Training<T>> training_;
+  std::unique_ptr<detail::Updater<T>> updater_;
   Flow<T>* flow_;
   FlowOptions options_;
   detail::BatchSource data_;

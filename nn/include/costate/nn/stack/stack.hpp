@@ -23,8 +23,6 @@ class AnyLayer {
   explicit AnyLayer(PassSetting given) : setting(std::move(given)) {}
   AnyLayer(const AnyLayer&) = delete;
   AnyLayer& operator=(const AnyLayer&) = delete;
-  AnyLayer(AnyLayer&&) = delete;
-  AnyLayer& operator=(AnyLayer&&) = delete;
   virtual ~AnyLayer() = default;
 
   virtual void prepare(const Preparation<T>& values) const = 0;

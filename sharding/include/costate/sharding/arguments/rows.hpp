@@ -45,8 +45,6 @@ class Rows {
         costate_inner_{held_->data(), held_->rows(), held_->cols(), held_->outerStride()} {}
   Rows(const Rows&) = delete;
   Rows& operator=(const Rows&) = delete;
-  Rows(Rows&&) = delete;
-  Rows& operator=(Rows&&) = delete;
   ~Rows() = default;
 
   [[nodiscard]] Index rows() const { return costate_inner_.rows; }

@@ -47,8 +47,6 @@ class Shifted {
   }
   Shifted(const Shifted&) = delete;
   Shifted& operator=(const Shifted&) = delete;
-  Shifted(Shifted&&) = delete;
-  Shifted& operator=(Shifted&&) = delete;
   ~Shifted() { std::ranges::copy(saved_, values_); }
 
  private:

@@ -13,8 +13,6 @@ class Communicator {
   Communicator() = default;
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  Communicator(Communicator&&) = delete;
-  Communicator& operator=(Communicator&&) = delete;
   virtual ~Communicator() = default;
 
   virtual void all_reduce_max(std::span<std::int32_t> values) = 0;

@@ -100,8 +100,6 @@ class CpuEngine {
     Tiles() = default;
     Tiles(const Tiles&) = delete;
     Tiles& operator=(const Tiles&) = delete;
-    Tiles(Tiles&&) = delete;
-    Tiles& operator=(Tiles&&) = delete;
     virtual ~Tiles() = default;
 
     virtual Needs bind(HostMemory memory) = 0;

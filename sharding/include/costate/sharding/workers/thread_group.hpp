@@ -28,8 +28,6 @@ class ThreadGroup {
   }
   ThreadGroup(const ThreadGroup&) = delete;
   ThreadGroup& operator=(const ThreadGroup&) = delete;
-  ThreadGroup(ThreadGroup&&) = delete;
-  ThreadGroup& operator=(ThreadGroup&&) = delete;
   ~ThreadGroup() { stop(); }
 
   [[nodiscard]] int size() const { return static_cast<int>(buffers_.size()); }

@@ -1,7 +1,7 @@
 #pragma once
 
 // What a Trainer asks of its devices, with their kind hidden. A CpuUpdater or a GpuUpdater
-// answers, and `start_training` makes the one that suits the devices.
+// answers, and `make_updater` makes the one that suits the devices.
 
 #include <costate/models/flows/flow_gradient.hpp>
 #include <costate/models/optimizer.hpp>
@@ -12,14 +12,12 @@
 namespace costate::detail {
 
 template <class T>
-class Training {
+class Updater {
  public:
-  Training() = default;
-  Training(const Training&) = delete;
-  Training& operator=(const Training&) = delete;
-  Training(Training&&) = delete;
-  Training& operator=(Training&&) = delete;
-  virtual ~Training() = default;
+  Updater() = default;
+  Updater(const Updater&) = delete;
+  Updater& operator=(const Updater&) = delete;
+  virtual ~Updater() = default;
 
   /// The tiles of a batch that this process should take.
   [[nodiscard]] virtual Tiling proposal(const Flow<T>& flow, const Options& options,
