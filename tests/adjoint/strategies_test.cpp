@@ -117,13 +117,15 @@ TEST(GradientCheck, FailsAGradientThatIsOff) {
 }
 
 /// y' = -k y, with the derivative by k multiplied by `sign`.
-struct SignedDecay : bench::HandWrittenDecay {
+struct SignedDecay {
+  bench::HandWrittenDecay right;
   double sign;
 
+  void evaluate(const Batch<double>& in, Columns<double> dy) const { right.evaluate(in, dy); }
   void pull_back(const Batch<double>& in, ConstColumns<double> dy_bar,
                  BatchCotangents<double>& bar) const {
-    HandWrittenDecay::pull_back(in, dy_bar, bar);
-    bar[rate] *= sign;
+    right.pull_back(in, dy_bar, bar);
+    bar[right.rate] *= sign;
   }
 };
 

@@ -10,7 +10,15 @@
 namespace costate::test {
 namespace {
 
-enum class Small : std::uint8_t { settling, by_context, conversion, corner_in_time, corner_in_y };
+enum class Small : std::uint8_t {
+  settling,
+  by_context,
+  conversion,
+  exchange,
+  rectifier,
+  corner_in_time,
+  corner_in_y
+};
 
 struct SmallDerivative {
   Small kind;
@@ -20,16 +28,23 @@ struct SmallDerivative {
   void operator()(auto t, auto y, auto context, auto p, auto dy) const {
     dy[1] = p[c];
     if (kind == Small::settling) dy[0] = p[k] * (p[c] - y[0]);
-    if (kind == Small::by_context) dy[0] = context[0] * (p[c] - y[0]);
+    if (kind == Small::by_context) dy[0] = exp(context[0]) * (p[c] - y[0]);
     if (kind == Small::corner_in_time) dy[0] = fabs(t - p[k]);
     if (kind == Small::corner_in_y) dy[0] = fabs(y[1] - p[k]);
-    if (kind != Small::conversion) return;
-    dy[0] = p[k] * y[1];
-    dy[1] = -p[k] * y[1];
+    if (kind == Small::rectifier)
+      dy[0] = fmax(5 * sin(2 * std::numbers::pi * t) - y[0], 0) / p[k] - p[c] * y[0] / 324;
+    if (kind == Small::conversion) {
+      dy[0] = p[k] * y[1];
+      dy[1] = -p[k] * y[1];
+    }
+    if (kind == Small::exchange) {
+      dy[0] = p[k] * (y[1] - y[0]) - p[c] * y[0] / 10;
+      dy[1] = p[k] * (y[0] - y[1]) - p[c] * y[1] / 10;
+    }
   }
 };
 
-/// The derivative of y[0](end) by k, which is `rate` in both the parameters and the context.
+/// The derivative of y[0](end) by k, which is `rate`. The context holds its logarithm.
 template <class T>
 double by_rate(Small kind, double rate, const Matrix<T>& y0, double end, bool in_segments = false) {
   Parameters<T> parameters;
@@ -37,7 +52,7 @@ double by_rate(Small kind, double rate, const Matrix<T>& y0, double end, bool in
                           parameters.add("c", T(1))};
   const auto differentiate = [&](const auto& dynamics) {
     const auto gradient =
-        solve(Cpu{1}, dynamics, parameters, {y0, Matrix<T>{{static_cast<T>(rate)}}}, {0, end},
+        solve(Cpu{1}, dynamics, parameters, {y0, Matrix<T>{{static_cast<T>(log(rate))}}}, {0, end},
               {.allow_unread = true})
             .backward(Matrix<T>{{1, 0}});
     return kind == Small::by_context ? gradient.context.value() : gradient[f.k].value();
@@ -57,6 +72,22 @@ TEST(SmallDerivatives, AreRightBesideLargeOnesOnceTheStateHasSettled) {
       }
     }
   }
+}
+
+// y[0] = 50 exp(-t / 10) (1 + exp(-2 k t)), and both columns keep moving.
+TEST(SmallDerivatives, AreRightOnceAFastModeHasSettled) {
+  for (const double end : {12, 15, 18}) {
+    EXPECT_NEAR(by_rate<double>(Small::exchange, 0.6, Matrix<double>{{100, 0}}, end) /
+                    (-100 * end * exp(-1.3 * end)),
+                1, 0.01)
+        << end;
+  }
+}
+
+// The answer is from forward sensitivities in another integrator.
+TEST(SmallDerivatives, AreRightWhereTheStateFollowsAnInputClosely) {
+  EXPECT_NEAR(by_rate<double>(Small::rectifier, 0.0021, Matrix<double>{{0, 0}}, 5.1), -0.395206,
+              0.004);
 }
 
 // The integral of |t - k| from 0 to 3 has the derivative 2 k - 3, from two terms of about 1.5.

@@ -42,9 +42,6 @@ class ContinuousAdjoint {
               sizes_.tape + sizes_.pullback),
         interpolated_(arena, sizes_.state, backsolves() ? 0 : step_.stages),
         errors_(arena.tile<T>(sizes_.state)),
-        resting_(forward.actual().user_code && !backsolves() ? forward.progress().columns.count
-                                                             : 0),
-        resting_errors_(arena.tile<T>(resting_)),
         weighed_(arena.row_values<T>()),
         moved_(arena.row_values<T>()),
         negated_(arena.tile<T>(sizes_.state)),
@@ -116,25 +113,17 @@ class ContinuousAdjoint {
     }
   };
 
-  struct KeepResting {
-    COSTATE_HD void operator()(auto at, Tile<T> resting, Tile<T> errors, Tile<T> start,
-                               Tile<T> end) const {
-      resting[at] = where(1000 * errors[at] > fabs(end[at] - start[at]), errors[at], 0);
-    }
-  };
-
   struct EnterStep {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
                                const Step<T>& step) const {
       if (step.accepted(0, row) == 0) return;
       self.add_weighed(row, forward);
-      Outcome& outcome = forward.setting().outcomes[row];
       if (self.error_control_.tolerances().follows_sizes())
-        outcome.accuracy.movement += self.rows_[row].unit * self.moved_(0, row);
-      self.weigh_resting(row, outcome, self.progress_.y, self.rows_[row].unit);
+        forward.setting().outcomes[row].accuracy.movement +=
+            self.rows_[row].unit * self.moved_(0, row);
       self.interpolated_.enter(row, step, self.progress_.controls[row].t, forward.outputs());
       self.enter(row, forward, step.start(row));
-      if (forward.notes_kinks()) self.place_gap(row, forward.outputs(), step);
+      if (forward.notes_kinks()) self.note_kink(row, step);
     }
   };
 
@@ -176,17 +165,12 @@ class ContinuousAdjoint {
       if (control.accepted > 256 + 4 * outcome.report.steps + outputs.last[row])
         self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) + smallest_normal<T>;
 
-      if (control.t == state.gap_start) {
-        control.t = state.gap_end;
-        state.gap_start = state.gap_end = state.segment_end;
-      }
       for (; state.output >= 0 && outputs.times(state.output, row) == control.t; --state.output) {
         if (self.backsolves() && self.has_drifted(row, forward, state.output))
           control.fail(Status::drift);
         if (state.output == 0) continue;
         const Tile<T> jump = bars.outputs.from(state.output * outputs.size);
         outcome.accuracy.error += row_weight(jump, self.errors_, outputs.size, row);
-        self.weigh_resting(row, outcome, jump, 1);
         for (int i = 0; i < outputs.size; ++i)
           self.progress_.y(self.adjoint_at_ + i, row) += static_cast<T>(jump(i, row) / state.unit);
       }
@@ -196,14 +180,21 @@ class ContinuousAdjoint {
       state.crossing = outcome.live && control.t != state.segment_end;
       control.set_moving(state.crossing);
       if (!control.moving()) return;
-      const double next = outputs.times(state.output, row);
-      control.stop =
-          fabs(next - control.t) < fabs(state.gap_start - control.t) ? next : state.gap_start;
+      control.stop = state.segment_end;
+      stop_at(control, outputs.times(state.output, row));
+      stop_at(control, state.kink + state.margin);
+      stop_at(control, state.kink - state.margin);
       // Steps are about as long as the forward ones, so half would be split in two at their stop.
       // The controller's margin of safety leaves room to stretch them instead.
       const double remaining = fabs(control.stop - control.t);
       if (self.error_control_.controller().adaptive() && remaining <= 1.4 * fabs(control.step))
         control.step = copysign(larger(remaining, fabs(control.step)), control.step);
+    }
+
+    /// Does nothing unless `t` lies between the row's time and its stop.
+    COSTATE_HD static void stop_at(const ControllerState& control, double t) {
+      if (t > smaller(control.t, control.stop) && t < larger(control.t, control.stop))
+        control.stop = t;
     }
 
     // The forward solve passed through here, so the dynamics themselves are not to blame.
@@ -236,9 +227,9 @@ class ContinuousAdjoint {
   struct RowState {
     double unit;         // The largest jump.
     double segment_end;  // Where the crossing stops.
-    double gap_start;    // The gap around a kink, which it leaves out. Without one, both are
-    double gap_end;      // `segment_end`.
-    int output;          // The next output to be met.
+    double kink;  // It also stops at `margin` before and after this. Without one, `segment_end`.
+    double margin;
+    int output;  // The next output to be met.
     bool crossing;
   };
 
@@ -343,11 +334,6 @@ class ContinuousAdjoint {
     if (error_control_.tolerances().follows_sizes())
       team.sum_features(moved_, sizes_.state, WeighChange{}, progress_.y, step.states,
                         step.state(step.last));
-    if constexpr (Forward::traits.user_code) {
-      if (resting_ > 0)
-        team.template for_each<T>(resting_, KeepResting{}, resting_errors_, errors_, step.states,
-                                  step.state(step.last));
-    }
     team.for_each_row(EnterStep{}, *this, forward, step);
   }
 
@@ -394,40 +380,25 @@ class ContinuousAdjoint {
   COSTATE_HD void enter(int row, const Forward& forward, double segment_end) const {
     // A row that the loss does not depend on has nothing to solve.
     if (!forward.setting().outcomes[row].live || rows_[row].unit == 0) return;
-    rows_[row].segment_end = rows_[row].gap_start = rows_[row].gap_end = segment_end;
+    rows_[row].segment_end = rows_[row].kink = segment_end;
+    rows_[row].margin = 0;
     rows_[row].crossing = true;
   }
 
   /// The adjoint's slope jumps at a kink of the dynamics, and an error estimate sees only a
-  /// hundredth of what a jump does to a step. So steps end just short of the kink and start again
-  /// just beyond it, over a gap that is too short to matter.
-  COSTATE_HD void place_gap(int row, const Outputs<T>& outputs, const Step<T>& step) const {
-    const double start = step.start(row);
-    const double entry = progress_.controls[row].t;
-    if (step.kink(row) == start || !reaches(start, entry, step.kink(row))) return;
+  /// hundredth of what a jump does to a step. So the kink gets a step of its own, which is too
+  /// short for the jump to matter, and yet longer than the rounding of its time.
+  COSTATE_HD void note_kink(int row, const Step<T>& step) const {
+    if (step.kink(row) == step.start(row)) return;
     const double rtol = error_control_.tolerances().rtol(TileIndex<T>{0, row});
-    const double size = fabs(step.end(row) - start);
-    const double margin =
-        larger(size * larger(0.01 * rtol, 16.0 * epsilon<T>), 16 * Controller::resolution(start));
-    if (1000 * margin > size) return;
-    const double reach = copysign(margin, step.end(row) - start);
-    const double later = step.kink(row) + reach;
-    const double earlier = step.kink(row) - reach;
-    const double from = reaches(start, entry, later) ? later : entry;
-    const double to = reaches(start, step.kink(row), start + reach) ? earlier : start;
-    if (outputs.first_beyond(row, from) != outputs.first_beyond(row, to)) return;
-    rows_[row].gap_start = from;
-    rows_[row].gap_end = to;
+    const double size = fabs(step.end(row) - step.start(row));
+    rows_[row].kink = step.kink(row);
+    rows_[row].margin = larger(size * larger(0.01 * rtol, 16.0 * epsilon<T>),
+                               16 * Controller::resolution(step.kink(row)));
   }
 
   COSTATE_HD void add_weighed(int row, const Forward& forward) const {
     forward.setting().outcomes[row].accuracy.error += rows_[row].unit * weighed_(0, row);
-  }
-
-  /// Adds what the crossed step's errors in columns at rest do through `unit` times `adjoint`.
-  COSTATE_HD void weigh_resting(int row, Outcome& outcome, Tile<T> adjoint, double unit) const {
-    if constexpr (Forward::traits.user_code)
-      outcome.accuracy.resting_error += unit * row_weight(adjoint, resting_errors_, resting_, row);
   }
 
   /// A column of a is taken to reach a hundredth of the size at which a . y would equal the loss's
@@ -435,7 +406,7 @@ class ContinuousAdjoint {
   COSTATE_HD void seed_sizes(int row, const Forward& forward) const {
     const Outcome& outcome = forward.setting().outcomes[row];
     const ErrorScale<T>& scale = error_control_.tolerances();
-    scale.start(row, outcome.tightening, 0);
+    scale.start(row, outcome.tightening, outcome.deepening, 0);
     double largest = 0;
     COSTATE_ROLLED
     for (int i = 0; i < sizes_.state; ++i) {
@@ -460,14 +431,13 @@ class ContinuousAdjoint {
   COSTATE_HD void note_probes(int row, const Setting<T>& setting, Tile<T> parameters) const {
     Accuracy& accuracy = setting.outcomes[row].accuracy;
     COSTATE_ROLLED
-    for (int i = 0, k = sizes_.probed.size - sizes_.probes; i < probes_; ++i, ++k) {
+    for (int i = 0; i < probes_; ++i) {
       double derivative = rows_[row].unit * progress_.y(probes_at() + i, row);
-      if (k >= 0) {
-        const T value = setting.parameters.values[sizes_.probed.offset_of(k)];
-        if (value != 0) derivative *= value;
-        if (value != 0 && sizes_.probes_are_parameters())
-          accuracy.largest_derivative = larger(accuracy.largest_derivative, fabs(derivative));
-        parameters(k, row) = static_cast<T>(derivative);
+      const int probed = i - (probes_ - sizes_.probed.size);
+      if (probed >= 0) parameters(probed, row) = static_cast<T>(derivative);
+      if (sizes_.probes_are_parameters() && setting.parameters.values[i] != 0) {
+        derivative *= setting.parameters.values[i];
+        accuracy.largest_derivative = larger(accuracy.largest_derivative, fabs(derivative));
       }
       accuracy.by_parameters.add(i, derivative);
     }
@@ -501,11 +471,9 @@ class ContinuousAdjoint {
   ErrorControl<T> error_control_;
   Step<T> step_;
   InterpolatedState<T> interpolated_;
-  Tile<T> errors_;          // The local errors of the forward step that is being crossed.
-  int resting_;             // The columns that are watched for coming to rest: all or none.
-  Tile<T> resting_errors_;  // The same errors, but 0 in columns that moved much further.
-  Tile<T> weighed_;         // What the latest step's errors do to the loss, in the row's unit.
-  Tile<T> moved_;           // What the change over the forward step does to it.
+  Tile<T> errors_;   // The local errors of the forward step that is being crossed.
+  Tile<T> weighed_;  // What the latest step's errors do to the loss, in the row's unit.
+  Tile<T> moved_;    // What the change over the forward step does to it.
   Tile<T> negated_;
   Tile<T> weights_;
   RowState* rows_;

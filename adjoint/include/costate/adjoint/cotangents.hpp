@@ -25,7 +25,7 @@ struct Cotangents {
   Tile<T> outputs;  // The input: by the state at each requested time.
   Tile<T> y0;
   Tile<T> context;
-  Tile<T> parameters;  // p dloss/dp for the probed values, to judge them by. 0 if not known.
+  Tile<T> parameters;  // By the probed values, to judge them by, and up to sign. 0 if not known.
   Tile<double> times;
   Tile<double> grid_end;  // By the time that fixed steps are headed for, through their size alone.
 
@@ -59,24 +59,6 @@ COSTATE_HD void weigh_outputs(int row, const Outputs<T>& outputs, Tile<T> bars,
     }
   }
 }
-
-/// Notes a row's derivatives by single values, each in units of its value: by so many probed
-/// parameters, and so many features of the context.
-struct NoteSingleDerivatives {
-  template <class T>
-  COSTATE_HD void operator()(int row, const Setting<T>& setting, const Cotangents<T>& bars,
-                             int parameters, int contexts) const {
-    Outcome& outcome = setting.outcomes[row];
-    if (!outcome.live || outcome.accuracy.resting_error == 0) return;
-    COSTATE_ROLLED
-    for (int i = -contexts; i < parameters; ++i) {
-      const double size = fabs(i >= 0 ? bars.parameters(i, row)
-                                      : bars.context(-1 - i, row) * setting.context(-1 - i, row));
-      // No tolerance resolves a derivative that is lost in the rounding of the state.
-      if (size > 16 * epsilon<T> * outcome.accuracy.scale) outcome.accuracy.add_single(i, size);
-    }
-  }
-};
 
 /// |a| . b, where b is not negative.
 template <class T>

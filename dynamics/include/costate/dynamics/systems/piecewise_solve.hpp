@@ -144,6 +144,7 @@ class PiecewiseSolve {
       if (!pieces.takes(row, index)) return;
       pieces.on_segment.outcomes[row].live = true;
       pieces.on_segment.outcomes[row].tightening = pieces.whole.outcomes[row].tightening;
+      pieces.on_segment.outcomes[row].deepening = pieces.whole.outcomes[row].deepening;
 
       const Outputs<T>& all = pieces.outputs;
       const SegmentStart& segment_start = pieces.segment_starts(index, row);

@@ -2,6 +2,7 @@
 
 #include <costate/adjoint/piecewise_adjoint.hpp>
 #include <costate/sharding/calls/problem_task.hpp>
+#include <costate/sharding/tiles/single_derivatives.hpp>
 
 namespace costate::detail {
 
@@ -95,6 +96,7 @@ struct GradientTask : GradientRows<T, Seed> {
     Tile<T> live;
     LossInputs<T> inputs;
     Solve solve;
+    SingleDerivatives<T> singles;
 
     COSTATE_HD Work(Arena& arena, const GradientTask& given)
         : WorkBase<T>(arena, given),
@@ -106,7 +108,8 @@ struct GradientTask : GradientRows<T, Seed> {
                  Seed::reads_inputs ? task.context.columns : 0,
                  Seed::reads_inputs ? task.reach : Reach(),
                  {}},
-          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count) {
+          solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count),
+          singles(arena, solve.core().sizes().probed, task.context.columns) {
       inputs.bars = arena.tile<T>(inputs.count());
     }
 
@@ -145,8 +148,8 @@ struct GradientTask : GradientRows<T, Seed> {
       this->clear_gradient(team);
       solve.backward(team, this->gradient);
       if constexpr (Dynamics::traits.user_code) {
-        team.for_each_row(NoteSingleDerivatives{}, setting, solve.cotangents(),
-                          solve.core().sizes().probed.size, task.context.columns);
+        if (task.refinement.refines && solve.core().actual().user_code)
+          singles.judge(team, setting, solve.cotangents());
       }
       if constexpr (Seed::reads_inputs) {
         team.for_each_row(MarkLive{}, live, setting.outcomes);

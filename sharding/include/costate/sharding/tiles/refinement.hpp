@@ -14,6 +14,9 @@ class Refinement {
   /// The relative change within which two solves agree.
   static constexpr double agreement = 1e-2;
 
+  /// A single derivative that is truly zero never agrees, so it is followed only to this rtol.
+  static constexpr double finest_for_singles = 1e-11;
+
   struct Settings {
     bool refines;
     bool adaptive;
@@ -25,10 +28,11 @@ class Refinement {
       : settings_(settings), rows_(arena.per_row<Row>(settings.refines ? 1 : 0)) {}
 
   [[nodiscard]] COSTATE_HD bool refines() const { return settings_.refines; }
-  COSTATE_HD void tighten(Outcome& outcome) const {
+  COSTATE_HD void tighten(Outcome& outcome, bool deepens = true) const {
     const double finest = settings_.finest_rtol / settings_.rtol;
     outcome.tightening =
         outcome.tightening / factor < finest / 2 ? finest : outcome.tightening / factor;
+    if (deepens) outcome.deepening = outcome.tightening;
   }
   COSTATE_HD static void loosen(Outcome& outcome) { outcome.tightening *= factor; }
 
@@ -99,12 +103,13 @@ class Refinement {
       row.difference = compares ? difference(row.before, now) : largest_finite<double>;
       const bool passes =
           report.gradient_error <= suspicious && !is_swamped(now) && (is_last || !is_faint(now));
-      const bool resolves_all =
-          is_last || !drowns_a_derivative(now) || (compares && each_agrees(row.before, now));
-      row.settled = (row.difference <= agreement || passes) && resolves_all;
+      const bool whole_settled = row.difference <= agreement || passes;
+      const bool singles_settled = !now.has_faint || (compares && !now.faint_changed) || is_last ||
+                                   report.rtol < 2 * finest_for_singles;
+      row.settled = whole_settled && singles_settled;
       row.before = now;
       if (!row.settled && is_last) outcome.fail(Status::inaccurate, 0);
-      if (!row.settled) tighten(outcome);
+      if (!row.settled) tighten(outcome, /*deepens=*/!whole_settled);
     }
     if (row.difference <= agreement)
       report.gradient_error = smaller(row.difference, report.gradient_error);
@@ -121,14 +126,6 @@ class Refinement {
   COSTATE_HD static bool is_faint(const Accuracy& now) {
     return (now.largest_derivative > 0 && now.error > 0.03 * now.largest_derivative) ||
            (now.loss != 0 && now.error > 0.05 * fabs(now.loss));
-  }
-
-  /// Whether one derivative may be mostly error, however large the others are.
-  COSTATE_HD static bool drowns_a_derivative(const Accuracy& now) {
-    return now.smallest_derivative > 0 && now.resting_error > 0.01 * now.smallest_derivative;
-  }
-  COSTATE_HD static bool each_agrees(const Accuracy& before, const Accuracy& now) {
-    return now.logarithms.distance(before.logarithms) <= Projections::count * agreement;
   }
 
   /// The largest relative change between two passes: of the whole gradient, of its part by the

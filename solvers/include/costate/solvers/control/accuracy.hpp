@@ -32,26 +32,19 @@ struct Accuracy {
   double movement = 0;     // Like `scale`, but with the changes of y, which no offset enters.
   double linear_loss = 0;  // The sum over outputs of dloss/dy . y.
   double loss = 0;         // 0 if it is not known.
-  // The part of `error` from columns that hardly moved in their step. The rest alters a derivative
-  // by a small share of its terms, but this can be all that a small one consists of.
-  double resting_error = 0;
   // Each derivative of the loss counts in units of its input, as x dloss/dx.
-  double largest_derivative = 0;   // 0 unless those by the parameters are known.
-  double smallest_derivative = 0;  // By a single value, if there is a resting error. 0 if unknown.
-  Projections logarithms;          // Of the sizes of those, to base 2.
+  double largest_derivative = 0;  // 0 unless those by the parameters are known.
   Projections by_parameters;
   Projections by_row;          // By y0 and the context.
   bool outputs_moved = false;  // From those that the caller worked out dloss/dy from.
-
-  COSTATE_HD void add_single(int index, double size) {
-    if (smallest_derivative == 0 || size < smallest_derivative) smallest_derivative = size;
-    logarithms.add(index, log2(size));
-  }
+  // Whether the derivative by some single value is faint beside `error`, and whether any such
+  // derivative is more than 1% from that of the pass before.
+  bool has_faint = false;
+  bool faint_changed = false;
 
   /// Adds a part of the solve whose outputs are not the loss's own.
   COSTATE_HD void add_part(const Accuracy& part) {
     error += part.error;
-    resting_error += part.resting_error;
     largest_derivative = larger(largest_derivative, part.largest_derivative);
     movement += part.movement;
     by_parameters.add(part.by_parameters);

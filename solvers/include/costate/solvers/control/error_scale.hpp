@@ -51,7 +51,7 @@ class ErrorScale {
   static constexpr int rejections_for_noise = 3;
 
   COSTATE_HD ErrorScale(Arena& arena, const Tolerances<T>& given, const ColumnSizes<T>& columns)
-      : given_(given), columns_(columns), rows_(arena.tile<T>(columns.count > 0 ? 4 : 0)) {}
+      : given_(given), columns_(columns), rows_(arena.tile<T>(columns.count > 0 ? 5 : 0)) {}
 
   [[nodiscard]] COSTATE_HD const Tolerances<T>& given() const { return given_; }
   [[nodiscard]] COSTATE_HD const ColumnSizes<T>& columns() const { return columns_; }
@@ -128,11 +128,13 @@ class ErrorScale {
     return column < columns_.count ? at_peak({column, row}) : given_[column];
   }
 
-  /// Begins a row whose rtol is the given one times `tighter`, with `peak` in every column.
-  COSTATE_HD void start(int row, double tighter, T peak) const {
+  /// Begins a row whose rtol is the given one times `tighter`, with `peak` in every column. Its
+  /// `memory` is that of the given rtol times `deeper`.
+  COSTATE_HD void start(int row, double tighter, double deeper, T peak) const {
     if (!follows_sizes()) return;
     row_sums()(0, row) = 0;
     tightening()(0, row) = static_cast<T>(tighter);
+    deepening()(0, row) = static_cast<T>(deeper);
     for (int i = 0; i < columns_.count; ++i) {
       columns_.peaks(i, row) = peak;
       columns_.floors(i, row) = 0;
@@ -149,7 +151,7 @@ class ErrorScale {
   template <class V>
   COSTATE_HD void prepare(TileIndex<V> at, const Controller& controller,
                           const ControllerValues<V>& control, const V& end) const {
-    rows_.only(2).write(at, memory(controller, control, tightening().read(at) * given_.usual.rtol));
+    rows_.only(2).write(at, memory(controller, control, deepening().read(at) * given_.usual.rtol));
     rows_.only(3).write(at, where(is_shortest(control, end), fabs(end - control.t), V(0)));
   }
 
@@ -162,6 +164,7 @@ class ErrorScale {
   static constexpr double all_memory = 1e20;
 
   [[nodiscard]] COSTATE_HD Tile<T> tightening() const { return rows_.only(1); }
+  [[nodiscard]] COSTATE_HD Tile<T> deepening() const { return rows_.only(4); }
   [[nodiscard]] COSTATE_HD Tolerance<T> at_peak(TileIndex<T> at) const {
     const RowScale<T> row{row_sums()[at] / static_cast<T>(columns_.count), T(all_memory), 0};
     return {rtol(at), allowed<T>(rtol(at), row, columns_.peaks[at], columns_.floors[at], 0, 0)};
@@ -169,7 +172,8 @@ class ErrorScale {
 
   Tolerances<T> given_;
   ColumnSizes<T> columns_;
-  Tile<T> rows_;  // The sum of magnitudes, the tightening, and a RowScale's memory and waiver.
+  // The sum of magnitudes, the tightening, a RowScale's memory and waiver, and the deepening.
+  Tile<T> rows_;
 };
 
 }  // namespace costate::detail

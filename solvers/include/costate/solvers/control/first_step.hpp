@@ -69,7 +69,8 @@ struct GuessSizes {
                              const Outcome* outcomes, T least) const {
     T largest = least;
     for (int i = 0; i < scale.columns().count; ++i) largest = larger(largest, fabs(y(i, row)));
-    scale.start(row, outcomes[row].tightening, largest > 0 ? largest : T(1));
+    scale.start(row, outcomes[row].tightening, outcomes[row].deepening,
+                largest > 0 ? largest : T(1));
   }
 };
 

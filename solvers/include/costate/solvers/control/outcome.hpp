@@ -13,6 +13,7 @@ struct Outcome {
   int wanted = 0;     // For a wrong shape: the values to be written, and those that were.
   int written = 0;
   double tightening = 1;   // The factor on rtol.
+  double deepening = 1;    // The part of it by which atol also follows a decayed column further.
   bool is_repeat = false;  // Its tile has been solved before in this call.
   Accuracy accuracy;
 

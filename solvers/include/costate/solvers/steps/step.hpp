@@ -105,7 +105,8 @@ struct Step {
   [[nodiscard]] COSTATE_HD Tile<T> tape(int stage) const { return tapes.from(stage * tape_size); }
   [[nodiscard]] COSTATE_HD double start(int row) const { return times(0, row); }
   [[nodiscard]] COSTATE_HD double end(int row) const { return times(last, row); }
-  /// In a step that is scanned: when a comparison of the state first changed, or else its start.
+  /// In a step that is scanned: the first time at which the scan found a comparison of the state
+  /// to change, or else its start.
   [[nodiscard]] COSTATE_HD double& kink(int row) const { return times(stages, row); }
 
   /// Sets the times of the stages at an index.
