@@ -121,12 +121,7 @@ double gradient_by_state(Form form, double width) {
   const Driven f{{form, 61.3, width}, parameters.add("k", 1.0), true};
   const auto path = solve(Cpu{1}, f, parameters, Matrix<double>{{0, 0}}, {0, 100});
   EXPECT_NEAR(path.final_y()(0, 0), width, 0.005 * width);
-  const auto gradient = path.backward(Matrix<double>{{1, 0}});
-  // The clock's start does not matter, but that is a difference of two terms of size 1.
-  if (form == Form::triangle) {
-    EXPECT_NEAR(gradient.y0(0, 1), 0, 1e-4);
-  }
-  return gradient[f.k].value();
+  return path.backward(Matrix<double>{{1, 0}})[f.k].value();
 }
 
 TEST(Inputs, ThatDependOnTheStateAreSeen) {
@@ -134,7 +129,9 @@ TEST(Inputs, ThatDependOnTheStateAreSeen) {
     EXPECT_NEAR(gradient_by_state(form, 1), 1, 0.005);
   for (const Form form : {Form::window, Form::by_distance, Form::by_square})
     EXPECT_TRUE(throws<SolveError>("switch_when", [&] { return gradient_by_state(form, 1e-5); }));
-  EXPECT_NEAR(gradient_by_state(Form::triangle, 1e-5), 1e-5, 5e-8);
+  // The derivative by the clock's start is a difference of terms 200,000 times the loss.
+  EXPECT_TRUE(
+      throws<SolveError>("still changes", [] { return gradient_by_state(Form::triangle, 1e-5); }));
 }
 
 struct HandDriven {
