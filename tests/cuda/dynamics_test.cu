@@ -99,6 +99,14 @@ TEST_F(GpuDynamics, DefaultsAreRightOrRefuse) {
   const auto refined = run(amplified);
   amplified.expect_right(refined);
   EXPECT_LT(refined.reports[0].rtol, 2e-7);
+  // Each of these derivatives is small beside the one by the initial state.
+  const DefaultCase corner{"corner", Ordinary::corner, 1.51, {1, 0}, {0, 3}, {}, 3.2501, 0.02};
+  corner.expect_right(run(corner));
+  const DefaultCase settled{"settled",      Ordinary::settling, 1, {0, 1}, {0, 12}, {},
+                            1 - exp(-12.0), 12 * exp(-12.0)};
+  const auto resolved = run(settled);
+  settled.expect_right(resolved);
+  EXPECT_LT(resolved.reports[0].rtol, 2e-7);
   const DefaultCase damped{"damped", Ordinary::heat, 10, {1, 1}, {0, 0.5}, {}, 0.5, 0};
   EXPECT_TRUE(throws<SolveError>("checkpointed",
                                  [&] { return run(damped, {.adjoint = Adjoint::discrete}); }));

@@ -27,6 +27,8 @@ enum class Ordinary : std::uint8_t {
   short_pulse,
   small_jump,
   smooth_pulse,
+  corner,
+  settling,
 };
 
 struct OrdinaryDynamics {
@@ -82,6 +84,14 @@ struct OrdinaryDynamics {
         return;
       case Ordinary::smooth_pulse:
         dy[0] = k * exp(-(t - 61.3) * (t - 61.3) / 0.04);
+        return;
+      case Ordinary::corner:
+        dy[0] = fabs(y[1] - k);
+        dy[1] = 1;
+        return;
+      case Ordinary::settling:
+        dy[0] = k * (y[1] - y[0]);
+        dy[1] = 0;
         return;
     }
   }
