@@ -394,5 +394,20 @@ TEST(Kinks, TheRoundingOfAFluxLimiterIsNoJump) {
   EXPECT_NEAR(gradient[f.speed].value() / (gradient.times[1] * 10 / 0.15), 1, 0.01);
 }
 
+// In the second solve of this row, two nudges happen to carry a different column each across a
+// kink.
+TEST(Kinks, OfDifferentColumnsAreNoJump) {
+  Parameters<double> parameters;
+  const bench::LimitedAdvection f{parameters.add("speed", 0.15)};
+  Matrix<double> y0(1, 12);
+  for (Index i = 0; i < y0.size(); ++i) y0(0, i) = 0.5 + Random(1).uniform(146 * 12 + i);
+  const auto gradient =
+      loss_gradient(Cpu{1}, f, parameters, y0, {0, 1.5, 3}, [](Index /*row*/, int j, auto y) {
+        return (j > 0 ? 1 : 0) * (pow(y[0] - 0.3, 2) + pow(y[1] - 0.2, 2));
+      });
+  EXPECT_NEAR(gradient[f.speed].value() * 0.15 / (1.5 * gradient.times[1] + 3 * gradient.times[2]),
+              1, 0.01);
+}
+
 }  // namespace
 }  // namespace costate::test

@@ -8,7 +8,7 @@
 // larger second difference. That falls to a quarter with each halving where they are smooth. Where
 // it lasts, there is a jump, a kink, or a rise too steep for the step to have seen. Then the watch
 // nudges the state, the context and the parameters both ways, by ever smaller amounts. If two sizes
-// in a row carry the dynamics across and no further, there is a jump, and it moves. One at a fixed
+// in a row carry one column across and no further, there is a jump, and it moves. One at a fixed
 // time is harmless.
 
 #include <costate/dynamics/field.hpp>
@@ -71,7 +71,7 @@ class JumpWatch {
     double width;
     double bends[3];  // The second differences of its halves, and of the whole.
     bool lasted;
-    int crossings;  // By the latest nudges.
+    unsigned crossed;  // A bit for each column, modulo 32, that the last nudges carried across.
   };
 
   struct View {
@@ -221,19 +221,20 @@ class JumpWatch {
   struct Decide {
     COSTATE_HD void operator()(int row, const View& view, const ControllerStates& controls) const {
       if (view.suspects()(0, row) == 0) return;
-      bool crossed = false;
-      for (int i = 0; i < view.step.size && !crossed; i += view.stride) {
+      unsigned crossed = 0;
+      for (int i = 0; i < view.step.size; i += view.stride) {
         const double low = view.slope(0)(i, row);
         const double jump = view.slope(4)(i, row) - low;
         if (view.weigh(row, i, jump) < 10) continue;
         const double one_way = (view.slope(1)(i, row) - low) / jump;
         const double other_way = (view.slope(3)(i, row) - low) / jump;
-        crossed = is_finite(one_way + other_way) && fabs(smaller(one_way, other_way)) < 0.25 &&
-                  fabs(larger(one_way, other_way) - 1) < 0.25;
+        if (is_finite(one_way + other_way) && fabs(smaller(one_way, other_way)) < 0.25 &&
+            fabs(larger(one_way, other_way) - 1) < 0.25)
+          crossed |= 1U << i % 32;
       }
-      int& crossings = view.brackets[row].crossings;
-      crossings = crossed ? crossings + 1 : 0;
-      if (crossings < 2) return;
+      const unsigned twice = crossed & view.brackets[row].crossed;
+      view.brackets[row].crossed = crossed;
+      if (twice == 0) return;
       controls[row].fail(Status::discontinuous);
       controls[row].t = view.t(0, row);
     }
