@@ -84,6 +84,20 @@ TEST(SmallDerivatives, AreRightOnceAFastModeHasSettled) {
   }
 }
 
+// The loss is y[0] - c, where y[0] = c / (1 + (2 c - 1) exp(-t)).
+TEST(SmallDerivatives, AreRightWhereTheLossCancelsThem) {
+  Parameters<double> parameters;
+  const Param c = parameters.add("c", 2.0);
+  const auto f = [=](auto /*t*/, auto y, auto p, auto dy) {
+    dy[0] = y[0] * (1 - y[0] / p[c]);
+    dy[1] = 1;
+  };
+  const auto loss = [=](Index /*row*/, int j, auto y, auto p) { return j * (y[0] - p[c] + y[1]); };
+  const auto gradient =
+      loss_gradient(Cpu{1}, f, parameters, Matrix<double>{{0.5, 0}}, {0, 23}, loss);
+  EXPECT_NEAR(gradient[c].value() / (-7 * exp(-23.0)), 1, 0.01);
+}
+
 // The answer is from forward sensitivities in another integrator.
 TEST(SmallDerivatives, AreRightWhereTheStateFollowsAnInputClosely) {
   EXPECT_NEAR(by_rate<double>(Small::rectifier, 0.0021, Matrix<double>{{0, 0}}, 5.1), -0.395206,

@@ -25,7 +25,7 @@ struct Cotangents {
   Tile<T> outputs;  // The input: by the state at each requested time.
   Tile<T> y0;
   Tile<T> context;
-  Tile<T> parameters;  // By the probed values, to judge them by, and up to sign. 0 if not known.
+  Tile<T> parameters;  // By the probed values, to judge them by. 0 if not known.
   Tile<double> times;
   Tile<double> grid_end;  // By the time that fixed steps are headed for, through their size alone.
 

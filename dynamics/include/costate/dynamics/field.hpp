@@ -79,7 +79,7 @@ struct FieldSizes {
   int scratch = 0;
   int probes = 0;
   int events = 0;
-  Reach probed = {};  // The last probes are the cotangents of these values, but for their signs.
+  Reach probed = {};        // The last probes are the cotangents of these values.
   double time_epsilon = 0;  // The precision in which it sees t, if it may depend on t.
   double time_weight = 0;   // The largest factor on t in its network.
   Traits erased = {};       // Those of the field inside an AnyField.

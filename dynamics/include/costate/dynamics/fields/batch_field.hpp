@@ -75,8 +75,9 @@ class BatchField {
       if (stage.active(0, row) == 0) continue;
       const Packed packed = call_pull_back(setting, stage, saved, {stage.active, row, row + 1});
       for (int i = 0; i < parameters_; ++i) {
+        const auto sign = static_cast<T>(parameters_ > most_probes ? hashed_sign(i) : 1);
         if (setting.parameters.trainable[i] != 0)
-          probes(i % most_probes, row) += static_cast<T>(hashed_sign(i)) * packed.gradient[i];
+          probes(i % most_probes, row) += sign * packed.gradient[i];
       }
     }
   }

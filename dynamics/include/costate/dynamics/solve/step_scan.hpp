@@ -284,11 +284,11 @@ class StepScan {
     }
 
     /// A search that finds what the step's ends did not show has earned its scans, however often
-    /// that happens. Noise has not, and it flips a comparison as soon as the step starts.
+    /// that happens. Noise has not, and it flips a comparison within a few roundings of the start.
     COSTATE_HD static bool was_hidden(int row, const View& view) {
       const FlipSearch& search = view.searches[row];
       return search.ends_agree && search.flips == 0 &&
-             fabs(search.from - search.start) > 1e-7 * view.span(row);
+             fabs(search.from - search.start) > larger(1e-7, 500.0 * epsilon<T>) * view.span(row);
     }
 
     /// The error estimate is unreliable across a kink, so a step should end at the first one.

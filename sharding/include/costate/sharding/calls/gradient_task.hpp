@@ -147,16 +147,20 @@ struct GradientTask : GradientRows<T, Seed> {
     COSTATE_HD void backward(Team auto team) {
       this->clear_gradient(team);
       solve.backward(team, this->gradient);
-      if constexpr (Dynamics::traits.user_code) {
-        if (task.refinement.refines && solve.core().actual().user_code)
-          singles.judge(team, setting, solve.cotangents());
-      }
       if constexpr (Seed::reads_inputs) {
         team.for_each_row(MarkLive{}, live, setting.outcomes);
         team.template for_each<T>(inputs.context, AddWhere{}, solve.cotangents().context,
                                   inputs.bars, live);
         team.template for_each<T>(inputs.count(), ZeroUnless{}, inputs.bars, live);
         inputs.reach.add_row_sums(team, this->gradient, inputs.bars.from(inputs.context), live);
+        if (solve.core().sizes().probed.size == inputs.reach.size) {
+          team.template for_each<T>(inputs.reach.size, Add{}, solve.cotangents().parameters,
+                                    inputs.bars.from(inputs.context));
+        }
+      }
+      if constexpr (Dynamics::traits.user_code) {
+        if (task.refinement.refines && solve.core().actual().user_code)
+          singles.judge(team, setting, solve.cotangents());
       }
     }
   };
