@@ -26,17 +26,9 @@ struct Access {
   static constexpr auto traits() -> decltype(Class::traits) {
     return Class::traits;
   }
-  template <class Class>
-  static constexpr auto couples_rows() -> bool {
-    return Class::couples_rows;
-  }
   template <class T, bool Tangent>
   static auto as_field(const auto& dynamics, const auto& request) {
     return dynamics.template as_field<T, Tangent>(request);
-  }
-  template <class T, class SomeTeam>
-  static auto as_any(const auto& model) {
-    return model.template as_any<T, SomeTeam>();
   }
 
   // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a name and a qualifier
@@ -53,8 +45,8 @@ struct Access {
   COSTATE_REACH(next_state, )
   COSTATE_REACH(parts, )
   COSTATE_REACH(seed, COSTATE_HD)
-  COSTATE_REACH(shape, )
   COSTATE_REACH(workload, )
+  COSTATE_REACH(wrapped, )
 #undef COSTATE_REACH
   // NOLINTEND(bugprone-macro-parentheses)
 

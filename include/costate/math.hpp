@@ -188,6 +188,36 @@ COSTATE_HD T log1p_unit(T x) {
   return log1p(x);
 }
 
+/// Whether V is float, or holds one for each of several rows.
+template <class V>
+inline constexpr bool is_single = sizeof(V) == sizeof(float) * V::width;
+template <Real T>
+inline constexpr bool is_single<T> = std::is_same_v<T, float>;
+
+/// a + b x + ..., for an even number of coefficients. Taking them in pairs halves the chain of
+/// dependent operations.
+template <class V, class... Rest>
+COSTATE_HD COSTATE_INLINE V polynomial(const V& x, double a, double b, Rest... rest) {
+  const V pair = multiply_add(x, V(b), V(a));
+  if constexpr (sizeof...(rest) == 0) {
+    return pair;
+  } else {
+    return multiply_add(polynomial(x, rest...), x * x, pair);
+  }
+}
+
+template <class V>
+struct SineAndCosine {
+  V sine;
+  V cosine;
+};
+
+/// Packs have a faster form, whose error is absolute, and about that of rounding x.
+template <class V>
+COSTATE_HD SineAndCosine<V> sine_and_cosine(const V& x) {
+  return {sin(x), cos(x)};
+}
+
 template <class V>
 COSTATE_HD COSTATE_INLINE V sigmoid(const V& x) {
   return V(1) / (V(1) + exp(-x));

@@ -59,7 +59,6 @@ std::vector<FlowOptions> cases(const SolverArguments& arguments, const std::vect
   std::vector<std::string> solvers;
   std::ranges::transform(methods, std::back_inserter(solvers), &Tableau::name);
   std::vector<std::string> adjoints(adjoint_names.begin() + 1, adjoint_names.end());
-  if (!flow.image.shape.empty()) adjoints = {"discrete"};
   if (arguments.solver) solvers = {*arguments.solver};
   if (arguments.adjoint) adjoints = {*arguments.adjoint};
 

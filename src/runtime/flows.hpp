@@ -16,6 +16,7 @@
   linkage template Totals Engine::run(FlowGradientJob<T, __VA_ARGS__>&, const Tiling&);
 #define COSTATE_FLOWS(linkage, Engine, T)                                \
   COSTATE_FLOW_JOBS(linkage, Engine, T, DenseChain<T, Engine::HostTeam>) \
+  COSTATE_FLOW_JOBS(linkage, Engine, T, StackChain<T, Engine::HostTeam>) \
   COSTATE_FLOW_JOBS(linkage, Engine, T, ImageChain<T, Engine::HostTeam>)
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -18,8 +18,9 @@ template Totals GpuEngine::run(FlowGradientJob<Scalar, DenseChain<Scalar, Stream
 template std::unique_ptr<Updater<Scalar>> make_updater(const cuda::Gpus&, GpuEngine&,
                                                        Optimizer<Scalar>);
 #endif
-#ifdef COSTATE_IMAGES
-COSTATE_IMAGE_TRAINING(, Scalar)
+#ifdef COSTATE_STACKS
+COSTATE_STACK_TRAINING(, Scalar)
+COSTATE_FLOW_JOBS(, GpuEngine, Scalar, StackChain<Scalar, StreamTeam>)
 COSTATE_FLOW_JOBS(, GpuEngine, Scalar, ImageChain<Scalar, StreamTeam>)
 #endif
 

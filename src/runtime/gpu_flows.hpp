@@ -7,7 +7,9 @@
 #include "runtime/flows.hpp"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a keyword and a type
-#define COSTATE_IMAGE_TRAINING(linkage, T)                                                         \
+#define COSTATE_STACK_TRAINING(linkage, T)                                                         \
+  linkage template Exclusive::Entry GpuEngine::run(FlowGradientJob<T, StackChain<T, StreamTeam>>&, \
+                                                   const Tiling&, const Epilogue&);                \
   linkage template Exclusive::Entry GpuEngine::run(FlowGradientJob<T, ImageChain<T, StreamTeam>>&, \
                                                    const Tiling&, const Epilogue&);
 // NOLINTEND(bugprone-macro-parentheses)
@@ -16,8 +18,8 @@ namespace costate::detail {
 
 COSTATE_FLOWS(extern, GpuEngine, float)
 COSTATE_FLOWS(extern, GpuEngine, double)
-COSTATE_IMAGE_TRAINING(extern, float)
-COSTATE_IMAGE_TRAINING(extern, double)
+COSTATE_STACK_TRAINING(extern, float)
+COSTATE_STACK_TRAINING(extern, double)
 extern template std::unique_ptr<Updater<float>> make_updater(const cuda::Gpus&, GpuEngine&,
                                                              Optimizer<float>);
 extern template std::unique_ptr<Updater<double>> make_updater(const cuda::Gpus&, GpuEngine&,

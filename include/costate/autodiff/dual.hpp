@@ -33,6 +33,15 @@ struct Dual {
     for (V& s : slope) s = V(0);
   }
 
+  /// The same number for each of several rows.
+  template <Real S>
+    requires requires { V::width; }
+  COSTATE_HD Dual(const Dual<S, Directions>& shared)
+      : value(shared.value) {  // NOLINT(*-explicit-*)
+    COSTATE_UNROLLED
+    for (int i = 0; i < directions; ++i) slope[i] = V(shared.slope[i]);
+  }
+
   /// The variable of one direction; a constant if `direction` is not among the few carried.
   COSTATE_HD static Dual variable(const V& value, int direction) {
     Dual x;

@@ -126,6 +126,22 @@ COSTATE_EACH_LANE(ceil)
 #undef COSTATE_EACH_LANE
 
 template <class T>
+SineAndCosine<Pack<T>> sine_and_cosine(const Pack<T>& x) {
+  constexpr double pi = 3.14159265358979323846;
+  const Pack<T> half_turns = floor(multiply_add(x, 1 / pi, 0.5));
+  const Pack<T> sign = 1 - 2 * (half_turns - 2 * floor(half_turns / 2));
+  const Pack<T> r = multiply_add(half_turns, -pi, x);
+  Pack<T> sine = 1;
+  Pack<T> cosine = 1;
+#pragma GCC unroll 16
+  for (int k = sizeof(T) == 4 ? 12 : 22; k > 0; k -= 2) {
+    sine = multiply_add(sine, r * r * (-1.0 / (k * (k + 1))), 1);
+    cosine = multiply_add(cosine, r * r * (-1.0 / (k * (k - 1))), 1);
+  }
+  return {sign * r * sine, sign * cosine};
+}
+
+template <class T>
 Pack<T> pow(Pack<T> x, std::type_identity_t<Pack<T>> y) {
   for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::pow(x.lanes[i], y.lanes[i]);
   return x;

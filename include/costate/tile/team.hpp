@@ -39,6 +39,12 @@ struct CopyWhere {
   }
 };
 
+struct CopyOrZero {
+  COSTATE_HD void operator()(auto at, auto to, auto from, auto mask) const {
+    to[at] = where(mask[at] != 0, from[at], 0);
+  }
+};
+
 struct AddWhere {
   COSTATE_HD void operator()(auto at, auto to, auto from, auto mask) const {
     to[at] += where(mask[at] != 0, from[at], 0);

@@ -372,7 +372,7 @@ class ContinuousAdjoint {
                                    int index) const {
     if constexpr (Dynamics::traits.compacts_rows) {
       field.discard_unless(team, stage_of(index), saved(index), step_.accepted);
-    } else {
+    } else if (!Dynamics::traits.erased || !sizes_.pixel_major) {
       team.template for_each<T>(sizes_.pullback, ZeroUnless{}, saved(index), step_.accepted);
     }
   }

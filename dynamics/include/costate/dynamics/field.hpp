@@ -83,6 +83,8 @@ struct FieldSizes {
   double time_epsilon = 0;  // The precision in which it sees t, if it may depend on t.
   double time_weight = 0;   // The largest factor on t in its network.
   Traits erased = {};       // Those of the field inside an AnyField.
+  // What it saves is not stored by row, and its `accumulate` leaves out rows of weight zero.
+  bool pixel_major = false;
 
   [[nodiscard]] COSTATE_HD bool probes_are_parameters() const { return probed.size == probes; }
 };

@@ -22,6 +22,7 @@ struct Traits {
 
   // Of how the dynamics can run.
   bool network = false;
+  bool stacked = false;  // That network is a list of layers, which the host drives.
   bool hand_written = false;
   bool uses_eigen = false;
   bool float_only = false;
@@ -35,9 +36,9 @@ struct Traits {
     for (const auto member :
          {&Traits::user_code, &Traits::scans, &Traits::opaque, &Traits::weighs_time,
           &Traits::rounds_time, &Traits::events, &Traits::compacts_rows, &Traits::standardized,
-          &Traits::skips_stability_check, &Traits::erased, &Traits::network, &Traits::hand_written,
-          &Traits::uses_eigen, &Traits::float_only, &Traits::streamed, &Traits::lock_step,
-          &Traits::piecewise})
+          &Traits::skips_stability_check, &Traits::erased, &Traits::network, &Traits::stacked,
+          &Traits::hand_written, &Traits::uses_eigen, &Traits::float_only, &Traits::streamed,
+          &Traits::lock_step, &Traits::piecewise})
       a.*member = a.*member || b.*member;
     a.fixed_size = false;
     return a;

@@ -7,10 +7,11 @@ namespace costate {
 
 /// Checks the gradient that `loss_gradient` gives for the same arguments, by each trained block and
 /// by `x`, against differences of the loss in double.
-template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
-GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>& model,
-                             const Parameters<T>& parameters, const Rows& x, const Loss& loss,
-                             const Rows& targets, const Options& options = {}) {
+template <class T, detail::DeviceSet Devices, detail::Model Model, class Loss>
+GradientCheck check_gradient(const Devices& devices, const Model& model,
+                             const Parameters<T>& parameters, const ModelInputs& x,
+                             const Loss& loss, const Targets& targets,
+                             const Options& options = {}) {
   constexpr const char* operation = "check_gradient";
   detail::require(engine_of(devices).processes().size() == 1, operation,
                   ": it moves every row of x, so it runs on the devices of one process.");
@@ -19,12 +20,19 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
   detail::Snapshot<T> given;
   given.take(parameters, operation);
   detail::Snapshot<double> values = given.template cast<double>();
-  Matrix<double> rows = detail::to_host<double>(x);
+  detail::KeptInputs moved(detail::Access::inner(x));
+  const Rows rows(moved.x);
+  const Rows context(moved.context);
   const Options tight = detail::for_differences<double>(options);
 
   const auto objective = [&] {
     return detail::run_model<double>(devices, model,
-                                     {operation, &values, nullptr, rows, tight, {loss, targets}})
+                                     {operation,
+                                      &values,
+                                      nullptr,
+                                      {&rows, &context},
+                                      tight,
+                                      {loss, detail::Access::inner(targets)}})
         .loss;
   };
   // A step that is short, because a penalty jumps wherever a ReLU switches.
@@ -34,16 +42,20 @@ GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>
     if (block.role == Role::trained)
       checker.check(block.name, gradient[block.handle], &values.values[block.handle.offset]);
   }
-  checker.check("x", gradient.input, rows.data());
+  checker.check("x", gradient.input, moved.x.data());
+  // A length cannot be moved.
+  if (!detail::Access::inner(model).summary.reads_lengths)
+    checker.check("context", gradient.context, moved.context.data());
   return checker.result();
 }
 
 /// The same, for a loss that takes no targets.
-template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
-GradientCheck check_gradient(const Devices& devices, const Sequential<Layers...>& model,
-                             const Parameters<T>& parameters, const Rows& x, const Loss& loss,
-                             const Options& options = {}) {
-  return check_gradient(devices, model, parameters, x, loss, Matrix<double>(x.rows(), 0), options);
+template <class T, detail::DeviceSet Devices, detail::Model Model, class Loss>
+GradientCheck check_gradient(const Devices& devices, const Model& model,
+                             const Parameters<T>& parameters, const ModelInputs& x,
+                             const Loss& loss, const Options& options = {}) {
+  return check_gradient(devices, model, parameters, x, loss,
+                        Matrix<double>(detail::Access::inner(x).first->rows(), 0), options);
 }
 
 }  // namespace costate

@@ -11,32 +11,36 @@ namespace costate {
 /// The network takes y, or y followed by the context. A row functor gets its outputs as
 /// `(t, y, learned, p, dy)` or `(t, y, context, learned, p, dy)`; hand-written dynamics, after
 /// their context.
-template <class Physics>
+template <class Physics, class Net = Mlp>
 class Hybrid {
+  static_assert(
+      requires(const Net& network) { detail::Access::inner(network).inputs(); },
+      "The network must be an Mlp, a Sequential or a Network");
   static_assert(!detail::traits_of<Physics>().network && !detail::traits_of<Physics>().piecewise &&
                     !detail::traits_of<Physics>().lock_step,
                 "The physics must be a row functor or hand-written. Put a System or LockStep "
                 "around the Hybrid");
 
  public:
-  Hybrid(Physics physics, Mlp network)
+  Hybrid(Physics physics, Net network)
       : physics_(std::move(physics)), network_(std::move(network)) {}
 
  private:
   friend detail::Access;
 
-  static constexpr detail::Traits traits = detail::traits_of<Mlp>() | detail::traits_of<Physics>();
+  static constexpr detail::Traits traits = detail::traits_of<Net>() | detail::traits_of<Physics>();
 
+  [[nodiscard]] const Net& wrapped() const { return network_; }
   [[nodiscard]] detail::Parts parts() const { return detail::parts_of(network_); }
 
   template <class T, bool Tangent>
   [[nodiscard]] auto as_field(const detail::FieldRequest& request) const {
     constexpr int parts = Tangent ? 2 : 1;
-    const int outputs = detail::Access::shape(network_).outputs();
+    const int outputs = detail::Access::inner(network_).outputs();
     detail::FieldRequest inside = request;
     inside.shape.outputs = parts * outputs;
     detail::FieldRequest outside = request;
-    if (parts * detail::Access::shape(network_).inputs() == request.shape.state) {
+    if (parts * detail::Access::inner(network_).inputs() == request.shape.state) {
       inside.shape.context = 0;
     } else {
       outside.unread = {};
@@ -47,7 +51,7 @@ class Hybrid {
   }
 
   Physics physics_;
-  Mlp network_;
+  Net network_;
 };
 
 }  // namespace costate

@@ -17,6 +17,11 @@ inline void require_width(const char* layer, const char* name, int value) {
           "; it must be from 1 to ", max_width, ".");
 }
 
+inline void require_column(const char* layer, const char* name, int value, int least = 0) {
+  require(value >= least && value <= max_width, layer, ": ", name, " is ", value,
+          ", which is no column of a context.");
+}
+
 /// `name.part`, or `part` alone if there is no name.
 inline std::string block_name(const std::string& name, const std::string& part) {
   return name.empty() ? part : name + '.' + part;

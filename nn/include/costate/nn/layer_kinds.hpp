@@ -19,12 +19,13 @@ enum class LayerType : std::uint8_t {
   concatsquash,  ///< (W x + b) sigmoid(u t + v) + w t
 };
 
-enum class Activation : std::uint8_t { tanh, softplus, silu, elu, relu, identity };
+enum class Activation : std::uint8_t { tanh, softplus, silu, elu, relu, identity, gelu };
 
 namespace detail {
 
 inline constexpr std::array layer_type_names{"plain", "concat", "squash", "concatsquash"};
-inline constexpr std::array activation_names{"tanh", "softplus", "silu", "elu", "relu", "identity"};
+inline constexpr std::array activation_names{"tanh", "softplus", "silu", "elu",
+                                             "relu", "identity", "gelu"};
 
 /// Whether its slope jumps.
 inline bool has_kink(Activation activation) { return activation == Activation::relu; }

@@ -4,12 +4,12 @@
 
 #include <costate/dynamics/fields/row_arguments.hpp>
 #include <costate/errors.hpp>
-#include <costate/matrix.hpp>
+#include <costate/sharding/arguments/targets.hpp>
 
 namespace costate {
 namespace detail {
 
-/// One row of the output, its targets, and the place for the loss's derivative.
+/// One row of the output, its targets, and the place for the loss's derivative, which holds zeros.
 template <class T>
 struct LossRow {
   Tile<T> outputs;
@@ -18,7 +18,15 @@ struct LossRow {
   int size;
   const double* target;
   int targets;
+  bool masked = false;  // NaN then stands for a target that is missing.
+  int observed = 0;     // The targets that are not, of which a mean is taken.
 
+  [[nodiscard]] COSTATE_HD bool has(int i) const { return !masked || is_finite(target[i]); }
+  [[nodiscard]] COSTATE_HD int count_observed() const {
+    int count = 0;
+    for (int i = 0; i < targets; ++i) count += has(i) ? 1 : 0;
+    return count;
+  }
   [[nodiscard]] COSTATE_HD double y(int i) const { return outputs(i, row); }
   COSTATE_HD void set_bar(int i, double value) const { bars(i, row) = static_cast<T>(value); }
 };
@@ -33,6 +41,7 @@ template <class T>
 COSTATE_HD double weighted_squares(const LossRow<T>& row, double weight) {
   double sum = 0;
   for (int i = 0; i < row.size; ++i) {
+    if (!row.has(i)) continue;
     const double error = row.y(i) - row.target[i];
     sum += weight * error * error;
     row.set_bar(i, 2 * weight * error);
@@ -42,16 +51,16 @@ COSTATE_HD double weighted_squares(const LossRow<T>& row, double weight) {
 
 }  // namespace detail
 
-/// The mean of (y - target)^2 over a row.
+/// The mean of (y - target)^2 over the observed targets of a row.
 class MeanSquaredError {
   friend detail::Access;
 
-  static void check(int outputs, const Matrix<double>& targets) {
-    detail::require_targets("MeanSquaredError", targets.cols(), outputs);
+  static void check(int outputs, const detail::HostTargets& targets) {
+    detail::require_targets("MeanSquaredError", targets.values.cols(), outputs);
   }
   template <class T>
   COSTATE_HD static double seed(const detail::LossRow<T>& row) {
-    return weighted_squares(row, 1.0 / row.size);
+    return weighted_squares(row, 1.0 / row.observed);
   }
 };
 
@@ -59,10 +68,11 @@ class MeanSquaredError {
 class CrossEntropy {
   friend detail::Access;
 
-  static void check(int outputs, const Matrix<double>& targets) {
-    detail::require_targets("CrossEntropy", targets.cols(), 1);
-    for (Index row = 0; row < targets.rows(); ++row) {
-      const double label = targets(row, 0);
+  static void check(int outputs, const detail::HostTargets& targets) {
+    detail::require_targets("CrossEntropy", targets.values.cols(), 1);
+    for (Index row = 0; row < targets.values.rows(); ++row) {
+      const double label = targets.values(row, 0);
+      if (targets.masked && !detail::is_finite(label)) continue;
       detail::require(label >= 0 && label < outputs && label == floor(label),
                       "CrossEntropy: the class of row ", row, " is ", label,
                       ", but it must be a whole number from 0 to ", outputs - 1, ".");
@@ -88,15 +98,15 @@ struct GaussianLikelihood {
  private:
   friend detail::Access;
 
-  void check(int outputs, const Matrix<double>& targets) const {
+  void check(int outputs, const detail::HostTargets& targets) const {
     detail::require(detail::is_finite(deviation) && deviation > 0,
                     "GaussianLikelihood: the deviation is ", deviation, "; it must be positive.");
-    detail::require_targets("GaussianLikelihood", targets.cols(), outputs);
+    detail::require_targets("GaussianLikelihood", targets.values.cols(), outputs);
   }
   template <class T>
   [[nodiscard]] COSTATE_HD double seed(const detail::LossRow<T>& row) const {
     return weighted_squares(row, 0.5 / (deviation * deviation)) +
-           row.size * (log(deviation) + 0.5 * detail::log_two_pi);
+           row.count_observed() * (log(deviation) + 0.5 * detail::log_two_pi);
   }
 };
 
@@ -105,10 +115,10 @@ struct GaussianLikelihood {
 class GaussianKl {
   friend detail::Access;
 
-  static void check(int outputs, const Matrix<double>& targets) {
+  static void check(int outputs, const detail::HostTargets& targets) {
     detail::require(outputs % 2 == 0, "GaussianKl: ", outputs,
                     " outputs cannot be means and log deviations.");
-    detail::require_targets("GaussianKl", targets.cols(), 0);
+    detail::require_targets("GaussianKl", targets.values.cols(), 0);
   }
   template <class T>
   COSTATE_HD static double seed(const detail::LossRow<T>& row) {
@@ -132,10 +142,10 @@ struct GradientPenalty {
  private:
   friend detail::Access;
 
-  void check(int /*outputs*/, const Matrix<double>& targets) const {
+  void check(int /*outputs*/, const detail::HostTargets& targets) const {
     detail::require(detail::is_finite(norm) && norm >= 0, "GradientPenalty: the norm is ", norm,
                     "; it cannot be negative.");
-    detail::require_targets("GradientPenalty", targets.cols(), 0);
+    detail::require_targets("GradientPenalty", targets.values.cols(), 0);
   }
   /// Here the row is g.
   template <class T>
@@ -152,8 +162,8 @@ namespace detail {
 
 /// y . target, whose derivative is the target.
 struct GivenCotangent {
-  static void check(int outputs, const Matrix<double>& targets) {
-    require(targets.cols() == outputs, "backward: the cotangent has ", targets.cols(),
+  static void check(int outputs, const HostTargets& targets) {
+    require(targets.values.cols() == outputs, "backward: the cotangent has ", targets.values.cols(),
             " columns, but the output has ", outputs, ".");
   }
   template <class T>
@@ -167,30 +177,62 @@ struct GivenCotangent {
   }
 };
 
+/// A missing target reads as 0. As the mask, it gives 1 for the others.
 struct TargetValues {
   const double* values;
   int count;
+  bool masked;
+  bool as_mask;
   Status* fault;
 
   [[nodiscard]] COSTATE_HD int size() const { return count; }
-  COSTATE_HD double operator[](int i) const { return check_index(i, count, fault) ? values[i] : 0; }
+  COSTATE_HD double operator[](int i) const {
+    if (!check_index(i, count, fault) || (masked && !is_finite(values[i]))) return 0;
+    return as_mask ? 1 : values[i];
+  }
 };
 
-/// Returns a row's loss, and writes its derivative. A user's functor `(y, target)` is
-/// differentiated with dual numbers.
+template <class Loss>
+concept TakesMask =
+    std::is_invocable_v<const Loss&, const AnyValues&, const TargetValues&, const TargetValues&>;
+
+/// Refuses targets that do not suit the loss. Each of their rows goes with so many `outputs`.
+template <class Loss>
+void check_targets(const Loss& loss, [[maybe_unused]] int outputs, const HostTargets& targets) {
+  if constexpr (requires { Access::check(loss, outputs, targets); }) {
+    Access::check(loss, outputs, targets);
+  } else if constexpr (!TakesMask<Loss>) {
+    for (Index row = 0; targets.masked && row < targets.values.rows(); ++row) {
+      const auto observed = std::ranges::count_if(targets.values.row(row), is_finite<double>);
+      require(
+          observed == 0 || observed == targets.values.cols(),
+          "The mask leaves out some of the targets that the loss is given together, but the loss "
+          "does not take it. Write the loss as (y, target, mask).");
+    }
+  }
+}
+
+/// Returns a row's loss, and writes its derivative. A user's functor `(y, target)` or
+/// `(y, target, mask)` is differentiated with dual numbers.
 template <class T, class Loss>
 COSTATE_HD double seed_row(const Loss& loss, const LossRow<T>& row,
                            [[maybe_unused]] Status& fault) {
+  if (row.masked && row.targets > 0 && row.count_observed() == 0) return 0;
   if constexpr (requires { Access::seed(loss, row); }) {
     return Access::seed(loss, row);
   } else {
     using N = Dual<double>;
-    const TargetValues target{row.target, row.targets, &fault};
+    const TargetValues target{row.target, row.targets, row.masked, false, &fault};
     N value = 0;
     for (int first = 0; first < row.size; first += N::directions) {
       const RowValues<N, T, TileIndex<T>, false> y{
           row.outputs, {0, row.row}, row.size, -first, &fault};
-      value = call_user(loss, y, target);
+      if constexpr (TakesMask<Loss>) {
+        const TargetValues mask{row.target, row.targets, row.masked, true, &fault};
+        value = call_user(loss, y, target, mask);
+      } else {
+        value = call_user(loss, y, target);
+      }
       for (int k = 0; k < N::directions && first + k < row.size; ++k)
         row.set_bar(first + k, value.slope[k]);
     }

@@ -1,7 +1,11 @@
 #pragma once
 
-#include <costate/nn/dense/mlp_field.hpp>
+#include <costate/nn/dense/dense_network.hpp>
+#include <costate/nn/dense/dropout_layer.hpp>
+#include <costate/nn/dense/perturbed_layer.hpp>
 #include <costate/nn/initial_weights.hpp>
+#include <costate/nn/network_field.hpp>
+#include <costate/nn/stack/layer_summary.hpp>
 #include <costate/random.hpp>
 #include <costate/registry/parameters.hpp>
 #include <costate/sharding/arguments/dropout.hpp>
@@ -22,86 +26,61 @@ struct MlpConfig {
   std::uint64_t seed = 0;
 };
 
-/// A network of dense layers, to be passed to `solve` as the dynamics.
-class Mlp final {
+namespace detail {
+
+class DenseLayers : public LibraryLayer {
  public:
-  /// Registers each layer's blocks as `NAME.layers.N._layer.weight` and so on, as FFJORD names
-  /// them. Values start uniform within 1 / sqrt(inputs), as in PyTorch.
+  NetworkShape shape;
+  std::vector<Param> blocks;
+  std::vector<MatrixPlace> matrices;
+  Dropout dropout;
+
   template <class T>
-  Mlp(Parameters<T>& parameters, const std::string& name, const MlpConfig& config) {
+  DenseLayers(Parameters<T>& parameters, const std::string& name, const MlpConfig& config)
+      : config_(config) {
     const std::vector<int>& sizes = config.sizes;
-    detail::require(sizes.size() >= 2 && sizes.size() <= detail::NetworkShape::max_layers + 1,
-                    "Mlp: sizes lists ", sizes.size(), " widths, but it needs from 2 to ",
-                    detail::NetworkShape::max_layers + 1, ".");
-    for (const int size : sizes) detail::require_width("Mlp", "a width", size);
+    require(sizes.size() >= 2 && sizes.size() <= NetworkShape::max_layers + 1, "Mlp: sizes lists ",
+            sizes.size(), " widths, but it needs from 2 to ", NetworkShape::max_layers + 1, ".");
+    for (const int size : sizes) require_width("Mlp", "a width", size);
     for (std::size_t l = 0; l + 1 < sizes.size(); ++l) {
-      detail::DenseShape& layer = shape_.layers[shape_.depth++];
+      DenseShape& layer = shape.layers[shape.depth++];
       layer.inputs = sizes[l];
       layer.outputs = sizes[l + 1];
       layer.activation = l + 2 < sizes.size() ? config.activation : Activation::identity;
-      register_layer(parameters, detail::message(name, ".layers.", l), config, layer);
-      matrices_.push_back({layer.weight, layer.outputs, layer.inputs, layer.weight_stride});
+      register_layer(parameters, message(name, ".layers.", l), layer);
+      matrices.push_back({layer.weight, layer.outputs, layer.inputs, layer.weight_stride});
     }
   }
 
-  /// The blocks that the network reads, layer by layer.
-  [[nodiscard]] const std::vector<Param>& handles() const { return handles_; }
+  [[nodiscard]] const MlpConfig& config() const { return config_; }
+  [[nodiscard]] const std::vector<Param>& handles() const { return blocks; }
+  [[nodiscard]] int inputs() const { return shape.inputs(); }
+  [[nodiscard]] int outputs() const { return shape.outputs(); }
+  [[nodiscard]] bool has_kink() const { return detail::has_kink(shape.layers[0].activation); }
+  [[nodiscard]] Workload workload() const { return {cpu_tile_rows_for(blocks), matrices}; }
 
-  /// A copy that drops each hidden unit with probability `rate`, and scales up the rest. A row's
-  /// masks depend on `random` and on its place in the batch, and last for a whole solve.
-  [[nodiscard]] Mlp with_dropout(double rate, Random random) const {
-    Mlp result = *this;
-    int units = 0;
-    for (int l = 1; l < shape_.depth; ++l) {
-      result.shape_.layers[l].mask = units;
-      units += shape_.layers[l].inputs;
-    }
-    result.dropout_ = detail::checked_dropout(rate, random, units, "Mlp::with_dropout");
-    return result;
+  [[nodiscard]] Shape output_shape(Shape input) const {
+    require(dropout.units == 0, "Mlp: one with dropout cannot be a layer. Pass the one without.");
+    require(input.back() == inputs(), "Mlp: it takes ", inputs(),
+            " values along the last axis, but its input is ", shape_text(input), ".");
+    input.back() = outputs();
+    return input;
+  }
+  void summarise(LayerSummary& summary) const { summary.has_kink = summary.has_kink || has_kink(); }
+  void add_to(auto& builder) const {
+    for (int l = 0; l < shape.depth; ++l) builder.add_dense("Mlp", shape.layers[l]);
   }
 
  private:
-  friend detail::Access;
-
-  static constexpr detail::Traits traits = detail::Traits{.network = true};
-
-  [[nodiscard]] detail::Parts parts() const {
-    return {workload(), handles_, dropout_, detail::has_kink(shape_.layers[0].activation)};
-  }
-
-  [[nodiscard]] detail::Workload workload() const {
-    // Weights that outgrow the cache are fetched once a product, so more rows should share them.
-    const int values = handles_.back().offset + handles_.back().size - handles_.front().offset;
-    return {values > 100'000 ? 32 : 16, matrices_};
-  }
-  [[nodiscard]] const detail::NetworkShape& shape() const { return shape_; }
-
-  template <class T, bool Tangent>
-  [[nodiscard]] detail::MlpField<T, Tangent> as_field(const detail::FieldRequest& request) const {
-    static_cast<void>(request.layout.at(handles_.back(), "Mlp"));
-    const detail::FieldShape& wanted = request.shape;
-    constexpr int parts = Tangent ? 2 : 1;
-    const int context = parts * shape_.inputs() - wanted.state;
-    detail::require(
-        parts * shape_.outputs() == wanted.outputs &&
-            (context == wanted.context || (context == 0 && request.context_is_for_loss)),
-        "Mlp: the network maps ", shape_.inputs(), " values to ", shape_.outputs(), ", but y0 has ",
-        wanted.state / parts, " columns and the context ", wanted.context / parts,
-        ", with any signal or means.");
-    return detail::MlpField<T, Tangent>(shape_, wanted.state, wanted.context,
-                                        static_cast<const T*>(request.values));
-  }
-
   template <class T>
-  void register_layer(Parameters<T>& parameters, const std::string& prefix, const MlpConfig& config,
-                      detail::DenseShape& layer) {
-    const auto add = [&](const std::string& name, std::vector<Index> shape, int fan_in) {
-      handles_.push_back(
-          detail::add_uniform(parameters, prefix + name, std::move(shape), fan_in, config.seed));
-      return handles_.back().offset;
+  void register_layer(Parameters<T>& parameters, const std::string& prefix, DenseShape& layer) {
+    const auto add = [&](const std::string& name, std::vector<Index> extents, int fan_in) {
+      blocks.push_back(
+          add_uniform(parameters, prefix + name, std::move(extents), fan_in, config_.seed));
+      return blocks.back().offset;
     };
 
-    const LayerType type = config.layer_type;
+    const LayerType type = config_.layer_type;
     const int columns = layer.inputs + (type == LayerType::concat ? 1 : 0);
     layer.weight = add("._layer.weight", {layer.outputs, columns}, columns);
     layer.weight_stride = columns;
@@ -120,10 +99,65 @@ class Mlp final {
     }
   }
 
-  detail::NetworkShape shape_;
-  std::vector<Param> handles_;
-  std::vector<detail::MatrixPlace> matrices_;
-  detail::Dropout dropout_;
+  MlpConfig config_;
+};
+
+}  // namespace detail
+
+/// A chain of dense layers, to be passed to `solve` as the dynamics, or listed as a layer.
+class Mlp final {
+ public:
+  /// Registers each layer's blocks as `NAME.layers.N._layer.weight` and so on, as FFJORD names
+  /// them. Values start uniform within 1 / sqrt(inputs), as in PyTorch.
+  template <class T>
+  Mlp(Parameters<T>& parameters, const std::string& name, const MlpConfig& config)
+      : costate_inner_(parameters, name, config) {}
+
+  /// The blocks that the network reads, layer by layer.
+  [[nodiscard]] const std::vector<Param>& handles() const { return costate_inner_.blocks; }
+
+  /// A copy that drops each hidden unit with probability `rate`, and scales up the rest. A row's
+  /// masks depend on `random` and on its place in the batch, and last for a whole solve.
+  [[nodiscard]] Mlp with_dropout(double rate, Random random) const {
+    Mlp result = *this;
+    detail::NetworkShape& shape = result.costate_inner_.shape;
+    int units = 0;
+    for (int l = 1; l < shape.depth; ++l) {
+      shape.layers[l].mask = units;
+      units += shape.layers[l].inputs;
+    }
+    result.costate_inner_.dropout =
+        detail::checked_dropout(rate, random, units, "Mlp::with_dropout");
+    return result;
+  }
+
+ private:
+  friend detail::Access;
+
+  static constexpr detail::Traits traits = detail::Traits{.network = true};
+
+  [[nodiscard]] detail::Parts parts() const {
+    return {costate_inner_.workload(), handles(), costate_inner_.dropout,
+            costate_inner_.has_kink()};
+  }
+
+  template <class T, bool Tangent>
+  [[nodiscard]] auto as_field(const detail::FieldRequest& request) const {
+    using Layer = std::conditional_t<Tangent, detail::PerturbedLayer<T>, detail::DenseLayer<T>>;
+    using Net = detail::DenseNetwork<T, detail::DropoutLayer<T, Layer>>;
+    constexpr int parts = Tangent ? 2 : 1;
+    const detail::NetworkShape& shape = costate_inner_.shape;
+    static_cast<void>(request.layout.at(handles().back(), "Mlp"));
+    detail::require_network_fits("Mlp", shape.inputs(), shape.outputs(), parts, request);
+    double time_weight = 0;
+    for (int l = 0; request.values != nullptr && l < shape.depth; ++l)
+      time_weight =
+          std::max(time_weight, shape.layers[l].time_weight(static_cast<const T*>(request.values)));
+    return detail::NetworkField<T, Net>(shape, parts, request.shape.state, request.shape.context,
+                                        time_weight);
+  }
+
+  detail::DenseLayers costate_inner_;
 };
 
 }  // namespace costate

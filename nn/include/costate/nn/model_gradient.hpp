@@ -13,11 +13,13 @@ template <class T>
 class ModelGradient : public ParameterGradient<T> {
  public:
   double loss = 0;
-  /// The loss's derivative by each row of the input.
+  /// The loss's derivative by each row of x, and of the context.
   Matrix<T> input;
+  Matrix<T> context;
 
   using ParameterGradient<T>::add;
-  /// Adds `weight` times another loss and its gradient by the parameters. `input` is left as it is.
+  /// Adds `weight` times another loss and its gradient by the parameters. The rest is left as it
+  /// is.
   void add(const ModelGradient& other, double weight = 1) {
     ParameterGradient<T>::add(other, weight);
     loss += weight * other.loss;

@@ -2,8 +2,8 @@
 
 // A model made of layers, and the calls on it. docs/layers.md introduces them.
 
+#include <costate/nn/calls/model_job.hpp>
 #include <costate/nn/stack/layer_list.hpp>
-#include <costate/nn/stack/model_job.hpp>
 #include <costate/sharding/cpu.hpp>
 
 #include <functional>
@@ -13,78 +13,81 @@ namespace costate {
 
 /// Layers one after another. It holds handles and no values, so copies share their weights.
 template <class... Layers>
-class Sequential {
+class Sequential : public detail::ModelBase<detail::LayerList<Layers...>> {
  public:
   /// `input` is the shape of one row.
   explicit Sequential(Shape input, const Layers&... layers)
-      : input_(std::move(input)), layers_(layers...) {
-    detail::require_shape("Sequential", input_);
-    output_ = layers_.output_shape(input_);
-  }
+      : Sequential::ModelBase(
+            {"Sequential", std::move(input), detail::LayerList<Layers...>(layers...)}) {}
+};
 
-  [[nodiscard]] const Shape& input_shape() const { return input_; }
-  [[nodiscard]] const Shape& output_shape() const { return output_; }
-
- private:
-  friend detail::Access;
-
-  using List = detail::LayerList<Layers...>;
-
-  static constexpr bool couples_rows = (detail::couples_rows<Layers> || ...);
-
-  /// The result refers to this model.
-  template <class T, class SomeTeam>
-  [[nodiscard]] detail::AnyModel<T, SomeTeam> as_any() const {
-    const auto make_stack = [](const void* layers, const detail::PassSetting& first, int parts) {
-      return static_cast<const List*>(layers)->template stack<T, SomeTeam>(first, parts);
-    };
-    return {input_, size_of(output_), layers_.summary(), &layers_, make_stack};
-  }
-
-  Shape input_;
-  Shape output_;
-  List layers_;
+/// What a model is given: `x`, or `{x, context}` if its layers read a context.
+class ModelInputs : public detail::RowsPair {
+ public:
+  using RowsPair::RowsPair;
 };
 
 namespace detail {
 
 /// Only in training do the rows of a model depend on each other.
-template <class T, bool Training = true, DeviceSet Devices, class Model>
-ModelGradient<T> run_model(const Devices& devices, const Model& model,
+template <class T, bool Training = true, DeviceSet Devices, Model Layers>
+ModelGradient<T> run_model(const Devices& devices, const Layers& model,
                            const ModelCall<T, HostTeamOf<Devices>>& call) {
   using SomeTeam = HostTeamOf<Devices>;
-  using Job = ModelJob<T, SomeTeam, Training && Access::couples_rows<Model>()>;
-  return run_job<Job>(devices, call, Access::as_any<T, SomeTeam>(model), Training);
+  const AnyModel<T, SomeTeam> any(Access::inner(model));
+  if constexpr (Training && may_couple_rows<Layers>) {
+    if (any.summary.couples_rows)
+      return run_job<ModelJob<T, SomeTeam, true>>(devices, call, any, Training);
+  }
+  return run_job<ModelJob<T, SomeTeam, false>>(devices, call, any, Training);
 }
+
+/// Copies of a model's inputs.
+struct KeptInputs {
+  Matrix<double> x;
+  Matrix<double> context;
+
+  explicit KeptInputs(const PairStorage& given)
+      : x(to_host<double>(*given.first)),
+        context(given.second != nullptr ? to_host<double>(*given.second)
+                                        : Matrix<double>(x.rows(), 0)) {}
+};
 
 }  // namespace detail
 
 /// The output for each row of `x`, from the state that training left: a row does not depend on its
 /// batch-mates. It takes no memory for gradients.
-template <class T, detail::DeviceSet Devices, class... Layers>
-Matrix<T> infer(const Devices& devices, const Sequential<Layers...>& model,
-                const Parameters<T>& parameters, const Rows& x, const Options& options = {}) {
-  return detail::run_model<T, /*Training=*/false>(devices, model,
-                                                  {"infer", nullptr, &parameters, x, options})
+template <class T, detail::DeviceSet Devices, detail::Model Model>
+Matrix<T> infer(const Devices& devices, const Model& model, const Parameters<T>& parameters,
+                const ModelInputs& x, const Options& options = {}) {
+  return detail::run_model<T, /*Training=*/false>(
+             devices, model, {"infer", nullptr, &parameters, detail::Access::inner(x), options})
       .input;
 }
 
 /// The mean of `loss` over the rows of `x`, and its gradient. A loss is one of those in losses.hpp,
-/// or a functor `(y, target)` of one row, templated as dynamics are.
-template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
-ModelGradient<T> loss_gradient(const Devices& devices, const Sequential<Layers...>& model,
-                               const Parameters<T>& parameters, const Rows& x, const Loss& loss,
-                               const Rows& targets, const Options& options = {}) {
+/// or a functor `(y, target)` or `(y, target, mask)` of one row, templated as dynamics are.
+template <class T, detail::DeviceSet Devices, detail::Model Model, class Loss>
+ModelGradient<T> loss_gradient(const Devices& devices, const Model& model,
+                               const Parameters<T>& parameters, const ModelInputs& x,
+                               const Loss& loss, const Targets& targets,
+                               const Options& options = {}) {
   return detail::run_model<T>(devices, model,
-                              {"loss_gradient", nullptr, &parameters, x, options, {loss, targets}});
+                              {"loss_gradient",
+                               nullptr,
+                               &parameters,
+                               detail::Access::inner(x),
+                               options,
+                               {loss, detail::Access::inner(targets)}});
 }
 
 /// The same, for a loss that takes no targets.
-template <class T, detail::DeviceSet Devices, class... Layers, class Loss>
-ModelGradient<T> loss_gradient(const Devices& devices, const Sequential<Layers...>& model,
-                               const Parameters<T>& parameters, const Rows& x, const Loss& loss,
-                               const Options& options = {}) {
-  return loss_gradient(devices, model, parameters, x, loss, Matrix<double>(x.rows(), 0), options);
+template <class T, detail::DeviceSet Devices, detail::Model Model, class Loss>
+ModelGradient<T> loss_gradient(const Devices& devices, const Model& model,
+                               const Parameters<T>& parameters, const ModelInputs& x,
+                               const Loss& loss, const Options& options = {}) {
+  return loss_gradient(devices, model, parameters, x, loss,
+                       Matrix<double>(detail::Access::inner(x).first->rows(), 0), options);
 }
 
 /// A model's output in training, for a loss that is worked out elsewhere. It keeps copies of the
@@ -111,30 +114,41 @@ class ForwardPass {
   std::function<ModelGradient<T>(const Rows&)> backward_;
 };
 
-template <class T, detail::DeviceSet Devices, class... Layers>
-ForwardPass<T> forward_pass(const Devices& devices, const Sequential<Layers...>& model,
-                            const Parameters<T>& parameters, const Rows& x,
+template <class T, detail::DeviceSet Devices, detail::Model Model>
+ForwardPass<T> forward_pass(const Devices& devices, const Model& model,
+                            const Parameters<T>& parameters, const ModelInputs& x,
                             const Options& options = {}) {
   const Matrix<T> output =
-      detail::run_model<T>(devices, model, {"forward_pass", nullptr, &parameters, x, options})
+      detail::run_model<T>(
+          devices, model, {"forward_pass", nullptr, &parameters, detail::Access::inner(x), options})
           .input;
   detail::Snapshot<T> values;
   values.take(parameters, "forward_pass");
-  auto backward = [=, rows = detail::to_host<double>(x)](const Rows& output_bar) {
+  auto backward = [=, kept = detail::KeptInputs(detail::Access::inner(x))](const Rows& output_bar) {
     const detail::GivenCotangent loss;
-    return detail::run_model<T>(
-        devices, model, {"backward", &values, nullptr, rows, options, {loss, output_bar}, &output});
+    const Rows rows(kept.x);
+    const Rows context(kept.context);
+    return detail::run_model<T>(devices, model,
+                                {"backward",
+                                 &values,
+                                 nullptr,
+                                 {&rows, &context},
+                                 options,
+                                 {loss, {&output_bar, nullptr}},
+                                 &output});
   };
   return detail::Access::make<ForwardPass<T>>(output, std::move(backward));
 }
 
 /// This process's share of a batch of `rows` rows for training. When every process passes its
 /// share, the results are the same bits as on one process.
-template <class T, detail::DeviceSet Devices, class... Layers>
-RowShare local_rows(const Devices& devices, const Sequential<Layers...>& /*model*/,
-                    const Parameters<T>& /*parameters*/, Index rows, const Options& options = {}) {
-  constexpr bool lock_step = detail::Access::couples_rows<Sequential<Layers...>>();
-  return detail::proposed_tiling(devices, detail::model_workload<T>(lock_step), options, rows)
+template <class T, detail::Model Model, detail::DeviceSet Devices>
+RowShare local_rows(const Devices& devices, const Model& model, const Parameters<T>& /*parameters*/,
+                    Index rows, const Options& options = {}) {
+  const auto& layers = detail::Access::inner(model);
+  return detail::proposed_tiling(
+             devices, detail::model_workload<T>(layers.workload(), layers.summary.couples_rows),
+             options, rows)
       .share();
 }
 

@@ -66,8 +66,12 @@ inline void await_rows(std::span<const Gpu> gpus, const Gpu& gpu, const RowStora
   order_after(gpu.stream.get(), static_cast<cudaStream_t>(rows.stream), holder->ordering);
 }
 
+class StreamTeam;
+
 class DeviceMemory {
  public:
+  using HostTeam = StreamTeam;
+
   /// `all` is the tiles of this process, and `own` the rows of GPU `index`. The first GPU must be
   /// bound first: that brings the replicas of all up to date.
   DeviceMemory(std::span<Gpu> gpus, std::size_t index, std::vector<Replicated>& replicas,

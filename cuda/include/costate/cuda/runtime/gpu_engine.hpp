@@ -34,7 +34,6 @@ struct Epilogue {
 
 template <class Task>
 struct Assignment;
-class StreamTeam;
 
 class GpuEngine {
  public:

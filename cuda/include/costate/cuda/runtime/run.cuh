@@ -122,10 +122,10 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
     if (least > 0)
       gpu.tile_streams[team].reduce_buffer.reserve(sizeof(double) * TileRank::most_sums,
                                                    purpose::fixed);
-    gpu.tile_streams[team].staging.reserve(
-        sizeof(T) *
-            static_cast<std::size_t>(Index{plan.widest()} * job.call.workload.parts * lanes),
-        purpose::workspace);
+    const Workload& workload = job.call.workload;
+    const Index staged = std::max(plan.widest() * workload.parts, workload.widest_factor);
+    gpu.tile_streams[team].staging.reserve(sizeof(T) * static_cast<std::size_t>(staged * lanes),
+                                           purpose::workspace);
   }
   preload(add_totals<>);
   preload(read_values<>);

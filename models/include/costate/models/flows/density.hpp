@@ -78,10 +78,9 @@ class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T, Chain> {
 template <class T, DeviceSet Devices>
 Encoded map_rows(const Devices& devices, const char* operation, const Flow<T>& flow,
                  const Rows& rows, const FlowOptions& options, Direction direction) {
-  using Dense = FlowMapJob<T, DenseChain<T, HostTeamOf<Devices>>>;
-  using Images = FlowMapJob<T, ImageChain<T, HostTeamOf<Devices>>>;
-  return flow.is_for_images() ? run_job<Images>(devices, operation, flow, rows, options, direction)
-                              : run_job<Dense>(devices, operation, flow, rows, options, direction);
+  return with_chain<HostTeamOf<Devices>>(flow, [&]<class Chain>(std::type_identity<Chain>) {
+    return run_job<FlowMapJob<T, Chain>>(devices, operation, flow, rows, options, direction);
+  });
 }
 
 }  // namespace detail

@@ -8,6 +8,7 @@
 #include <costate/nn/mlp.hpp>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -19,8 +20,13 @@ struct FlowStructure {
   std::vector<FlowBlock> blocks;
   std::vector<MovingNormBlocks> norms;  // None, or one more than there are blocks.
   std::vector<ImageBlock> image_blocks;
+  std::vector<Network> networks;  // One for each block, unless they are Mlps.
+  bool has_own_networks = false;  // The caller made them.
+  bool pixel_major = false;
   bool has_kink = false;  // Whether the slope of its dynamics jumps, and with it their trace.
 };
+
+struct SameNetworks {};
 
 }  // namespace detail
 
@@ -50,7 +56,21 @@ struct Standardization {
 template <class T = float>
 class Flow {
  public:
-  explicit Flow(FlowConfig config) : config_(std::move(config)) {
+  /// Makes the dynamics of one block. It registers them in `parameters`, under names that begin
+  /// with `name`, for rows of this `shape`.
+  using MakeNetwork = std::function<Network(Parameters<T>& parameters, const std::string& name,
+                                            const Shape& shape)>;
+
+  /// With `make_network`, the configuration's `hidden`, `layer_type`, `activation`, `seed` and
+  /// `image.strides` are not used.
+  explicit Flow(FlowConfig config, const MakeNetwork& make_network = {})
+      : config_(std::move(config)) {
+    if (make_network) {
+      costate_inner_.has_own_networks = true;
+      config_.hidden = config_.image.strides = {};
+      config_.layer_type = LayerType::plain;
+      config_.activation = Activation::identity;
+    }
     if (is_for_images()) {
       detail::check_image(config_);
       config_.features = size_of(config_.image.shape);
@@ -64,7 +84,7 @@ class Flow {
     detail::require(detail::is_finite(config_.end_time) && config_.end_time > 0,
                     "Flow: end_time is ", config_.end_time, "; it must be positive and finite.");
     costate_inner_.has_kink = detail::has_kink(config_.activation) && !config_.hidden.empty();
-    is_for_images() ? add_image_chain() : add_dense_chain();
+    is_for_images() ? add_image_chain(make_network) : add_table_chain(make_network);
     standardization_ = {Vector<double>::Zero(columns()), Vector<double>::Ones(columns())};
   }
 
@@ -83,9 +103,9 @@ class Flow {
   [[nodiscard]] int columns() const { return features() + conditions(); }
   /// The dynamics of an ODE block, which take the standardized conditions as their context.
   [[nodiscard]] const Mlp& network(int block) const {
-    detail::require(block >= 0 && block < std::ssize(networks_),
-                    "Flow::network: there is no block ", block, " of dense layers.");
-    return networks_[static_cast<std::size_t>(block)];
+    detail::require(block >= 0 && block < std::ssize(mlps_), "Flow::network: there is no block ",
+                    block, " of dense layers.");
+    return mlps_[static_cast<std::size_t>(block)];
   }
   [[nodiscard]] const Parameters<T>& parameters() const { return parameters_; }
   Parameters<T>& parameters() { return parameters_; }
@@ -111,7 +131,8 @@ class Flow {
   /// A copy that computes in precision U.
   template <class U = T>
   [[nodiscard]] Flow<U> copy() const {
-    Flow<U> result(config_);
+    Flow<U> result =
+        costate_inner_.has_own_networks ? Flow<U>(*this, detail::SameNetworks{}) : Flow<U>(config_);
     result.set_standardization(standardization_);
     for (const ParameterBlock& block : parameters_.blocks()) {
       const Param target = result.parameters().find(block.name);
@@ -125,10 +146,36 @@ class Flow {
  private:
   friend detail::Access;
 
+  template <class>
+  friend class Flow;
+
+  /// A layer knows its blocks by their places, so `other`'s networks serve any registry that is
+  /// laid out like its own.
+  template <class U>
+  Flow(const Flow<U>& other, detail::SameNetworks /*tag*/)
+      : config_(other.config_),
+        costate_inner_(other.costate_inner_),
+        cpu_tile_rows_(other.cpu_tile_rows_) {
+    for (const ParameterBlock& block : other.parameters_.blocks())
+      parameters_.add(block.name, block.shape, other.parameters_[block.handle], block.role);
+    const auto adopt = [&](Param& handle) {
+      handle = parameters_.blocks()[static_cast<std::size_t>(handle.block)].handle;
+    };
+    for (detail::FlowBlock& block : costate_inner_.blocks) adopt(block.sqrt_end_time);
+    for (detail::MovingNormBlocks& norm : costate_inner_.norms) {
+      for (Param* handle : {&norm.weight, &norm.bias, &norm.mean, &norm.variance}) adopt(*handle);
+    }
+  }
+
   [[nodiscard]] detail::Workload workload() const {
-    // One image fills a CPU's lanes, and a few fill a GPU.
-    if (is_for_images()) return {1, {}, 1, sizeof(T), detail::Traits{.streamed = true}, 16};
-    return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(detail::traits_of<Mlp>());
+    if (!mlps_.empty())
+      return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(detail::traits_of<Mlp>());
+    if (!is_for_images())
+      return detail::Workload{cpu_tile_rows_}.in<T>(detail::traits_of<Network>());
+    // In the pixel-major layout one image fills a CPU's lanes, and a few fill a GPU.
+    const bool few = costate_inner_.pixel_major;
+    return {few ? 1 : cpu_tile_rows_,         {},           1, sizeof(T),
+            detail::Traits{.streamed = true}, few ? 16 : 32};
   }
 
   [[nodiscard]] std::string next_name() const {
@@ -141,33 +188,67 @@ class Flow {
                            config_.train_end_time ? Role::trained : Role::frozen);
   }
 
-  void add_image_chain() {
+  void add_image_chain(const MakeNetwork& make_network) {
     costate_inner_.image_blocks = detail::plan_image_blocks(config_);
-    for (detail::ImageBlock& block : costate_inner_.image_blocks) {
-      costate_inner_.blocks.push_back({{}, add_end_time(block.name)});
-      detail::add_image_layers(parameters_, config_, block);
+    costate_inner_.pixel_major = true;
+    for (const detail::ImageBlock& block : costate_inner_.image_blocks) {
+      const auto usual = [&](Parameters<T>& parameters, const std::string& /*name*/,
+                             const Shape& /*shape*/) {
+        return detail::image_network(parameters, config_, block);
+      };
+      add_network(block.name, block.shape, make_network ? make_network : usual);
+      const detail::LayerSummary& summary =
+          detail::Access::inner(costate_inner_.networks.back()).summary;
+      if (summary.planar_layers < summary.layers) costate_inner_.pixel_major = false;
     }
   }
 
-  void add_dense_chain() {
+  void add_table_chain(const MakeNetwork& make_network) {
     if (config_.batch_norm) add_norm();
     for (int block = 0; block < config_.blocks; ++block) {
-      add_block();
+      make_network ? add_network(next_name(), {features()}, make_network) : add_mlp(next_name());
       if (config_.batch_norm) add_norm();
     }
   }
 
-  void add_block() {
-    const std::string name = next_name();
+  void add_mlp(const std::string& name) {
     MlpConfig shape{{columns()}, config_.layer_type, config_.activation, config_.seed};
     shape.sizes.insert(shape.sizes.end(), config_.hidden.begin(), config_.hidden.end());
     shape.sizes.push_back(features());
     const Param sqrt_end_time = add_end_time(name);
-    const Mlp& layers = networks_.emplace_back(parameters_, name + "odefunc.diffeq", shape);
-    costate_inner_.blocks.push_back({detail::Access::shape(layers), sqrt_end_time});
-    const detail::Workload own = detail::Access::workload(layers);
-    cpu_tile_rows_ = own.cpu_tile_rows;
-    matrices_.insert(matrices_.end(), own.matrices.begin(), own.matrices.end());
+    const auto& layers =
+        detail::Access::inner(mlps_.emplace_back(parameters_, name + "odefunc.diffeq", shape));
+    costate_inner_.blocks.push_back({layers.shape, sqrt_end_time});
+    cpu_tile_rows_ = layers.workload().cpu_tile_rows;
+    matrices_.insert(matrices_.end(), layers.matrices.begin(), layers.matrices.end());
+  }
+
+  void add_network(const std::string& name, const Shape& shape, const MakeNetwork& make_network) {
+    costate_inner_.blocks.push_back({{}, add_end_time(name)});
+    const std::size_t first = parameters_.blocks().size();
+    const auto& layers = detail::Access::inner(costate_inner_.networks.emplace_back(
+        make_network(parameters_, name + "odefunc.diffeq", shape)));
+    layers.summary.require_dynamics("Flow");
+    detail::Snapshot<T> now;
+    now.take(parameters_, "Flow");
+    layers.summary.check_blocks(*now.layout, "Flow");
+    for (const ParameterBlock& block : std::span(parameters_.blocks()).subspan(first)) {
+      detail::require(std::ranges::count(layers.blocks, block.handle.block, &Param::block) > 0,
+                      "Flow: no layer lists parameter '", block.name,
+                      "' among its handles, so its gradient would be zero.");
+    }
+    const int size = size_of(shape);
+    detail::require(layers.outputs() == size && layers.inputs() == size + conditions() &&
+                        (layers.summary.context == 0 || size_of(layers.input) == size),
+                    "Flow: the network maps ", detail::shape_text(layers.input), " and ",
+                    layers.summary.context, " columns of context to ",
+                    detail::shape_text(layers.output), ", but the block has ",
+                    detail::shape_text(shape), " and ", conditions(),
+                    " conditions. Take those after the features, or with a Context layer.");
+    if (is_for_images() && (layers.input != shape || layers.output != shape))
+      costate_inner_.pixel_major = false;
+    costate_inner_.has_kink = costate_inner_.has_kink || layers.summary.has_kink;
+    cpu_tile_rows_ = std::max(cpu_tile_rows_, layers.workload().cpu_tile_rows);
   }
 
   void add_norm() {
@@ -181,7 +262,7 @@ class Flow {
 
   FlowConfig config_;
   Parameters<T> parameters_;
-  std::vector<Mlp> networks_;
+  std::vector<Mlp> mlps_;
   detail::FlowStructure costate_inner_;
   std::vector<detail::MatrixPlace> matrices_;
   int cpu_tile_rows_ = 0;

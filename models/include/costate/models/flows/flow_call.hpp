@@ -35,7 +35,6 @@ class FlowJob {
           const FlowOptions& options, Random noise, bool differentiable)
       : call(name, values, options.solver, batch.rows.rows, Access::workload(flow)),
         flow_(flow),
-        values_(values),
         batch_(batch),
         options_(options),
         noise_(noise),
@@ -45,7 +44,10 @@ class FlowJob {
     values.take(flow.parameters(), name);
     check(name, batch.rows.rows, batch.rows.columns);
     if (differentiable) require_continuous_trace(name);
-    if (flow.is_for_images()) adapt_to_images(name);
+    if (flow.is_for_images()) {
+      const FlowConfig config = flow.config();
+      call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
+    }
     call.workload.parts = FlowField<T>::parts_for(flow.features(), terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
                               noise.uniform(0),
@@ -55,6 +57,7 @@ class FlowJob {
   }
 
   [[nodiscard]] const FlowOptions& options() const { return options_; }
+  [[nodiscard]] const Chain& chain() const { return chain_; }
 
   template <class Memory>
   typename Chain::Task bind_flow(Memory& memory) {
@@ -75,26 +78,15 @@ class FlowJob {
         batch_.bind(memory),
         options_.noise == nullptr ? RowsView<const double>{} : memory.input(*options_.noise),
         noise_};
-    return chain_.bind(task, flow_, values_.values.data(), memory);
+    return chain_.bind(task, flow_, call, memory);
   }
 
  private:
-  void adapt_to_images(const char* name) {
-    const FlowConfig config = flow_.config();
-    call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
-    if (!terms_.differentiable) return;
-    call.adjoint.strategy = discrete_only(options_.solver, "an image flow", name);
-    for (const FlowBlock& block : Access::inner(flow_).blocks) {
-      require(options_.solver.steps == 0 ||
-                  flow_.parameters().block(block.sqrt_end_time).role != Role::trained,
-              name, ": an image flow can train its end time only with adaptive steps.");
-    }
-  }
-
   void require_continuous_trace(const char* name) const {
     require(options_.solver.allow_discontinuous || !Access::inner(flow_).has_kink, name,
             ": with relu the trace jumps, and the gradient would miss how the jumps move. Use a "
-            "smooth activation, such as softplus or tanh, or set allow_discontinuous.");
+            "smooth activation, such as softplus or tanh, or set allow_discontinuous. If a layer "
+            "of your own is smooth, give it `static bool has_kink() { return false; }`.");
   }
 
   void check(const char* name, Index rows, Index columns) const {
@@ -114,7 +106,6 @@ class FlowJob {
   }
 
   const Flow<T>& flow_;
-  Snapshot<T>& values_;
   BatchSource batch_;
   const FlowOptions& options_;
   Random noise_;

@@ -1,14 +1,18 @@
 #pragma once
 
-// The two kinds of flow. A chain completes a FlowTask, and names the tiles that carry it out:
-// one to map rows, and one for a gradient.
+// The three kinds of flow: for tables over an Mlp or over any network, and for images. A chain
+// completes a FlowTask, and names the tiles that carry it out: one to map rows, and one for a
+// gradient.
 
+#include <costate/models/flows/dense_block.hpp>
 #include <costate/models/flows/flow.hpp>
 #include <costate/models/flows/flow_tile.hpp>
+#include <costate/models/flows/image_layers.hpp>
 #include <costate/models/flows/image_tile.hpp>
-#include <costate/nn/layers/nonlinearities.hpp>
+#include <costate/sharding/calls/job.hpp>
 
-#include <list>
+#include <memory>
+#include <type_traits>
 #include <vector>
 
 namespace costate::detail {
@@ -16,69 +20,104 @@ namespace costate::detail {
 template <class T, class SomeTeam>
 struct DenseChain {
   using Task = FlowTask<T>;
-  using MapTile = FlowTile<T, SomeTeam, /*Differentiable=*/false>;
-  using GradientTile = FlowTile<T, SomeTeam, /*Differentiable=*/true>;
+  using MapTile = FlowTile<T, DenseBlock<T, SomeTeam, /*Differentiable=*/false>>;
+  using GradientTile = FlowTile<T, DenseBlock<T, SomeTeam, /*Differentiable=*/true>>;
   static constexpr Traits traits = traits_of<Mlp>();
 
   template <class Memory>
-  static Task bind(const FlowTask<T>& task, const Flow<T>& /*flow*/, T* /*values*/,
+  static Task bind(const FlowTask<T>& task, const Flow<T>& /*flow*/, Call<T>& /*call*/,
                    Memory& /*memory*/) {
     return task;
   }
 };
 
 template <class T, class SomeTeam>
+class StackChain {
+ public:
+  using Task = StackFlowTask<T>;
+  using MapTile = FlowTile<T, StackBlock<T, SomeTeam, /*Differentiable=*/false>>;
+  using GradientTile = FlowTile<T, StackBlock<T, SomeTeam, /*Differentiable=*/true>>;
+  static constexpr Traits traits = traits_of<Network>();
+
+  template <class Memory>
+  Task bind(const FlowTask<T>& task, const Flow<T>& flow, Call<T>& call, Memory& memory) {
+    if (!plan_) {
+      plan(flow, call.parameters, task.terms, memory.lanes(), memory.tile_rows());
+      call.workload.widest_factor = plan_->widest_factor;
+    }
+    return {task, stacks_.data(), plan_->bind(memory, task.parameters.values)};
+  }
+
+  void conclude(const Conclusion<T>& results) const { plan_->conclude(results); }
+
+ private:
+  void plan(const Flow<T>& flow, const Snapshot<T>& values, FlowTerms terms, int lanes,
+            int tile_rows) {
+    const FlowStructure& structure = Access::inner(flow);
+    plan_ = std::make_unique<LayerPlan<T>>(values);
+    for (const Network& network : structure.networks) {
+      const ShapedLayers<LayerVector>& own = Access::inner(network);
+      const WrappedLayers<LayerVector> layers{
+          {},
+          own.layers,
+          structure.pixel_major ? tile_rows : 0,
+          flow.is_for_images() && terms.differentiable && !terms.hutchinson};
+      const PassSetting first{{own.input, {}, terms.differentiable, terms.differentiable},
+                              {lanes, FlowField<T>::parts_for(own.outputs(), terms)}};
+      stacks_.push_back(plan_stack<SomeTeam, Use::dynamics>(*plan_, layers, own.summary, first));
+      stacks_.back().pixel_major = structure.pixel_major && !layers.recomputed;
+    }
+  }
+
+  std::unique_ptr<LayerPlan<T>> plan_;
+  std::vector<StackShape> stacks_;
+};
+
+template <class T, class SomeTeam>
 class ImageChain {
  public:
-  using Task = ImageTask<T, SomeTeam>;
-  using MapTile = ImageTile<T, SomeTeam, /*Differentiable=*/false>;
-  using GradientTile = ImageTile<T, SomeTeam, /*Differentiable=*/true>;
+  using Task = ImageTask<T>;
+  using MapTile = ImageTile<T, StackBlock<T, SomeTeam, /*Differentiable=*/false>>;
+  using GradientTile = ImageTile<T, StackBlock<T, SomeTeam, /*Differentiable=*/true>>;
   static constexpr Traits traits = Traits{.streamed = true};
 
   template <class Memory>
-  Task bind(FlowTask<T> task, const Flow<T>& flow, T* values, Memory& memory) {
-    if (blocks_.empty()) plan(flow, task.terms, values, {memory.lanes(), memory.tile_rows()});
+  Task bind(FlowTask<T> task, const Flow<T>& flow, Call<T>& call, Memory& memory) {
+    const FlowStructure& structure = Access::inner(flow);
     // The budget is reckoned by the lane, but only real rows are copied to the pixel-major layout.
-    task.adjoint.memory_per_row = task.adjoint.memory_per_row /
-                                  static_cast<std::size_t>(memory.lanes()) *
-                                  static_cast<std::size_t>(memory.tile_rows());
+    if (structure.pixel_major) {
+      task.adjoint.memory_per_row = task.adjoint.memory_per_row /
+                                    static_cast<std::size_t>(memory.lanes()) *
+                                    static_cast<std::size_t>(memory.tile_rows());
+    }
     const ImageConfig image = flow.config().image;
-    const auto halvings = std::ranges::count(blocks_, true, &Task::Block::follows_squeeze);
-    return {task,
-            blocks_.data(),
-            memory.replicate(std::span<const T>(derived_)),
+    const auto halvings =
+        std::ranges::count(structure.image_blocks, true, &ImageBlock::follows_squeeze);
+    if (squeezes_.empty()) {
+      for (const ImageBlock& block : structure.image_blocks)
+        squeezes_.push_back(block.follows_squeeze ? Squeeze{block.shape[1], block.shape[2]}
+                                                  : Squeeze{});
+    }
+    return {stacks_.bind(task, flow, call, memory),
+            squeezes_.data(),
             {image.alpha, image.levels},
             {flow.features(), static_cast<int>(halvings)}};
   }
 
- private:
-  void plan(const Flow<T>& flow, FlowTerms terms, T* values, Packing packing) {
-    const Nonlinearity nonlinearity(flow.config().activation);
-    for (const ImageBlock& block : Access::inner(flow).image_blocks) {
-      const Shape& shape = block.shape;
-      packing.copies = FlowField<T>::parts_for(size_of(shape), terms) - 1;
-      PassSetting setting{{shape, {}, false, terms.differentiable}, packing};
-      setting.has_time = true;
-      Stack<T, SomeTeam>& stack = stacks_.emplace_back(setting, 2);
-      for (const Conv2dLayer& layer : block.layers) {
-        stack.append(layer);
-        if (&layer != &block.layers.back()) stack.append(nonlinearity);
-      }
-      const std::size_t at = derived_.size();
-      derived_.resize(at + static_cast<std::size_t>(stack.derived_size()));
-      stack.prepare({values, derived_.data() + at});
-      const PixelMajor<T> layout{packing, shape[0], shape[1] * shape[2]};
-      blocks_.push_back({{&stack, stack.tape_size(), stack.scratch_size(), layout, nullptr, nullptr,
-                          terms.hutchinson},
-                         static_cast<int>(at),
-                         block.follows_squeeze,
-                         {shape[1], shape[2]}});
-    }
-  }
+  void conclude(const Conclusion<T>& results) const { stacks_.conclude(results); }
 
-  std::list<Stack<T, SomeTeam>> stacks_;
-  std::vector<typename Task::Block> blocks_;
-  std::vector<T> derived_;
+ private:
+  StackChain<T, SomeTeam> stacks_;
+  std::vector<Squeeze> squeezes_;
 };
+
+/// Returns `action(std::type_identity<Chain>())`, for the kind of flow that this is.
+template <class SomeTeam, class T, class Action>
+auto with_chain(const Flow<T>& flow, const Action& action) {
+  if (flow.is_for_images()) return action(std::type_identity<ImageChain<T, SomeTeam>>());
+  if (!Access::inner(flow).networks.empty())
+    return action(std::type_identity<StackChain<T, SomeTeam>>());
+  return action(std::type_identity<DenseChain<T, SomeTeam>>());
+}
 
 }  // namespace costate::detail

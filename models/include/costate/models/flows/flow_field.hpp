@@ -10,7 +10,7 @@
 // your neural ODE" (2020). Unit vectors go through the network a chunk at a time.
 
 #include <costate/dynamics/field.hpp>
-#include <costate/nn/dense/network.hpp>
+#include <costate/nn/dense/dense_network.hpp>
 
 namespace costate::detail {
 
@@ -21,7 +21,7 @@ struct FlowTerms {
   bool differentiable = false;
 };
 
-template <class T, class Net = Network<T>>
+template <class T, class Net = DenseNetwork<T>>
 class FlowField {
  public:
   static constexpr Traits traits{.standardized = true, .skips_stability_check = true};
@@ -55,7 +55,8 @@ class FlowField {
             .tape = tapes * network_.tape_size(),
             .pullback = tapes * network_.pullback_size(),
             .scratch = network_.scratch_size() + network_.probe_count(),
-            .probes = network_.probe_count()};
+            .probes = network_.probe_count(),
+            .pixel_major = network_.is_pixel_major()};
   }
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
@@ -68,7 +69,7 @@ class FlowField {
       if (conditions_ > 0)
         team.template for_each<T>(conditions_, SeedCondition{}, network_.input(tape),
                                   setting.context, size_);
-      network_.forward(team, setting.parameters.values, stage.t, tape, setting.scratch);
+      network_.forward(team, Net::values_in(setting), stage.t, tape, setting.scratch);
 
       const WithTangents<T> out = network_.output(tape_of(stage, chunk));
       const Tile<T> term = setting.scratch.only(0);
@@ -96,7 +97,7 @@ class FlowField {
       team.template for_each<T>(size_, SeedBar{}, network_.cotangent(setting.scratch),
                                 network_.output(tape), pullback.cotangent, vectors_of(chunk), size_,
                                 terms_.penalties);
-      network_.pull_back(team, setting.parameters.values, tape, saved_of(pullback.saved, chunk),
+      network_.pull_back(team, Net::values_in(setting), tape, saved_of(pullback.saved, chunk),
                          setting.scratch, stage.active, pullback.t);
       team.template for_each<T>(size_, Add{}, pullback.y, network_.cotangent(setting.scratch)[0]);
     }
@@ -106,7 +107,7 @@ class FlowField {
                                               const Stage<T>& stage, Tile<T> saved, Tile<T> weights,
                                               T* gradient) const {
     for (int chunk = 0; chunk < chunks_; ++chunk) {
-      network_.accumulate(team, setting.parameters.values, tape_of(stage, chunk),
+      network_.accumulate(team, Net::values_in(setting), tape_of(stage, chunk),
                           saved_of(saved, chunk), setting.scratch, weights, gradient);
     }
   }
@@ -117,7 +118,7 @@ class FlowField {
     const Tile<T> part = setting.scratch.from(network_.scratch_size());
     fill(team, probes, network_.probe_count(), 0);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
-      network_.probe(team, setting.parameters.values, tape_of(stage, chunk), saved_of(saved, chunk),
+      network_.probe(team, Net::values_in(setting), tape_of(stage, chunk), saved_of(saved, chunk),
                      setting.scratch, part);
       team.template for_each<T>(network_.probe_count(), Add{}, probes, part);
     }

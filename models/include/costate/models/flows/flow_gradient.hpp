@@ -113,7 +113,13 @@ class FlowGradientJob : public FlowJob<T, Chain> {
     const double* const statistics = totals + this->call.sums.gradient;
     static_cast<FlowLoss&>(result_) = loss(statistics, tiling);
     const double rows = statistics[FlowStatistics::live_rows];
-    result_.assign(this->call.parameters.layout, totals, 1 / rows, this->call.operation);
+    if constexpr (Chain::traits.streamed) {
+      std::vector<double> sums(totals, statistics);
+      this->chain().conclude({rows, sums.data(), &result_.edit_next_state()});
+      result_.assign(this->call.parameters.layout, sums.data(), 1 / rows, this->call.operation);
+    } else {
+      result_.assign(this->call.parameters.layout, totals, 1 / rows, this->call.operation);
+    }
     for (std::size_t n = 0; trains_ && n < norms_.size(); ++n) {
       const MovingNormBlocks& norm = norms_[n];
       Vector<T>& mean = next_state(norm.mean);
@@ -161,11 +167,10 @@ template <class T, DeviceSet Devices, class Run>
 FlowLoss with_gradient_job(const Devices& devices, const Run& run, const char* operation,
                            const Flow<T>& flow, const BatchSource& batch,
                            const FlowOptions& options, Random noise, FlowGradient<T>& result) {
-  using Dense = FlowGradientJob<T, DenseChain<T, HostTeamOf<Devices>>>;
-  using Images = FlowGradientJob<T, ImageChain<T, HostTeamOf<Devices>>>;
-  return flow.is_for_images()
-             ? with_job<Images>(devices, run, operation, flow, batch, options, noise, result)
-             : with_job<Dense>(devices, run, operation, flow, batch, options, noise, result);
+  return with_chain<HostTeamOf<Devices>>(flow, [&]<class Chain>(std::type_identity<Chain>) {
+    return with_job<FlowGradientJob<T, Chain>>(devices, run, operation, flow, batch, options, noise,
+                                               result);
+  });
 }
 
 }  // namespace detail

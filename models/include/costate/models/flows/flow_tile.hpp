@@ -1,16 +1,16 @@
 #pragma once
 
-// Carries one tile through a flow of dense layers.
+// Carries one tile through a flow for tables. `Block` is a DenseBlock or a StackBlock.
 
 #include <costate/models/flows/flow_rows.hpp>
-#include <costate/models/flows/gathered_flow.hpp>
 
 namespace costate::detail {
 
-template <class T, class SomeTeam, bool Differentiable>
+template <class T, class Block>
 class FlowTile : public FlowRows<T> {
  public:
-  COSTATE_HD FlowTile(Arena& arena, const FlowTask<T>& task)
+  template <class Task>
+  COSTATE_HD FlowTile(Arena& arena, const Task& task)
       : FlowRows<T>(arena, task),
         size_(task.features),
         blocks_(arena.objects<Block>(static_cast<std::size_t>(task.blocks.size))),
@@ -19,8 +19,7 @@ class FlowTile : public FlowRows<T> {
         centred_(arena.tile<T>(size_ * task.norms.size)),
         constant_(arena.array<double>(1)) {
     const Setting<T> shared = this->setting();
-    for (int b = 0; b < task.blocks.size; ++b)
-      arena.construct(blocks_, b, task.blocks[b].network, task, shared);
+    for (int b = 0; b < task.blocks.size; ++b) arena.construct(blocks_, b, b, task, shared);
   }
 
   [[nodiscard]] COSTATE_HD Tile<T> z() const { return z_; }
@@ -102,30 +101,7 @@ class FlowTile : public FlowRows<T> {
   };
 
  private:
-  static constexpr bool gathers = std::is_same_v<SomeTeam, CpuTeam>;
-  using Field = std::conditional_t<gathers, GatheredFlowField<T>, FlowField<T>>;
   using FlowRows<T>::task_, FlowRows<T>::z_;
-
-  COSTATE_HD static Field make_field([[maybe_unused]] Arena& arena, const NetworkShape& shape,
-                                     FlowTerms terms, Tile<T> noise) {
-    if constexpr (gathers) {
-      return {arena, shape, terms, noise};
-    } else {
-      return {shape, terms, noise};
-    }
-  }
-
-  struct Block {
-    Tile<T> noise;  // Saved for the backward pass.
-    Field field;
-    BlockSolve<T, Field, Differentiable> solve;
-
-    COSTATE_HD Block(Arena& arena, const NetworkShape& shape, const FlowTask<T>& task,
-                     const Setting<T>& setting)
-        : noise(arena.tile<T>(shape.outputs())),
-          field(make_field(arena, shape, task.terms, noise)),
-          solve(arena, field, task.solver, task.adjoint, setting, 2) {}
-  };
 
   [[nodiscard]] COSTATE_HD MovingNorm<T> norm(int index) const {
     return {task_.norms[index], task_.parameters.values};

@@ -4,7 +4,7 @@
 // Dinh, Sohl-Dickstein and Bengio, "Density estimation using Real NVP" (2017).
 
 #include <costate/models/flows/flow_config.hpp>
-#include <costate/nn/layers/conv2d.hpp>
+#include <costate/nn/network.hpp>
 
 #include <string>
 #include <vector>
@@ -17,7 +17,6 @@ struct ImageBlock {
   std::string name;
   Shape shape;
   bool follows_squeeze = false;
-  std::vector<Conv2dLayer> layers = {};
 };
 
 inline void check_image(const FlowConfig& flow) {
@@ -95,14 +94,15 @@ inline std::string image_layer_name(const ImageBlock& block, std::size_t l) {
 }
 
 template <class T>
-void add_image_layers(Parameters<T>& parameters, const FlowConfig& flow, ImageBlock& block) {
-  Shape shape = block.shape;
+Network image_network(Parameters<T>& parameters, const FlowConfig& flow, const ImageBlock& block) {
+  Network network(block.shape);
   for (std::size_t l = 0; l <= flow.hidden.size(); ++l) {
-    block.layers.emplace_back(parameters, image_layer_name(block, l), image_layer(flow, block, l));
-    shape = block.layers.back().output_shape(shape);
+    if (l > 0) network.add(Nonlinearity(flow.activation));
+    network.add(Conv2d(parameters, image_layer_name(block, l), image_layer(flow, block, l)));
   }
-  require(shape == block.shape, "Flow: the strides turn ", shape_text(block.shape), " into ",
-          shape_text(shape), ", but a block must keep its shape.");
+  require(network.output_shape() == block.shape, "Flow: the strides turn ", shape_text(block.shape),
+          " into ", shape_text(network.output_shape()), ", but a block must keep its shape.");
+  return network;
 }
 
 }  // namespace costate::detail

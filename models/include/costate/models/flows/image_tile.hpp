@@ -2,9 +2,7 @@
 
 // Carries one tile through an image flow: dequantisation and logit, then blocks and squeezes.
 
-#include <costate/dynamics/fields/any_field.hpp>
-#include <costate/models/flows/flow_rows.hpp>
-#include <costate/models/flows/image_network.hpp>
+#include <costate/models/flows/stack_block.hpp>
 
 namespace costate::detail {
 
@@ -41,8 +39,8 @@ struct PixelMap {
 
 /// Channel c at offset (i, j) of each 2 x 2 square becomes channel 4 c + 2 i + j.
 struct Squeeze {
-  int height;  // Afterwards.
-  int width;
+  int height = 0;  // Afterwards. 0 for no squeeze.
+  int width = 0;
 
   [[nodiscard]] COSTATE_HD int source(int feature) const {
     const int channel = feature / (height * width);
@@ -77,36 +75,24 @@ struct Permute {
   }
 };
 
-template <class T, class SomeTeam>
-struct ImageTask : FlowTask<T> {
-  struct Block {
-    typename ImageNetwork<T, SomeTeam>::Description network;  // Without its pointers to a device.
-    int derived_at;
-    bool follows_squeeze;
-    Squeeze squeeze;
-  };
-
-  const Block* image_blocks;  // On the host, which drives the tile.
-  const T* derived;
+template <class T>
+struct ImageTask : StackFlowTask<T> {
+  const Squeeze* squeezes;  // That before each block, on the host.
   PixelMap pixels;
   ScaleOrder order;
 };
 
-template <class T, class SomeTeam, bool Differentiable>
+template <class T, class Block>
 class ImageTile : public FlowRows<T> {
  public:
-  using Task = ImageTask<T, SomeTeam>;
+  using Task = ImageTask<T>;
 
   COSTATE_HD ImageTile(Arena& arena, const Task& task)
       : FlowRows<T>(arena, task),
         blocks_(arena.objects<Block>(static_cast<std::size_t>(task.blocks.size))),
         result_(arena.tile<T>(task.features)) {
-    for (int b = 0; b < task.blocks.size; ++b) {
-      auto network = task.image_blocks[b].network;
-      network.derived = task.derived + task.image_blocks[b].derived_at;
-      network.gradient = this->gradient;
-      arena.construct(blocks_, b, network, task, this->setting());
-    }
+    for (int b = 0; b < task.blocks.size; ++b)
+      arena.construct(blocks_, b, b, task, this->setting());
   }
 
   /// What `forward` or `invert` made.
@@ -169,24 +155,7 @@ class ImageTile : public FlowRows<T> {
   };
 
  private:
-  using Net = ImageNetwork<T, SomeTeam>;
-  using Any = AnyField<T, SomeTeam>;
   using FlowRows<T>::z_;
-
-  struct Block {
-    Tile<T> noise;
-    FlowField<T, Net> field;
-    Any any;
-    BlockSolve<T, Any, Differentiable> solve;
-
-    COSTATE_CALLS_HOST template <class = void>
-    COSTATE_HD Block(Arena& arena, const typename Net::Description& network, const Task& task,
-                     const Setting<T>& setting)
-        : noise(arena.tile<T>(network.outputs())),
-          field(network, task.terms, noise),
-          any(Any::template of<true>(field)),
-          solve(arena, any, task.solver, task.adjoint, setting, 2) {}
-  };
 
   [[nodiscard]] COSTATE_HD const Task& task() const {
     return static_cast<const Task&>(this->task_);
@@ -194,9 +163,9 @@ class ImageTile : public FlowRows<T> {
   [[nodiscard]] COSTATE_HD int features() const { return task().features; }
 
   COSTATE_HD void squeeze(Team auto team, int b, bool undo) const {
-    if (!task().image_blocks[b].follows_squeeze) return;
+    if (task().squeezes[b].height == 0) return;
     const int size = blocks_[b].field.size();
-    team.template for_each<T>(size, Permute{}, result_, z_, task().image_blocks[b].squeeze, undo);
+    team.template for_each<T>(size, Permute{}, result_, z_, task().squeezes[b], undo);
     copy(team, z_, result_, size);
   }
 

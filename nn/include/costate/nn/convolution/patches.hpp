@@ -40,7 +40,7 @@ struct Spot {
   int image;
   int y;
   int x;
-  int lane;
+  int offset;  // Of its part and lane in a source plane.
 };
 
 template <class T>
@@ -64,10 +64,14 @@ struct Patches {
   }
 
   [[nodiscard]] COSTATE_HD Spot spot(int column) const {
-    const int pixel = column / packing.pitch();
+    int pixel = column / packing.pitch();
+    int offset = column % packing.pitch();
+    if (packing.is_pixel_major()) {
+      pixel = column % packing.part(target.pixels());
+      offset = column / packing.part(target.pixels()) * packing.part(source.pixels());
+    }
     const int line = pixel / target.width;
-    return {line / target.height, line % target.height, pixel % target.width,
-            column % packing.pitch()};
+    return {line / target.height, line % target.height, pixel % target.width, offset};
   }
 
   /// Where in a source plane a tap reads, or -1 for a zero.
@@ -75,7 +79,7 @@ struct Patches {
     const int y = window.source(at.y, tap_y, source.height);
     const int x = window.source(at.x, tap_x, source.width);
     if (y < 0 || x < 0 || at.image >= packing.images()) return -1;
-    return ((at.image * source.height + y) * source.width + x) * packing.pitch() + at.lane;
+    return ((at.image * source.height + y) * source.width + x) * packing.pitch() + at.offset;
   }
 };
 

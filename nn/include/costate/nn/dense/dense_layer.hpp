@@ -9,7 +9,7 @@
 // Jacobian trace in the forward pass, so one ordinary pull-back differentiates the trace too.
 
 #include <costate/nn/dense/activations.hpp>
-#include <costate/tile/team.hpp>
+#include <costate/nn/probes.hpp>
 
 namespace costate::detail {
 
@@ -31,6 +31,7 @@ struct DenseShape {
 
   [[nodiscard]] COSTATE_HD bool gated() const { return gate_weight != absent; }
   [[nodiscard]] COSTATE_HD bool shifted() const { return shift != absent; }
+  [[nodiscard]] bool is_timed() const { return gated() || shifted(); }
 
   /// The largest |u| or |w|.
   template <class T>
@@ -44,6 +45,13 @@ struct DenseShape {
   }
 };
 
+struct WeighTime {
+  template <class T>
+  COSTATE_HD void operator()(auto at, Tile<T> timed, Tile<T> weights, Tile<T> t) const {
+    timed[at] = weights[at] * t[at];
+  }
+};
+
 /// One layer in one evaluation.
 template <class T>
 class DenseLayer {
@@ -51,23 +59,26 @@ class DenseLayer {
   using Values = const T*;
   static constexpr int probes = 2;
 
+  COSTATE_HD static Values values_in(const auto& setting) { return setting.parameters.values; }
+
+  /// Without the output.
   COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
     const bool has_memo = visit(shape.activation, HasMemo{});
-    return shape.outputs * (2 * parts + (shape.gated() ? 1 : 0) + (has_memo ? 1 : 0));
+    return shape.outputs * (parts + (shape.gated() ? 1 : 0) + (has_memo ? 1 : 0));
   }
   COSTATE_HD static int pullback_size(const DenseShape& shape, int parts) {
     return shape.outputs * (parts + (shape.gated() ? 2 : 0));
   }
 
   COSTATE_HD DenseLayer(const DenseShape& shape, const T* values, Tile<T> t, WithTangents<T> x,
-                        Tile<T> tape)
+                        Tile<T> y, Tile<T> tape)
       : shape_(shape),
         values_(values),
         t_(t),
         x_(x),
-        y_{tape.data, x.count, x.lanes},
-        z_{tape.from(shape.outputs * x.count).data, x.count, x.lanes},
-        gate_(tape.from(2 * shape.outputs * x.count)),
+        y_{y.data, x.count, x.lanes},
+        z_{tape.data, x.count, x.lanes},
+        gate_(tape.from(shape.outputs * x.count)),
         memo_(gate_.from(shape.gated() ? shape.outputs : 0)) {}
 
   COSTATE_HD void forward(Team auto team) const {
@@ -76,12 +87,12 @@ class DenseLayer {
     visit(shape_.activation, ForEachUnit<Activate>{}, team, *this);
   }
 
-  /// Replaces the output's cotangent in `bar` by the input's, and fills `saved`.
-  COSTATE_HD void pull_back(Team auto team, WithTangents<T> bar, Tile<T> saved,
-                            Tile<T> active) const {
+  /// The two bars may overlap.
+  COSTATE_HD void pull_back(Team auto team, WithTangents<T> x_bar, WithTangents<T> y_bar,
+                            Tile<T> saved, Tile<T> active) const {
     const Saved pieces = split(saved);
-    visit(shape_.activation, ForEachUnit<Deactivate>{}, team, *this, bar, pieces, active);
-    team.multiply(bar, weights(values_).transposed(), pieces.z);
+    visit(shape_.activation, ForEachUnit<Deactivate>{}, team, *this, y_bar, pieces, active);
+    team.multiply(x_bar, weights(values_).transposed(), pieces.z);
   }
 
   COSTATE_HD void time_cotangent(Team auto team, Tile<T> saved, Tile<T> t_bar) const {
@@ -105,17 +116,12 @@ class DenseLayer {
     team.add_outer_products(weights(gradient), pieces.z, x_, weight);
   }
 
-  /// Projects a row's cotangent of W, and of the other blocks, on fixed vectors of signs. Each is
-  /// scaled to the size of a typical element. `spare` has room for two features.
+  /// One probe is for W, and one for the other blocks. `spare` has room for two features.
   COSTATE_HD void probe(Team auto team, Tile<T> saved, Tile<T> out, Tile<T> spare) const {
     const Saved pieces = split(saved);
     fill(team, out, 1, 0);
-    for (int c = 0; c < x_.count; ++c) {
-      team.sum_features(spare.only(0), shape_.outputs, Signed{}, pieces.z[c], shape_.bias);
-      team.sum_features(spare.only(1), shape_.inputs, Signed{}, x_[c], shape_.weight);
-      const T scale = T(1) / sqrt(static_cast<T>(shape_.inputs) * static_cast<T>(shape_.outputs));
-      team.template for_each<T>(1, AddProduct{}, out, spare.only(0), spare.only(1), scale);
-    }
+    add_matrix_probe<T>(team, out, {pieces.z, shape_.outputs, shape_.bias},
+                        {x_, shape_.inputs, shape_.weight}, spare);
     team.sum_features(out.only(1), shape_.outputs, VectorProbe{}, *this, pieces,
                       T(1) / sqrt(static_cast<T>(shape_.outputs)));
   }
@@ -191,18 +197,6 @@ class DenseLayer {
     }
   };
 
-  struct Signed {
-    COSTATE_HD auto operator()(auto at, Tile<T> tile, int salt) const {
-      return sign(salt + at.feature) * tile[at];
-    }
-  };
-
-  struct AddProduct {
-    COSTATE_HD void operator()(auto at, Tile<T> sum, Tile<T> a, Tile<T> b, T scale) const {
-      sum[at] += scale * a[at] * b[at];
-    }
-  };
-
   struct VectorProbe {
     COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Saved& saved, T scale) const {
       const DenseShape& shape = self.shape_;
@@ -268,7 +262,7 @@ class DenseLayer {
   const T* values_;
   Tile<T> t_;
   WithTangents<T> x_;
-  WithTangents<T> y_;  // First in the tape, where the next layer finds it.
+  WithTangents<T> y_;
   WithTangents<T> z_;
   Tile<T> gate_;
   Tile<T> memo_;

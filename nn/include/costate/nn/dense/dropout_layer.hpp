@@ -24,13 +24,17 @@ class DropoutLayer : public Layer {
     Tile<T> masks;
   };
 
+  COSTATE_HD static Values values_in(const auto& setting) {
+    return {Layer::values_in(setting), setting.masks};
+  }
+
   COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
     return Layer::tape_size(shape, parts) + (masked(shape) ? parts * shape.inputs : 0);
   }
 
   COSTATE_HD DropoutLayer(const DenseShape& shape, Values values, Tile<T> t, WithTangents<T> x,
-                          Tile<T> tape)
-      : Layer(shape, values.own, t, x, tape), unmasked_(x.data), masks_(values.masks.data) {
+                          Tile<T> y, Tile<T> tape)
+      : Layer(shape, values.own, t, x, y, tape), unmasked_(x.data), masks_(values.masks.data) {
     if (masked(shape)) this->x_.data = tape.from(Layer::tape_size(shape, x.count)).data;
   }
 
@@ -40,10 +44,10 @@ class DropoutLayer : public Layer {
     Layer::forward(team);
   }
 
-  COSTATE_HD void pull_back(Team auto team, WithTangents<T> bar, Tile<T> saved,
-                            Tile<T> active) const {
-    Layer::pull_back(team, bar, saved, active);
-    apply(team, bar, bar);
+  COSTATE_HD void pull_back(Team auto team, WithTangents<T> x_bar, WithTangents<T> y_bar,
+                            Tile<T> saved, Tile<T> active) const {
+    Layer::pull_back(team, x_bar, y_bar, saved, active);
+    apply(team, x_bar, x_bar);
   }
 
  private:

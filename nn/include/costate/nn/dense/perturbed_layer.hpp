@@ -21,6 +21,10 @@ class PerturbedLayer : public DenseLayer<T> {
     const T* tangents;
   };
 
+  COSTATE_HD static Values values_in(const auto& setting) {
+    return {setting.parameters.values, setting.parameters.values + setting.parameters.size};
+  }
+
   // Both end in room for a product by W'. The pull-back also keeps a term of t's cotangent.
   COSTATE_HD static int tape_size(const DenseShape& shape, int parts) {
     return Base::tape_size(shape, parts) + parts * shape.outputs;
@@ -30,8 +34,8 @@ class PerturbedLayer : public DenseLayer<T> {
   }
 
   COSTATE_HD PerturbedLayer(const DenseShape& shape, Values values, Tile<T> t, WithTangents<T> x,
-                            Tile<T> tape)
-      : Base(shape, values.values, t, x, tape),
+                            Tile<T> y, Tile<T> tape)
+      : Base(shape, values.values, t, x, y, tape),
         tangents_(values.tangents),
         product_{tape.from(Base::tape_size(shape, x.count)).data, x.count, x.lanes} {}
 
@@ -41,16 +45,16 @@ class PerturbedLayer : public DenseLayer<T> {
     visit(this->shape_.activation, ForEachUnit<Activate>{}, team, *this);
   }
 
-  COSTATE_HD void pull_back(Team auto team, WithTangents<T> bar, Tile<T> saved,
-                            Tile<T> active) const {
+  COSTATE_HD void pull_back(Team auto team, WithTangents<T> x_bar, WithTangents<T> y_bar,
+                            Tile<T> saved, Tile<T> active) const {
     const typename Base::Saved pieces = this->split(saved);
-    const WithTangents<T> through{timed(saved).from(this->shape_.outputs).data, bar.count,
-                                  bar.lanes};
-    visit(this->shape_.activation, ForEachUnit<Deactivate>{}, team, *this, bar, pieces,
+    const WithTangents<T> through{timed(saved).from(this->shape_.outputs).data, y_bar.count,
+                                  y_bar.lanes};
+    visit(this->shape_.activation, ForEachUnit<Deactivate>{}, team, *this, y_bar, pieces,
           timed(saved), active);
-    team.multiply(bar, this->weights(this->values_).transposed(), pieces.z);
+    team.multiply(x_bar, this->weights(this->values_).transposed(), pieces.z);
     team.multiply(through, this->weights(tangents_).transposed(), pieces.z);
-    team.template for_each<T>(this->shape_.inputs, Add{}, bar[0], through[1]);
+    team.template for_each<T>(this->shape_.inputs, Add{}, x_bar[0], through[1]);
   }
 
   COSTATE_HD void time_cotangent(Team auto team, Tile<T> saved, Tile<T> t_bar) const {

@@ -7,7 +7,7 @@
 //   xbar = weight s (ybar - <ybar> - u <ybar u>).
 
 #include <costate/nn/initial_weights.hpp>
-#include <costate/nn/stack/layer_pass.hpp>
+#include <costate/nn/stack/stack_builder.hpp>
 #include <costate/tile/tile_rank.hpp>
 
 #include <string>
@@ -24,7 +24,7 @@ struct BatchNormConfig {
 
 namespace detail {
 
-class BatchNormLayer {
+class BatchNormLayer : public LibraryLayer {
  public:
   template <class T>
   BatchNormLayer(Parameters<T>& parameters, const std::string& name, const BatchNormConfig& config)
@@ -52,7 +52,24 @@ class BatchNormLayer {
     return input;
   }
 
-  static constexpr bool couples_rows = true;
+  [[nodiscard]] const BatchNormConfig& config() const { return config_; }
+
+  static constexpr bool may_couple_rows = true;
+  static void summarise(LayerSummary& summary) { summary.couples_rows = true; }
+
+  /// Dynamics have refused it by then.
+  template <class Builder>
+  void add_to([[maybe_unused]] Builder& builder) const {
+    if constexpr (Builder::use == Use::model) {
+      builder.add_on_duals(*this);
+      if (!builder.setting().training) return;
+      builder.plan().conclusions.push_back(
+          [self = *this, pixels = pixel_count(builder.setting()),
+           values = builder.plan().parameters().values.data()](const auto& results) {
+            self.conclude(results, pixels, values);
+          });
+    }
+  }
 
   /// The tape holds four dual numbers a channel, and then a sum for each feature.
   static PassNeeds needs(const PassSetting& setting) {
@@ -63,7 +80,8 @@ class BatchNormLayer {
   }
 
   template <class T, class SomeTeam>
-  void forward(const LayerPass<T, SomeTeam>& pass) const {
+  void forward(const LayerPass<T, SomeTeam, false>& pass) const {
+    if (pass.team == nullptr) return;
     const int features = size_of(pass.setting.input);
     const Statistics<T> own = statistics(pass);
     if (pass.setting.training) {
@@ -72,34 +90,33 @@ class BatchNormLayer {
       pass.for_each(features, SquareDeviation{}, pass.scratch, pass.x, own);
       average(pass, pass.scratch, own.scale, 0, variance_);
     }
-    const T* const running = pass.setting.training ? nullptr : pass.parameters;
-    pass.team.for_each_index(config_.channels, FindScale{}, own, *this, running);
+    const T* const running = pass.setting.training ? nullptr : pass.frame.values;
+    pass.team->for_each_index(config_.channels, FindScale{}, own, *this, running);
     pass.for_each(features, Normalise{}, pass.y, pass.x, own);
   }
 
   template <class T, class SomeTeam>
-  void pull_back(const LayerPass<T, SomeTeam>& pass) const {
+  void pull_back(const LayerPass<T, SomeTeam, false>& pass) const {
+    if (pass.team == nullptr) return;
     const int features = size_of(pass.setting.input);
     const Statistics<T> own = statistics(pass);
     average(pass, pass.y_bar, own.mean_bar, 1, bias_);
     pass.for_each(features, Correlate{}, pass.scratch, pass.y_bar, pass.x, own);
     average(pass, pass.scratch, own.correlation, 1, weight_);
-    pass.for_each(features, PullBack{}, pass.x_bar, pass.y_bar, pass.x, own, pass.live);
-  }
-
-  void check_batch(const PassSetting& setting, Index rows) const {
-    require(!setting.training || rows * pixel_count(setting) != 1,
-            "BatchNorm: a batch of one row has one value for each channel, and so no variance. "
-            "Give at least 2 rows, or call infer, which uses the running statistics.");
+    pass.for_each(features, PullBack{}, pass.x_bar, pass.y_bar, pass.x, own, pass.frame.active);
   }
 
   template <class T>
-  void conclude(const PassSetting& setting, const Conclusion<T>& results) const {
-    const double count = results.rows * pixel_count(setting);
+  void conclude(const Conclusion<T>& results, int pixels, const T* values) const {
+    const double count = results.rows * pixels;
+    require(count != 1,
+            "BatchNorm: a batch of one row has one value for each channel, and so no variance. "
+            "Give at least 2 rows, or call infer, which uses the running statistics.");
+    if (results.sums == nullptr) return;
     const auto follow = [&](Param block, double divisor) {
-      Vector<T>& next = results.next_state[block.block] = Vector<T>(block.size);
+      Vector<T>& next = (*results.next_state)[block.block] = Vector<T>(block.size);
       for (int i = 0; i < block.size; ++i) {
-        const double now = results.parameters[block.offset + i];
+        const double now = values[block.offset + i];
         next[i] = static_cast<T>(now + config_.momentum *
                                            (results.sums[block.offset + i] / divisor - now));
       }
@@ -209,7 +226,7 @@ class BatchNormLayer {
   }
 
   template <class T, class SomeTeam>
-  [[nodiscard]] Statistics<T> statistics(const LayerPass<T, SomeTeam>& pass) const {
+  [[nodiscard]] Statistics<T> statistics(const LayerPass<T, SomeTeam, false>& pass) const {
     auto* const first = reinterpret_cast<Dual<T, 1>*>(pass.plain_tape.data);
     const int count = config_.channels;
     return {first,
@@ -224,9 +241,9 @@ class BatchNormLayer {
   /// Finds each channel's mean of `terms`. This tile's sums of one part also go to `block`'s
   /// gradient.
   template <class T, class SomeTeam>
-  void average(const LayerPass<T, SomeTeam>& pass, Jet<T> terms, Dual<T, 1>* means, int summed_part,
-               Param block) const {
-    const SomeTeam team = pass.team;
+  void average(const LayerPass<T, SomeTeam, false>& pass, Jet<T> terms, Dual<T, 1>* means,
+               int summed_part, Param block) const {
+    const SomeTeam team = *pass.team;
     const int features = size_of(pass.setting.input);
     const int pixels = pixel_count(pass.setting);
     T* const sums = pass.plain_tape.data + 8 * config_.channels;
@@ -234,15 +251,16 @@ class BatchNormLayer {
     for (int part = 0; part < 2; ++part) {
       if (terms.parts[part].data == nullptr) continue;
       team.for_each_index(features, Clear{}, sums);
-      team.add_row_sums(MatrixView<T>{sums, features, 1, 1, 1}, terms.parts[part], pass.live);
+      team.add_row_sums(MatrixView<T>{sums, features, 1, 1, 1}, terms.parts[part],
+                        pass.frame.active);
       constexpr int most = TileRank::most_sums - 1;
       for (int first = 0; first < config_.channels; first += most) {
         const int count = std::min(most, config_.channels - first);
-        T* const totals = part == summed_part && pass.gradient != nullptr
-                              ? pass.gradient + block.offset + first
+        T* const totals = part == summed_part && pass.frame.gradient != nullptr
+                              ? pass.frame.gradient + block.offset + first
                               : nullptr;
         team.for_each_index(count + 1, PostSums{}, team.reduce_buffer(), count,
-                            sums + first * pixels, pixels, pass.live, team.lanes(), totals);
+                            sums + first * pixels, pixels, pass.frame.active, team.lanes(), totals);
         team.all_reduce(Reduction::sums, count + 1);
         team.for_each_index(count, CollectMeans{}, means + first, part, team.reduce_buffer(), count,
                             pixels);

@@ -1,79 +1,125 @@
 #pragma once
 
-// Layers that map each value by itself, in rows of any shape.
+// Layers that map each value by itself, in rows of any shape: y = phi(x), and y_c = phi'(x) x_c for
+// a tangent. After a dense layer, an Activation becomes part of that.
 
 #include <costate/nn/dense/activations.hpp>
-#include <costate/nn/stack/layer_pass.hpp>
+#include <costate/nn/protocol.hpp>
+#include <costate/nn/stack/layer_summary.hpp>
 
 #include <type_traits>
 
 namespace costate {
 namespace detail {
 
-template <class Phi, class V>
-COSTATE_HD Dual<V, 1> activate(Phi phi, const Dual<V, 1>& x) {
-  const Activated<V> y = phi.apply(x.value);
-  return with_tangent(y.value, phi.derive(x.value, y).first * x.slope[0]);
-}
+template <class T>
+struct PointwiseTiles {
+  WithTangents<T> x;
+  WithTangents<T> y;
+  WithTangents<T> bar;
+  Tile<T> memo;
+};
 
-struct ActivateJet {
+struct ActivateEach {
+  static constexpr int packs = 2;
+
   template <class V, class Phi, class T>
-  COSTATE_HD void operator()(TileIndex<V> at, Phi phi, Jet<T> x, Jet<T> y, Tile<T> memo) const {
-    const Dual<V, 1> in = x[at];
-    const Activated<V> out = phi.apply(in.value);
-    y.set(at, with_tangent(out.value, phi.derive(in.value, out).first * in.slope[0]));
-    if (Phi::has_memo && memo.data != nullptr) memo[at] = out.memo;
+  COSTATE_HD void operator()(TileIndex<V> at, Phi phi, const PointwiseTiles<T>& own) const {
+    const V x = own.x[0][at];
+    const Activated<V> y = phi.apply(x);
+    own.y[0][at] = y.value;
+    if constexpr (Phi::has_memo) own.memo[at] = y.memo;
+    for (int c = 1; c < own.x.count; ++c) own.y[c][at] = phi.derive(x, y).first * own.x[c][at];
   }
 };
 
-struct DeactivateJet {
+struct DeactivateEach {
+  static constexpr int packs = 2;
+
   template <class V, class Phi, class T>
-  COSTATE_HD void operator()(TileIndex<V> at, Phi phi, Jet<T> x, Tile<T> y, Tile<T> memo,
-                             Jet<T> y_bar, Jet<T> x_bar) const {
-    const Dual<V, 1> in = x[at];
+  COSTATE_HD void operator()(TileIndex<V> at, Phi phi, const PointwiseTiles<T>& own) const {
+    const V x = own.x[0][at];
     const Derivatives<V> slope =
-        phi.derive(in.value, Activated<V>{y[at], Phi::has_memo ? memo[at] : in.value});
-    x_bar.set(at, y_bar[at] * with_tangent(slope.first, slope.second * in.slope[0]));
+        phi.derive(x, Activated<V>{own.y[0][at], Phi::has_memo ? own.memo[at] : x});
+    V x_bar = slope.first * own.bar[0][at];
+    for (int c = 1; c < own.x.count; ++c) {
+      const V y_bar = own.bar[c][at];
+      x_bar = multiply_add(slope.second * y_bar, own.x[c][at], x_bar);
+      own.bar[c][at] = slope.first * y_bar;
+    }
+    own.bar[0][at] = x_bar;
   }
 };
 
-struct RunActivation {
-  COSTATE_CALLS_HOST template <class Phi, class T, class SomeTeam>
-  COSTATE_HD void operator()(Phi phi, const LayerPass<T, SomeTeam>& pass, bool backward) const {
-    const int features = pass.setting.features(pass.setting.input);
-    const Tile<T> memo = pass.setting.differentiable ? pass.plain_tape : Tile<T>{};
-    if (!backward) return pass.for_each(features, ActivateJet{}, phi, pass.x, pass.y, memo);
-    pass.for_each(features, DeactivateJet{}, phi, pass.x, pass.y.parts[0], memo, pass.y_bar,
-                  pass.x_bar);
+template <class Op>
+struct ForEachValue {
+  template <class Phi, class T>
+  COSTATE_HD void operator()(Phi phi, Team auto team, int features,
+                             const PointwiseTiles<T>& tiles) const {
+    team.template for_each<T>(features, Op{}, phi, tiles);
   }
 };
 
 /// `Function` is an Activation, or one of the structs in activations.hpp.
 template <class Function>
-class Pointwise {
+class Pointwise : public LibraryLayer {
  public:
-  static Shape output_shape(const Shape& input) { return input; }
-  [[nodiscard]] bool has_kink() const { return has_kink_; }
-
-  [[nodiscard]] PassNeeds needs(const PassSetting& setting) const {
-    const bool keeps_memo = setting.differentiable && with_function(HasMemo{});
-    return {.plain_tape = keeps_memo ? setting.features(setting.input) : 0};
-  }
-  void forward(const auto& pass) const { with_function(RunActivation{}, pass, false); }
-  void pull_back(const auto& pass) const { with_function(RunActivation{}, pass, true); }
-
- protected:
   Pointwise(Function function, bool kinked) : function_(function), has_kink_(kinked) {}
 
- private:
-  [[nodiscard]] auto with_function(auto visitor, const auto&... arguments) const {
+  [[nodiscard]] Function function() const { return function_; }
+
+  static Shape output_shape(const Shape& input) { return input; }
+  void summarise(LayerSummary& summary) const {
+    summary.has_kink = summary.has_kink || has_kink_;
+    ++summary.planar_layers;
+  }
+  void add_to(auto& builder) const {
     if constexpr (std::is_same_v<Function, Activation>) {
-      return visit(function_, visitor, arguments...);
-    } else {
-      return visitor(function_, arguments...);
+      if (builder.fuses(function_)) return;
     }
+    builder.template add<Layer>(function_, builder.setting());
   }
 
+  template <class T, class SomeTeam>
+  class Layer final : public AnyLayer<T, SomeTeam> {
+   public:
+    Layer(Function function, const PassSetting& setting)
+        : function_(function), setting_(setting), features_(setting.features(setting.input)) {
+      this->sizes.tape = features_ + (with_function(HasMemo{}) ? features_ / setting.parts() : 0);
+    }
+
+    void forward(SomeTeam team, const Frame<T>& frame) const override {
+      run<ActivateEach>(team, frame);
+    }
+    void pull_back(SomeTeam team, const Frame<T>& frame) const override {
+      run<DeactivateEach>(team, frame);
+    }
+
+   private:
+    [[nodiscard]] auto with_function(auto visitor, const auto&... arguments) const {
+      if constexpr (std::is_same_v<Function, Activation>) {
+        return visit(function_, visitor, arguments...);
+      } else {
+        return visitor(function_, arguments...);
+      }
+    }
+
+    template <class Op>
+    void run(SomeTeam team, const Frame<T>& frame) const {
+      const auto [x, features] = setting_.planes_in(frame.x, setting_.input);
+      const PointwiseTiles<T> tiles{x,
+                                    {frame.tape.data, x.count, x.lanes},
+                                    {frame.bar.data, x.count, x.lanes},
+                                    {frame.tape.from(features_).data, x.lanes}};
+      with_function(ForEachValue<Op>{}, team.over(x.lanes), features, tiles);
+    }
+
+    Function function_;
+    PassSetting setting_;
+    int features_;
+  };
+
+ private:
   Function function_;
   bool has_kink_;
 };
@@ -81,21 +127,21 @@ class Pointwise {
 }  // namespace detail
 
 /// One of the activations that an Mlp can have: `Nonlinearity(Activation::tanh)`.
-class Nonlinearity final : public detail::Pointwise<Activation> {
+class Nonlinearity final : public detail::BuiltInLayer<detail::Pointwise<Activation>> {
  public:
   explicit Nonlinearity(Activation activation)
-      : Pointwise(activation, detail::has_kink(activation)) {}
+      : BuiltInLayer({activation, detail::has_kink(activation)}) {}
 };
 
-class Sigmoid final : public detail::Pointwise<detail::Logistic> {
+class Sigmoid final : public detail::BuiltInLayer<detail::Pointwise<detail::Logistic>> {
  public:
-  Sigmoid() : Pointwise({}, /*kinked=*/false) {}
+  Sigmoid() : BuiltInLayer({{}, /*kinked=*/false}) {}
 };
 
 /// x where it is positive, and `slope` x elsewhere.
-class LeakyRelu final : public detail::Pointwise<detail::Leaky> {
+class LeakyRelu final : public detail::BuiltInLayer<detail::Pointwise<detail::Leaky>> {
  public:
-  explicit LeakyRelu(double slope = 0.01) : Pointwise({slope}, /*kinked=*/true) {
+  explicit LeakyRelu(double slope = 0.01) : BuiltInLayer({{slope}, /*kinked=*/true}) {
     detail::require(detail::is_finite(slope), "LeakyRelu: the slope is ", slope, ".");
   }
 };

@@ -2,26 +2,24 @@
 
 #include <costate/nn/stack/layer_list.hpp>
 #include <costate/nn/stack/ode_solve_layer.hpp>
+#include <costate/nn/stack/stack_builder.hpp>
 
-#include <memory>
+#include <utility>
 
 namespace costate {
-
 namespace detail {
 
-template <class... Layers>
-class OdeLayer {
-  static_assert(!(couples_rows<Layers> || ...),
-                "The rows of an OdeBlock take steps of their own, so it cannot hold a BatchNorm");
-  static_assert(!(detail::solves_ode<Layers> || ...), "An OdeBlock cannot hold another");
-
+template <class List>
+class OdeLayer : public LibraryLayer {
  public:
-  explicit OdeLayer(const Layers&... layers) : layers_(layers...) {}
-
-  void end_at(double time) {
-    require(is_finite(time), "OdeBlock: the end time is ", time, ".");
-    end_time_ = time;
+  OdeLayer(List layers, double end_time) : layers_(std::move(layers)), end_time_(end_time) {
+    require(is_finite(end_time), "OdeBlock: the end time is ", end_time, ".");
+    layers_.summarise(summary_);
+    summary_.require_dynamics("OdeBlock");
   }
+
+  [[nodiscard]] const List& layers() const { return layers_; }
+  [[nodiscard]] double end_time() const { return end_time_; }
 
   [[nodiscard]] Shape output_shape(const Shape& input) const {
     const Shape output = layers_.output_shape(input);
@@ -30,23 +28,28 @@ class OdeLayer {
     return input;
   }
 
-  static constexpr bool solves_ode = true;
+  void summarise(LayerSummary& whole) const {
+    whole.handles.insert(whole.handles.end(), summary_.handles.begin(), summary_.handles.end());
+    whole.read_context(summary_.context);
+    whole.has_ode = true;
+    whole.ode_has_kink = whole.ode_has_kink || summary_.has_kink;
+  }
 
-  [[nodiscard]] LayerSummary summary() const { return layers_.summary(); }
-
-  template <class T, class SomeTeam>
-  [[nodiscard]] std::unique_ptr<AnyLayer<T, SomeTeam>> as_any_layer(
-      const PassSetting& setting) const {
-    PassSetting inner = setting;
-    inner.has_time = true;
-    return std::make_unique<OdeSolveLayer<T, SomeTeam>>(
-        setting, layers_.template stack<T, SomeTeam>(inner, setting.differentiable ? 2 : 1),
-        end_time_);
+  /// Dynamics have refused it by then.
+  template <class Builder>
+  void add_to([[maybe_unused]] Builder& builder) const {
+    if constexpr (Builder::use == Use::model) {
+      const StackShape dynamics = plan_stack<typename Builder::HostTeam, Use::dynamics>(
+          builder.plan(), layers_, summary_, builder.setting());
+      builder.template add<OdeSolveLayer>(dynamics, end_time_, builder.setting().differentiable,
+                                          builder.plan());
+    }
   }
 
  private:
-  LayerList<Layers...> layers_;
-  double end_time_ = 1;
+  List layers_;
+  LayerSummary summary_;
+  double end_time_;
 };
 
 }  // namespace detail
@@ -54,24 +57,20 @@ class OdeLayer {
 /// Solves y' = layers(t, y) from its input at t = 0, with the call's Options, and gives y at the
 /// end.
 template <class... Layers>
-class OdeBlock final {
+class OdeBlock final : public detail::BuiltInLayer<detail::OdeLayer<detail::LayerList<Layers...>>> {
  public:
-  explicit OdeBlock(const Layers&... layers) : costate_inner_(layers...) {}
+  explicit OdeBlock(const Layers&... layers)
+      : OdeBlock::BuiltInLayer({detail::LayerList<Layers...>(layers...), 1}) {}
 
   /// A copy that ends at this time, and not at 1.
   [[nodiscard]] OdeBlock until(double end_time) const {
-    OdeBlock result = *this;
-    result.costate_inner_.end_at(end_time);
-    return result;
-  }
-
-  [[nodiscard]] Shape output_shape(const Shape& input) const {
-    return costate_inner_.output_shape(input);
+    return OdeBlock(Inner(detail::Access::inner(*this).layers(), end_time));
   }
 
  private:
-  friend detail::Access;
-  detail::OdeLayer<Layers...> costate_inner_;
+  using Inner = detail::OdeLayer<detail::LayerList<Layers...>>;
+
+  explicit OdeBlock(Inner inner) : OdeBlock::BuiltInLayer(std::move(inner)) {}
 };
 
 }  // namespace costate

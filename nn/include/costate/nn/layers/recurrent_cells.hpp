@@ -4,9 +4,16 @@
 // a value for each gate. The state begins with h. `pull_back` replaces the new state's cotangent by
 // the old one's, apart from what flows through b.
 
-#include <costate/nn/layers/nonlinearities.hpp>
+#include <costate/autodiff/dual.hpp>
+#include <costate/nn/dense/activations.hpp>
 
 namespace costate::detail {
+
+template <class Phi, class V>
+COSTATE_HD Dual<V, 1> activate(Phi phi, const Dual<V, 1>& x) {
+  const Activated<V> y = phi.apply(x.value);
+  return with_tangent(y.value, phi.derive(x.value, y).first * x.slope[0]);
+}
 
 /// Cho et al., "Learning phrase representations using RNN encoder-decoder" (2014).
 template <class N>

@@ -1,35 +1,32 @@
 #pragma once
 
-#include <costate/nn/stack/layer_pass.hpp>
+#include <costate/nn/stack/layer_summary.hpp>
 
 #include <utility>
 
 namespace costate {
+namespace detail {
 
-/// Gives each row another shape, and keeps the order of its values.
-class Reshape final {
- public:
-  explicit Reshape(Shape shape) : shape_(std::move(shape)) {
-    detail::require_shape("Reshape", shape_);
-  }
-
-  static bool has_kink() { return false; }
+struct ReshapeLayer : LibraryLayer {
+  Shape shape;
 
   [[nodiscard]] Shape output_shape(const Shape& input) const {
-    detail::require(size_of(input) == size_of(shape_), "Reshape: ", detail::shape_text(input),
-                    " and ", detail::shape_text(shape_), " hold different numbers of values.");
-    return shape_;
+    require(size_of(input) == size_of(shape), "Reshape: ", shape_text(input), " and ",
+            shape_text(shape), " hold different numbers of values.");
+    return shape;
   }
+  /// No value moves.
+  static void add_to(const auto& /*builder*/) {}
+};
 
-  void forward(const auto& pass) const {
-    pass.for_each(size_of(shape_), detail::SetJet{}, pass.y, pass.x);
-  }
-  void pull_back(const auto& pass) const {
-    pass.for_each(size_of(shape_), detail::SetJet{}, pass.x_bar, pass.y_bar);
-  }
+}  // namespace detail
 
- private:
-  Shape shape_;
+/// Gives each row another shape, and keeps the order of its values.
+class Reshape final : public detail::BuiltInLayer<detail::ReshapeLayer> {
+ public:
+  explicit Reshape(Shape shape) : BuiltInLayer({{}, std::move(shape)}) {
+    detail::require_shape("Reshape", detail::Access::inner(*this).shape);
+  }
 };
 
 }  // namespace costate

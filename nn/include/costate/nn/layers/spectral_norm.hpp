@@ -8,8 +8,9 @@
 // where G is the cotangent of the weights that it used. The host does all of this, from values that
 // every process has, so replicas cannot come apart. The state moves only at the optimiser's step.
 
-#include <costate/nn/stack/layer_pass.hpp>
+#include <costate/nn/stack/layer_summary.hpp>
 #include <costate/random.hpp>
+#include <costate/sharding/calls/layer_plan.hpp>
 
 #include <string>
 #include <utility>
@@ -20,14 +21,14 @@ namespace costate {
 namespace detail {
 
 template <class Layer>
-class SpectralLayer : public Layer {
+class SpectralLayer : public LibraryLayer {
  public:
   template <class T>
   SpectralLayer(Parameters<T>& parameters, Layer layer)
-      : Layer(std::move(layer)), weight_(Layer::handles()[0]) {
+      : layer_(std::move(layer)), weight_(layer_.handles()[0]) {
     const ParameterBlock block = parameters.block(weight_);
-    rows_ = block.shape[static_cast<std::size_t>(Layer::output_axis())];
-    run_ = weight_.size / rows_ / (Layer::output_axis() == 0 ? 1 : block.shape[0]);
+    rows_ = block.shape[static_cast<std::size_t>(layer_.output_axis())];
+    run_ = weight_.size / rows_ / (layer_.output_axis() == 0 ? 1 : block.shape[0]);
     Vector<double> u(rows_);
     for (Index i = 0; i < rows_; ++i) u[i] = Random(parameters.blocks().size()).normal(i);
     Estimate estimate{u, {}};
@@ -39,31 +40,22 @@ class SpectralLayer : public Layer {
   }
 
   [[nodiscard]] std::vector<Param> handles() const {
-    std::vector<Param> all = Layer::handles();
+    std::vector<Param> all = layer_.handles();
     all.insert(all.end(), {u_, v_});
     return all;
   }
 
-  template <class T>
-  void prepare(const PassSetting& setting, const Preparation<T>& values) const {
-    const double sigma = estimate(values.parameters, setting.training).sigma;
-    for (int i = weight_.offset; i < weight_.offset + weight_.size; ++i)
-      values.parameters[i] = static_cast<T>(values.parameters[i] / sigma);
-    if constexpr (requires(const Layer& layer) { layer.prepare(setting, values); })
-      Layer::prepare(setting, values);
-  }
+  [[nodiscard]] const Layer& layer() const { return layer_; }
+  [[nodiscard]] Shape output_shape(const Shape& input) const { return layer_.output_shape(input); }
 
-  template <class T>
-  void conclude(const PassSetting& /*setting*/, const Conclusion<T>& results) const {
-    const auto [u, v, sigma] = estimate(results.parameters, /*training=*/true);
-    const T* const weight = results.parameters + weight_.offset;
-    double* const bar = results.sums + weight_.offset;
-    double along = 0;
-    for (int i = 0; i < weight_.size; ++i) along += bar[i] * weight[i] / sigma;
-    for (Index i = 0; i < weight_.size; ++i)
-      bar[i] = (bar[i] - along * u[row_of(i)] * v[column_of(i)]) / sigma;
-    results.next_state[u_.block] = u.template cast<T>();
-    results.next_state[v_.block] = v.template cast<T>();
+  template <class Builder>
+  void add_to(Builder& builder) const {
+    require(!Builder::perturbed || !builder.setting().differentiable,
+            "hvp: it cannot pass through a SpectralNorm.");
+    // A call may build the same layers twice.
+    if (builder.plan().first_to_replace(weight_))
+      normalise(builder.plan(), builder.setting().training);
+    layer_.add_to(builder);
   }
 
  private:
@@ -72,6 +64,36 @@ class SpectralLayer : public Layer {
     Vector<double> v;
     double sigma = 0;
   };
+
+  /// In `jvp`, the direction W' becomes (W' - (u . W' v) W / sigma) / sigma.
+  template <class T>
+  void normalise(LayerPlan<T>& plan, bool training) const {
+    const ParameterView<T> given = plan.parameters().view();
+    const Estimate found = estimate(given.values, training);
+    T* const weight = plan.replace_values() + weight_.offset;
+    for (int i = 0; i < weight_.size; ++i) weight[i] = static_cast<T>(weight[i] / found.sigma);
+    if (given.stored > given.size) {
+      T* const direction = weight + given.size;
+      const double along = found.u.dot(matrix(direction) * found.v);
+      for (int i = 0; i < weight_.size; ++i)
+        direction[i] = static_cast<T>((direction[i] - along * weight[i]) / found.sigma);
+    }
+    plan.conclusions.push_back([self = *this, found, given](const Conclusion<T>& results) {
+      if (results.sums != nullptr) self.conclude(results, found, given[self.weight_]);
+    });
+  }
+
+  template <class T>
+  void conclude(const Conclusion<T>& results, const Estimate& found, const T* weight) const {
+    const auto& [u, v, sigma] = found;
+    double* const bar = results.sums + weight_.offset;
+    double along = 0;
+    for (int i = 0; i < weight_.size; ++i) along += bar[i] * weight[i] / sigma;
+    for (Index i = 0; i < weight_.size; ++i)
+      bar[i] = (bar[i] - along * u[row_of(i)] * v[column_of(i)]) / sigma;
+    (*results.next_state)[u_.block] = u.template cast<T>();
+    (*results.next_state)[v_.block] = v.template cast<T>();
+  }
 
   static Estimate iterate(const Matrix<double>& weight, const Vector<double>& u) {
     const Vector<double> v = (weight.transpose() * u).normalized();
@@ -104,6 +126,7 @@ class SpectralLayer : public Layer {
     return result;
   }
 
+  Layer layer_;
   Param weight_;
   Param u_;
   Param v_;

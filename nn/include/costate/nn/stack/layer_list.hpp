@@ -1,20 +1,12 @@
 #pragma once
 
-// Layers of any types, one after another.
+// Layers whose types are known when compiling, one after another.
 
-#include <costate/nn/stack/stack.hpp>
+#include <costate/nn/stack/layer_summary.hpp>
 
 #include <tuple>
-#include <utility>
-#include <vector>
 
 namespace costate::detail {
-
-template <class Layer>
-inline constexpr bool couples_rows = requires { requires InnerOf<Layer>::couples_rows; };
-
-template <class Layer>
-inline constexpr bool solves_ode = requires { requires InnerOf<Layer>::solves_ode; };
 
 template <class Layer>
 concept HasOutputShape =
@@ -25,33 +17,17 @@ template <class Layer>
 concept SoundOptionals =
     (!requires { &Layer::has_kink; } || requires(const Layer& layer) { layer.has_kink(); }) &&
     (!requires { &Layer::handles; } || requires(const Layer& layer) { layer.handles(); }) &&
-    (!requires { &Layer::needs; } || requires(const Layer& layer, const PassSetting& setting) { layer.needs(setting); });
+    (!requires { &Layer::needs; } || requires(const Layer& layer, const LayerSetting& setting) { layer.needs(setting); });
 
-/// What a call must know of some layers before it runs them.
-struct LayerSummary {
-  /// The blocks that each layer reads. An OdeBlock counts as its layers.
-  std::vector<std::vector<Param>> handles;
-  bool has_ode = false;
-  /// Whether the slope of a layer jumps, outside an OdeBlock and inside one. That of a layer which
-  /// does not say is taken to.
-  bool has_kink = false;
-  bool ode_has_kink = false;
-
-  template <class Layer>
-  void add(const Layer& layer) {
-    if constexpr (solves_ode<Layer>) {
-      const LayerSummary inner = layer.summary();
-      handles.insert(handles.end(), inner.handles.begin(), inner.handles.end());
-      has_ode = true;
-      ode_has_kink = ode_has_kink || inner.has_kink;
-    } else {
-      if constexpr (requires { layer.handles(); }) handles.push_back(layer.handles());
-      bool kinked = true;
-      if constexpr (requires { layer.has_kink(); }) kinked = layer.has_kink();
-      has_kink = has_kink || kinked;
-    }
-  }
-};
+template <class Layer>
+constexpr bool require_layer() {
+  static_assert(
+      FromLibrary<Layer> || SoundOptionals<Layer>,
+      "A layer's has_kink(), handles() and needs(setting) must be const member functions");
+  static_assert(HasOutputShape<Layer>,
+                "A layer needs the const members output_shape, forward and pull_back");
+  return true;
+}
 
 /// The layer's output shape. An error names the layer by its `index`.
 template <class Layer>
@@ -66,35 +42,28 @@ Shape shape_after(const Layer& layer, int index, const Shape& input) {
 }
 
 template <class... Layers>
-class LayerList {
-  static_assert(
-      (SoundOptionals<Layers> && ...),
-      "A layer's has_kink(), handles() and needs(setting) must be const member functions");
-  static_assert((HasOutputShape<Layers> && ...),
-                "A layer needs the const members output_shape, forward and pull_back. To nest a "
-                "Sequential, list its layers");
+class LayerList : public LibraryLayer {
+  static_assert((require_layer<InnerOf<Layers>>() && ...));
 
  public:
+  static constexpr bool may_couple_rows = (detail::may_couple_rows<Layers> || ...);
+
   explicit LayerList(const Layers&... layers) : layers_(Access::inner(layers)...) {}
+
+  void for_each(const auto& action) const {
+    std::apply([&](const auto&... layer) { (action(layer), ...); }, layers_);
+  }
 
   [[nodiscard]] Shape output_shape(Shape shape) const {
     int index = 0;
-    std::apply([&](const auto&... layer) { ((shape = shape_after(layer, index++, shape)), ...); },
-               layers_);
+    for_each([&](const auto& layer) { shape = shape_after(layer, index++, shape); });
     return shape;
   }
-
-  [[nodiscard]] LayerSummary summary() const {
-    LayerSummary result;
-    std::apply([&](const auto&... layer) { (result.add(layer), ...); }, layers_);
-    return result;
+  void summarise(LayerSummary& summary) const {
+    for_each([&](const auto& layer) { summary.add(layer); });
   }
-
-  template <class T, class SomeTeam>
-  [[nodiscard]] Stack<T, SomeTeam> stack(const PassSetting& first, int parts) const {
-    Stack<T, SomeTeam> result(first, parts);
-    std::apply([&](const auto&... layer) { (result.append(layer), ...); }, layers_);
-    return result;
+  void add_to(auto& builder) const {
+    for_each([&](const auto& layer) { builder.append(layer); });
   }
 
  private:

@@ -6,6 +6,8 @@
 //   static constexpr Traits traits;
 //   Parts parts() const;
 //   template <class T, bool Tangent> auto as_field(const FieldRequest&) const;
+//
+// Those that wrap other dynamics also have `wrapped()`, which leads toward the network.
 
 #include <costate/dynamics/fields/batch_field.hpp>
 #include <costate/dynamics/fields/composed_field.hpp>
@@ -37,10 +39,18 @@ struct Parts {
   bool kinked = false;
   bool can_stop = false;  // An event can end a row.
 
+  /// Leaves out the longest run of the network's blocks, which is all of them unless others were
+  /// registered in between. `handles` are in the order of the registry.
   [[nodiscard]] Reach reach_beside(const Layout& layout) const {
-    if (handles.empty()) return {layout.size, layout.size, 0};
-    const int gap = handles.back().offset + handles.back().size - handles.front().offset;
-    return {layout.size - gap, handles.front().offset, gap};
+    Reach reach{layout.size, layout.size, 0};
+    int begin = 0;
+    int end = 0;
+    for (const Param handle : handles) {
+      if (handle.offset != end) begin = handle.offset;
+      end = handle.offset + handle.size;
+      if (end - begin > reach.gap) reach = {layout.size - (end - begin), begin, end - begin};
+    }
+    return reach;
   }
 };
 
@@ -58,6 +68,7 @@ struct FieldRequest {
   Unread unread = {};
   bool context_is_for_loss = false;  // All of it, so the dynamics need not take it.
   const void* values = nullptr;      // Of the parameters, in the solve's precision.
+  const void* stack = nullptr;       // The PlacedStack of dynamics that are `stacked`.
 };
 
 template <class F>
@@ -89,6 +100,16 @@ Parts parts_of([[maybe_unused]] const F& dynamics) {
   }
 }
 
+/// The network inside dynamics that have one.
+template <class F>
+const auto& network_in(const F& dynamics) {
+  if constexpr (requires { Access::wrapped(dynamics); }) {
+    return network_in(Access::wrapped(dynamics));
+  } else {
+    return dynamics;  // NOLINT(bugprone-return-const-ref-from-parameter): no caller has a temporary
+  }
+}
+
 struct NoDynamics {
   COSTATE_HD void operator()(auto /*t*/, auto /*y*/, auto /*p*/, auto /*dy*/) const {}
 };
@@ -101,8 +122,8 @@ constexpr auto require_dynamics() {
   static_assert(
       DynamicsFor<F, T>,
       "Write the dynamics as `void operator()(auto t, auto y, auto p, auto dy) const`, with "
-      "`auto context` after y if there is one. They can also be an Mlp, or a class with "
-      "const evaluate() and pull_back(). Layers go in an OdeBlock");
+      "`auto context` after y if there is one. They can also be an Mlp, a Sequential, a Network, "
+      "or a class with const evaluate() and pull_back()");
 }
 
 template <class F>

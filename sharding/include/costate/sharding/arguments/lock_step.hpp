@@ -31,6 +31,7 @@ class LockStep {
 
   static constexpr detail::Traits traits = detail::in_lock_step<F>();
 
+  [[nodiscard]] const F& wrapped() const { return dynamics_; }
   [[nodiscard]] detail::Parts parts() const { return detail::parts_of(dynamics_); }
 
   template <class T, bool Tangent>
@@ -63,6 +64,7 @@ class Coupled {
 
   static constexpr detail::Traits traits = detail::in_lock_step<F>();
 
+  [[nodiscard]] const F& wrapped() const { return dynamics_; }
   [[nodiscard]] detail::Parts parts() const { return detail::parts_of(dynamics_); }
 
   template <class T, bool Tangent>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <costate/sharding/calls/problem.hpp>
-#include <costate/tile/cpu_team.hpp>
+#include <costate/sharding/tiles/host_memory.hpp>
 
 #include <memory>
 #include <vector>
@@ -23,15 +23,24 @@ class OdeintSystem {
     auto values = std::make_shared<detail::Snapshot<T>>();
     values->take(parameters, "OdeintSystem");
     values_ = std::move(values);
+    if constexpr (detail::traits_of<F>().stacked) {
+      auto plan = std::make_shared<detail::LayerPlan<T>>(*values_);
+      stack_.shape =
+          detail::Access::inner(detail::network_in(dynamics))
+              .template plan_dynamics<detail::CpuTeam, false>(*plan, lanes, false, "OdeintSystem");
+      detail::HostMemory memory(0, 1, lanes);
+      stack_.weights = plan->bind(memory, values_->values.data());
+      plan_ = std::move(plan);
+    }
   }
 
   /// The states are anything with `size()` and `operator[]`.
   template <class State, class Slope>
   void operator()(const State& x, Slope& dxdt, double t) {
     const auto size = static_cast<int>(x.size());
-    const auto field =
-        detail::field_for<T, false>(dynamics_, *values_->layout, size,
-                                    static_cast<int>(context_.size()), lanes, "OdeintSystem");
+    const auto field = detail::field_for<T, false>(dynamics_, *values_->layout, size,
+                                                   static_cast<int>(context_.size()), lanes,
+                                                   "OdeintSystem", nullptr, false, &stack_);
     const Row row = lay_out(field.sizes());
     using Place = decltype(x.size());
     for (int lane = 0; lane < lanes; ++lane) {
@@ -86,6 +95,8 @@ class OdeintSystem {
   F dynamics_;
   std::vector<T> context_;
   std::shared_ptr<const detail::Snapshot<T>> values_;
+  std::shared_ptr<const void> plan_;  // What `stack_` points to.
+  detail::PlacedStack<T> stack_;
   std::vector<Line> memory_;
 };
 

@@ -103,13 +103,6 @@ inline AdjointSettings adjoint_settings(const Options& options, const char* oper
           options.max_drift > 0 ? options.max_drift : 1 / sqrt(rtol), options.memory_per_row};
 }
 
-/// For layers, which add to the gradient as they are pulled back.
-inline Adjoint discrete_only(const Options& options, const char* what, const char* operation) {
-  require(options.adjoint == Adjoint::automatic || options.adjoint == Adjoint::discrete, operation,
-          ": ", what, " has only the discrete adjoint. To bound its memory, set memory_per_row.");
-  return Adjoint::discrete;
-}
-
 /// Checks one list of `times`, which `name` describes.
 inline void check_list(const TimeLists& times, Index row, const char* name, int fixed_steps,
                        const char* operation, bool can_stop) {

@@ -84,6 +84,7 @@ class System {
   System(F dynamics, Events events, detail::Declared declared)
       : dynamics_(std::move(dynamics)), events_(events), declared_(std::move(declared)) {}
 
+  [[nodiscard]] const F& wrapped() const { return dynamics_; }
   [[nodiscard]] detail::Parts parts() const {
     detail::Parts parts = detail::parts_of(dynamics_);
     for (int event = 0; event < Events::count; ++event)

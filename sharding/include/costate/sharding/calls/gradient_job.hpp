@@ -43,16 +43,16 @@ class GradientJob : public ProblemJob<P> {
         output_to(memory, result_.row_times),
         output_to(memory, samples_),
         memory.output(result_.reports.data(), 1)};
-    return {rows, this->problem().field(memory.lanes())};
+    return {rows, this->bind_field(memory, rows)};
   }
 
   LossGradient<T> finish(const double* totals, const Tiling& tiling) {
     const double* const statistics = totals + this->call.sums.gradient;
-    if constexpr (P::traits.piecewise) {
-      finish_discontinuities(totals, statistics + at_.jumps);
-    } else {
-      assign(totals);
-    }
+    std::vector<double> sums(totals, statistics);
+    if constexpr (P::traits.piecewise) finish_discontinuities(sums, statistics + at_.jumps);
+    this->conclude(
+        {statistics[GradientStatistics::live_rows], sums.data(), &result_.edit_next_state()});
+    result_.assign(this->problem().parameters.layout, sums.data(), 1, this->call.operation);
     result_.times = Eigen::Map<const Vector<double>>(statistics + GradientStatistics::times,
                                                      at_.jumps - GradientStatistics::times);
     result_.loss = statistics[GradientStatistics::loss];
@@ -62,13 +62,9 @@ class GradientJob : public ProblemJob<P> {
   }
 
  private:
-  void assign(const double* sums) {
-    result_.assign(this->problem().parameters.layout, sums, 1, this->call.operation);
-  }
-
-  void finish_discontinuities(const double* totals, const double* jump_bars) {
+  void finish_discontinuities(std::vector<double>& sums, const double* jump_bars) {
     const Schedule& schedule = this->schedule();
-    std::vector<double> sums(totals, totals + this->call.sums.gradient);
+    const std::vector<double> totals = sums;
     result_.jumps.resize(std::ssize(Access::declared(this->problem().dynamics).jumps));
     for (const Schedule::Jump& jump : schedule.jumps) {
       const double bar = *jump_bars++;
@@ -81,10 +77,9 @@ class GradientJob : public ProblemJob<P> {
         sums[place] += bar;
       } else {
         result_.jumps[jump.place] = bar;
-        if (bar != 0) refuse_copied_time(jump.time, totals);
+        if (bar != 0) refuse_copied_time(jump.time, totals.data());
       }
     }
-    assign(sums.data());
     const int channels = schedule.discontinuities.channels;
     for (int k = 0; k < schedule.discontinuities.knots; ++k)
       result_.signal.emplace_back(samples_.middleCols(k * channels, channels));

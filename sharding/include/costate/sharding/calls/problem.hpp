@@ -4,8 +4,10 @@
 #include <costate/sharding/arguments/initial_values.hpp>
 #include <costate/sharding/arguments/schedule.hpp>
 #include <costate/sharding/calls/job.hpp>
+#include <costate/sharding/calls/layer_plan.hpp>
 #include <costate/sharding/calls/problem_task.hpp>
 
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -20,9 +22,10 @@ Workload workload_of(const F& dynamics) {
 /// The field of `dynamics` for rows of so many features.
 template <class T, bool Tangent, class F>
 auto field_for(const F& dynamics, const Layout& layout, int state, int context, int lanes,
-               const char* operation, const T* values = nullptr, bool context_is_for_loss = false) {
+               const char* operation, const T* values = nullptr, bool context_is_for_loss = false,
+               const PlacedStack<T>* stack = nullptr) {
   const FieldShape shape{state, context, state, parts_of(dynamics).reach_beside(layout)};
-  FieldRequest request{layout, shape, lanes, {}, context_is_for_loss, values};
+  FieldRequest request{layout, shape, lanes, {}, context_is_for_loss, values, stack};
   if (context > 0 && !context_is_for_loss)
     request.unread = {operation, "a context was given, but the dynamics take none"};
   return make_field<T, Tangent>(dynamics, request);
@@ -49,9 +52,9 @@ struct Problem {
   [[nodiscard]] int context_size() const { return static_cast<int>(initial.context.cols()); }
   [[nodiscard]] int time_count() const { return static_cast<int>(times.size()); }
 
-  [[nodiscard]] auto field(int lanes) const {
+  [[nodiscard]] auto field(int lanes, const PlacedStack<T>* stack = nullptr) const {
     return field_for<T, Tangent>(dynamics, *parameters.layout, state_size(), context_size(), lanes,
-                                 operation, parameters.values.data(), loss_reads_context);
+                                 operation, parameters.values.data(), loss_reads_context, stack);
   }
 };
 
@@ -127,6 +130,29 @@ class ProblemJob {
     return task;
   }
 
+  /// `task` is what `bind_problem` gave for the same memory.
+  template <class Memory>
+  FieldOf<P> bind_field(Memory& memory, [[maybe_unused]] const ProblemTask<T>& task) {
+    if constexpr (traits.stacked) {
+      if (!plan_) {
+        plan_ = std::make_unique<LayerPlan<T>>(problem_.parameters);
+        stack_ = Access::inner(network_in(problem_.dynamics)).template plan_dynamics <
+                 typename Memory::HostTeam,
+        P::parts == 2 > (*plan_, memory.lanes(), call.sums.gradient > 0, call.operation);
+        call.workload.widest_factor = plan_->widest_factor;
+      }
+      const PlacedStack<T> placed{stack_, plan_->bind(memory, task.parameters.values)};
+      return problem_.field(memory.lanes(), &placed);
+    } else {
+      return problem_.field(memory.lanes());
+    }
+  }
+
+  /// Lets the layers of a network complete the sums of a gradient.
+  void conclude([[maybe_unused]] const Conclusion<T>& results) const {
+    if constexpr (traits.stacked) plan_->conclude(results);
+  }
+
  private:
   /// A tangent solve also multiplies by the direction of each matrix.
   Workload workload(const P& problem) {
@@ -181,6 +207,9 @@ class ProblemJob {
 
   const P& problem_;
   Schedule schedule_;
+  // Other dynamics do not compile a plan.
+  std::conditional_t<traits.stacked, std::unique_ptr<LayerPlan<T>>, std::nullptr_t> plan_ = nullptr;
+  StackShape stack_;
 };
 
 }  // namespace costate::detail

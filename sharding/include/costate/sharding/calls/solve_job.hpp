@@ -98,7 +98,7 @@ class SolveJob : public ProblemJob<P> {
                             memory.output(solution_.reports.data(), 1),
                             output_to(memory, solution_.event_times),
                             output_to(memory, solution_.event_kinds)};
-    return {rows, this->problem().field(memory.lanes())};
+    return {rows, this->bind_field(memory, rows)};
   }
 
   Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {

@@ -23,6 +23,7 @@ struct Workload {
   int scalar_bytes = 0;
   Traits traits = {};
   int gpu_tile_rows = 0;  // 0 to go by the batch's size.
+  int widest_factor = 0;  // That of a LayerPlan, once the job is bound.
 
   template <class T>
   [[nodiscard]] Workload in(Traits of_dynamics) const {

@@ -2,6 +2,7 @@
 
 #include <costate/sharding/arguments/rows.hpp>
 #include <costate/sharding/tiles/views.hpp>
+#include <costate/tile/cpu_team.hpp>
 
 #include <span>
 
@@ -11,6 +12,8 @@ namespace costate::detail {
 /// same members, and copies.
 class HostMemory {
  public:
+  using HostTeam = CpuTeam;
+
   /// The matrices of this process begin at row `first` of the batch.
   HostMemory(Index first, int tile_rows, int lanes)
       : first_(first), tile_rows_(tile_rows), lanes_(lanes) {}

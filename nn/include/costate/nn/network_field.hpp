@@ -1,32 +1,40 @@
 #pragma once
 
-#include <costate/dynamics/field.hpp>
-#include <costate/nn/dense/dropout_layer.hpp>
-#include <costate/nn/dense/network.hpp>
-#include <costate/nn/dense/perturbed_layer.hpp>
+// A network as a field. `Net` is a DenseNetwork or a StackNetwork, each of which has
+//
+//   parts(), tape_size(), pullback_size(), scratch_size(), probe_count();
+//   input(tape)         which the caller fills before `forward`;
+//   output(tape);
+//   cotangent(scratch)  which holds the output's before `pull_back`, and the input's after it;
+//   forward(team, values, t, tape, scratch);
+//   pull_back(team, values, tape, saved, scratch, active, t_bar)   adds to t_bar, unless it is
+//   null; accumulate(team, values, tape, saved, scratch, weights, gradient); probe(team, values,
+//   tape, saved, scratch, probes).
 
-#include <type_traits>
+#include <costate/dynamics/field.hpp>
+#include <costate/sharding/arguments/dynamics.hpp>
+
+#include <vector>
 
 namespace costate::detail {
 
 /// network(t, [y, context]). In a tangent solve, features alternate with their tangents, which is
 /// how two parts lie.
-template <class T, bool Tangent>
-class MlpField {
+template <class T, class Net>
+class NetworkField {
  public:
   static constexpr Traits traits{.weighs_time = true};
 
   /// The inputs after the first `state` features are the context. The network reads all of the
-  /// row's `context`, or none. `values` are the parameters, if the field is for a solve.
-  MlpField(const NetworkShape& shape, int state, int context, const T* values)
-      : network_(shape, parts),
+  /// row's `context`, or none.
+  NetworkField(const typename Net::Description& network, int parts, int state, int context,
+               double time_weight)
+      : network_(network, parts),
         state_(state),
-        context_(parts * shape.inputs() - state),
+        context_(parts * network.inputs() - state),
         unread_(context - context_),
-        outputs_(parts * shape.outputs()) {
-    for (int l = 0; values != nullptr && l < shape.depth; ++l)
-      time_weight_ = larger(time_weight_, shape.layers[l].time_weight(values));
-  }
+        outputs_(parts * network.outputs()),
+        time_weight_(time_weight) {}
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
     return {.state = state_,
@@ -75,26 +83,36 @@ class MlpField {
   }
 
  private:
-  static constexpr int parts = Tangent ? 2 : 1;
-  using Layer = DropoutLayer<T, std::conditional_t<Tangent, PerturbedLayer<T>, DenseLayer<T>>>;
-
   COSTATE_HD static Tile<T> features(WithTangents<T> all) { return {all.data, all.lanes}; }
-
-  COSTATE_HD static typename Layer::Values values(const Setting<T>& setting) {
-    const T* const own = setting.parameters.values;
-    if constexpr (Tangent) {
-      return {{own, own + setting.parameters.size}, setting.masks};
-    } else {
-      return {own, setting.masks};
-    }
+  COSTATE_HD static typename Net::Values values(const Setting<T>& setting) {
+    return Net::values_in(setting);
   }
 
-  Network<T, Layer> network_;
+  Net network_;
   int state_;
   int context_;
   int unread_;
   int outputs_;
-  double time_weight_ = 0;
+  double time_weight_;
 };
+
+/// Weights that outgrow the cache are fetched once a product, so more rows should share them.
+inline int cpu_tile_rows_for(const std::vector<Param>& blocks) {
+  Index values = 0;
+  for (const Param block : blocks) values += block.size;
+  return values > 100'000 ? 32 : 16;
+}
+
+/// Refuses a network of so many `inputs` and `outputs` that does not fit the rows of a solve.
+inline void require_network_fits(const char* name, int inputs, int outputs, int parts,
+                                 const FieldRequest& request) {
+  const FieldShape& wanted = request.shape;
+  const int context = parts * inputs - wanted.state;
+  require(parts * outputs == wanted.outputs &&
+              (context == wanted.context || (context == 0 && request.context_is_for_loss)),
+          name, ": the network maps ", inputs, " values to ", outputs, ", but y0 has ",
+          wanted.state / parts, " columns and the context ", wanted.context / parts,
+          ", with any signal or means.");
+}
 
 }  // namespace costate::detail

@@ -3,7 +3,6 @@
 // The loss of a call on a model, with its type hidden.
 
 #include <costate/nn/losses.hpp>
-#include <costate/sharding/arguments/rows.hpp>
 #include <costate/sharding/tiles/tile_rows.hpp>
 
 #include <type_traits>
@@ -18,6 +17,7 @@ struct LossTile {
   int size;
   RowRange range;
   RowsView<const double> targets;
+  bool masked;
   Tile<double> losses;
   Outcome* outcomes;
 };
@@ -26,9 +26,10 @@ struct SeedLoss {
   template <class T, class Loss>
   COSTATE_HD void operator()(int row, const LossTile<T>& tile, const Loss& loss) const {
     Status fault = Status::ok;
-    const LossRow<T> own{
-        tile.outputs,        tile.bars, row, tile.size, tile.targets.row(tile.range.first + row),
-        tile.targets.columns};
+    LossRow<T> own{
+        tile.outputs,         tile.bars,  row, tile.size, tile.targets.row(tile.range.first + row),
+        tile.targets.columns, tile.masked};
+    own.observed = own.count_observed();
     const double value = tile.losses(0, row) = seed_row(loss, own, fault);
     if (fault == Status::ok && !(is_finite(value) && row_is_finite(tile.bars, tile.size, row)))
       fault = Status::non_finite_loss;
@@ -40,18 +41,18 @@ struct SeedLoss {
 template <class T, class SomeTeam>
 struct Objective {
   const void* loss = nullptr;
-  const Rows* targets = nullptr;
+  PairStorage targets = {};
   void (*seed)(const SomeTeam&, const void* loss, const LossTile<T>&) = nullptr;
-  void (*check)(const void* loss, int outputs, const Matrix<double>& targets) = nullptr;
+  void (*check)(const void* loss, int outputs, const HostTargets& targets) = nullptr;
   bool penalises_gradient = false;
   bool averages = true;
 
   Objective() = default;
 
   template <class Loss>
-  Objective(const Loss& given, const Rows& rows)
+  Objective(const Loss& given, const PairStorage& rows)
       : loss(&given),
-        targets(&rows),
+        targets(rows),
         penalises_gradient(std::is_same_v<Loss, GradientPenalty>),
         averages(!std::is_same_v<Loss, GivenCotangent>) {
     static_assert(SomeTeam::has_packs || std::is_trivially_copyable_v<Loss>,
@@ -60,11 +61,9 @@ struct Objective {
     seed = [](const SomeTeam& team, const void* own, const LossTile<T>& tile) {
       team.for_each_index(tile.range.count, SeedLoss{}, tile, *static_cast<const Loss*>(own));
     };
-    if constexpr (requires(const Matrix<double>& values) { Access::check(given, 0, values); }) {
-      check = [](const void* own, int outputs, const Matrix<double>& values) {
-        Access::check(*static_cast<const Loss*>(own), outputs, values);
-      };
-    }
+    check = [](const void* own, int outputs, const HostTargets& values) {
+      check_targets(*static_cast<const Loss*>(own), outputs, values);
+    };
   }
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// A chain of dense layers. An evaluation's tape holds t, the input, and then each layer's tape.
+// The executor for a chain of dense layers, which is plain data and so runs inside a kernel too. An
+// evaluation's tape holds t, the input, and then each layer's tape.
 
 #include <costate/nn/dense/dense_layer.hpp>
 
@@ -17,22 +18,26 @@ struct NetworkShape {
 };
 
 template <class T, class Layer = DenseLayer<T>>
-class Network {
+class DenseNetwork {
  public:
   using Description = NetworkShape;
   using Values = typename Layer::Values;
 
-  COSTATE_OUTLINED COSTATE_HD Network(const NetworkShape& shape, int parts) : parts_(parts) {
+  COSTATE_OUTLINED COSTATE_HD DenseNetwork(const NetworkShape& shape, int parts) : parts_(parts) {
     shape_.depth = shape.depth;
     tape_at_[0] = 1 + shape.inputs() * parts;
     widest_ = shape.inputs();
     for (int l = 0; l < shape.depth; ++l) {
       shape_.layers[l] = shape.layers[l];
-      tape_at_[l + 1] = tape_at_[l] + Layer::tape_size(shape.layers[l], parts);
+      tape_at_[l + 1] =
+          tape_at_[l] + shape.layers[l].outputs * parts + Layer::tape_size(shape.layers[l], parts);
       saved_at_[l + 1] = saved_at_[l] + Layer::pullback_size(shape.layers[l], parts);
       widest_ = larger(widest_, shape.layers[l].outputs);
     }
   }
+
+  COSTATE_HD static Values values_in(const auto& setting) { return Layer::values_in(setting); }
+  COSTATE_HD static bool is_pixel_major() { return false; }
 
   [[nodiscard]] COSTATE_HD int parts() const { return parts_; }
   [[nodiscard]] COSTATE_HD int tape_size() const { return tape_at_[shape_.depth]; }
@@ -40,12 +45,10 @@ class Network {
   [[nodiscard]] COSTATE_HD int scratch_size() const { return spare_size + widest_ * parts_; }
   [[nodiscard]] COSTATE_HD int probe_count() const { return Layer::probes * shape_.depth; }
 
-  /// The caller fills this before `forward`.
   [[nodiscard]] COSTATE_HD WithTangents<T> input(Tile<T> tape) const { return parts_at(tape, 1); }
   [[nodiscard]] COSTATE_HD WithTangents<T> output(Tile<T> tape) const {
     return parts_at(tape, tape_at_[shape_.depth - 1]);
   }
-  /// Holds the output's cotangent before `pull_back`, and the input's after it.
   [[nodiscard]] COSTATE_HD WithTangents<T> cotangent(Tile<T> scratch) const {
     return parts_at(scratch, spare_size);
   }
@@ -56,12 +59,12 @@ class Network {
     for (int l = 0; l < shape_.depth; ++l) layer(l, values, tape).forward(team);
   }
 
-  /// Adds the cotangent of t to `t_bar`, unless that is null.
   COSTATE_HD void pull_back(Team auto team, Values values, Tile<T> tape, Tile<T> saved,
                             Tile<T> scratch, Tile<T> active, Tile<T> t_bar) const {
     for (int l = shape_.depth - 1; l >= 0; --l) {
       const Layer current = layer(l, values, tape);
-      current.pull_back(team, cotangent(scratch), saved.from(saved_at_[l]), active);
+      current.pull_back(team, cotangent(scratch), cotangent(scratch), saved.from(saved_at_[l]),
+                        active);
       if (t_bar.data == nullptr) continue;
       current.time_cotangent(team, saved.from(saved_at_[l]), scratch.only(0));
       team.template for_each<T>(1, AddWhere{}, t_bar, scratch.only(0), active);
@@ -85,14 +88,6 @@ class Network {
     }
   }
 
-  // The operations of a team, which nvcc needs to be public.
-
-  struct WeighTime {
-    COSTATE_HD void operator()(auto at, Tile<T> timed, Tile<T> weights, Tile<T> t) const {
-      timed[at] = weights[at] * t[at];
-    }
-  };
-
  private:
   static constexpr int spare_size = 2;
 
@@ -102,7 +97,9 @@ class Network {
 
   [[nodiscard]] COSTATE_HD Layer layer(int l, Values values, Tile<T> tape) const {
     const WithTangents<T> x = l == 0 ? input(tape) : parts_at(tape, tape_at_[l - 1]);
-    return {shape_.layers[l], values, tape.only(0), x, tape.from(tape_at_[l])};
+    const Tile<T> y = tape.from(tape_at_[l]);
+    return {
+        shape_.layers[l], values, tape.only(0), x, y, y.from(shape_.layers[l].outputs * parts_)};
   }
 
   NetworkShape shape_;

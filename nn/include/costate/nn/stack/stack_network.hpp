@@ -1,0 +1,118 @@
+#pragma once
+
+// A Stack as the network of network_field.hpp. It is plain data, and serves the kind of team that
+// the stack was built for.
+//
+// The tape holds t, the input and the stack's tape. The scratch holds the cotangent, that of the
+// context, and the stack's scratch.
+
+#include <costate/nn/stack/stack.hpp>
+
+namespace costate::detail {
+
+/// What a model gives its layers that dynamics do not.
+template <class T>
+struct ModelFrame {
+  Tile<T> live = {};
+  T* gradient = nullptr;
+  void* const* solves = nullptr;
+};
+
+template <class T>
+class StackNetwork {
+ public:
+  using Description = PlacedStack<T>;
+  /// It holds its own.
+  struct Values {};
+
+  ModelFrame<T> model;
+
+  COSTATE_HD StackNetwork(const PlacedStack<T>& stack, int /*parts*/)
+      : shape_(stack.shape), weights_(stack.weights) {}
+
+  COSTATE_HD static Values values_in(const auto& /*setting*/) { return {}; }
+  [[nodiscard]] COSTATE_HD bool is_pixel_major() const { return shape_.pixel_major; }
+
+  [[nodiscard]] COSTATE_HD int parts() const { return shape_.parts; }
+  [[nodiscard]] COSTATE_HD int tape_size() const { return stack_at() + shape_.sizes.tape; }
+  [[nodiscard]] COSTATE_HD int pullback_size() const { return shape_.sizes.saved; }
+  [[nodiscard]] COSTATE_HD int scratch_size() const {
+    return bar_size() + context_size() + shape_.sizes.scratch;
+  }
+  [[nodiscard]] COSTATE_HD int probe_count() const { return shape_.sizes.probes; }
+
+  [[nodiscard]] COSTATE_HD WithTangents<T> input(Tile<T> tape) const { return parts_at(tape, 1); }
+  [[nodiscard]] COSTATE_HD WithTangents<T> output(Tile<T> tape) const {
+    return parts_at(tape, shape_.y_at < 0 ? 1 : stack_at() + shape_.y_at);
+  }
+  [[nodiscard]] COSTATE_HD WithTangents<T> cotangent(Tile<T> scratch) const {
+    return parts_at(scratch, 0);
+  }
+
+  /// A model has no `t`.
+  COSTATE_CALLS_HOST template <class SomeTeam>
+  COSTATE_HD void forward(SomeTeam team, Values /*values*/, Tile<double> t, Tile<T> tape,
+                          Tile<T> scratch) const {
+    if (t.data != nullptr) for_each_time(team, RoundTime{}, tape, t);
+    stack<SomeTeam>().forward(team, frame(tape, {}, scratch));
+  }
+
+  COSTATE_CALLS_HOST template <class SomeTeam>
+  COSTATE_HD void pull_back(SomeTeam team, Values /*values*/, Tile<T> tape, Tile<T> saved,
+                            Tile<T> scratch, Tile<T> active, Tile<T> t_bar) const {
+    Frame<T> own = frame(tape, saved, scratch);
+    own.active = active;
+    own.t_bar = t_bar;
+    fill(team, own.context_bar, context_size(), 0);
+    stack<SomeTeam>().pull_back(team, own);
+    copy(team, own.bar.from(parts() * shape_.x), own.context_bar, context_size());
+  }
+
+  /// `gradient` is null where only the input's cotangent is wanted.
+  COSTATE_CALLS_HOST template <class SomeTeam>
+  COSTATE_HD void accumulate(SomeTeam team, Values /*values*/, Tile<T> tape, Tile<T> saved,
+                             Tile<T> scratch, Tile<T> weights, T* gradient) const {
+    if (gradient != nullptr)
+      stack<SomeTeam>().accumulate(team, frame(tape, saved, scratch), weights, gradient);
+  }
+
+  COSTATE_CALLS_HOST template <class SomeTeam>
+  COSTATE_HD void probe(SomeTeam team, Values /*values*/, Tile<T> tape, Tile<T> saved,
+                        Tile<T> scratch, Tile<T> probes) const {
+    stack<SomeTeam>().probe(team, frame(tape, saved, scratch), probes);
+  }
+
+ private:
+  [[nodiscard]] COSTATE_HD int context_size() const { return parts() * shape_.context; }
+  [[nodiscard]] COSTATE_HD int stack_at() const { return 1 + parts() * shape_.x + context_size(); }
+  [[nodiscard]] COSTATE_HD int bar_size() const { return shape_.sizes.bar + context_size(); }
+  [[nodiscard]] COSTATE_HD WithTangents<T> parts_at(Tile<T> tile, int feature) const {
+    return {tile.from(feature).data, parts(), tile.stride};
+  }
+
+  template <class SomeTeam>
+  [[nodiscard]] const Stack<T, SomeTeam>& stack() const {
+    return *static_cast<const Stack<T, SomeTeam>*>(shape_.stack);
+  }
+
+  [[nodiscard]] Frame<T> frame(Tile<T> tape, Tile<T> saved, Tile<T> scratch) const {
+    Frame<T> own{weights_};
+    own.t = tape.only(0);
+    own.x = tape.from(1);
+    own.context = own.x.from(parts() * shape_.x);
+    own.tape = tape.from(stack_at());
+    own.saved = saved;
+    own.bar = scratch;
+    own.context_bar = scratch.from(bar_size());
+    own.scratch = own.context_bar.from(context_size());
+    own.active = model.live;
+    own.gradient = model.gradient;
+    own.solves = model.solves;
+    return own;
+  }
+
+  StackShape shape_;
+  Weights<T> weights_;
+};
+
+}  // namespace costate::detail
