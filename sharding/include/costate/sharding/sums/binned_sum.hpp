@@ -77,9 +77,7 @@ struct BinnedSum {
 
   /// The bin of a term's leading digit.
   COSTATE_HD static std::int32_t bin_of(double term) {
-    std::int64_t word;
-    memcpy(&word, &term, sizeof word);
-    const std::int64_t field = opaque(word) & Bits<double>::exponent_mask;
+    const std::int64_t field = opaque(word_of(term)) & Bits<double>::exponent_mask;
     if (field == Bits<double>::exponent_mask) return not_finite;
     const int exponent = static_cast<int>(field >> Bits<double>::mantissa) - Bits<double>::bias;
     return static_cast<std::int32_t>(static_cast<unsigned>(larger(exponent - lowest_exponent, 0)) /
