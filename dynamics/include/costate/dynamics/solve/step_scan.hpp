@@ -8,14 +8,12 @@
 //
 // After a step, along its dense output, the scan finds the comparisons that depend on the state.
 // The step is retried to end where one changes, or between two that change close together, where
-// error control sees the difference. If one makes the dynamics jump, a gradient would miss how that
-// jump moves, so the row fails.
+// error control sees the difference. For a gradient, JumpTest examines each of these flips.
 //
 // Both halve a step that hides a peak or a steep rise of a function.
 
-#include <costate/dynamics/field.hpp>
-#include <costate/dynamics/solve/outputs.hpp>
-#include <costate/solvers/roots/flip_search.hpp>
+#include <costate/dynamics/solve/jump_test.hpp>
+#include <costate/dynamics/solve/scan_view.hpp>
 #include <costate/solvers/steps/stepper.hpp>
 
 namespace costate::detail {
@@ -23,6 +21,8 @@ namespace costate::detail {
 template <class T>
 class StepScan {
  public:
+  using View = ScanView<T>;
+
   /// `jump_stride` is for gradients. `resolves_state` also looks into functions of the state.
   COSTATE_HD StepScan(Arena& arena, const FieldSizes& sizes, bool enabled, int jump_stride,
                       bool resolves_state)
@@ -70,7 +70,7 @@ class StepScan {
       scan(team, forward, view);
       team.for_each_row(Advance{}, view);
       if (after && jump_stride_ > 0 && team.any_row(IsSet{}, view.flipped()))
-        test_for_jumps(team, forward, view);
+        JumpTest<T>::run(team, forward, view);
     }
   }
 
@@ -79,54 +79,10 @@ class StepScan {
     if (!enabled_ || jump_stride_ == 0 ||
         !team.any_row(Needs{}, forward.progress().controls, true, resolves_state_))
       return;
-    team.for_each_row(Refuse{}, make_view(team, forward, step, /*after=*/true));
+    JumpTest<T>::refuse(team, make_view(team, forward, step, /*after=*/true));
   }
 
   // The operations of a team, which nvcc needs to be public.
-
-  struct View {
-    ErrorControl<T> error_control;
-    Step<T> step;
-    ControllerStates controls;
-    Tile<T> start;  // The state that the step starts from.
-    Outputs<T> outputs;
-    const Segment* segments;
-    FlipSearch* searches;
-    Tile<double> t;
-    Tile<T> values;
-    bool after;
-    int jump_stride;
-    bool is_shared;  // In lock-step, where the changes of all rows fall in the same steps.
-
-    [[nodiscard]] COSTATE_HD Tile<T> searching() const { return values.only(0); }
-    [[nodiscard]] COSTATE_HD Tile<T> flipped() const { return values.only(1); }
-    [[nodiscard]] COSTATE_HD Tile<T> findings() const { return values.from(2); }
-    /// The states at both ends, then their bounds or slopes, and then the slopes at a flip.
-    [[nodiscard]] COSTATE_HD Tile<T> part(int k) const {
-      return values.from(2 + Found::count + k * step.size);
-    }
-    [[nodiscard]] COSTATE_HD Stage<T> stage(int end, Tile<T> rows, Tile<T> tape) const {
-      return {t.only(end), after ? part(end) : start, rows, tape};
-    }
-    [[nodiscard]] COSTATE_HD double span(int row) const {
-      return span_of(outputs, segments, row, step.end(row));
-    }
-    /// A jump this near a declared discontinuity, or near a start on its edge, belongs to that. One
-    /// that depends on the state is blurred by the state's rounding.
-    [[nodiscard]] COSTATE_HD double slack(int row) const {
-      const double of_time =
-          64 * searches[row].finest + (segments != nullptr ? 4 * segments[row].margin : 0);
-      if (findings()(Found::moves, row) != 1) return of_time;
-      return of_time + larger(1000.0 * epsilon<T>, segments != nullptr ? 1e-7 : 0) * span(row);
-    }
-    [[nodiscard]] COSTATE_HD bool is_declared(int row, double time) const {
-      const bool follows_discontinuity = segments != nullptr && segments[row].follows_discontinuity;
-      const bool began_on_edge =
-          controls[row].notes.saw(Found::on_edge) && findings()(Found::moves, row) == 1;
-      return (follows_discontinuity || began_on_edge) &&
-             fabs(time - outputs.start(row)) <= slack(row);
-    }
-  };
 
   /// In lock-step, rows that share their findings search alike.
   struct SharedFindings {
@@ -357,96 +313,10 @@ class StepScan {
     }
   };
 
-  /// Keeps the slopes on both sides of the flip, and moves the two ends far apart.
-  struct Widen {
-    COSTATE_HD void operator()(int row, const View& view, double time_epsilon) const {
-      if (view.flipped()(0, row) == 0) return;
-      const double factor = widening(row, view);
-      copy_row(view.part(4), view.part(2), 2 * view.step.size, row);
-      COSTATE_ROLLED
-      for (int i = 0; i < view.step.size; ++i) {
-        const T change = static_cast<T>(factor) * (view.part(1)(i, row) - view.part(0)(i, row));
-        view.part(0)(i, row) -= change;
-        view.part(1)(i, row) += change;
-      }
-      const double earliest = smaller(view.outputs.start(row), view.outputs.end(row));
-      const double latest = larger(view.outputs.start(row), view.outputs.end(row));
-      const double width = view.t(1, row) - view.t(0, row);
-      const double change =
-          copysign(factor * larger(fabs(width), time_epsilon * fabs(view.t(0, row))), width);
-      for (int end = 0; end < 2; ++end)
-        view.t(end, row) =
-            smaller(larger(view.t(end, row) + (2 * end - 1) * change, earliest), latest);
-    }
-  };
-
-  /// The change beside a kink grows with the distance, and that beside a jump does not. The line
-  /// between them lies just short of a cube root, whose slope no step can integrate.
-  struct TestJump {
-    COSTATE_HD void operator()(int row, const View& view) const {
-      if (view.flipped()(0, row) == 0) return;
-      const double share = 0.4 / cbrt(widening(row, view));
-      const double rate = 1 / larger(double{fabs(view.step.h(0, row))}, view.span(row) / 100);
-      T steepest = 0;
-      for (int i = 0; i < view.step.size; i += view.jump_stride)
-        steepest = larger(steepest, fabs(view.part(4)(i, row)));
-      COSTATE_ROLLED
-      for (int i = 0; i < view.step.size; i += view.jump_stride) {
-        const T before = view.part(4)(i, row);
-        const T after = view.part(5)(i, row);
-        const double across = fabs(after - before);
-        const double beside =
-            fabs(view.part(2)(i, row) - before) + fabs(view.part(3)(i, row) - after);
-        // A slope changes at random by the rounding error of larger terms: of other slopes, and of
-        // the state times a rate, which the length of the step bounds.
-        const T y = view.part(0)(i, row);
-        const double negligible =
-            1e-4 * view.error_control.tolerances()(i, row)(y, y) / view.span(row);
-        const double terms = larger(double{steepest}, rate * fabs(y));
-        const double least =
-            smaller(negligible, 16.0 * epsilon<T> * terms) + 4 * epsilon<T> * fabs(before);
-        if (across > least && across > share * beside)
-          return view.searches[row].note_jump(view.slack(row));
-      }
-    }
-  };
-
-  /// Rounding may put a jump just before the event that declares it, in an earlier step.
-  struct Refuse {
-    COSTATE_HD void operator()(int row, const View& view) const {
-      const FlipSearch& search = view.searches[row];
-      const ControllerState control = view.controls[row];
-      ControllerNotes& notes = control.notes;
-      const double error = view.error_control.squared_error(TileIndex<double>{0, row});
-      if (view.step.active(0, row) == 0 || !is_finite(error) || error > 1) return;
-      if (search.has_jump && notes.jump_slack == 0) {
-        notes.jump = search.jump;
-        notes.jump_slack = search.jump_slack;
-      }
-      if (notes.jump_slack == 0) return;
-      if (view.segments != nullptr) {
-        const double start = view.outputs.start(row);
-        const double reached =
-            smaller(fabs(view.step.end(row) - start), fabs(view.outputs.end(row) - start));
-        if (reached <= fabs(notes.jump - start) + notes.jump_slack) return;
-      }
-      view.step.active(0, row) = 0;
-      control.fail(Status::discontinuous);
-      control.t = notes.jump;
-    }
-  };
-
  private:
   static constexpr int most_scans = 768;
   static constexpr int allowance = 12;  // For each step.
   static constexpr int cost_of_cut = 32;
-
-  /// Far enough for the rounding of a slope to be small beside its change, and still near the flip.
-  COSTATE_HD static double widening(int row, const View& view) {
-    return sizeof(T) == 4
-               ? 1000
-               : larger(1000.0, smaller(1e6, 1e-4 * view.span(row) / view.searches[row].finest));
-  }
 
   template <class Forward>
   [[nodiscard]] COSTATE_HD View make_view(Team auto team, const Forward& forward,
@@ -488,18 +358,6 @@ class StepScan {
                       SharedFindings{view.searching(), view.findings().from(first), count});
       }
     }
-  }
-
-  COSTATE_OUTLINED COSTATE_HD static void test_for_jumps(Team auto team, const auto& forward,
-                                                         const View& view) {
-    COSTATE_ROLLED
-    for (int i = 0; i < 4; ++i) {
-      if (i == 2) team.for_each_row(Widen{}, view, forward.sizes().time_epsilon);
-      forward.field().evaluate(team, forward.setting(),
-                               view.stage(i % 2, view.flipped(), forward.shared_tape()),
-                               view.part(2 + i % 2));
-    }
-    team.for_each_row(TestJump{}, view);
   }
 
   bool enabled_ = false;

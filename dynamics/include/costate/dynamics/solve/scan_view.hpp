@@ -1,0 +1,56 @@
+#pragma once
+
+#include <costate/dynamics/field.hpp>
+#include <costate/dynamics/solve/outputs.hpp>
+#include <costate/solvers/control/error_control.hpp>
+#include <costate/solvers/roots/flip_search.hpp>
+
+namespace costate::detail {
+
+/// The step that is being scanned, and the memory that StepScan and JumpTest share.
+template <class T>
+struct ScanView {
+  ErrorControl<T> error_control;
+  Step<T> step;
+  ControllerStates controls;
+  Tile<T> start;  // The state that the step starts from.
+  Outputs<T> outputs;
+  const Segment* segments;
+  FlipSearch* searches;
+  Tile<double> t;
+  Tile<T> values;
+  bool after;
+  int jump_stride;
+  bool is_shared;  // In lock-step, where the changes of all rows fall in the same steps.
+
+  [[nodiscard]] COSTATE_HD Tile<T> searching() const { return values.only(0); }
+  [[nodiscard]] COSTATE_HD Tile<T> flipped() const { return values.only(1); }
+  [[nodiscard]] COSTATE_HD Tile<T> findings() const { return values.from(2); }
+  /// The states at both ends, then their bounds or slopes, and then the slopes at a flip.
+  [[nodiscard]] COSTATE_HD Tile<T> part(int k) const {
+    return values.from(2 + Found::count + k * step.size);
+  }
+  [[nodiscard]] COSTATE_HD Stage<T> stage(int end, Tile<T> rows, Tile<T> tape) const {
+    return {t.only(end), after ? part(end) : start, rows, tape};
+  }
+  [[nodiscard]] COSTATE_HD double span(int row) const {
+    return span_of(outputs, segments, row, step.end(row));
+  }
+  /// A jump this near a declared discontinuity, or near a start on its edge, belongs to that. One
+  /// that depends on the state is blurred by the state's rounding.
+  [[nodiscard]] COSTATE_HD double slack(int row) const {
+    const double of_time =
+        64 * searches[row].finest + (segments != nullptr ? 4 * segments[row].margin : 0);
+    if (findings()(Found::moves, row) != 1) return of_time;
+    return of_time + larger(1000.0 * epsilon<T>, segments != nullptr ? 1e-7 : 0) * span(row);
+  }
+  [[nodiscard]] COSTATE_HD bool is_declared(int row, double time) const {
+    const bool follows_discontinuity = segments != nullptr && segments[row].follows_discontinuity;
+    const bool began_on_edge =
+        controls[row].notes.saw(Found::on_edge) && findings()(Found::moves, row) == 1;
+    return (follows_discontinuity || began_on_edge) &&
+           fabs(time - outputs.start(row)) <= slack(row);
+  }
+};
+
+}  // namespace costate::detail
