@@ -63,23 +63,28 @@ inline constexpr std::array stored_types{StoredType{"F16", 2, decode_values<Eige
                                          StoredType{"F64", 8, decode_values<double>},
                                          StoredType{"I64", 8, decode_values<std::int64_t>}};
 
+inline std::string type_complaint(const std::string& type_name) {
+  return "has type " + type_name + ". Save it as F16, BF16, F32 or F64.";
+}
+
 /// A tensor as the header describes it.
 struct TensorEntry {
   std::string name;
-  StoredType type;
+  std::string type_name;
+  StoredType type{};  // Empty if it is none of stored_types.
   std::vector<Index> shape;
   std::size_t begin;
   std::size_t end;
 
   TensorEntry(const std::filesystem::path& path, std::string key, const nlohmann::json& entry)
       : name(std::move(key)),
+        type_name(entry.at("dtype").get<std::string>()),
         begin(integer_in<std::size_t>(entry.at("data_offsets").at(0))),
         end(integer_in<std::size_t>(entry.at("data_offsets").at(1))) {
-    const auto type_name = entry.at("dtype").get<std::string>();
     const auto* const found = std::ranges::find(stored_types, type_name, &StoredType::name);
     if (found == stored_types.end()) {
-      fail_file(path, "tensor '", name, "' has type ", type_name,
-                ". Save it as F16, BF16, F32 or F64.");
+      if (begin > end) fail_file(path, "tensor '", name, "' ends before it starts.");
+      return;
     }
     type = *found;
     double bytes = type.bytes;  // In double, a damaged shape cannot overflow.
@@ -132,43 +137,54 @@ inline std::size_t arrange(const std::filesystem::path& path, std::vector<Tensor
   return end;
 }
 
-}  // namespace detail
-
-inline TensorFile read_safetensors(const std::filesystem::path& path) {
-  detail::InputFile input(path);
-  const std::string text = detail::read_header(path, input);
+/// A tensor of an unknown type is an error, unless `skipped` is there to take its name and type.
+inline TensorFile read_tensors(const std::filesystem::path& path,
+                               std::map<std::string, std::string>* skipped) {
+  InputFile input(path);
+  const std::string text = read_header(path, input);
   TensorFile file;
-  std::vector<detail::TensorEntry> entries;
+  std::vector<TensorEntry> entries;
   try {
-    const nlohmann::json header = detail::parse_json(path, text);
+    const nlohmann::json header = parse_json(path, text);
     for (const auto& [name, entry] : header.items()) {
-      if (name != detail::metadata_key) {
-        entries.emplace_back(path, name, entry);
+      if (name != metadata_key) {
+        const TensorEntry& added = entries.emplace_back(path, name, entry);
+        if (added.type.decode == nullptr && skipped == nullptr)
+          fail_file(path, "tensor '", name, "' ", type_complaint(added.type_name));
       } else if (!entry.is_null()) {
         entry.get_to(file.metadata);
       }
     }
   } catch (const nlohmann::json::exception& error) {
-    detail::fail_file(path, "the safetensors header is damaged: ", error.what());
+    fail_file(path, "the safetensors header is damaged: ", error.what());
   } catch (const UsageError& error) {
-    detail::fail_file(path, "the safetensors header is damaged: ", error.what());
+    fail_file(path, "the safetensors header is damaged: ", error.what());
   }
 
-  const std::size_t needed = detail::arrange(path, entries);
+  const std::size_t needed = arrange(path, entries);
   const auto require_length = [&](bool holds) {
     if (!holds)
-      detail::fail_file(
-          path, "its tensors take ", needed,
-          " bytes, which is not what follows the header. The file is cut short or damaged.");
+      fail_file(path, "its tensors take ", needed,
+                " bytes, which is not what follows the header. The file is cut short or damaged.");
   };
   if (const auto size = input.size()) require_length(*size - 8 - text.size() == needed);
-  for (const detail::TensorEntry& entry : entries) {
+  for (const TensorEntry& entry : entries) {
     const std::string bytes = input.read_up_to(entry.end - entry.begin);
     require_length(bytes.size() == entry.end - entry.begin);
-    file.tensors[entry.name] = entry.decode(bytes);
+    if (entry.type.decode != nullptr) {
+      file.tensors[entry.name] = entry.decode(bytes);
+    } else {
+      (*skipped)[entry.name] = entry.type_name;
+    }
   }
   require_length(input.read_up_to(1).empty());
   return file;
+}
+
+}  // namespace detail
+
+inline TensorFile read_safetensors(const std::filesystem::path& path) {
+  return detail::read_tensors(path, nullptr);
 }
 
 /// The same contents always give the same bytes. The file is replaced whole or not at all.
