@@ -367,6 +367,21 @@ TEST(Jumps, AFluxLimiterIsDifferentiated) {
   EXPECT_NEAR(path.backward(Matrix<double>::Ones(1, 12))[k].value(), -2 * exp(-0.2), 1e-3);
 }
 
+// The argument of fabs is rounding noise. If its flips earned more scans, each solve would call the
+// functor over 300,000 times, where it needs about 7,000.
+TEST(Jumps, NoiseThatFlipsAComparisonCostsFewCallsInFloat) {
+  for (const float start : {0.0F, 0.5F}) {
+    int calls = 0;
+    const auto f = [&calls](auto /*t*/, auto y, auto /*p*/, auto dy) {
+      ++calls;
+      dy[0] = (1 - y[0]) / 2 + fabs(sin(y[0]) * sin(y[0]) + cos(y[0]) * cos(y[0]) - 1);
+    };
+    const auto path = solve(Cpu{1}, f, Parameters<float>(), Matrix<float>{{start}}, {0, 12});
+    EXPECT_NEAR(path.final_y()(0, 0), 1 - (1 - start) * exp(-6.0), 1e-5);
+    EXPECT_LT(calls, 60000) << start;
+  }
+}
+
 TEST(Jumps, SlidingAlongOneIsNamed) {
   const auto f = [](auto /*t*/, auto y, auto /*p*/, auto dy) { dy[0] = y[0] > 0 ? -1 : 1; };
   EXPECT_TRUE(throws<SolveError>("slides", [&] {
