@@ -12,7 +12,7 @@ namespace costate::detail {
 template <class T>
 class SingleDerivatives {
  public:
-  COSTATE_HD SingleDerivatives(Arena& arena, Reach probed, int context)
+  COSTATE_HD SingleDerivatives(Arena& arena, const ProbedValues& probed, int context)
       : probed_(probed), context_(context), before_(arena.tile<T>(probed.size + context)) {}
 
   /// Follows a backward pass, and notes in each row's Accuracy what Refinement needs.
@@ -59,7 +59,7 @@ class SingleDerivatives {
     before = derivative;
   }
 
-  Reach probed_;
+  ProbedValues probed_;
   int context_;
   Tile<T> before_;  // The derivatives of the last pass.
 };
