@@ -200,6 +200,22 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
     }
   };
 
+  /// The derivative by a trained time is judged with the term that moving its jump adds.
+  struct AddJumpTerms {
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Bars& bars,
+                               const ProbedValues& probed) const {
+      if (!pieces.whole.outcomes[row].live) return;
+      const Discontinuities& discontinuities = pieces.schedule.discontinuities;
+      COSTATE_ROLLED
+      for (int jump = 0; jump < discontinuities.jump_count; ++jump) {
+        const int offset = discontinuities.jump_offsets[jump];
+        const int i = offset >= 0 ? probed.index_of(offset) : ProbedValues::none;
+        if (i != ProbedValues::none)
+          bars.whole.parameters(i, row) += static_cast<T>(bars.discontinuities.jumps(jump, row));
+      }
+    }
+  };
+
  private:
   COSTATE_HD void cross_events(Team auto team, int index, T* gradient) {
     const auto& core = this->solve().core();
@@ -209,7 +225,8 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
     team.for_each_row(StepBack{}, pieces, core.outputs(), index);
     core.field().evaluate(team, core.setting(), stage, pieces.event_state.after);
     team.for_each_row(ChooseSlope{}, pieces, core.outputs());
-    const EventBars<T> bars{bars_.whole.y0, bars_.start, bars_.whole.context};
+    const EventBars<T> bars{bars_.whole.y0, bars_.start, bars_.whole.context,
+                            bars_.whole.parameters};
     core.field().pull_back_event(team, core.setting(), pieces.event_state, bars, gradient);
   }
 
@@ -233,6 +250,8 @@ COSTATE_HD void PiecewiseAdjoint<T, Dynamics>::backward(SomeTeam team, T* gradie
     solve.backward(team, gradient);
     team.for_each_row(Collect{}, pieces, solve.outputs(), bars_, solve.cotangents(), index);
   }
+  if constexpr (Dynamics::traits.user_code)
+    team.for_each_row(AddJumpTerms{}, pieces, bars_, solve.core().sizes().probed);
 }
 
 }  // namespace costate::detail

@@ -70,6 +70,7 @@ class EventField : public SegmentField<T, Inner> {
   EventField(const SegmentField<T, Inner>& field, const Events& events, const FieldShape& shape)
       : SegmentField<T, Inner>(field),
         gauges_{events, shape},
+        probed_(field.sizes().probed),
         conditions_(Conditions<Events>{events},
                     FieldShape{shape.state, shape.context + 1, 1, shape.reach}),
         changes_(Changes<Events>{events},
@@ -105,9 +106,11 @@ class EventField : public SegmentField<T, Inner> {
     copy(team, room.pullback.cotangent, bars.y, gauges_.shape.state);
     changes_.pull_back(team, room.setting, stage, room.pullback);
     changes_.accumulate(team, room.setting, stage, room.pullback.saved, stage.active, gradient);
+    add_direct_terms(team, stage, bars, room.pullback.saved);
     team.for_each_row(MoveTime{}, gauges_, setting, event_state, bars, room.pullback);
     conditions_.pull_back(team, room.setting, stage, room.pullback);
     conditions_.accumulate(team, room.setting, stage, room.pullback.saved, stage.active, gradient);
+    add_direct_terms(team, stage, bars, room.pullback.saved);
     team.for_each_row(AddCondition{}, gauges_.shape, setting.outcomes, stage, bars, room.pullback);
   }
 
@@ -212,7 +215,19 @@ class EventField : public SegmentField<T, Inner> {
   };
 
  private:
+  /// The event's own term may cancel the integral of the probes, or be all of a small derivative.
+  COSTATE_HD void add_direct_terms([[maybe_unused]] Team auto team,
+                                   [[maybe_unused]] const Stage<T>& stage,
+                                   [[maybe_unused]] const EventBars<T>& bars,
+                                   [[maybe_unused]] Tile<T> saved) const {
+    if constexpr (traits.user_code) {
+      team.for_each_row(AddDirectTerms{}, probed_, bars.parameters, gauges_.shape.reach, saved,
+                        stage.active);
+    }
+  }
+
   Gauges gauges_;
+  ProbedValues probed_;
   RowField<T, Conditions<Events>> conditions_;
   RowField<T, Changes<Events>> changes_;
 };

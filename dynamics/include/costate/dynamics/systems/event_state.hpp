@@ -17,7 +17,8 @@ template <class T>
 struct EventBars {
   Tile<T> y;
   Tile<double> t;
-  Tile<T> context;  // Added to.
+  Tile<T> context;     // Added to.
+  Tile<T> parameters;  // By the probed values. Added to.
 };
 
 }  // namespace costate::detail
