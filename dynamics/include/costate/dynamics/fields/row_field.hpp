@@ -40,7 +40,7 @@ class RowField {
             .pullback = shape_.reach.size,
             .scratch = results_size(),
             .probes = shape_.reach.size,
-            .probed = shape_.reach,
+            .probed = {shape_.reach.size, shape_.reach},
             .time_epsilon = BranchFree<F> ? epsilon<T> : 0};
   }
 

@@ -14,7 +14,8 @@ COSTATE_HD inline int terms_of(Interpolation interpolation) {
 
 /// The same for all rows.
 struct Discontinuities {
-  const double* jumps = nullptr;  // Ascending.
+  const double* jumps = nullptr;      // Ascending.
+  const int* jump_offsets = nullptr;  // Of the trained value that is each jump's time, or -1.
   int jump_count = 0;
   int knots = 0;  // Of the row that has most.
   int channels = 0;

@@ -181,7 +181,7 @@ auto make_field(const F& dynamics, const FieldRequest& request) {
     return Access::as_field<T, Tangent>(dynamics, request);
   } else if constexpr (BatchFunctor<F, T>) {
     static_assert(!Tangent, "Hand-written dynamics bring only their first derivative");
-    return BatchField<T, F>(dynamics, request.shape, request.layout.size, request.lanes);
+    return BatchField<T, F>(dynamics, request.shape, request.layout, request.lanes);
   } else {
     require_fit<F, Tangent>(request, TakesContext<F, RowResults<double>>,
                             "Write them as (t, y, context, p, dy).");

@@ -34,6 +34,7 @@ class Schedule {
 
   std::vector<Jump> jumps;  // Ascending.
   std::vector<double> jump_times;
+  std::vector<int> jump_offsets;
   Matrix<double> samples;  // A row holds its channels at each knot, one after another.
   Discontinuities discontinuities;
 
@@ -77,6 +78,8 @@ class Schedule {
               ": two jumps are at t = ", jump.time,
               ", so neither time has a derivative. Declare one.");
       jump_times.push_back(jump.time);
+      const bool is_trained = jump.is_parameter && parameters.view().trainable[jump.place] != 0;
+      jump_offsets.push_back(is_trained ? jump.place : -1);
     }
   }
 

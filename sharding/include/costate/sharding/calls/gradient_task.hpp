@@ -153,9 +153,10 @@ struct GradientTask : GradientRows<T, Seed> {
                                   inputs.bars, live);
         team.template for_each<T>(inputs.count(), ZeroUnless{}, inputs.bars, live);
         inputs.reach.add_row_sums(team, this->gradient, inputs.bars.from(inputs.context), live);
-        if (solve.core().sizes().probed.size == inputs.reach.size) {
-          team.template for_each<T>(inputs.reach.size, Add{}, solve.cotangents().parameters,
-                                    inputs.bars.from(inputs.context));
+        if constexpr (Dynamics::traits.user_code) {
+          team.for_each_row(AddDirectTerms{}, solve.core().sizes().probed,
+                            solve.cotangents().parameters, inputs.reach,
+                            inputs.bars.from(inputs.context), live);
         }
       }
       if constexpr (Dynamics::traits.user_code) {

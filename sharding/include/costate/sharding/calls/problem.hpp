@@ -122,6 +122,7 @@ class ProblemJob {
                         schedule_.discontinuities};
     if constexpr (traits.piecewise) {
       task.discontinuities.jumps = memory.replicate(std::span(schedule_.jump_times));
+      task.discontinuities.jump_offsets = memory.replicate(std::span(schedule_.jump_offsets));
       if (const auto& signal = Access::declared(problem_.dynamics).signal) {
         task.knots = bind_times(Access::inner(signal->knots), memory);
         task.samples = memory.input(schedule_.samples);
