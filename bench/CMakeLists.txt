@@ -13,7 +13,7 @@ function(costate_add_benchmark name)
   add_dependencies(benchmarks bench_${name})
 endfunction()
 
-set(workloads flows.cpp lorenz.cpp lorenz_odeint.cpp peak.cpp products.cpp spiral.cpp workloads.cpp)
+set(workloads flows.cpp lorenz.cpp lorenz_odeint.cpp paths.cpp peak.cpp products.cpp workloads.cpp)
 costate_add_benchmark(workloads ${workloads})
 set_source_files_properties(lorenz_odeint.cpp PROPERTIES COMPILE_OPTIONS -O3)
 costate_add_benchmark(scaling scaling.cpp)
@@ -39,7 +39,7 @@ if(COSTATE_BUILD_TESTS AND NOT COSTATE_GPU_TESTS_ONLY)
   target_compile_options(bench_unoptimised PRIVATE -O0 -include runtime/solves.hpp)
   set_target_properties(bench_unoptimised PROPERTIES UNITY_BUILD ON)
   add_test(NAME bench.workloads COMMAND bench_unoptimised --devices cpu --benchmark_min_time=0.001
-    "--benchmark_filter=^(spiral|cnf2d)/discrete" "${CMAKE_CURRENT_SOURCE_DIR}/workloads")
+    "--benchmark_filter=^(spiral|residual32|cnf2d)/discrete" "${CMAKE_CURRENT_SOURCE_DIR}/workloads")
   set_tests_properties(bench.workloads PROPERTIES FAIL_REGULAR_EXPRESSION "ERROR|not accurate"
-    PASS_REGULAR_EXPRESSION "spiral/discrete.*cnf2d/discrete")
+    PASS_REGULAR_EXPRESSION "spiral/discrete.*residual32/discrete.*cnf2d/discrete")
 endif()

@@ -20,7 +20,7 @@ from types import ModuleType
 from problem import Problem, Step, write_copies
 
 ROOT = Path(__file__).resolve().parent.parent
-WORKLOADS = ("spiral", "cnf2d", "cnf6d", "cnf43d", "lorenz")
+WORKLOADS = ("spiral", "residual32", "residual256", "cnf2d", "cnf6d", "cnf43d", "lorenz")
 # cnf2d's rows 128 times over, which fill a GPU. It runs only when it is named.
 LARGE = "cnf2d_large"
 TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
@@ -172,7 +172,11 @@ def find_folder(name: str, first: Path | None) -> Path:
         if folder and (folder / name).is_dir():
             return folder / name
     print(f"Training {name} and finding its gradient, once.", file=sys.stderr, flush=True)
-    importlib.import_module("wide_flow").write_wide_flow(made / name)  # It needs PyTorch.
+    # Imported only here, because they need PyTorch.
+    if name == "cnf43d":
+        importlib.import_module("wide_flow").write_wide_flow(made / name)
+    else:
+        importlib.import_module("residual_fit").write_residual_fit(made / name)
     return made / name
 
 
@@ -234,8 +238,8 @@ def main() -> None:
             pairs = zip(labels, lorenz_entries(arguments.programs), strict=True)
             rows += [table_row(label, entries, arguments.rounds) for label, entries in pairs]
         else:
-            on_gpu = gpu and name != "spiral"
             folder = find_folder(name, arguments.folder)
+            on_gpu = gpu and not Problem.read(folder).fits_paths
             entries = gradient_entries(arguments.programs, peers, folder, on_gpu)
             label = f"`{name}`" + (", one GPU" if on_gpu else "")
             rows.append(table_row(label, entries, arguments.rounds))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from problem import Arrays, Problem, Step, layers_of
+from problem import RESIDUAL_BLOCKS, RESIDUAL_FREQUENCIES, Arrays, Problem, Step, layers_of
 
 # By default JAX takes most of a GPU's memory, which the other libraries need too.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -18,6 +18,7 @@ jax.config.update("jax_default_matmul_precision", "highest")
 
 STRATEGIES = ("checkpoint", "backsolve")
 Solve = Callable[..., diffrax.Solution]
+Dynamics = Callable[[Array, Array, Arrays], Array]
 COMPILED: dict[object, jax.stages.Compiled] = {}
 
 
@@ -50,13 +51,36 @@ def flow_loss(weights: Arrays, inputs: Arrays, softplus: bool, solve: Solve) -> 
     return jnp.mean(jnp.sum(path[0] ** 2, axis=1) / 2 - log_det[0])
 
 
-def spiral_loss(weights: Arrays, inputs: Arrays, solve: Solve) -> Array:
-    def dynamics(_: Array, y: Array, weights: Arrays) -> Array:
-        hidden = jnp.tanh(y @ weights["0.weight"].T + weights["0.bias"])
-        return hidden @ weights["2.weight"].T + weights["2.bias"]
+def linear(weights: Arrays, name: str, h: Array) -> Array:
+    return h @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
 
-    path = solve(dynamics, inputs["y0"], weights, diffrax.SaveAt(ts=inputs["times"])).ys
-    return jnp.mean((path - inputs["target"]) ** 2)
+
+def spiral_network(_: Array, y: Array, weights: Arrays) -> Array:
+    return linear(weights, "2", jnp.tanh(linear(weights, "0", y)))
+
+
+def residual_network(t: Array, y: Array, weights: Arrays) -> Array:
+    def norm(name: str, h: Array) -> Array:
+        standard = jax.nn.standardize(h, epsilon=1e-5)
+        return standard * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    def gelu(h: Array) -> Array:
+        # jax.nn.gelu's exact form calls erfc, which is slower than erf.
+        return h / 2 * (1 + jax.lax.erf(h * 0.5**0.5))
+
+    angles = t * jnp.asarray(RESIDUAL_FREQUENCIES)
+    features = jnp.concatenate([jnp.sin(angles), jnp.cos(angles)])
+    h = linear(weights, "input", jnp.concatenate([y, jnp.tile(features, (len(y), 1))], axis=1))
+    for block in RESIDUAL_BLOCKS:
+        inner = gelu(linear(weights, f"{block}.up", norm(f"{block}.norm", h)))
+        h = h + linear(weights, f"{block}.down", inner)
+    return linear(weights, "output", norm("norm", h))
+
+
+def path_loss(dynamics: Dynamics, weights: Arrays, inputs: Arrays, solve: Solve) -> Array:
+    target = inputs["target"]
+    save = diffrax.SaveAt(ts=inputs["times"][-len(target) :])
+    return jnp.mean((solve(dynamics, inputs["y0"], weights, save).ys - target) ** 2)
 
 
 def loss_at(problem: Problem, strategy: str) -> Callable[[Arrays, Arrays, Array], Array]:
@@ -91,8 +115,9 @@ def loss_at(problem: Problem, strategy: str) -> Callable[[Arrays, Arrays, Array]
         )
 
     def loss(weights: Arrays, inputs: Arrays, tolerance: Array) -> Array:
-        if problem.name == "spiral":
-            return spiral_loss(weights, inputs, partial(solve, tolerance))
+        if problem.fits_paths:
+            network = spiral_network if problem.name == "spiral" else residual_network
+            return path_loss(network, weights, inputs, partial(solve, tolerance))
         softplus = problem.uses_softplus
         return flow_loss(weights, inputs | constants, softplus, partial(solve, tolerance))
 

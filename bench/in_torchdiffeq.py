@@ -5,12 +5,13 @@ from typing import Any
 
 import torch
 import torchdiffeq
-from problem import Arrays, Problem, Step, layers_of
+from problem import RESIDUAL_BLOCKS, RESIDUAL_FREQUENCIES, Arrays, Problem, Step, layers_of
 from torch import Tensor
 from torch.nn import functional
 
 STRATEGIES = ("backprop", "adjoint", "seminorm")
 Solve = Callable[..., Any]
+Dynamics = Callable[[Tensor, Tensor], Tensor]
 
 
 def has_gpu() -> bool:
@@ -51,12 +52,40 @@ def flow_loss(weights: Arrays, inputs: Arrays, softplus: bool, solve: Solve) -> 
     return (path[-1].square().sum(1) / 2 - log_det[-1]).mean()
 
 
-def spiral_loss(weights: Arrays, inputs: Arrays, solve: Solve) -> Tensor:
+def spiral_network(weights: Arrays) -> Dynamics:
     def dynamics(_: Tensor, y: Tensor) -> Tensor:
         hidden = functional.linear(y, weights["0.weight"], weights["0.bias"]).tanh()
         return functional.linear(hidden, weights["2.weight"], weights["2.bias"])
 
-    return functional.mse_loss(solve(dynamics, inputs["y0"], inputs["times"]), inputs["target"])
+    return dynamics
+
+
+def residual_network(weights: Arrays) -> Dynamics:
+    frequencies = weights["input.bias"].new_tensor(RESIDUAL_FREQUENCIES)
+
+    def linear(name: str, h: Tensor) -> Tensor:
+        return functional.linear(h, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    def norm(name: str, h: Tensor) -> Tensor:
+        scale, shift = weights[f"{name}.weight"], weights[f"{name}.bias"]
+        return functional.layer_norm(h, scale.shape, scale, shift)
+
+    def dynamics(t: Tensor, y: Tensor) -> Tensor:
+        angles = t * frequencies
+        features = torch.cat([angles.sin(), angles.cos()])
+        h = linear("input", torch.cat([y, features.expand(len(y), -1)], 1))
+        for block in RESIDUAL_BLOCKS:
+            inner = functional.gelu(linear(f"{block}.up", norm(f"{block}.norm", h)))
+            h = h + linear(f"{block}.down", inner)
+        return linear("output", norm("norm", h))
+
+    return dynamics
+
+
+def path_loss(dynamics: Dynamics, inputs: Arrays, solve: Solve) -> Tensor:
+    target = inputs["target"]
+    path = solve(dynamics, inputs["y0"], inputs["times"])
+    return functional.mse_loss(path[-len(target) :], target)
 
 
 def prepare(problem: Problem, strategy: str, tolerance: float, on_gpu: bool) -> Step:
@@ -79,11 +108,22 @@ def prepare(problem: Problem, strategy: str, tolerance: float, on_gpu: bool) -> 
         )
 
     def step() -> Arrays:
-        if problem.name == "spiral":
-            loss = spiral_loss(weights, inputs, solve)
+        if problem.fits_paths:
+            network = spiral_network if problem.name == "spiral" else residual_network
+            loss = path_loss(network(weights), inputs, solve)
         else:
             loss = flow_loss(weights, inputs, problem.uses_softplus, solve)
         gradients = torch.autograd.grad(loss, list(weights.values()))
         return {name: g.cpu().numpy() for name, g in zip(weights, gradients, strict=True)}
 
     return step
+
+
+def exact_gradient(name: str, weights: Arrays, inputs: Arrays, tolerance: float) -> Arrays:
+    """In float64. Backpropagating through so many steps would take gigabytes."""
+
+    def in_double(arrays: Arrays) -> Arrays:
+        return {key: values.astype("float64") for key, values in arrays.items()}
+
+    exact = Problem(name, in_double(weights), in_double(inputs), {})
+    return prepare(exact, "seminorm", tolerance, has_gpu())()

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 Arrays = dict[str, Any]
 # Runs one loss and gradient to its end, on whichever device, and returns the gradient.
@@ -20,6 +20,8 @@ LAYER_PARTS = (
     "_hyper_gate.bias",
     "_hyper_bias.weight",
 )
+RESIDUAL_BLOCKS = ("blocks.0", "blocks.1")
+RESIDUAL_FREQUENCIES = (1.0, 2.0, 4.0, 8.0)
 
 
 def layer_names(index: int) -> list[str]:
@@ -55,6 +57,11 @@ class Problem:
     def uses_softplus(self) -> bool:
         return self.name == "cnf43d"
 
+    @property
+    def fits_paths(self) -> bool:
+        """Otherwise it is a flow. The targets are those of the last times."""
+        return "target" in self.inputs
+
     @staticmethod
     def read(folder: Path) -> "Problem":
         expected = {
@@ -65,6 +72,17 @@ class Problem:
         model = load_file(folder / "model.safetensors")
         inputs = {path.stem: np.load(path) for path in folder.glob("*.npy")}
         return Problem(folder.name, {name: model[name] for name in expected}, inputs, expected)
+
+    def write(self, folder: Path) -> None:
+        """The folder appears whole or not at all."""
+        unfinished = folder.with_suffix(".unfinished")
+        unfinished.mkdir(parents=True, exist_ok=True)
+        save_file(self.weights, unfinished / "model.safetensors")
+        expected = {"grad." + name: values for name, values in self.expected.items()}
+        save_file(expected, unfinished / "expected.safetensors")
+        for name, values in self.inputs.items():
+            np.save(unfinished / f"{name}.npy", values)
+        unfinished.rename(folder)
 
     def error_of(self, gradient: Arrays) -> float:
         """The relative Euclidean distance to the expected gradient."""

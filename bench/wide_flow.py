@@ -9,7 +9,6 @@ import numpy as np
 import torch
 import torchdiffeq
 from problem import Arrays, Problem, layer_names
-from safetensors.numpy import save_file
 from torch import Tensor
 
 WIDTHS = (43, 860, 860, 43)
@@ -41,20 +40,6 @@ def write_wide_flow(folder: Path) -> None:
     mixing = torch.randn(8, WIDTHS[0]) / 2
     weights = train(mixing)
     inputs = {name: rows.numpy() for name, rows in draw_inputs(1000, mixing).items()}
-
-    def in_double(arrays: Arrays) -> Arrays:
-        return {name: values.astype(np.float64) for name, values in arrays.items()}
-
-    exact = Problem("cnf43d", in_double(weights), in_double(inputs), {})
-    gradient = in_torchdiffeq.prepare(exact, "seminorm", 1e-7, in_torchdiffeq.has_gpu())()
-
-    # The folder appears whole or not at all.
-    unfinished = folder.with_suffix(".unfinished")
-    unfinished.mkdir(parents=True, exist_ok=True)
+    expected = in_torchdiffeq.exact_gradient("cnf43d", weights, inputs, 1e-7)
     end_time = {"chain.0.sqrt_end_time": np.ones((), np.float32)}
-    save_file(weights | end_time, unfinished / "model.safetensors")
-    expected = {"grad." + name: values for name, values in gradient.items()}
-    save_file(expected, unfinished / "expected.safetensors")
-    for name, values in inputs.items():
-        np.save(unfinished / f"{name}.npy", values)
-    unfinished.rename(folder)
+    Problem("cnf43d", weights | end_time, inputs, expected).write(folder)

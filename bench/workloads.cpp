@@ -24,7 +24,7 @@ int main(int argc, char** argv) try {
 
   const costate::bench::Setup setup{costate::program::Workers(request), folders, tolerance};
   benchmark::AddCustomContext("devices", setup.workers.description());
-  costate::bench::add_spiral_cases(setup);
+  costate::bench::add_path_cases(setup);
   costate::bench::add_flow_cases(setup);
   costate::bench::add_lorenz_cases(setup);
   return benchmark::RunSpecifiedBenchmarks() > 0 ? 0 : 1;

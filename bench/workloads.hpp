@@ -81,7 +81,7 @@ inline void report_error(
 /// Fused multiply-adds of floats in a second, on so many threads at once, over `seconds`.
 double measure_peak(int threads, double seconds);
 
-void add_spiral_cases(const Setup& setup);
+void add_path_cases(const Setup& setup);
 void add_flow_cases(const Setup& setup);
 void add_lorenz_cases(const Setup& setup);
 

@@ -79,19 +79,12 @@ struct FieldSizes {
   int scratch = 0;
   int probes = 0;
   int events = 0;
-<<<<<<< HEAD
-  Reach probed = {};        // The last probes are the cotangents of these values.
-  double time_epsilon = 0;  // The precision in which it sees t, if it may depend on t.
-  double time_weight = 0;   // The largest factor on t in its network.
-  Traits erased = {};       // Those of the field inside an AnyField.
-  // What it saves is not stored by row, and its `accumulate` leaves out rows of weight zero.
-  bool pixel_major = false;
-=======
   ProbedValues probed = {};  // The last probes are the cotangents of these values.
   double time_epsilon = 0;   // The precision in which it sees t, if it may depend on t.
   double time_weight = 0;    // The largest factor on t in its network.
   Traits erased = {};        // Those of the field inside an AnyField.
->>>>>>> a8e7351 (Pass on which values are probed and which are jump times)
+  // What it saves is not stored by row, and its `accumulate` leaves out rows of weight zero.
+  bool pixel_major = false;
 
   [[nodiscard]] COSTATE_HD bool probes_are_parameters() const { return probed.size == probes; }
 };
