@@ -5,12 +5,16 @@
 namespace costate::test {
 namespace {
 
-TEST(ImageFlow, AgreesWithFfjordInFloat) {
-  expect_ffjord_image<float>(Cpu(2), {.solver = {.rtol = 1e-4, .atol = 1e-4}});
+class ImageAdjoint : public testing::TestWithParam<Adjoint> {};
+
+TEST_P(ImageAdjoint, AgreesWithFfjordInFloat) {
+  expect_ffjord_image<float>(Cpu(2),
+                             {.solver = {.rtol = 1e-4, .atol = 1e-4, .adjoint = GetParam()}});
 }
 
-TEST(ImageFlow, AgreesWithFfjordInDouble) {
-  expect_ffjord_image<double>(Cpu(2), {.solver = {.rtol = 1e-7, .atol = 1e-7}});
+TEST_P(ImageAdjoint, AgreesWithFfjordInDouble) {
+  expect_ffjord_image<double>(Cpu(2),
+                              {.solver = {.rtol = 1e-7, .atol = 1e-7, .adjoint = GetParam()}});
 }
 
 FlowConfig small_images(ImageConfig image) {
@@ -35,12 +39,12 @@ TEST(ImageFlow, DecodesWhatItEncodes) {
 }
 
 // With strides, several rows in a tile, penalties and trained end times.
-TEST(ImageFlow, HasTheGradientOfItsLoss) {
+TEST_P(ImageAdjoint, HasTheGradientOfItsLoss) {
   FlowConfig config = small_images({.shape = {2, 4, 6}, .strides = {2, 1, -2}, .levels = 4});
   config.train_end_time = true;
   const Flow<double> flow(config);
   const Matrix<double> x = (4 * unit_pixels(3, 48)).array().floor();
-  FlowOptions options{.solver = {.rtol = 1e-8, .atol = 1e-8, .tile_rows = 2},
+  FlowOptions options{.solver = {.rtol = 1e-8, .atol = 1e-8, .adjoint = GetParam(), .tile_rows = 2},
                       .trace = Trace::hutchinson,
                       .kinetic_weight = 0.3,
                       .jacobian_weight = 0.2};
@@ -49,6 +53,17 @@ TEST(ImageFlow, HasTheGradientOfItsLoss) {
   const Vector<double> kept = loss_gradient(Cpu(2), flow, x, options).flat();
   options.solver.memory_per_row = 0;
   EXPECT_TRUE(same_bits(loss_gradient(Cpu(2), flow, x, options).flat(), kept));
+}
+
+INSTANTIATE_TEST_SUITE_P(ImageFlow, ImageAdjoint, testing::ValuesIn(strategies));
+
+// Fixed steps move with the end time, so this needs the convolutions' derivative by t.
+TEST(ImageFlow, TrainsItsEndTimeWithFixedSteps) {
+  FlowConfig config = small_images({.shape = {1, 4, 4}, .strides = {2, 1, -2}, .levels = 0});
+  config.train_end_time = true;
+  const FlowOptions options{.solver = {.method = rk4, .steps = 2, .tile_rows = 2}};
+  EXPECT_LT(check_gradient(Cpu(2), Flow<double>(config), unit_pixels(3, 16), options).worst_error(),
+            1e-6);
 }
 
 // With no dynamics and no logit, a pixel's density is normal around the middle of its range.
@@ -87,16 +102,6 @@ TEST(ImageFlow, RefusesWhatItCannotDo) {
   refused("cannot halve 9 x 9", {.shape = {1, 18, 18}, .multiscale = true});
   refused("2 strides for 3 layers", {.shape = {1, 8, 8}, .strides = {1, 1}});
   refused("turn [1, 7, 7] into [1, 6, 6]", {.shape = {1, 7, 7}, .strides = {2, 1, -2}});
-
-  FlowConfig config = small_images({.shape = {1, 2, 2}});
-  config.train_end_time = true;
-  const auto gradient = [&](const Options& options) {
-    return loss_gradient(Cpu(1), Flow<float>(config), Matrix<double>::Ones(1, 4), {options});
-  };
-  EXPECT_TRUE(throws<UsageError>("only the discrete",
-                                 [&] { return gradient({.adjoint = Adjoint::checkpointed}); }));
-  EXPECT_TRUE(throws<UsageError>("only with adaptive",
-                                 [&] { return gradient({.method = rk4, .steps = 2}); }));
 }
 
 }  // namespace

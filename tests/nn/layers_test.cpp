@@ -395,11 +395,6 @@ TEST_F(Stacked, MisuseIsNamed) {
           [&] { loss_gradient(cpu_, model, p_, x, CrossEntropy{}, Eigen::Vector3d(0, 2, 1)); });
   refused("out of range", [&] { loss_gradient(cpu_, model, p_, x, LogCosh{}); });
   refused("did not issue", [&] { infer(cpu_, model, Parameters<double>(), x); });
-  refused("only the discrete", [&] {
-    loss_gradient(cpu_, Sequential({2}, OdeBlock(layer)), p_, x, GradientPenalty{},
-                  {.adjoint = Adjoint::backsolve});
-  });
-
   refused("a ReLU in an OdeBlock", [&] {
     loss_gradient(cpu_, Sequential({2}, OdeBlock(layer, LeakyRelu())), p_, x, GradientPenalty{});
   });
