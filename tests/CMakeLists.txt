@@ -71,13 +71,13 @@ costate_add_test(defaults hard_cases/defaults_test.cpp hard_cases/inputs_test.cp
 costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp sharding/workers_test.cpp)
 target_link_libraries(threads_test PRIVATE costate_flows rapidcheck)
 costate_add_test(networks nn/hybrid_test.cpp nn/mlp_test.cpp)
-costate_add_test(layers nn/layers_test.cpp)
+costate_add_test(layers nn/layers_test.cpp models/parameter_file_test.cpp)
 costate_add_test(references nn/references_test.cpp)
 target_link_libraries(references_test PRIVATE costate_flows)
 costate_add_test(data_parallel nn/data_parallel_test.cpp)
 target_link_libraries(data_parallel_test PRIVATE test_data_parallel costate_flows)
 costate_add_test(models models/flow_test.cpp models/image_flow_test.cpp
-  models/model_file_test.cpp models/parameter_file_test.cpp models/training_test.cpp)
+  models/model_file_test.cpp models/training_test.cpp)
 target_link_libraries(models_test PRIVATE costate_flows)
 costate_add_test(readers program/array_files_test.cpp program/data_sets_test.cpp
   program/reader_properties_test.cpp program/text_files_test.cpp)
