@@ -20,8 +20,10 @@ function(costate_uses_test_support target)
 endfunction()
 
 # The linker takes the first copy of a template, so only what needs these should get their slow ones.
-add_library(test_data_parallel STATIC support/data_parallel.cpp)
-costate_uses_test_support(test_data_parallel costate_flows)
+foreach(name data_parallel network_cases)
+  add_library(test_${name} STATIC support/${name}.cpp)
+  costate_uses_test_support(test_${name} costate_flows)
+endforeach()
 
 function(costate_add_test name)
   add_executable(${name}_test ${ARGN})
@@ -72,8 +74,8 @@ costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp shar
 target_link_libraries(threads_test PRIVATE costate_flows rapidcheck)
 costate_add_test(networks nn/hybrid_test.cpp nn/mlp_test.cpp)
 costate_add_test(layers nn/layers_test.cpp models/parameter_file_test.cpp)
-costate_add_test(references nn/references_test.cpp)
-target_link_libraries(references_test PRIVATE costate_flows)
+costate_add_test(references nn/network_test.cpp nn/references_test.cpp)
+target_link_libraries(references_test PRIVATE test_network_cases costate_flows)
 costate_add_test(data_parallel nn/data_parallel_test.cpp)
 target_link_libraries(data_parallel_test PRIVATE test_data_parallel costate_flows)
 costate_add_test(models models/flow_test.cpp models/image_flow_test.cpp

@@ -1,4 +1,5 @@
 #include <costate/autodiff/dual.hpp>
+#include <costate/nn/dense/activations.hpp>
 #include <costate/simd/pack_math.hpp>
 
 #include <complex>
@@ -36,6 +37,32 @@ TYPED_TEST(PackMath, IsWithinFourUnitsOfTheCLibrary) {
   EXPECT_LT(this->worst_ulps(0, 1, [](P x) { return log1p_unit(x); }, log1pl), 4);
   for (const double high : {1e-30, 3.0, 1e30})
     EXPECT_LT(this->worst_ulps(0, high, [](P x) { return log(x); }, logl), 4);
+}
+
+TYPED_TEST(PackMath, HasSinesAndCosinesAsGoodAsTheirArgument) {
+  for (int i = -2000; i <= 2000; ++i) {
+    const auto x = static_cast<TypeParam>(i * i * i * 1e-8);
+    const auto [sine, cosine] = sine_and_cosine(Pack<TypeParam>(x));
+    const double bound = (2 + std::abs(x)) * epsilon<TypeParam>;
+    EXPECT_NEAR(sine.lanes[1], static_cast<double>(sinl(x)), bound);
+    EXPECT_NEAR(cosine.lanes[1], static_cast<double>(cosl(x)), bound);
+  }
+}
+
+// In the tail, rounding x^2 costs that many units.
+TYPED_TEST(PackMath, HasAnAccurateGelu) {
+  for (int i = -1200; i <= 1200; ++i) {
+    const auto x = static_cast<TypeParam>(i / 100.0);
+    const long double share = erfcl(-x / sqrtl(2)) / 2;
+    const long double density = expl(-0.5L * x * x) / sqrtl(2 * M_PIl);
+    const Activated<Pack<TypeParam>> y = Gelu::apply(Pack<TypeParam>(x));
+    const Derivatives<Pack<TypeParam>> slopes = Gelu::derive(Pack<TypeParam>(x), y);
+    const double unit = epsilon<TypeParam>;
+    EXPECT_NEAR(y.value.lanes[0], static_cast<double>(x * share),
+                (6 + x * x) * unit * static_cast<double>(fabsl(x * share)));
+    EXPECT_NEAR(slopes.first.lanes[0], static_cast<double>(share + x * density), 6 * unit);
+    EXPECT_NEAR(slopes.second.lanes[0], static_cast<double>(density * (2 - x * x)), 6 * unit);
+  }
 }
 
 TEST(RoughPowers, AreWithinAThousandthAndTheSameInAPack) {

@@ -29,7 +29,13 @@ target_link_libraries(cuda_layers_test
 costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParallel*)
 costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*DataParallel*)
 
-add_custom_target(cuda_tests DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test gpusim)
+add_executable(cuda_networks_test networks_test.cu)
+target_link_libraries(cuda_networks_test
+  PRIVATE test_network_cases test_support costate_gpu_flows costate_cuda_settings)
+costate_add_gpu_test(cuda.networks 1-3 cuda_networks_test --gtest_filter=-*AtLength*)
+
+add_custom_target(cuda_tests
+  DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test cuda_networks_test gpusim)
 if(NOT COSTATE_HAS_NCCL)
   return()
 endif()

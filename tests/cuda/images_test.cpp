@@ -14,10 +14,13 @@ TEST(GpuImages, MatchTheCpu) {
                            .activation = Activation::softplus,
                            .image = {{2, 2, 2}, false, {-2, 1, 2}}});
   const Matrix<double> x = (100 + 30 * normal_rows(3, 8).array()).floor();
-  for (const Trace trace : {Trace::exact, Trace::hutchinson}) {
-    const FlowOptions options{.solver = {.rtol = 1e-3, .atol = 1e-3, .tile_rows = 2},
-                              .trace = trace,
-                              .jacobian_weight = 0.1};
+  for (const auto& [trace, adjoint] : {std::pair(Trace::exact, Adjoint::discrete),
+                                       {Trace::hutchinson, Adjoint::discrete},
+                                       {Trace::hutchinson, Adjoint::backsolve}}) {
+    const FlowOptions options{
+        .solver = {.rtol = 1e-3, .atol = 1e-3, .adjoint = adjoint, .tile_rows = 2},
+        .trace = trace,
+        .jacobian_weight = 0.1};
     expect_close(loss_gradient(first_gpus(1), flow, x, options),
                  loss_gradient(Cpu(1), flow, x, options), 1e-9);
   }

@@ -253,10 +253,6 @@ struct Logarithm {
   }
 };
 
-struct SmoothRipple : Ripple {
-  static bool has_kink() { return false; }
-};
-
 // At 0, y' = y + a sin(y) gives a slope of exp(1 + a).
 TEST_F(Stacked, APenaltyThroughAnOdeBlockAsksALayerWhetherItIsSmooth) {
   const Ripple ripple{p_.add("a", -0.5)};

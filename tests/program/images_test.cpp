@@ -34,6 +34,17 @@ TEST_F(Images, TrainWithFfjordsFlagsAndResume) {
   EXPECT_TRUE(file("nine.png").starts_with("\x89PNG"));
 }
 
+TEST_F(Images, TrainUnderEveryAdjointAlike) {
+  const auto scores = [&](const std::string& adjoint) {
+    succeed("train images --dims 4 --num_blocks 1 --batch_size 4 --lr 0.03 --iters 5 --out " +
+            adjoint + " --adjoint " + adjoint);
+    return numbers(succeed("score " + adjoint + " images --trace hutchinson"));
+  };
+  const Matrix<double> discrete = scores("discrete");
+  EXPECT_TRUE(scores("backsolve").isApprox(discrete, 1e-3));
+  EXPECT_TRUE(scores("checkpointed").isApprox(discrete, 1e-3));
+}
+
 TEST_F(Images, ImportFromFfjord) {
   const std::string folder = "'" COSTATE_REFERENCE_DIR "/ffjord_image/'";
   const std::string import =

@@ -6,7 +6,7 @@
 
 #include <costate/models/files/safetensors.hpp>
 
-#include "support/helpers.hpp"
+#include "support/every_layer.hpp"
 
 namespace costate::test {
 
@@ -75,8 +75,13 @@ class NetworkCase {
   std::vector<double> numbers;
   Options options;
 
-  NetworkCase(const std::string& name, Adjoint adjoint, double tolerance = 1e-9)
-      : options{.rtol = tolerance, .atol = tolerance, .adjoint = adjoint, .tile_rows = 2},
+  /// With a `rough` tolerance, which is quick on the simulator, it only keeps them.
+  NetworkCase(const std::string& name, Adjoint adjoint, bool rough = false)
+      : options{.rtol = rough ? 0.1 : 1e-8,
+                .atol = rough ? 0.1 : 1e-8,
+                .adjoint = adjoint,
+                .tile_rows = 2},
+        rough_(rough),
         tensors_(
             read_safetensors(COSTATE_REFERENCE_DIR "/networks/" + name + ".safetensors").tensors) {}
 
@@ -100,8 +105,9 @@ class NetworkCase {
   void expect(const std::string& key, const Matrix<double>& got) {
     const Vector<double> flat = got.reshaped<Eigen::RowMajor>();
     ASSERT_EQ(flat.size(), values(key).size()) << key;
-    EXPECT_LE((flat - values(key)).norm(), 1e-6 * values(key).norm() + 1e-12) << key;
     numbers.insert(numbers.end(), flat.begin(), flat.end());
+    if (rough_) return;
+    EXPECT_LE((flat - values(key)).norm(), 1e-6 * values(key).norm() + 1e-12) << key;
   }
   void expect(const std::string& key, double got) {
     expect(key, Matrix<double>::Constant(1, 1, got));
@@ -127,6 +133,7 @@ class NetworkCase {
   }
 
  private:
+  bool rough_;
   std::map<std::string, Tensor> tensors_;
   std::size_t skipped_ = 0;
 };
@@ -198,13 +205,41 @@ inline constexpr std::array network_cases{"residual", "convolutional", "ragged",
 
 template <class Devices>
 std::vector<double> expect_network_case(const Devices& devices, const std::string& name,
-                                        Adjoint adjoint, double tolerance = 1e-9) {
-  NetworkCase own(name, adjoint, tolerance);
+                                        Adjoint adjoint, bool rough = false) {
+  NetworkCase own(name, adjoint, rough);
   if (name == "residual") expect_residual(devices, own);
   if (name == "convolutional") expect_convolutional(devices, own);
   if (name == "ragged") expect_ragged(devices, own);
   if (name == "flow") expect_flow(devices, own);
   return own.numbers;
 }
+
+struct FirstSquared {
+  COSTATE_HD auto operator()(Index /*row*/, int /*j*/, auto y) const { return y[0] * y[0]; }
+};
+
+/// A Hessian-vector product through every kind of layer, and the gradient of a flow over them.
+template <class Devices>
+std::vector<double> every_layer_numbers(const Devices& devices) {
+  const Options options{.method = euler, .steps = 1};
+  Parameters<double> p;
+  const Network network = every_layer(p);
+  Perturbation direction(p);
+  direction.flat() = normal_rows(p.size(), 1);
+  const Vector<double> product = hvp(devices, network, p, {normal_rows(2, 4), normal_rows(2, 2)},
+                                     {0.2, 1}, FirstSquared{}, direction, options)
+                                     .flat();
+  const Flow<double> flow({.features = 4, .conditions = 2},
+                          [](Parameters<double>& own, const std::string& name,
+                             const Shape& /*shape*/) { return every_layer(own, name); });
+  const Vector<double> gradient = loss_gradient(devices, flow, normal_rows(2, 6), {options}).flat();
+  std::vector<double> numbers(product.begin(), product.end());
+  numbers.insert(numbers.end(), gradient.begin(), gradient.end());
+  return numbers;
+}
+
+extern template std::vector<double> expect_network_case(const Cpu&, const std::string&, Adjoint,
+                                                        bool);
+extern template std::vector<double> every_layer_numbers(const Cpu&);
 
 }  // namespace costate::test

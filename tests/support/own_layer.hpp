@@ -1,6 +1,6 @@
 #pragma once
 
-// The layer and the loss of docs/layers.md.
+// The layers and the loss of docs/layers.md.
 
 #include <costate/nn/sequential.hpp>
 
@@ -40,6 +40,52 @@ struct Ripple {
   void pull_back(const auto& pass) const {
     pass.for_each(a.size, Backward{}, pass.x_bar, pass.scratch, pass.y_bar, pass.x, pass.values(a));
     pass.add_to_gradient(a, pass.scratch);
+  }
+};
+
+struct SmoothRipple : Ripple {
+  static bool has_kink() { return false; }
+};
+
+/// y = W x / |x|, with a sum over features and a matrix product.
+struct Cosines {
+  Param weight;
+  int outputs;
+
+  [[nodiscard]] std::vector<Param> handles() const { return {weight}; }
+  [[nodiscard]] Shape output_shape(const Shape& /*input*/) const { return {outputs}; }
+  // The tape holds x / |x| and then |x|^2; the scratch, the cotangent of the first, and a sum.
+  static LayerNeeds needs(const LayerSetting& setting) {
+    return {.tape = size_of(setting.input) + 1, .scratch = size_of(setting.input) + 1};
+  }
+  static bool has_kink() { return false; }
+
+  struct Product {
+    COSTATE_HD auto operator()(auto at, auto a, auto b) const { return a[at] * b[at]; }
+  };
+  struct Normalise {
+    COSTATE_HD void operator()(auto at, auto unit, auto x, auto square) const {
+      unit.set(at, x[at] / sqrt(square[at.with_feature(0)]));
+    }
+  };
+  struct Project {
+    COSTATE_HD void operator()(auto at, auto x_bar, auto unit_bar, auto unit, int size) const {
+      const auto sum = at.with_feature(size);
+      x_bar.set(at, (unit_bar[at] - unit[at] * unit_bar[sum]) / sqrt(unit[sum]));
+    }
+  };
+
+  void forward(const auto& pass) const {
+    const int size = size_of(pass.setting.input);
+    pass.sum_features(pass.tape.from(size), size, Product{}, pass.x, pass.x);
+    pass.for_each(size, Normalise{}, pass.tape, pass.x, pass.tape.from(size));
+    pass.multiply(pass.y, pass.matrix(weight, outputs), pass.tape);
+  }
+  void pull_back(const auto& pass) const {
+    const int size = size_of(pass.setting.input);
+    pass.pull_back_product(pass.scratch, pass.matrix(weight, outputs), pass.tape, pass.y_bar);
+    pass.sum_features(pass.scratch.from(size), size, Product{}, pass.scratch, pass.tape);
+    pass.for_each(size, Project{}, pass.x_bar, pass.scratch, pass.tape, size);
   }
 };
 
