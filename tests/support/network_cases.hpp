@@ -83,7 +83,10 @@ class NetworkCase {
                 .tile_rows = 2},
         rough_(rough),
         tensors_(
-            read_safetensors(COSTATE_REFERENCE_DIR "/networks/" + name + ".safetensors").tensors) {}
+            read_safetensors(COSTATE_REFERENCE_DIR "/networks/" + name + ".safetensors").tensors) {
+    if (rough && adjoint == Adjoint::discrete)
+      options = {.method = heun, .steps = 1, .tile_rows = 2};
+  }
 
   [[nodiscard]] Matrix<double> rows(const std::string& key) const {
     const Tensor& tensor = tensors_.at(key);

@@ -1,6 +1,6 @@
 #pragma once
 
-// The layers and the loss of docs/layers.md.
+// The layers of docs/writing-layers.md, and the loss of docs/layers.md.
 
 #include <costate/nn/sequential.hpp>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The types that a layer of your own names. docs/layers.md shows how to write one.
+// The types that a layer of your own names. docs/writing-layers.md shows how to write one.
 
 #include <costate/errors.hpp>
 

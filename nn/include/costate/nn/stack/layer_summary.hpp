@@ -1,7 +1,7 @@
 #pragma once
 
 // Layers as a model lists them, before there is a call. A user's layer is written on dual numbers,
-// as docs/layers.md shows. One of the library's derives from LibraryLayer, and has
+// as docs/writing-layers.md shows. One of the library's derives from LibraryLayer, and has
 //
 //   Shape output_shape(const Shape& input) const;
 //   void add_to(StackBuilder& builder) const;       which adds it to the stack of one call;
