@@ -146,6 +146,7 @@ def main() -> None:
         lines = costate(
             f"bench model x.npy --noise noise.npy --rows {len(x)} --all-workers "
             f"--devices {'cuda:0' if arguments.gpu else 'cpu'} "
+            "--adjoint discrete "
             f"--solver dopri5 --rtols {','.join(map(str, arguments.tolerances))} "
             f"--repeat {arguments.repeat} --json --save-gradient truth"
         )

@@ -10,10 +10,17 @@ foreach(name bouncing_ball lotka_volterra odeint pendulum spiral)
 endforeach()
 
 # These train for longer than a test should, so the tests take fewer steps.
-foreach(name latent_ode wgan_gp)
+foreach(name fashion_mnist latent_ode wgan_gp)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE costate_solves)
   target_compile_options(${name} PRIVATE -include runtime/solves.hpp)
 endforeach()
 add_test(NAME example.latent_ode COMMAND latent_ode 400)
 add_test(NAME example.wgan_gp COMMAND wgan_gp 500)
+
+find_package(ZLIB REQUIRED)
+target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)
+find_path(FASHION_MNIST t10k-images-idx3-ubyte.gz PATH_SUFFIXES share/datasets/fashion-mnist)
+if(FASHION_MNIST)
+  add_test(NAME example.fashion_mnist COMMAND fashion_mnist "${FASHION_MNIST}" 50)
+endif()
