@@ -27,13 +27,26 @@ class States {
   /// The state of each row at its last time.
   [[nodiscard]] const Matrix<T>& final_y() const& { return final_; }
   [[nodiscard]] Matrix<T> final_y() const&& { return final_; }
+  /// The states of all times side by side, the initial one first. `filler` stands at the times that
+  /// a row does not have.
+  [[nodiscard]] Matrix<T> all_y(T filler = detail::not_a_number<T>()) const {
+    Matrix<T> all = states_;
+    for (Index row = 0; row < all.rows(); ++row) {
+      const Index width = widths_[static_cast<std::size_t>(row)];
+      std::fill_n(all.data() + row * all.cols() + width, all.cols() - width, filler);
+    }
+    return all;
+  }
 
  protected:
   friend detail::Access;
 
   States(Matrix<T> states, const detail::TimeLists& times, Index columns)
-      : states_(std::move(states)), final_(states_.rows(), columns) {
+      : states_(std::move(states)),
+        final_(states_.rows(), columns),
+        widths_(static_cast<std::size_t>(states_.rows())) {
     for (Index row = 0; row < final_.rows(); ++row) {
+      widths_[static_cast<std::size_t>(row)] = (times.last_of(row) + 1) * columns;
       for (Index i = 0; i < columns; ++i)
         final_(row, i) = states_(row, times.last_of(row) * columns + i);
     }
@@ -44,6 +57,7 @@ class States {
  private:
   Matrix<T> states_;
   Matrix<T> final_;
+  std::vector<Index> widths_;  // The columns of the times that each row has.
 };
 
 /// A solved batch. It holds its own copy of the dynamics and of the inputs.
@@ -77,13 +91,21 @@ class Path : public States<T> {
     });
   }
 
-  /// The same, for a loss that depends on no state but `final_y()`.
+  /// The same, from the derivative by `final_y()` or by `all_y()`, whichever has its shape.
   template <class Derived>
   [[nodiscard]] Gradient<T> backward(const Eigen::DenseBase<Derived>& dloss_dy,
                                      const Matrix<double>& dloss_devent_times = {}) const {
     return pull_back(dloss_devent_times, [&](Matrix<T>& seeds) {
       const Matrix<T> given = dloss_dy.derived().template cast<T>();
-      const Index size = checked(given, problem_.time_count() - 1).cols();
+      if (given.rows() == seeds.rows() && given.cols() == seeds.cols()) {
+        seeds = given;
+        return;
+      }
+      const Index size = problem_.state_size();
+      detail::require(given.rows() == seeds.rows() && given.cols() == size,
+                      "backward: the states are ", seeds.rows(), " x ", size, ", but dloss_dy is ",
+                      given.rows(), " x ", given.cols(), ". For all_y(), it needs ", seeds.cols(),
+                      " columns.");
       for (Index row = 0; row < seeds.rows(); ++row)
         std::copy_n(&given(row, 0), size, &seeds(row, problem_.times.last_of(row) * size));
     });
