@@ -1,6 +1,6 @@
 #include "data/split.hpp"
 
-#include <costate/models/training/shuffle.hpp>
+#include <costate/sharding/tiles/shuffle.hpp>
 #include <costate/sharding/workers/agreement.hpp>
 
 #include <algorithm>

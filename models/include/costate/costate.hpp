@@ -11,6 +11,7 @@
 #include <costate/models/training/trainer.hpp>
 #include <costate/nn/hybrid.hpp>
 #include <costate/nn/mlp.hpp>
+#include <costate/nn/series.hpp>
 #include <costate/sharding/arguments/lock_step.hpp>
 #include <costate/sharding/arguments/odeint_system.hpp>
 #include <costate/sharding/arguments/system.hpp>

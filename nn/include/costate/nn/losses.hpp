@@ -1,6 +1,6 @@
 #pragma once
 
-// Losses of one row of a model's output. `loss_gradient` takes their mean over the rows.
+// Losses of one row of a model's output, or of one state of a series.
 
 #include <costate/dynamics/fields/row_arguments.hpp>
 #include <costate/errors.hpp>
@@ -51,7 +51,7 @@ COSTATE_HD double weighted_squares(const LossRow<T>& row, double weight) {
 
 }  // namespace detail
 
-/// The mean of (y - target)^2 over the observed targets of a row.
+/// The mean of (y - target)^2 over the observed targets of a row: in a series, those of all times.
 class MeanSquaredError {
   friend detail::Access;
 

@@ -58,44 +58,31 @@ inline bool touches_end_knots(const TimeLists& times, const TimeLists& knots, In
   return false;
 }
 
-}  // namespace detail
+template <DeviceSet Devices>
+void require_one_process(const Devices& devices) {
+  require(engine_of(devices).processes().size() == 1,
+          "check_gradient: it moves every row of y0, so it runs on the devices of one process.");
+}
 
-/// Checks the gradient that `loss_gradient` gives for the same arguments: each trained block, y0,
-/// the context, a signal and the times. The differences are taken in double, at a tight tolerance,
-/// unless hand-written dynamics exist only in float. It moves the trained values in `parameters`
-/// and puts them back, so no other thread may use them meanwhile.
-template <class T, class F, class Loss, detail::DeviceSet Devices>
-GradientCheck check_gradient(const Devices& devices, const F& dynamics,
-                             const Parameters<T>& parameters,
-                             std::type_identity_t<InitialValues<T>> initial, Times times,
-                             const Loss& loss, const Options& options = {}) {
-  detail::require(
-      engine_of(devices).processes().size() == 1,
-      "check_gradient: it moves every row of y0, so it runs on the devices of one process.");
-  detail::require_dynamics<T, F>();
-  detail::require_differentiable<F>();
-  detail::require_loss<Loss>();
-  using U = std::conditional_t<detail::traits_of<F>().float_only, T, double>;
-  const auto given =
-      detail::make_problem("check_gradient", dynamics, parameters, std::move(initial),
-                           std::move(times), options, detail::LossTakesContext<Loss>);
-  const LossGradient<T> gradient = detail::differentiate(devices, given, loss);
-  detail::Problem<U, F> reference{
-      dynamics,
+/// `loss_of(problem)` gives the loss of a copy of `given` whose inputs have been moved.
+template <class T, class F, class LossOf>
+GradientCheck compare_with_differences(const Problem<T, F>& given, const Parameters<T>& parameters,
+                                       const LossGradient<T>& gradient, const LossOf& loss_of) {
+  using U = std::conditional_t<traits_of<F>().float_only, T, double>;
+  Problem<U, F> reference{
+      given.dynamics,
       given.parameters.template cast<U>(),
       {given.initial.y0.template cast<U>(), given.initial.context.template cast<U>()},
       given.times,
-      detail::for_differences<U>(options),
+      for_differences<U>(given.options),
       given.operation,
       given.loss_reads_context};
 
   // An atol that follows each column's size resolves a small state too.
-  if (detail::follows_sizes(options)) reference.options.atol = unset_atol;
+  if (follows_sizes(given.options)) reference.options.atol = unset_atol;
 
-  const detail::Differences differences = detail::differences_for<U>;
-  detail::GradientChecker checker(
-      [&] { return detail::total_loss(devices, reference, loss, gradient.reports); }, gradient.loss,
-      differences);
+  const Differences differences = differences_for<U>;
+  GradientChecker checker([&] { return loss_of(reference); }, gradient.loss, differences);
   for (const ParameterBlock& block : parameters.blocks()) {
     if (block.role != Role::trained) continue;
     // Code that reads the caller's own values, and not through their Param, then shows in the
@@ -108,14 +95,12 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
   checker.check("context", gradient.context, reference.initial.context.data(),
                 given.initial.context.norm());
 
-  double time_step = detail::step_for(given.times, differences.step);
-  if constexpr (detail::traits_of<F>().piecewise) {
-    if (auto& signal = detail::Access::declared(reference.dynamics).signal) {
+  double time_step = step_for(given.times, differences.step);
+  if constexpr (traits_of<F>().piecewise) {
+    if (auto& signal = Access::declared(reference.dynamics).signal) {
       for (std::size_t k = 0; k < signal->samples.size(); ++k)
-        checker.check(detail::message("signal[", k, "]"), gradient.signal[k],
-                      signal->samples[k].data());
-      if (detail::touches_end_knots(given.times, detail::Access::inner(signal->knots), given.rows(),
-                                    time_step))
+        checker.check(message("signal[", k, "]"), gradient.signal[k], signal->samples[k].data());
+      if (touches_end_knots(given.times, Access::inner(signal->knots), given.rows(), time_step))
         time_step = 0;
     }
   }
@@ -126,6 +111,30 @@ GradientCheck check_gradient(const Devices& devices, const F& dynamics,
                   reference.times.values().data());
   }
   return checker.result();
+}
+
+}  // namespace detail
+
+/// Checks the gradient that `loss_gradient` gives for the same arguments: each trained block, y0,
+/// the context, a signal and the times. The differences are taken in double, at a tight tolerance,
+/// unless hand-written dynamics exist only in float. It moves the trained values in `parameters`
+/// and puts them back, so no other thread may use them meanwhile.
+template <class T, class F, class Loss, detail::DeviceSet Devices>
+GradientCheck check_gradient(const Devices& devices, const F& dynamics,
+                             const Parameters<T>& parameters,
+                             std::type_identity_t<InitialValues<T>> initial, Times times,
+                             const Loss& loss, const Options& options = {}) {
+  detail::require_one_process(devices);
+  detail::require_dynamics<T, F>();
+  detail::require_differentiable<F>();
+  detail::require_loss<Loss>();
+  const auto given =
+      detail::make_problem("check_gradient", dynamics, parameters, std::move(initial),
+                           std::move(times), options, detail::LossTakesContext<Loss>);
+  const LossGradient<T> gradient = detail::differentiate(devices, given, loss);
+  return detail::compare_with_differences(given, parameters, gradient, [&](const auto& moved) {
+    return detail::total_loss(devices, moved, loss, gradient.reports);
+  });
 }
 
 }  // namespace costate

@@ -6,20 +6,6 @@
 
 namespace costate::detail {
 
-/// The rows of a call: the caller's, or a batch from a data set that every device holds.
-struct BatchSource {
-  RowStorage rows;  // For a data set, the shape of this process's share of the batch.
-  std::span<const AnyRowsView> replicas = {};
-  Shuffle shuffle = {};
-  std::int64_t first_place = 0;
-
-  template <class Memory>
-  BatchView bind(Memory& memory) const {
-    return {replicas.empty() ? memory.input(rows) : replicas[memory.replica()], shuffle,
-            first_place};
-  }
-};
-
 /// The checked arguments of one call on a flow.
 template <class T, class Chain>
 class FlowJob {

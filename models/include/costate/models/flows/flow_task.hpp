@@ -4,25 +4,14 @@
 
 #include <costate/models/flows/flow_field.hpp>
 #include <costate/models/flows/moving_norm.hpp>
-#include <costate/models/training/shuffle.hpp>
 #include <costate/sharding/calls/task.hpp>
+#include <costate/sharding/tiles/batch.hpp>
 
 namespace costate::detail {
 
 struct FlowBlock {
   NetworkShape network;
   Param sqrt_end_time;  // Training the root keeps the end time positive.
-};
-
-/// The rows of a batch: given in order, or drawn from a data set.
-struct BatchView {
-  AnyRowsView rows;
-  Shuffle shuffle;  // Of no rows if they are given in order.
-  std::int64_t first_place = 0;
-
-  [[nodiscard]] COSTATE_HD AnyRowsView::Row row(Index index) const {
-    return rows.row(shuffle.rows() == 0 ? index : shuffle[first_place + index]);
-  }
 };
 
 template <class T>

@@ -3,6 +3,8 @@
 #include <costate/math.hpp>
 #include <costate/sharding/arguments/rows.hpp>
 
+#include <span>
+
 namespace costate {
 namespace detail {
 
@@ -45,7 +47,9 @@ struct HostTargets {
   bool masked = false;
 };
 
-inline HostTargets to_host(const PairStorage& targets, const char* operation) {
+/// If there are `widths`, each row is looked at only so far.
+inline HostTargets to_host(const PairStorage& targets, const char* operation,
+                           std::span<const Index> widths = {}) {
   HostTargets result{to_host<double>(*targets.first), targets.second != nullptr};
   if (!result.masked) return result;
   Matrix<double>& values = result.values;
@@ -54,7 +58,8 @@ inline HostTargets to_host(const PairStorage& targets, const char* operation) {
           ": the targets are ", values.rows(), " x ", values.cols(), ", but their mask is ",
           mask.rows(), " x ", mask.cols(), ".");
   for (Index row = 0; row < values.rows(); ++row) {
-    for (Index i = 0; i < values.cols(); ++i) {
+    const Index width = widths.empty() ? values.cols() : widths[static_cast<std::size_t>(row)];
+    for (Index i = 0; i < width; ++i) {
       require(is_finite(mask(row, i)) && (mask(row, i) == 0 || mask(row, i) == 1), operation,
               ": the mask is ", mask(row, i), " in row ", row, ", column ", i,
               "; it must be 0 or 1.");

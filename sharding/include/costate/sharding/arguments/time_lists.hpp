@@ -39,6 +39,13 @@ class TimeLists {
   [[nodiscard]] int last_of(Index row) const { return lasts_(shared_ ? 0 : row, 0); }
   [[nodiscard]] double at(Index row, Index j) const { return values_(shared_ ? 0 : row, j); }
 
+  /// Keeps a shared list, and of others only the length of the longest.
+  void drop_rows() {
+    if (shared_) return;
+    values_.resize(0, size());
+    lasts_.resize(0, 1);
+  }
+
  private:
   bool shared_;
   Matrix<double> values_;

@@ -33,26 +33,27 @@ class GradientJob : public ProblemJob<P> {
 
   template <class Memory>
   Task bind(Memory& memory) {
-    const GradientRows<T, typename Seed::Bound> rows{
-        this->bind_problem(memory),
-        seed_.bind(memory),
-        parts_of(this->problem().dynamics).reach_beside(*this->problem().parameters.layout),
-        at_,
-        output_to(memory, result_.y0),
-        output_to(memory, result_.context),
-        output_to(memory, result_.row_times),
-        output_to(memory, samples_),
-        memory.output(result_.reports.data(), 1)};
+    GradientRows<T, typename Seed::Bound> rows{
+        bind_inputs(memory), seed_.bind(memory),
+        parts_of(this->problem().dynamics).reach_beside(*this->problem().parameters.layout), at_};
+    if (this->problem().rows() > 0) {
+      rows.y0_bar = output_to(memory, result_.y0);
+      rows.context_bar = output_to(memory, result_.context);
+      rows.row_times_bar = output_to(memory, result_.row_times);
+      rows.samples_bar = output_to(memory, samples_);
+      rows.reports = memory.output(result_.reports.data(), 1);
+    }
     return {rows, this->bind_field(memory, rows)};
   }
 
-  LossGradient<T> finish(const double* totals, const Tiling& tiling) {
+  /// `scale` multiplies the gradient by the parameters.
+  LossGradient<T> finish(const double* totals, const Tiling& tiling, double scale = 1) {
     const double* const statistics = totals + this->call.sums.gradient;
     std::vector<double> sums(totals, statistics);
     if constexpr (P::traits.piecewise) finish_discontinuities(sums, statistics + at_.jumps);
     this->conclude(
         {statistics[GradientStatistics::live_rows], sums.data(), &result_.edit_next_state()});
-    result_.assign(this->problem().parameters.layout, sums.data(), 1, this->call.operation);
+    result_.assign(this->problem().parameters.layout, sums.data(), scale, this->call.operation);
     result_.times = Eigen::Map<const Vector<double>>(statistics + GradientStatistics::times,
                                                      at_.jumps - GradientStatistics::times);
     result_.loss = statistics[GradientStatistics::loss];
@@ -61,7 +62,28 @@ class GradientJob : public ProblemJob<P> {
     return std::move(result_);
   }
 
+ protected:
+  /// The statistics that count the reads of a block which must be read.
+  [[nodiscard]] std::vector<int> required_reads() const {
+    std::vector<int> places;
+    if (this->problem().options.allow_unread) return places;
+    for (const ParameterBlock& block : this->problem().parameters.layout->blocks) {
+      if (counts_on_reads(block)) places.push_back(at_.reads + block.handle.block);
+    }
+    return places;
+  }
+
  private:
+  template <class Memory>
+  ProblemTask<T> bind_inputs(Memory& memory) const {
+    if constexpr (LoadsRows<typename Seed::Bound>) {
+      const WidthsOnly widths;
+      return this->bind_problem(memory, widths);
+    } else {
+      return this->bind_problem(memory);
+    }
+  }
+
   void finish_discontinuities(std::vector<double>& sums, const double* jump_bars) {
     const Schedule& schedule = this->schedule();
     const std::vector<double> totals = sums;
@@ -106,7 +128,7 @@ class GradientJob : public ProblemJob<P> {
       throw SolveError(operation, tiling.first, result_.reports[0]);
     }
     for (const ParameterBlock& block : result_.blocks()) {
-      if (block.role != Role::trained || was_read(block.handle, statistics + at_.reads)) continue;
+      if (!counts_on_reads(block) || statistics[at_.reads + block.handle.block] > 0) continue;
       require(this->problem().options.allow_unread, operation,
               ": the dynamics never read parameter '", block.name,
               "', so its gradient would be zero. Read it through its Param, freeze it, or set "
@@ -115,14 +137,15 @@ class GradientJob : public ProblemJob<P> {
     }
   }
 
-  [[nodiscard]] bool was_read(Param handle, const double* reads) const {
+  /// Whether a block is trained, and neither a network's nor the time of a jump.
+  [[nodiscard]] bool counts_on_reads(const ParameterBlock& block) const {
     const auto holds = [&](std::span<const Param> handles) {
-      return std::ranges::find(handles, handle.block, &Param::block) != handles.end();
+      return std::ranges::find(handles, block.handle.block, &Param::block) != handles.end();
     };
     if constexpr (P::traits.piecewise) {
-      if (holds(Access::declared(this->problem().dynamics).jump_blocks)) return true;
+      if (holds(Access::declared(this->problem().dynamics).jump_blocks)) return false;
     }
-    return reads[handle.block] > 0 || holds(parts_of(this->problem().dynamics).handles);
+    return block.role == Role::trained && !holds(parts_of(this->problem().dynamics).handles);
   }
 
   Seed seed_;

@@ -16,16 +16,21 @@ struct GradientStatistics {
   int reads;
 };
 
+/// A seed that holds the inputs of its rows beside their targets, and loads them into a tile.
+template <class Seed>
+concept LoadsRows = Seed::loads_rows;
+
 template <class T, class Seed>
 struct GradientRows : ProblemTask<T> {
   Seed seed;
   Reach reach;  // Of a loss.
   GradientStatistics at;
-  RowsView<T> y0_bar;
-  RowsView<T> context_bar;
-  RowsView<double> row_times_bar;
-  RowsView<T> samples_bar;
-  RowsView<RowReport> reports;
+  // These are empty in a step of training.
+  RowsView<T> y0_bar = {};
+  RowsView<T> context_bar = {};
+  RowsView<double> row_times_bar = {};
+  RowsView<T> samples_bar = {};
+  RowsView<RowReport> reports = {};
 };
 
 /// What a loss may read beside y. Both are empty if it takes neither.
@@ -114,13 +119,17 @@ struct GradientTask : GradientRows<T, Seed> {
     }
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
-      task.template load<Piecewise>(team, range, setting, solve);
+      if constexpr (LoadsRows<Seed>) {
+        task.seed.template load<Piecewise>(team, range, task, setting, solve);
+      } else {
+        task.template load<Piecewise>(team, range, setting, solve);
+      }
       if (!this->rows.differentiate(team, range, *this)) return false;
       const Cotangents<T>& bars = solve.cotangents();
       this->rows.store(team, range, task.y0_bar, bars.y0, T(0));
       this->rows.store(team, range, task.context_bar, bars.context, T(0));
       this->rows.store(team, range, task.row_times_bar, bars.times, 0.0);
-      this->rows.store(team, range, task.reports);
+      if (!LoadsRows<Seed> || task.reports.columns > 0) this->rows.store(team, range, task.reports);
       Tile<double> jumps;
       if constexpr (Piecewise) {
         this->rows.store(team, range, task.samples_bar, solve.discontinuity_cotangents().samples,

@@ -56,6 +56,19 @@ struct Problem {
     return field_for<T, Tangent>(dynamics, *parameters.layout, state_size(), context_size(), lanes,
                                  operation, parameters.values.data(), loss_reads_context, stack);
   }
+
+  /// Keeps all that does not belong to a row, for calls whose rows are held elsewhere.
+  void drop_rows() {
+    initial.y0.resize(0, initial.y0.cols());
+    initial.context.resize(0, initial.context.cols());
+    times.drop_rows();
+    if constexpr (traits.piecewise) {
+      if (auto& signal = Access::declared(dynamics).signal) {
+        Access::inner(signal->knots).drop_rows();
+        for (Matrix<double>& sample : signal->samples) sample.resize(0, sample.cols());
+      }
+    }
+  }
 };
 
 template <class P>
@@ -72,6 +85,14 @@ Problem<T, F> make_problem(const char* operation, const F& dynamics,
   return problem;
 }
 
+/// Stands in for a device's memory where a task needs to know only the widths of its inputs.
+struct WidthsOnly {
+  template <class U>
+  static RowsView<const U> input(const Matrix<U>& rows) {
+    return {.columns = static_cast<int>(rows.cols())};
+  }
+};
+
 /// The checked arguments of one call on a problem.
 template <class P>
 class ProblemJob {
@@ -85,7 +106,6 @@ class ProblemJob {
 
   Call<T> call;
 
- protected:
   ProblemJob(const P& problem, const char* operation)
       : call(operation, problem.parameters, problem.options, problem.rows(), workload(problem)),
         problem_(problem) {
@@ -112,20 +132,35 @@ class ProblemJob {
   [[nodiscard]] const P& problem() const { return problem_; }
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
 
+  /// Whether the sums alone are not yet a checked gradient. It is known once the job is bound.
+  [[nodiscard]] bool completes_on_host() const {
+    if constexpr (traits.stacked) {
+      if (!plan_->conclusions.empty()) return true;
+    }
+    return !schedule_.jumps.empty();
+  }
+
+ protected:
   template <class Memory>
   ProblemTask<T> bind_problem(Memory& memory) const {
+    return bind_problem(memory, memory);
+  }
+
+  /// What belongs to a row goes to `rows`.
+  template <class Memory, class RowMemory>
+  ProblemTask<T> bind_problem(Memory& memory, RowMemory& rows) const {
     ProblemTask<T> task{call.bind(memory),
-                        memory.input(problem_.initial.y0),
-                        memory.input(problem_.initial.context),
-                        bind_times(problem_.times, memory),
+                        rows.input(problem_.initial.y0),
+                        rows.input(problem_.initial.context),
+                        bind_times(problem_.times, memory, rows),
                         parts_of(problem_.dynamics).dropout,
                         schedule_.discontinuities};
     if constexpr (traits.piecewise) {
       task.discontinuities.jumps = memory.replicate(std::span(schedule_.jump_times));
       task.discontinuities.jump_offsets = memory.replicate(std::span(schedule_.jump_offsets));
       if (const auto& signal = Access::declared(problem_.dynamics).signal) {
-        task.knots = bind_times(Access::inner(signal->knots), memory);
-        task.samples = memory.input(schedule_.samples);
+        task.knots = bind_times(Access::inner(signal->knots), memory, rows);
+        task.samples = rows.input(schedule_.samples);
       }
     }
     return task;
@@ -192,16 +227,16 @@ class ProblemJob {
             ": rows in lock-step fail together, so keep_good_rows would keep none.");
   }
 
-  template <class Memory>
-  static TimesView bind_times(const TimeLists& times, Memory& memory) {
+  template <class Memory, class RowMemory>
+  static TimesView bind_times(const TimeLists& times, Memory& memory, RowMemory& rows) {
     TimesView view;
     view.count = static_cast<int>(times.size());
     if (times.shared()) {
       view.values.data =
           memory.replicate(std::span(times.values().data(), static_cast<std::size_t>(view.count)));
     } else {
-      view.values = memory.input(times.values());
-      view.lasts = memory.input(times.lasts());
+      view.values = rows.input(times.values());
+      view.lasts = rows.input(times.lasts());
     }
     return view;
   }

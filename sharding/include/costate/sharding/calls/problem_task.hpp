@@ -64,16 +64,21 @@ struct ProblemTask : TaskBase<T> {
     return setting;
   }
 
+  /// The part of `load` that reads no input.
+  COSTATE_HD void start(Team auto team, RowRange range, const Setting<T>& setting) const {
+    const DropoutMasks masks{dropout, 0};
+    load_rows(team, setting.masks, dropout.units, range, masks);
+    fill(team, setting.reads, this->parameters.blocks, 0);
+  }
+
   template <bool Piecewise>
   COSTATE_HD void load(Team auto team, RowRange range, const Setting<T>& setting,
                        const auto& solve) const {
     const Outputs<T>& outputs = solve.outputs();
     load_rows(team, outputs.state(0), y0.columns, range, y0);
     load_rows(team, setting.context, context.columns, range, context);
-    const DropoutMasks masks{dropout, 0};
-    load_rows(team, setting.masks, dropout.units, range, masks);
+    start(team, range, setting);
     times.load(team, range, outputs.times, outputs.last);
-    fill(team, setting.reads, this->parameters.blocks, 0);
     if constexpr (Piecewise) {
       team.for_each_row(BoundLastTime{}, outputs.times, outputs.last);
       if (knots.count == 0) return;

@@ -2,7 +2,7 @@
 
 // A seed starts the backward pass of one row: it writes the loss's derivative by the row's
 // outputs, and by the context and the parameters if it reads them, and returns the row's loss.
-// `bind` gives the form of it that runs on a device.
+// `bind` gives the form of it that runs on a device. That may also load the rows: see LoadsRows.
 
 #include <costate/dynamics/solve/forward_solve.hpp>
 #include <costate/matrix.hpp>
