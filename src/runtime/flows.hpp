@@ -24,7 +24,7 @@ namespace costate::detail {
 
 COSTATE_FLOWS(extern, CpuEngine, float)
 COSTATE_FLOWS(extern, CpuEngine, double)
-extern template class CpuUpdater<float>;
-extern template class CpuUpdater<double>;
+extern template class CpuUpdater<Likelihood<float>>;
+extern template class CpuUpdater<Likelihood<double>>;
 
 }  // namespace costate::detail

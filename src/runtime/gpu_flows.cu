@@ -15,8 +15,7 @@ template Totals GpuEngine::run(FlowMapJob<Scalar, DenseChain<Scalar, StreamTeam>
 #ifdef COSTATE_GRADIENTS
 template Totals GpuEngine::run(FlowGradientJob<Scalar, DenseChain<Scalar, StreamTeam>>&,
                                const Tiling&);
-template std::unique_ptr<Updater<Scalar>> make_updater(const cuda::Gpus&, GpuEngine&,
-                                                       Optimizer<Scalar>);
+COSTATE_FLOW_UPDATER(, Scalar)
 #endif
 #ifdef COSTATE_STACKS
 COSTATE_STACK_TRAINING(, Scalar)

@@ -12,6 +12,9 @@
                                                    const Tiling&, const Epilogue&);                \
   linkage template Exclusive::Entry GpuEngine::run(FlowGradientJob<T, ImageChain<T, StreamTeam>>&, \
                                                    const Tiling&, const Epilogue&);
+#define COSTATE_FLOW_UPDATER(linkage, T)                                                \
+  linkage template std::unique_ptr<Updater<Likelihood<T>>> make_updater<Likelihood<T>>( \
+      const cuda::Gpus&, GpuEngine&, Optimizer<T>);
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace costate::detail {
@@ -20,9 +23,7 @@ COSTATE_FLOWS(extern, GpuEngine, float)
 COSTATE_FLOWS(extern, GpuEngine, double)
 COSTATE_STACK_TRAINING(extern, float)
 COSTATE_STACK_TRAINING(extern, double)
-extern template std::unique_ptr<Updater<float>> make_updater(const cuda::Gpus&, GpuEngine&,
-                                                             Optimizer<float>);
-extern template std::unique_ptr<Updater<double>> make_updater(const cuda::Gpus&, GpuEngine&,
-                                                              Optimizer<double>);
+COSTATE_FLOW_UPDATER(extern, float)
+COSTATE_FLOW_UPDATER(extern, double)
 
 }  // namespace costate::detail

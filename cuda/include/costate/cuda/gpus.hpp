@@ -5,6 +5,7 @@
 
 #include <costate/cuda/config.hpp>
 #include <costate/cuda/runtime/gpu_engine.hpp>
+#include <costate/models/flows/flow_gradient.hpp>
 #include <costate/models/training/updater.hpp>
 
 #include <initializer_list>
@@ -39,9 +40,9 @@ class Gpus {
 
 namespace detail {
 
-template <class T>
-std::unique_ptr<Updater<T>> make_updater(const cuda::Gpus& devices, GpuEngine& engine,
-                                         Optimizer<T> optimizer);
+template <class Objective>
+std::unique_ptr<Updater<Objective>> make_updater(const cuda::Gpus& devices, GpuEngine& engine,
+                                                 Optimizer<typename Objective::Scalar> optimizer);
 
 }  // namespace detail
 }  // namespace costate

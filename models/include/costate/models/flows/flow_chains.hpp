@@ -48,6 +48,7 @@ class StackChain {
     return {task, stacks_.data(), plan_->bind(memory, task.parameters.values)};
   }
 
+  [[nodiscard]] bool concludes() const { return !plan_->conclusions.empty(); }
   void conclude(const Conclusion<T>& results) const { plan_->conclude(results); }
 
  private:
@@ -104,6 +105,7 @@ class ImageChain {
             {flow.features(), static_cast<int>(halvings)}};
   }
 
+  [[nodiscard]] bool concludes() const { return stacks_.concludes(); }
   void conclude(const Conclusion<T>& results) const { stacks_.conclude(results); }
 
  private:

@@ -85,6 +85,7 @@ template <class T, class Chain>
 class FlowGradientJob : public FlowJob<T, Chain> {
  public:
   using Task = FlowGradientTask<Chain>;
+  static constexpr int live_rows = FlowStatistics::live_rows;
 
   /// Reuses the memory of `result`, so that a steady training step allocates nothing.
   FlowGradientJob(const char* operation, const Flow<T>& flow, const BatchSource& batch,
@@ -112,7 +113,7 @@ class FlowGradientJob : public FlowJob<T, Chain> {
   FlowLoss finish(const double* totals, const Tiling& tiling) {
     const double* const statistics = totals + this->call.sums.gradient;
     static_cast<FlowLoss&>(result_) = loss(statistics, tiling);
-    const double rows = statistics[FlowStatistics::live_rows];
+    const double rows = statistics[live_rows];
     if constexpr (Chain::traits.streamed) {
       std::vector<double> sums(totals, statistics);
       this->chain().conclude({rows, sums.data(), &result_.edit_next_state()});
@@ -133,13 +134,7 @@ class FlowGradientJob : public FlowJob<T, Chain> {
   }
 
   [[nodiscard]] FlowLoss loss(const double* statistics, const Tiling& tiling) const {
-    require(tiling.batch_rows > 0, this->call.operation, ": the batch has no rows.");
-    const double rows = statistics[FlowStatistics::live_rows];
-    if (rows == 0) {
-      throw Error(message(this->call.operation,
-                          ": every row of the batch failed. Run it without "
-                          "keep_good_rows to learn why."));
-    }
+    const double rows = live_rows_of(statistics[live_rows], tiling, this->call.operation);
     FlowLoss result{.nll = -statistics[FlowStatistics::log_density] / rows,
                     .kinetic = statistics[FlowStatistics::kinetic] / rows,
                     .jacobian = statistics[FlowStatistics::jacobian] / rows,
@@ -149,6 +144,16 @@ class FlowGradientJob : public FlowJob<T, Chain> {
                   this->options().jacobian_weight * result.jacobian;
     return result;
   }
+
+  [[nodiscard]] bool completes_on_host() const {
+    if constexpr (Chain::traits.streamed) {
+      return this->chain().concludes();
+    } else {
+      return false;
+    }
+  }
+  [[nodiscard]] static std::span<const int> required() { return {}; }
+  [[nodiscard]] std::span<const MovingNormBlocks> norms() const { return norms_; }
 
  private:
   /// It starts as the block's present values.

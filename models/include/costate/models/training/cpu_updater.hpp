@@ -11,15 +11,18 @@
 
 namespace costate::detail {
 
-template <class T>
-class CpuUpdater final : public Updater<T> {
+template <class Objective>
+class CpuUpdater final : public Updater<Objective> {
+  using T = typename Objective::Scalar;
+  using Batch = typename Objective::Batch;
+  using Loss = typename Objective::Loss;
+
  public:
   CpuUpdater(Cpu devices, Optimizer<T> optimizer)
       : devices_(std::move(devices)), optimizer_(std::move(optimizer)) {}
 
-  [[nodiscard]] Tiling proposal(const Flow<T>& flow, const Options& options,
-                                Index rows) const override {
-    return proposed_tiling(devices_, Access::workload(flow), options, rows);
+  [[nodiscard]] Tiling proposal(const Objective& objective, Index rows) const override {
+    return proposed_tiling(devices_, objective.workload(), objective.options(), rows);
   }
   [[nodiscard]] std::int64_t steps() const override { return optimizer_.state().steps; }
   const Optimizer<T>& optimizer() override { return optimizer_; }
@@ -31,30 +34,26 @@ class CpuUpdater final : public Updater<T> {
     return {&view_, 1};
   }
 
-  FlowLoss step(Flow<T>& flow, const BatchSource& batch, const FlowOptions& options,
-                Random noise) override {
+  Loss step(Objective& objective, const Batch& batch, std::int64_t number) override {
     const auto run = [&](auto& job, const Tiling& tiling) {
-      job.train_on(tiling);
       return run_tiles(devices_, job, tiling);
     };
-    const FlowLoss loss =
-        with_gradient_job(devices_, run, "Trainer::step", flow, batch, options, noise, gradient_);
-    optimizer_.step(flow.parameters(), gradient_);
+    const Loss loss = objective.with_step(devices_, run, batch, number);
+    optimizer_.step(objective.parameters(), objective.gradient());
     return loss;
   }
 
  private:
   Cpu devices_;
   Optimizer<T> optimizer_;
-  FlowGradient<T> gradient_;
   Matrix<double> data_;
   AnyRowsView view_;
 };
 
-template <class T>
-std::unique_ptr<Updater<T>> make_updater(const Cpu& devices, CpuEngine& /*engine*/,
-                                         Optimizer<T> optimizer) {
-  return std::make_unique<CpuUpdater<T>>(devices, std::move(optimizer));
+template <class Objective>
+std::unique_ptr<Updater<Objective>> make_updater(const Cpu& devices, CpuEngine& /*engine*/,
+                                                 Optimizer<typename Objective::Scalar> optimizer) {
+  return std::make_unique<CpuUpdater<Objective>>(devices, std::move(optimizer));
 }
 
 }  // namespace costate::detail

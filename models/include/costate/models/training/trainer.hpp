@@ -1,112 +1,120 @@
 #pragma once
 
-#include <costate/models/training/cpu_updater.hpp>
+#include <costate/models/training/likelihood.hpp>
+#include <costate/models/training/series_fit.hpp>
+#include <costate/models/training/training_loop.hpp>
 
-#include <algorithm>
 #include <concepts>
 #include <cstdint>
-#include <memory>
+#include <type_traits>
 #include <utility>
 
 namespace costate {
 
-/// Trains a flow by maximum likelihood. After its first step, steps of the same batch size
-/// allocate no memory on a device.
+/// Lowers a loss, with the data and the optimiser on the devices. `Trainer<T>` trains a flow, and
+/// `Trainer<T, Dynamics, Loss>` fits dynamics to series. Both have `step()`, `skip`, `steps` and
+/// `optimizer` from training_loop.hpp. After the first step, steps of the same batch size allocate
+/// no memory on a GPU.
+///
+/// An `automatic` adjoint is `discrete` here: it is the fastest, and it is the gradient of the very
+/// loss that is being lowered.
+template <class T, class... Fit>
+class Trainer;
+
+/// Trains a flow by maximum likelihood.
 template <class T>
-class Trainer {
+class Trainer<T> : public detail::TrainingLoop<detail::Likelihood<T>> {
+  using Loop = detail::TrainingLoop<detail::Likelihood<T>>;
+
  public:
-  /// `flow` must outlive the trainer. An `automatic` adjoint is `discrete` here: it is the
-  /// fastest, and it is the gradient of the very loss that is being lowered.
+  /// `flow` must outlive the trainer.
   template <detail::DeviceSet Devices>
   Trainer(const Devices& devices, Flow<T>& flow, Optimizer<T> optimizer, FlowOptions options = {})
-      : schedule_(optimizer.config()),
-        processes_(engine_of(devices).processes()),
-        updater_(make_updater(devices, engine_of(devices), std::move(optimizer))),
-        flow_(&flow),
-        options_(std::move(options)) {
-    if (options_.solver.adjoint == Adjoint::automatic) options_.solver.adjoint = Adjoint::discrete;
-    // A descent direction needs no check, and a set rtol turns it off.
-    if (options_.solver.rtol == unset_rtol) options_.solver.rtol = detail::usual_rtol;
-  }
+      : Loop(devices, {flow, for_training(std::move(options))}, std::move(optimizer)) {}
 
+  using Loop::step;
   /// Returns the loss of `batch` before the update. If it throws, the flow has not changed.
-  FlowLoss step(const Rows& batch) { return step_on({detail::Access::inner(batch)}); }
+  FlowLoss step(const Rows& batch) { return this->step_on({detail::Access::inner(batch)}); }
 
   /// Copies a data set to every device, for `step()` to draw shuffled batches from. Every process
   /// gives the whole of it, and `batch_size` is that of all together.
   void set_data(const Rows& data, Index batch_size, std::uint64_t seed = 0) {
-    take_data(data, batch_size, seed, nullptr);
+    check(data);
+    this->take_data(data, batch_size, seed, nullptr);
   }
   /// The same for a matrix that is moved in, which the CPU then need not copy.
   void set_data(std::same_as<Matrix<double>> auto&& data, Index batch_size,
                 std::uint64_t seed = 0) {
-    take_data(data, batch_size, seed, &data);
+    check(data);
+    this->take_data(data, batch_size, seed, &data);
   }
-
-  /// A step on the data set's next batch, which depends only on the seed and on the number of
-  /// batches that have been taken or skipped.
-  FlowLoss step() {
-    detail::require(!data_.replicas.empty(),
-                    "Trainer::step: give a batch, or call set_data first.");
-    data_.first_place = batches() * batch_size_;
-    return step_on(data_);
-  }
-
-  /// Passes over batches, such as one whose step has thrown. A resumed run skips as many again.
-  void skip(std::int64_t count = 1) {
-    detail::require(count >= 0, "Trainer::skip: count is ", count, "; it cannot be negative.");
-    skipped_ += count;
-  }
-
-  /// The steps taken, those before a resumed run included.
-  [[nodiscard]] std::int64_t steps() const { return updater_->steps(); }
-  /// On GPUs this fetches the optimiser's state from them.
-  [[nodiscard]] const Optimizer<T>& optimizer() const { return updater_->optimizer(); }
 
  private:
-  [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
+  static FlowOptions for_training(FlowOptions options) {
+    options.solver = detail::for_training(std::move(options.solver));
+    return options;
+  }
 
-  /// The rows may be taken from `movable`, so they are held last.
-  void take_data(const Rows& data, Index batch_size, std::uint64_t seed, Matrix<double>* movable) {
-    detail::together(processes_, [&] {
-      detail::require(data.rows() > 0 && data.cols() == flow_->columns(),
-                      "Trainer::set_data: the data is ", data.rows(), " x ", data.cols(),
-                      ", but it needs rows of ", flow_->columns(), " columns.");
-      detail::require(batch_size > 0, "Trainer::set_data: batch_size is ", batch_size,
-                      "; it must be positive.");
+  void check(const Rows& data) const {
+    const int columns = this->objective().flow().columns();
+    detail::together(this->processes(), [&] {
+      detail::require(data.rows() > 0 && data.cols() == columns, "Trainer::set_data: the data is ",
+                      data.rows(), " x ", data.cols(), ", but it needs rows of ", columns,
+                      " columns.");
     });
-    data_ = {};
-    if (detail::ProcessGroup* const group = group_of(processes_)) {
-      detail::Fingerprint fingerprint;
-      detail::together(processes_, [&] {
-        fingerprint.add_all(detail::to_host<double>(data).reshaped<Eigen::RowMajor>());
-      });
-      fingerprint.add_each(batch_size, Random(seed).uniform(0));
-      fingerprint.require_shared(*group, "Trainer::set_data", "data, batch size or seed");
-    }
-    batch_size_ = std::min(batch_size, data.rows());
-    detail::BatchSource source;
-    source.rows.rows = updater_->proposal(*flow_, options_.solver, batch_size_).rows;
-    source.rows.columns = data.cols();
-    source.shuffle = detail::Shuffle(data.rows(), Random(seed));
-    detail::together(processes_, [&] { source.replicas = updater_->hold(data, movable); });
-    data_ = source;
   }
-
-  FlowLoss step_on(const detail::BatchSource& batch) {
-    detail::require_steps_left(schedule_, steps());
-    const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(batches()));
-    return updater_->step(*flow_, batch, options_, noise);
-  }
-
-  OptimizerConfig schedule_;
-  Processes processes_;
-  std::unique_ptr<detail::Updater<T>> updater_;
-  Flow<T>* flow_;
-  FlowOptions options_;
-  detail::BatchSource data_;
-  Index batch_size_ = 0;
-  std::int64_t skipped_ = 0;
 };
+
+/// Fits dynamics to series. It lowers the mean over the rows of what `loss_gradient` sums.
+template <class T, class F, class Loss>
+class Trainer<T, F, Loss> : public detail::TrainingLoop<detail::SeriesFit<T, F, Loss>> {
+  using Loop = detail::TrainingLoop<detail::SeriesFit<T, F, Loss>>;
+
+ public:
+  /// `parameters` must outlive the trainer, which copies the rest.
+  template <detail::DeviceSet Devices>
+  Trainer(const Devices& devices, F dynamics, Parameters<T>& parameters, Loss loss,
+          Optimizer<T> optimizer, Options options = {})
+      : Loop(devices,
+             {std::move(dynamics), parameters, std::move(loss),
+              detail::for_training(std::move(options))},
+             std::move(optimizer)) {
+    detail::require_dynamics<T, F>();
+    detail::require_differentiable<F>();
+    detail::require_series_loss<Loss>();
+  }
+
+  using Loop::step;
+  /// Returns the loss of these series before the update. If it throws, the parameters have not
+  /// changed.
+  SeriesLoss step(InitialValues<T> initial, Times times, const Targets& targets) {
+    Matrix<double> table;
+    auto batch = this->objective().tabulate(this->processes(), "Trainer::step", std::move(initial),
+                                            std::move(times), targets, table);
+    const Rows rows(table);
+    batch.rows = detail::Access::inner(rows);
+    return this->step_on(batch);
+  }
+
+  /// Copies a data set to every device, for `step()` to draw shuffled batches from. Every process
+  /// gives the whole of it, and `batch_size` is that of all together. A System's signal has a row
+  /// for each series, and is drawn with it.
+  void set_data(InitialValues<T> initial, Times times, const Targets& targets, Index batch_size,
+                std::uint64_t seed = 0) {
+    Matrix<double> table;
+    auto batch = this->objective().tabulate(this->processes(), "Trainer::set_data",
+                                            std::move(initial), std::move(times), targets, table);
+    detail::together(this->processes(), [&] {
+      detail::require(table.rows() > 0, "Trainer::set_data: the data has no rows.");
+    });
+    this->take_data(table, batch_size, seed, &table, std::move(batch));
+  }
+};
+
+template <detail::DeviceSet Devices, class T>
+Trainer(const Devices&, Flow<T>&, Optimizer<T>, FlowOptions = {}) -> Trainer<T>;
+
+template <detail::DeviceSet Devices, class T, class F, class Loss>
+Trainer(const Devices&, F, Parameters<T>&, Loss, Optimizer<T>, Options = {}) -> Trainer<T, F, Loss>;
 
 }  // namespace costate

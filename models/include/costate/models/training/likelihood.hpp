@@ -1,0 +1,45 @@
+#pragma once
+
+// The objective of a flow: the negative log-likelihood of the rows, and the penalties.
+
+#include <costate/models/flows/flow_gradient.hpp>
+
+#include <cstdint>
+#include <utility>
+
+namespace costate::detail {
+
+template <class T>
+class Likelihood {
+ public:
+  using Scalar = T;
+  using Batch = BatchSource;
+  using Loss = FlowLoss;
+
+  Likelihood(Flow<T>& flow, FlowOptions options) : flow_(&flow), options_(std::move(options)) {}
+
+  [[nodiscard]] const Flow<T>& flow() const { return *flow_; }
+  [[nodiscard]] Parameters<T>& parameters() const { return flow_->parameters(); }
+  [[nodiscard]] Workload workload() const { return Access::workload(flow()); }
+  [[nodiscard]] const Options& options() const { return options_.solver; }
+  [[nodiscard]] const ParameterGradient<T>& gradient() const { return gradient_; }
+
+  template <DeviceSet Devices, class Run>
+  FlowLoss with_step(const Devices& devices, const Run& run, const Batch& batch,
+                     std::int64_t number) {
+    const auto train = [&](auto& job, const Tiling& tiling) {
+      job.train_on(tiling);
+      return run(job, tiling);
+    };
+    const Random noise = Random(options_.noise_seed).stream(static_cast<std::uint64_t>(number));
+    return with_gradient_job(devices, train, "Trainer::step", flow(), batch, options_, noise,
+                             gradient_);
+  }
+
+ private:
+  Flow<T>* flow_;
+  FlowOptions options_;
+  FlowGradient<T> gradient_;  // The memory that each step's job reuses.
+};
+
+}  // namespace costate::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+// The part of a Trainer that is the same for every objective. updater.hpp says what one is.
+
+#include <costate/models/training/cpu_updater.hpp>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace costate::detail {
+
+/// The options of a gradient that need only be a descent direction.
+inline Options for_training(Options options) {
+  if (options.adjoint == Adjoint::automatic) options.adjoint = Adjoint::discrete;
+  // It needs no check, and a set rtol turns that off.
+  if (options.rtol == unset_rtol) options.rtol = usual_rtol;
+  return options;
+}
+
+template <class Objective>
+class TrainingLoop {
+  using T = typename Objective::Scalar;
+  using Batch = typename Objective::Batch;
+  using Loss = typename Objective::Loss;
+
+ public:
+  /// A step on the data set's next batch, which depends only on the seed and on the number of
+  /// batches that have been taken or skipped.
+  Loss step() {
+    require(!data_.replicas.empty(), "Trainer::step: give a batch, or call set_data first.");
+    data_.first_place = batches() * batch_size_;
+    return step_on(data_);
+  }
+
+  /// Passes over batches, such as one whose step has thrown. A resumed run skips as many again.
+  void skip(std::int64_t count = 1) {
+    require(count >= 0, "Trainer::skip: count is ", count, "; it cannot be negative.");
+    skipped_ += count;
+  }
+
+  /// The steps taken, those before a resumed run included.
+  [[nodiscard]] std::int64_t steps() const { return updater_->steps(); }
+  /// On GPUs this fetches the optimiser's state from them.
+  [[nodiscard]] const Optimizer<T>& optimizer() const { return updater_->optimizer(); }
+
+ protected:
+  template <DeviceSet Devices>
+  TrainingLoop(const Devices& devices, Objective objective, Optimizer<T> optimizer)
+      : schedule_(optimizer.config()),
+        processes_(engine_of(devices).processes()),
+        updater_(make_updater<Objective>(devices, engine_of(devices), std::move(optimizer))),
+        objective_(std::move(objective)) {}
+
+  [[nodiscard]] const Objective& objective() const { return objective_; }
+  [[nodiscard]] const Processes& processes() const { return processes_; }
+
+  /// The rows may be taken from `movable`, so they are held last. `batch` holds whatever else the
+  /// objective knows of them.
+  void take_data(const Rows& data, Index batch_size, std::uint64_t seed, Matrix<double>* movable,
+                 Batch batch = {}) {
+    together(processes_, [&] {
+      require(batch_size > 0, "Trainer::set_data: batch_size is ", batch_size,
+              "; it must be positive.");
+    });
+    data_ = {};
+    if (ProcessGroup* const group = group_of(processes_)) {
+      Fingerprint fingerprint;
+      together(processes_,
+               [&] { fingerprint.add_all(to_host<double>(data).reshaped<Eigen::RowMajor>()); });
+      fingerprint.add_each(batch_size, Random(seed).uniform(0));
+      fingerprint.require_shared(*group, "Trainer::set_data", "data, batch size or seed");
+    }
+    batch_size_ = std::min(batch_size, data.rows());
+    batch.rows.rows = updater_->proposal(objective_, batch_size_).rows;
+    batch.rows.columns = data.cols();
+    batch.shuffle = Shuffle(data.rows(), Random(seed));
+    together(processes_, [&] { batch.replicas = updater_->hold(data, movable); });
+    data_ = std::move(batch);
+  }
+
+  Loss step_on(const Batch& batch) {
+    require_steps_left(schedule_, steps());
+    return updater_->step(objective_, batch, batches());
+  }
+
+ private:
+  [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
+
+  OptimizerConfig schedule_;
+  Processes processes_;
+  std::unique_ptr<Updater<Objective>> updater_;
+  Objective objective_;
+  Batch data_;
+  Index batch_size_ = 0;
+  std::int64_t skipped_ = 0;
+};
+
+}  // namespace costate::detail
