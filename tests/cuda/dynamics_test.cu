@@ -7,6 +7,7 @@
 #include "cuda/models.hpp"
 #include "runtime/gpu_flows.hpp"
 #include "support/default_cases.hpp"
+#include "support/series_cases.hpp"
 
 namespace costate::test {
 
@@ -187,6 +188,16 @@ TEST_F(GpuDynamics, ANetworkMatchesTheCpuOnBothPaths) {
     }
   }
 }
+
+// The gradient and the trainer share one kernel.
+TEST_F(GpuDynamics, FitsSeriesToTheSameBitsOnAnyGpus) {
+  expect_decays<float>(gpus_);
+  const Vector<double> fitted = fit_decays<float>(gpus_);
+  EXPECT_TRUE(same_bits(fitted, fit_decays<float>(first_gpus(1), /*pause=*/4)));
+  EXPECT_TRUE(fitted.isApprox(fit_decays<float>(Cpu(1)), 1e-4));
+}
+
+TEST_F(GpuDynamics, TrainsAFlowWithASpectralNorm) { expect_spectral_flow(gpus_); }
 
 }  // namespace
 }  // namespace costate::test
