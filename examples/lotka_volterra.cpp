@@ -24,19 +24,17 @@ int main() try {
   costate::Matrix<double> y0(16, 2);
   for (int row = 0; row < 16; ++row) y0.row(row) << 0.6 + 0.4 * (row % 4), 0.6 + 0.4 * (row >> 2);
   const std::vector<double> times{0, 0.25, 0.5};
-  const auto observed = costate::solve(devices, Truth{}, none, y0, times);
+  const costate::Matrix<double> observed =
+      costate::solve(devices, Truth{}, none, y0, times).all_y();
 
   costate::Parameters<double> parameters;
   const costate::Mlp network(parameters, "meetings",
                              {.sizes = {2, 16, 1}, .activation = costate::Activation::silu});
   const costate::Hybrid model(Populations{}, network);
-  const auto loss = [&](costate::Index row, int j, auto y) {
-    return pow(y[0] - observed.y(j)(row, 0), 2) + pow(y[1] - observed.y(j)(row, 1), 2);
-  };
-  costate::Optimizer<double> optimizer(
+  const costate::Optimizer<double> optimizer(
       {.learning_rate = 0.05, .variance_decay = 0.99, .total_steps = 1500});
-  for (int step = 0; step < 1500; ++step)
-    optimizer.step(parameters, costate::loss_gradient(devices, model, parameters, y0, times, loss));
+  costate::Trainer trainer(devices, model, parameters, costate::MeanSquaredError{}, optimizer);
+  for (int step = 0; step < 1500; ++step) trainer.step(y0, times, observed);
 
   // A whole cycle, ten times as long as any that it has seen, from a start that it has not.
   const costate::Matrix<double> start{{1.1, 0.9}};
