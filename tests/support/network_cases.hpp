@@ -10,12 +10,10 @@
 
 namespace costate::test {
 
-inline const Nonlinearity gelu(Activation::gelu);
-
 template <class T>
 auto residual_block(Parameters<T>& p, const std::string& name, int width) {
   return Residual{LayerNorm(p, name + ".norm", {{width}}), Linear(p, name + ".up", {width, width}),
-                  gelu, Linear(p, name + ".down", {width, width})};
+                  Nonlinearity(Activation::gelu), Linear(p, name + ".down", {width, width})};
 }
 
 inline Network residual_dynamics(Parameters<double>& p) {
@@ -41,7 +39,7 @@ inline Network convolutional_model(Parameters<double>& p) {
                  Conv2d(p, "stem", {.inputs = 2, .outputs = 4, .padding = 1}),
                  OdeBlock{GroupNorm(p, "field.norm1", {2, 4}), Nonlinearity(Activation::silu),
                           Conv2d(p, "field.conv1", timed), GroupNorm(p, "field.norm2", {2, 4}),
-                          gelu, Conv2d(p, "field.conv2", timed)},
+                          Nonlinearity(Activation::gelu), Conv2d(p, "field.conv2", timed)},
                  AveragePool2d({3}),
                  Reshape({16}),
                  Linear(p, "head", {16, 3})};

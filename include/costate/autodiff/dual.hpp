@@ -36,8 +36,8 @@ struct Dual {
   /// The same number for each of several rows.
   template <Real S>
     requires requires { V::width; }
-  COSTATE_HD Dual(const Dual<S, Directions>& shared)
-      : value(shared.value) {  // NOLINT(*-explicit-*)
+  // NOLINTNEXTLINE(*-explicit-*)
+  COSTATE_HD Dual(const Dual<S, Directions>& shared) : value(shared.value) {
     COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) slope[i] = V(shared.slope[i]);
   }

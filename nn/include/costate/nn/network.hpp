@@ -19,8 +19,8 @@ class Network : public detail::ModelBase<detail::LayerVector> {
   }
 
   template <class... Layers, bool Kernels = detail::HasKernels<Layers...>>
-  Network(const Sequential<Layers...>& model)
-      : Network(model.input_shape()) {  // NOLINT(*-explicit-*)
+  // NOLINTNEXTLINE(*-explicit-*)
+  Network(const Sequential<Layers...>& model) : Network(model.input_shape()) {
     add<Sequential<Layers...>, Kernels>(model);
   }
 

@@ -136,7 +136,7 @@ class FourierFeatures final : public detail::BuiltInLayer<detail::TimeLayer> {
     detail::require_width("FourierFeatures", "the number of frequencies",
                           static_cast<int>(frequencies.size()));
   }
-  explicit FourierFeatures(std::initializer_list<double> frequencies)
+  FourierFeatures(std::initializer_list<double> frequencies)
       : FourierFeatures(std::vector<double>(frequencies)) {}
 };
 

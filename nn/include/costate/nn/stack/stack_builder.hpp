@@ -100,7 +100,7 @@ class StackBuilder {
 
   /// The stack of some layers inside this one, which start from its input.
   template <class Layers>
-  Stack<T, SomeTeam> inner(const Layers& layers, const PassSetting& first) const {
+  [[nodiscard]] Stack<T, SomeTeam> inner(const Layers& layers, const PassSetting& first) const {
     StackBuilder builder(*plan_, first, *time_);
     builder.append(layers);
     return builder.finish();
