@@ -42,6 +42,14 @@ struct TypeList {
 
 class LayerVector : public LibraryLayer {
  public:
+  using Known =
+      TypeList<LinearLayer, Conv2dLayer, DenseLayers, Pointwise<Activation>, Pointwise<Logistic>,
+               Pointwise<Leaky>, LayerNormLayer, GroupNormLayer, BatchNormLayer, AveragePoolLayer,
+               ReshapeLayer, Recurrent<GruCell>, Recurrent<LstmCell>, SpectralLayer<LinearLayer>,
+               SpectralLayer<Conv2dLayer>, TimeLayer, ContextLayer, Branch<Sum, LayerVector>,
+               Branch<Concatenation, LayerVector>, Branch<Modulation, LayerVector>,
+               OdeLayer<LayerVector>, ErasedLayer>;
+
   static constexpr bool may_couple_rows = true;
 
   /// With `Kernels`, a user's layer is compiled for GPUs too. Lists are flattened.
@@ -84,14 +92,6 @@ class LayerVector : public LibraryLayer {
   }
 
  private:
-  using Known =
-      TypeList<LinearLayer, Conv2dLayer, DenseLayers, Pointwise<Activation>, Pointwise<Logistic>,
-               Pointwise<Leaky>, LayerNormLayer, GroupNormLayer, BatchNormLayer, AveragePoolLayer,
-               ReshapeLayer, Recurrent<GruCell>, Recurrent<LstmCell>, SpectralLayer<LinearLayer>,
-               SpectralLayer<Conv2dLayer>, TimeLayer, ContextLayer, Branch<Sum, LayerVector>,
-               Branch<Concatenation, LayerVector>, Branch<Modulation, LayerVector>,
-               OdeLayer<LayerVector>, ErasedLayer>;
-
   struct Node {
     std::shared_ptr<const void> layer;
     int type;
