@@ -17,15 +17,16 @@ inline constexpr std::size_t most_json_values = std::size_t{1} << 21;
 inline constexpr int most_json_depth = 8;
 
 /// A parsed value takes many times the memory of its text, so they are counted as they come.
-inline nlohmann::json parse_json(const std::filesystem::path& path, std::string_view text) {
+inline nlohmann::json parse_json(const std::filesystem::path& path, std::string_view text,
+                                 int most_depth = most_json_depth) {
   struct Limits : nlohmann::json::json_sax_t {
-    int depth = 0;
+    int depth_left = 0;
     std::size_t values = 0;
     bool malformed = false;
 
     bool count() { return ++values <= most_json_values; }
-    bool open() { return count() && ++depth <= most_json_depth; }
-    bool close() { return --depth >= 0; }
+    bool open() { return count() && --depth_left >= 0; }
+    bool close() { return ++depth_left > 0; }
 
     bool null() override { return count(); }
     bool boolean(bool /*value*/) override { return count(); }
@@ -47,9 +48,10 @@ inline nlohmann::json parse_json(const std::filesystem::path& path, std::string_
       return false;
     }
   } limits;
+  limits.depth_left = most_depth;
   if (!nlohmann::json::sax_parse(text, &limits) && !limits.malformed) {
     fail_file(path, "its header is past the limits of ", most_json_values, " values, nested ",
-              most_json_depth, " deep.");
+              most_depth, " deep.");
   }
   return nlohmann::json::parse(text);
 }

@@ -5,6 +5,7 @@
 #include <costate/math.hpp>
 #include <costate/models/files/safetensors.hpp>
 #include <costate/nn/layer.hpp>
+#include <costate/registry/parameters.hpp>
 
 namespace costate::detail {
 
@@ -32,6 +33,15 @@ void require_tensor(const std::filesystem::path& path, const std::map<std::strin
     if (fabs(value) > largest_finite<T>)
       fail_file(path, "tensor '", name, "' holds ", value, ", which is too large for float.");
   }
+}
+
+/// The same for a block's tensor, which must also make sense in that block.
+template <class T>
+void require_block(const std::filesystem::path& path, const std::map<std::string, Tensor>& tensors,
+                   const ParameterBlock& block) {
+  require_tensor<T>(path, tensors, block.name, block.shape);
+  if (block.name.ends_with("running_var") && tensors.at(block.name).values.minCoeff() < 0)
+    fail_file(path, "tensor '", block.name, "' holds a negative variance.");
 }
 
 }  // namespace costate::detail
