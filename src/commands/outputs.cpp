@@ -35,11 +35,12 @@ bool is_of_kind(const std::string& path, FileKind kind) {
   try {
     const nlohmann::json metadata = metadata_of(path);
     if (metadata.at("format") !=
-        (kind == FileKind::gradient ? gradient_format : detail::model_format))
+        (kind == FileKind::gradient ? gradient_format : detail::flow_format.name))
       return false;
     if (kind == FileKind::model || kind == FileKind::gradient) return true;
-    const auto notes =
-        detail::parse_json(path, metadata.at("model").get<std::string>()).at("notes").get<Notes>();
+    const auto notes = detail::parse_description(path, metadata.at("model").get<std::string>())
+                           .at("notes")
+                           .get<Notes>();
     return kind == FileKind::checkpoint ? is_checkpoint(notes) : notes.empty();
   } catch (const nlohmann::json::exception&) {
     return false;

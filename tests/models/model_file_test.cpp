@@ -72,7 +72,7 @@ TEST_F(ModelFile, RefusesEveryTruncation) {
 
 TEST_F(ModelFile, NamesWhatIsWrong) {
   EXPECT_TRUE(
-      refused_after("version '2'", [](TensorFile& file) { file.metadata["version"] = "2"; }));
+      refused_after("version '3'", [](TensorFile& file) { file.metadata["version"] = "3"; }));
   EXPECT_TRUE(refused_after("costate import", [](TensorFile& file) { file.metadata.clear(); }));
   EXPECT_TRUE(refused_after("description is damaged",
                             [](TensorFile& file) { file.metadata["model"] = "{}"; }));

@@ -2,6 +2,8 @@
 
 // A flow in one safetensors file. docs/files.md defines the format.
 
+#include <costate/models/files/flow_networks.hpp>
+#include <costate/models/files/formats.hpp>
 #include <costate/models/files/state_dict.hpp>
 #include <costate/models/optimizer.hpp>
 
@@ -25,8 +27,8 @@ struct FlowModel {
 
 namespace detail {
 
-inline constexpr const char* model_format = "costate.flow";
-inline constexpr int model_version = 1;
+/// Other flows keep version 1, so that earlier releases read them.
+inline constexpr int own_networks_version = 2;
 inline constexpr const char* attachment_prefix = "attachments.";
 
 template <class T>
@@ -69,12 +71,24 @@ inline nlohmann::json describe_image(const ImageConfig& image) {
 }
 
 template <class T>
-FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
-  FlowModel<T> model{
-      tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
-                           parse_activation(description.at("nonlinearity").get<std::string>()),
-                           integer_in<int>(description.value("conditions", nlohmann::json(0))),
-                           read_image(description))};
+Flow<T> read_flow(const std::filesystem::path& path, int version, const nlohmann::json& description,
+                  StateDict& tensors) {
+  const int conditions = integer_in<int>(description.value("conditions", nlohmann::json(0)));
+  const ImageConfig image = read_image(description);
+  if (version != own_networks_version) {
+    return tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
+                                parse_activation(description.at("nonlinearity").get<std::string>()),
+                                conditions, image);
+  }
+  Flow<T> flow = build_own_networks<T>(path, description, tensors.left(), conditions, image);
+  tensors.take_blocks(flow.parameters());
+  return flow;
+}
+
+template <class T>
+FlowModel<T> read_model(const std::filesystem::path& path, int version,
+                        const nlohmann::json& description, StateDict& tensors) {
+  FlowModel<T> model{read_flow<T>(path, version, description, tensors)};
   Flow<T>& flow = model.flow;
   if (!flow.is_for_images()) {
     flow.set_standardization({tensors.take<double>("standardization.mean", {flow.columns()}),
@@ -99,22 +113,11 @@ FlowModel<T> read_model(const nlohmann::json& description, StateDict& tensors) {
 
 template <class T>
 FlowModel<T> model_in(const std::filesystem::path& path, TensorFile file) {
-  if (file.metadata["format"] != model_format) {
-    fail_file(path,
-              "this is not a costate model. Convert an FFJORD state dict with `costate import`.");
-  }
-  if (file.metadata["version"] != std::to_string(model_version)) {
-    fail_file(path, "it has format version '", file.metadata["version"],
-              "', but this costate reads version ", model_version, ". Use a newer costate.");
-  }
+  const int version = version_of(path, file, flow_format);
   StateDict tensors(path, std::move(file.tensors));
-  try {
-    return read_model<T>(parse_json(path, file.metadata["model"]), tensors);
-  } catch (const nlohmann::json::exception& error) {
-    fail_file(path, "its description is damaged: ", error.what());
-  } catch (const UsageError& error) {
-    fail_file(path, error.what());
-  }
+  return with_description(path, file, [&](const nlohmann::json& description) {
+    return read_model<T>(path, version, description, tensors);
+  });
 }
 
 }  // namespace detail
@@ -132,11 +135,14 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
                   "save_model: the optimizer's state belongs to another model.");
 
   TensorFile file;
-  nlohmann::json description{{"layer_type", name_of(flow.config().layer_type)},
-                             {"nonlinearity", name_of(flow.config().activation)},
-                             {"columns", model.columns},
-                             {"frozen", nlohmann::json::array()},
-                             {"notes", model.notes}};
+  const bool own_networks = detail::Access::inner(flow).has_own_networks;
+  nlohmann::json description =
+      own_networks ? detail::describe_own_networks(path, flow)
+                   : nlohmann::json{{"layer_type", name_of(flow.config().layer_type)},
+                                    {"nonlinearity", name_of(flow.config().activation)}};
+  description["columns"] = model.columns;
+  description["frozen"] = nlohmann::json::array();
+  description["notes"] = model.notes;
   if (flow.conditions() > 0) description["conditions"] = flow.conditions();
   for (const ParameterBlock& block : flow.parameters().blocks()) {
     const auto add = [&](const char* prefix, const Vector<T>& values) {
@@ -151,8 +157,10 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
     add("optimizer.variance.",
         model.optimizer->variance.segment(block.handle.offset, block.handle.size));
   }
-  for (const auto& [name, tensor] : model.attachments)
-    file.tensors[detail::attachment_prefix + name] = tensor;
+  for (const auto& [name, tensor] : model.attachments) {
+    detail::require(file.tensors.emplace(detail::attachment_prefix + name, tensor).second,
+                    "save_model: attachment '", name, "' would take the place of a parameter.");
+  }
   if (resumable)
     description["optimizer"] = {{"rule", name_of(model.optimizer->rule)},
                                 {"steps", model.optimizer->steps}};
@@ -163,13 +171,8 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
     file.tensors["standardization.scale"] = {{flow.columns()}, flow.standardization().scale};
   }
 
-  try {
-    file.metadata = {{"format", detail::model_format},
-                     {"version", std::to_string(detail::model_version)},
-                     {"model", description.dump()}};
-  } catch (const nlohmann::json::exception&) {
-    detail::fail_file(path, "cannot write: a column name or a note is not UTF-8.");
-  }
+  file.metadata = detail::metadata_for(
+      path, detail::flow_format, own_networks ? detail::own_networks_version : 1, description);
   write_safetensors(path, file);
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// A flow's tensors have FFJORD's names, and those names and shapes tell all of its architecture
-// but the layer type, the activation, the conditions and the images. Model files and imports both
-// read it from them, so no number in a header can make a flow larger than the file that holds it.
+// A usual flow's tensors have FFJORD's names, and those names and shapes tell all of its
+// architecture but the layer type, the activation, the conditions and the images. Model files and
+// imports both read it from them, so no number in a header can make a flow larger than the file
+// that holds it.
 
 #include <costate/models/files/tensor_checks.hpp>
 #include <costate/models/flows/flow.hpp>
@@ -17,6 +18,7 @@ class StateDict {
   StateDict(std::filesystem::path path, std::map<std::string, Tensor> tensors)
       : path_(std::move(path)), tensors_(std::move(tensors)) {}
 
+  [[nodiscard]] const std::map<std::string, Tensor>& left() const { return tensors_; }
   [[nodiscard]] bool has(const std::string& name) const { return tensors_.contains(name); }
   /// FFJORD keeps counters beside its weights.
   void discard_counters() {
@@ -46,14 +48,16 @@ class StateDict {
                     const ImageConfig& image) {
     Flow<T> flow(image.shape.empty() ? architecture(layer_type, activation, conditions)
                                      : image_architecture(layer_type, activation, image));
-    for (const ParameterBlock& block : flow.parameters().blocks()) {
-      const Vector<T> values = take<T>(block.name, block.shape);
-      if (block.name.ends_with("running_var") && values.minCoeff() < 0) {
-        fail_file(path_, "tensor '", block.name, "' holds a negative variance.");
-      }
-      flow.parameters().set(block.handle, values);
-    }
+    take_blocks(flow.parameters());
     return flow;
+  }
+
+  template <class T>
+  void take_blocks(Parameters<T>& parameters) {
+    for (const ParameterBlock& block : parameters.blocks()) {
+      if (has(block.name)) require_block<T>(path_, tensors_, block);
+      parameters.set(block.handle, take<T>(block.name, block.shape));
+    }
   }
 
   void require_empty() const {
