@@ -53,8 +53,9 @@ double median(std::vector<double> values) {
 }
 
 /// Every solver with every adjoint, unless the flags name one.
+template <class T>
 std::vector<FlowOptions> cases(const SolverArguments& arguments, const std::vector<double>& rtols,
-                               const FlowConfig& flow) {
+                               const Flow<T>& flow) {
   detail::require(!arguments.rtol || rtols.empty(), "Give --rtol or --rtols, not both.");
   std::vector<std::string> solvers;
   std::ranges::transform(methods, std::back_inserter(solvers), &Tableau::name);
@@ -146,8 +147,7 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
       {{arguments.plot, FileKind::picture}, {arguments.save_gradient, FileKind::gradient}},
       {arguments.model, arguments.data, arguments.solver.noise.value_or("")}, arguments.force);
   const FlowModel<T> model = load_model<T>(arguments.model);
-  const std::vector<FlowOptions> all_cases =
-      cases(arguments.solver, arguments.rtols, model.flow.config());
+  const std::vector<FlowOptions> all_cases = cases(arguments.solver, arguments.rtols, model.flow);
   const Inputs given = read_inputs(arguments, model.columns, model.flow.config(), model.notes);
   const Index rows = batch_rows(arguments, all, model.flow.is_for_images(), given.data.rows());
   const bool weak = arguments.scaling == "weak";

@@ -46,8 +46,7 @@ constexpr double repetition_limit = 2.5e8;
 
 template <class T>
 FlowOptions options_to_check(const CheckArguments& arguments, const Flow<T>& flow) {
-  FlowOptions options =
-      gradient_options(arguments.solver, fine_tolerance(arguments.solver), flow.config());
+  FlowOptions options = gradient_options(arguments.solver, fine_tolerance(arguments.solver), flow);
   // A gradient that is saved must not depend on the size of the model for its meaning.
   if (!arguments.solver.trace && !arguments.save_gradient &&
       cost_of_row(flow, Trace::exact) > exact_trace_limit)

@@ -38,14 +38,6 @@ FlowOptions make_options(const SolverArguments& arguments, double tolerance,
   return options;
 }
 
-FlowOptions gradient_options(const SolverArguments& arguments, double tolerance,
-                             const FlowConfig& flow) {
-  require(flow.activation != Activation::relu || arguments.allow_discontinuous,
-          "with relu the trace jumps, and the gradient misses how the jumps move. Use a smooth "
-          "--nonlinearity, or give --allow-discontinuous to take that gradient all the same.");
-  return make_options(arguments, tolerance, flow);
-}
-
 LayerType layer_type_of(const std::optional<std::string>& name, const ImageConfig& image) {
   return parse_layer_type(name.value_or(image.shape.empty() ? "concatsquash" : "concat"));
 }

@@ -22,8 +22,15 @@ FlowOptions make_options(const SolverArguments& arguments, double tolerance,
                          const FlowConfig& flow);
 
 /// The same for a command that takes gradients.
+template <class T>
 FlowOptions gradient_options(const SolverArguments& arguments, double tolerance,
-                             const FlowConfig& flow);
+                             const Flow<T>& flow) {
+  detail::require(
+      !detail::Access::inner(flow).has_kink || arguments.allow_discontinuous,
+      "with relu the trace jumps, and the gradient misses how the jumps move. Use a smooth "
+      "--nonlinearity, or give --allow-discontinuous to take that gradient all the same.");
+  return make_options(arguments, tolerance, flow.config());
+}
 
 /// The kinds that the flags name, or those that suit the data.
 LayerType layer_type_of(const std::optional<std::string>& name, const ImageConfig& image);

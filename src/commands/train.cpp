@@ -47,7 +47,7 @@ class Training {
         trainer_(workers_.trainer(
             model_.flow,
             Optimizer<T>(optimizer_, model_.optimizer.value_or(typename Optimizer<T>::State{})),
-            training_options(arguments, model_.flow.config()))),
+            training_options(arguments, model_.flow))),
         batch_size_(arguments.batch_size.value_or(images_ ? 200 : 128)),
         metrics_(std::move(metrics)),
         checkpoint_(leads() ? checkpoint_file(arguments.out, arguments.resume) : arguments.out) {

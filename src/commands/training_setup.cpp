@@ -25,6 +25,14 @@ void require_same_architecture(const TrainArguments& arguments, const FlowConfig
   }
 }
 
+void refuse_layer_flags(const TrainArguments& arguments) {
+  for (const char* flag : {"--dims", "--layer-type", "--nonlinearity", "--strides"}) {
+    if (arguments.deciding_flags.contains(flag))
+      fail_file(resumed_file(arguments.out), "it has networks of its own, which ", flag,
+                " does not describe. Leave that out.");
+  }
+}
+
 }  // namespace
 
 Table read_training_data(const TrainArguments& arguments) {
@@ -77,6 +85,7 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
                 "it was trained on other columns than these. Give the same DATA, --columns and "
                 "--condition.");
     }
+    if (detail::Access::inner(model.flow).has_own_networks) refuse_layer_flags(arguments);
     require_same_architecture(arguments, model.flow.config());
     require_images(arguments.data, table, model.flow.config().image);
     return model;
@@ -101,15 +110,19 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
 template FlowModel<float> starting_model(const TrainArguments&, const Table&);
 template FlowModel<double> starting_model(const TrainArguments&, const Table&);
 
-FlowOptions training_options(const TrainArguments& arguments, const FlowConfig& flow) {
+template <class T>
+FlowOptions training_options(const TrainArguments& arguments, const Flow<T>& flow) {
   FlowOptions options = gradient_options(arguments.solver, 1e-3, flow);
   // The exact trace costs a tangent a feature, and Hutchinson's one.
-  if (!arguments.solver.trace && flow.features > 4) options.trace = Trace::hutchinson;
+  if (!arguments.solver.trace && flow.features() > 4) options.trace = Trace::hutchinson;
   options.noise_seed = arguments.seed;
   options.kinetic_weight = arguments.kinetic;
   options.jacobian_weight = arguments.jacobian;
   return options;
 }
+
+template FlowOptions training_options(const TrainArguments&, const Flow<float>&);
+template FlowOptions training_options(const TrainArguments&, const Flow<double>&);
 
 FlowOptions evaluation_options(const TrainArguments& arguments, const FlowConfig& flow) {
   const double tolerance = arguments.solver.tf32 ? detail::finest_tf32_rtol : 1e-5;

@@ -15,7 +15,8 @@ Table read_training_data(const TrainArguments& arguments);
 template <class T>
 FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table);
 
-FlowOptions training_options(const TrainArguments& arguments, const FlowConfig& flow);
+template <class T>
+FlowOptions training_options(const TrainArguments& arguments, const Flow<T>& flow);
 
 /// Always adaptive and accurate, so that a flow which only exploits its solver's error is seen.
 FlowOptions evaluation_options(const TrainArguments& arguments, const FlowConfig& flow);
