@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include <costate/models/model_file.hpp>
+#include <costate/models/network_file.hpp>
 
 #include "data/input.hpp"
 #include "data/table.hpp"
@@ -38,6 +39,9 @@ void read_model(std::string bytes) {
   const std::string path = detail::message("/proc/self/fd/", file);
   if (bytes.find("costate") == std::string::npos) {
     static_cast<void>(import_ffjord(path, LayerType::concat, Activation::tanh));
+  } else if (bytes.find("costate.network") != std::string::npos) {
+    Parameters<float> parameters;
+    static_cast<void>(load_network(path, parameters));
   } else {
     static_cast<void>(load_model(path));
   }
