@@ -74,7 +74,8 @@ costate_add_test(threads sharding/lock_step_test.cpp sharding/sums_test.cpp shar
 target_link_libraries(threads_test PRIVATE costate_flows rapidcheck)
 costate_add_test(networks nn/hybrid_test.cpp nn/mlp_test.cpp)
 costate_add_test(layers nn/layers_test.cpp models/parameter_file_test.cpp)
-costate_add_test(references models/series_test.cpp nn/network_test.cpp nn/references_test.cpp)
+costate_add_test(references models/network_file_test.cpp models/series_test.cpp
+  nn/network_test.cpp nn/references_test.cpp)
 target_link_libraries(references_test PRIVATE test_network_cases costate_flows)
 costate_add_test(data_parallel nn/data_parallel_test.cpp)
 target_link_libraries(data_parallel_test PRIVATE test_data_parallel costate_flows)

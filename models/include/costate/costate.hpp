@@ -1,8 +1,8 @@
 #pragma once
 
-// The whole library, except what needs another one: <costate/models/model_file.hpp> and
-// <costate/models/parameter_file.hpp> need nlohmann/json, <costate/solvers/odeint.hpp> Boost, and
-// <costate/sharding/mpi.hpp> MPI.
+// The whole library, except what needs another one: <costate/models/model_file.hpp>,
+// network_file.hpp and parameter_file.hpp need nlohmann/json, <costate/solvers/odeint.hpp> Boost,
+// and <costate/sharding/mpi.hpp> MPI.
 
 #include <costate/models/flows/check_flow_gradient.hpp>
 #include <costate/models/flows/density.hpp>
