@@ -96,6 +96,13 @@ struct Dual {
     for (int i = 0; i < directions; ++i) a.slope[i] = (a.slope[i] - a.value * b.slope[i]) * inverse;
     return a;
   }
+  COSTATE_HD friend Dual multiply_add(const Dual& a, const Dual& b, Dual c) {
+    COSTATE_UNROLLED
+    for (int i = 0; i < directions; ++i)
+      c.slope[i] = multiply_add(a.slope[i], b.value, multiply_add(a.value, b.slope[i], c.slope[i]));
+    c.value = multiply_add(a.value, b.value, c.value);
+    return c;
+  }
   template <ConstantFor<V> S>
   COSTATE_HD friend Dual operator*(Dual a, const S& factor) {
     a.value *= static_cast<V>(factor);

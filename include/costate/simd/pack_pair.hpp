@@ -60,6 +60,8 @@ struct __attribute__((may_alias)) PackPair {
   friend PackPair operator/(PackPair a, PackPair b) { return {a.low / b.low, a.high / b.high}; }
   PackPair& operator+=(PackPair b) { return *this = *this + b; }
   PackPair& operator-=(PackPair b) { return *this = *this - b; }
+  PackPair& operator*=(PackPair b) { return *this = *this * b; }
+  PackPair& operator/=(PackPair b) { return *this = *this / b; }
 
   friend Mask operator<(PackPair a, PackPair b) { return {a.low < b.low, a.high < b.high}; }
   friend Mask operator>(PackPair a, PackPair b) { return b < a; }

@@ -104,7 +104,8 @@ struct Multiplication {
 
   template <int Rows, int Packs>
   __attribute__((noinline)) void strips(int row, int begin, int end) const {
-    for (; row + Rows <= a.rows; row += Rows) {
+    // Two rows have too few sums to hide their waits, so eight go better as two fours.
+    for (; row + Rows <= a.rows && (Rows != 6 || a.rows - row != 8); row += Rows) {
       for (int column = begin; column < end; column += Packs * width) {
         block<Rows, Packs>(
             row, column,

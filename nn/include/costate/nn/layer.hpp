@@ -4,7 +4,8 @@
 
 #include <costate/errors.hpp>
 
-#include <string>
+#include <ostream>
+#include <utility>
 #include <vector>
 
 namespace costate {
@@ -37,10 +38,22 @@ struct LayerNeeds {
 
 namespace detail {
 
-inline std::string shape_text(const auto& shape) {
-  std::string text;
-  for (const auto extent : shape) text += message(text.empty() ? "" : ", ", extent);
-  return "[" + text + "]";
+/// Refers to some extents, and is written out only if the message that it is part of is needed.
+template <class Extents>
+struct ShapeText {
+  const Extents& extents;
+
+  friend std::ostream& operator<<(std::ostream& out, ShapeText text) {
+    out << '[';
+    for (const char* comma = ""; const auto extent : text.extents)
+      out << std::exchange(comma, ", ") << extent;
+    return out << ']';
+  }
+};
+
+template <class Extents>
+ShapeText<Extents> shape_text(const Extents& extents) {
+  return {extents};
 }
 
 inline void require_shape(const char* owner, const Shape& shape) {

@@ -16,7 +16,7 @@ class StackedDense final : public WeightedLayer<T, SomeTeam> {
       : shape_(shape),
         repeats_(repeats),
         parts_(parts),
-        tape_(Layer::tape_size(shape, parts)),
+        tape_(is_affine(shape) ? 0 : Layer::tape_size(shape, parts)),
         saved_(Layer::pullback_size(shape, parts)) {
     this->sizes = {.tape = checked_features(Index{repeats} * (parts * shape.outputs + tape_)),
                    .saved = checked_features(Index{repeats} * saved_),
@@ -64,6 +64,11 @@ class StackedDense final : public WeightedLayer<T, SomeTeam> {
   using Layer = std::conditional_t<Perturbed, PerturbedLayer<T>, DenseLayer<T>>;
   static constexpr int spare = 2;
 
+  /// Such a layer's pull-back does not read W x, so y can take its place.
+  static bool is_affine(const DenseShape& shape) {
+    return !Perturbed && shape.activation == Activation::identity && !shape.gated();
+  }
+
   [[nodiscard]] WithTangents<T> parts_at(Tile<T> tile, int feature) const {
     return {tile.from(parts_ * feature).data, parts_, tile.stride};
   }
@@ -78,12 +83,10 @@ class StackedDense final : public WeightedLayer<T, SomeTeam> {
 
   [[nodiscard]] Layer layer(const Frame<T>& frame, int i) const {
     const int outputs = parts_ * shape_.outputs;
-    return {shape_,
-            values(frame),
-            frame.t,
-            parts_at(frame.x, i * shape_.inputs),
-            frame.tape.from(i * outputs),
-            frame.tape.from(repeats_ * outputs + i * tape_)};
+    const Tile<T> y = frame.tape.from(i * outputs);
+    return {shape_,  values(frame),
+            frame.t, parts_at(frame.x, i * shape_.inputs),
+            y,       tape_ == 0 ? y : frame.tape.from(repeats_ * outputs + i * tape_)};
   }
 
   DenseShape shape_;

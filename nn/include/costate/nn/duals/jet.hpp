@@ -55,6 +55,16 @@ struct PlainJet {
   }
 };
 
+/// Of a cotangent that was read from either, the part that belongs to the value.
+template <class V>
+COSTATE_HD V of_value(const Dual<V, 1>& bar) {
+  return bar.slope[0];
+}
+template <class V>
+COSTATE_HD V of_value(const V& bar) {
+  return bar;
+}
+
 template <class T>
 PlainJet<T> without_tangent(const Jet<T>& jet) {
   return {jet.parts[jet.parts[0].data != nullptr ? 0 : 1]};

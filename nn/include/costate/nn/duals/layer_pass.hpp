@@ -16,6 +16,7 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace costate::detail {
@@ -114,7 +115,7 @@ class LayerPass : public PassTiles<T, SomeTeam> {
   void add_to_gradient(Param block, const Jet<T>& bar) const {
     require_room(&bar, block.size);
     require_cotangent(bar);
-    note({{block.offset, block.size, 1, 1}, 1, save(bar.parts[1], {}, block.size, 1)});
+    for_each(block.size, CopyOrZero{}, gradient_term(block), bar.parts[1], this->frame.active);
   }
 
   /// A block as a matrix of so many rows, in row-major order.
@@ -148,6 +149,13 @@ class LayerPass : public PassTiles<T, SomeTeam> {
 
   [[nodiscard]] bool has_tangents() const { return this->setting.parts() > 1; }
 
+  /// Where to write each row's cotangent of a block, and zero in the rows that are not active.
+  [[nodiscard]] Tile<T> gradient_term(Param block) const {
+    const int at = reserve(block.size);
+    note({{block.offset, block.size, 1, 1}, 1, at});
+    return this->frame.saved.from(at);
+  }
+
   [[nodiscard]] const T* derived(int at) const {
     return this->frame.derived + (this->team != nullptr ? at : 0);
   }
@@ -177,11 +185,13 @@ class LayerPass : public PassTiles<T, SomeTeam> {
     if (this->team == nullptr) this->ledger.terms.push_back(term);
   }
 
+  [[nodiscard]] int reserve(Index features) const {
+    return std::exchange(this->ledger.saved, checked_features(this->ledger.saved + features));
+  }
+
   /// Saves one or two parts side by side, and says where.
   [[nodiscard]] int save(Tile<T> first, Tile<T> second, int features, int parts) const {
-    const int at = this->ledger.saved;
-    this->ledger.saved = checked_features(at + Index{parts} * features);
-    if (this->team == nullptr) return at;
+    const int at = reserve(Index{parts} * features);
     const WithTangents<T> to{this->frame.saved.from(at).data, parts, this->frame.saved.stride};
     for (int c = 0; c < parts; ++c)
       for_each(features, CopyOrZero{}, to[c], c == 0 ? first : second, this->frame.active);

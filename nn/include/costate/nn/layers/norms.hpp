@@ -36,30 +36,27 @@ struct NormOnDuals {
   int channels;
   int pixels;
   int group_channels;
+  int groups;  // In the whole row.
   double epsilon;
   Param weight;
   Param bias;
 
-  [[nodiscard]] COSTATE_HD int groups() const { return repeats * channels / group_channels; }
   [[nodiscard]] COSTATE_HD int group_size() const { return group_channels * pixels; }
 
   /// The tape holds s for each group, and then u.
   [[nodiscard]] PassNeeds needs(const PassSetting& setting) const {
-    return {.tape = groups() + size_of(setting.input),
-            .scratch = 2 * channels,
-            .lean_scratch = true,
-            .in_place = true};
+    return {.tape = groups + size_of(setting.input), .in_place = true};
   }
 
   void forward(const auto& pass) const {
-    pass.for_each(groups(), Normalise{}, *this, pass.y, pass.x, pass.tape, pass.values(weight),
+    pass.for_each(groups, Normalise{}, *this, pass.y, pass.x, pass.tape, pass.values(weight),
                   pass.values(bias));
   }
   void pull_back(const auto& pass) const {
-    pass.for_each(channels, SumChannel{}, *this, pass.scratch, pass.y_bar, pass.tape);
-    pass.add_to_gradient(weight, pass.scratch);
-    pass.add_to_gradient(bias, pass.scratch.from(channels));
-    pass.for_each(groups(), PullBack{}, *this, pass.x_bar, pass.y_bar, pass.tape,
+    const auto weight_bar = pass.gradient_term(weight);
+    pass.for_each(channels, SumChannel{}, *this, weight_bar, pass.gradient_term(bias), pass.y_bar,
+                  pass.tape, pass.frame.active);
+    pass.for_each(groups, PullBack{}, *this, pass.x_bar, pass.y_bar, pass.tape,
                   pass.values(weight));
   }
 
@@ -86,6 +83,7 @@ struct NormOnDuals {
 
   struct Normalise {
     static constexpr bool takes_plain_jets = true;
+    static constexpr int packs = 2;
 
     COSTATE_HD void operator()(auto group, NormOnDuals self, auto y, auto x, auto tape,
                                const auto* weights, const auto* biases) const {
@@ -97,14 +95,13 @@ struct NormOnDuals {
       N squares(0);
       for (int i = first.feature; i < first.end; ++i) {
         const N deviation = x[group.with_feature(i)] - mean;
-        squares += deviation * deviation;
+        squares = multiply_add(deviation, deviation, squares);
       }
       const N scale = N(1) / sqrt(squares / self.group_size() + N(self.epsilon));
       tape.set(group, scale);
-      const int groups = self.groups();
       for (Walk at = first; at.feature < at.end; at.next()) {
         const N u = (x[group.with_feature(at.feature)] - mean) * scale;
-        tape.set(group.with_feature(groups + at.feature), u);
+        tape.set(group.with_feature(self.groups + at.feature), u);
         y.set(group.with_feature(at.feature), u * weights[at.channel] + biases[at.channel]);
       }
     }
@@ -112,45 +109,47 @@ struct NormOnDuals {
 
   struct SumChannel {
     static constexpr bool takes_plain_jets = true;
+    static constexpr int packs = 2;
 
-    COSTATE_HD void operator()(auto channel, NormOnDuals self, auto bars, auto y_bar,
-                               auto tape) const {
+    COSTATE_HD void operator()(auto channel, NormOnDuals self, auto weight_bars, auto bias_bars,
+                               auto y_bar, auto tape, auto active) const {
       using N = decltype(y_bar[channel]);
-      const int groups = self.groups();
       N weight_bar(0);
       N bias_bar(0);
       for (int repeat = 0; repeat < self.repeats; ++repeat) {
         const int first = (repeat * self.channels + channel.feature) * self.pixels;
         for (int i = first; i < first + self.pixels; ++i) {
-          weight_bar += y_bar[channel.with_feature(i)] * tape[channel.with_feature(groups + i)];
+          weight_bar = multiply_add(y_bar[channel.with_feature(i)],
+                                    tape[channel.with_feature(self.groups + i)], weight_bar);
           bias_bar += y_bar[channel.with_feature(i)];
         }
       }
-      bars.set(channel, weight_bar);
-      bars.set(channel.with_feature(self.channels + channel.feature), bias_bar);
+      weight_bars[channel] = where(active[channel] != 0, of_value(weight_bar), 0);
+      bias_bars[channel] = where(active[channel] != 0, of_value(bias_bar), 0);
     }
   };
 
   struct PullBack {
     static constexpr bool takes_plain_jets = true;
+    static constexpr int packs = 2;
 
     COSTATE_HD void operator()(auto group, NormOnDuals self, auto x_bar, auto y_bar, auto tape,
                                const auto* weights) const {
       using N = decltype(y_bar[group]);
-      const int groups = self.groups();
       N mean(0);
       N correlation(0);
       for (Walk at = self.walk(group.feature); at.feature < at.end; at.next()) {
         const N u_bar = y_bar[group.with_feature(at.feature)] * weights[at.channel];
-        mean += u_bar;
-        correlation += u_bar * tape[group.with_feature(groups + at.feature)];
+        mean = multiply_add(y_bar[group.with_feature(at.feature)], N(weights[at.channel]), mean);
+        correlation =
+            multiply_add(u_bar, tape[group.with_feature(self.groups + at.feature)], correlation);
       }
       mean = mean / self.group_size();
       correlation = correlation / self.group_size();
       const N scale = tape[group];
       for (Walk at = self.walk(group.feature); at.feature < at.end; at.next()) {
         const N u_bar = y_bar[group.with_feature(at.feature)] * weights[at.channel];
-        const N u = tape[group.with_feature(groups + at.feature)];
+        const N u = tape[group.with_feature(self.groups + at.feature)];
         x_bar.set(group.with_feature(at.feature), scale * (u_bar - mean - u * correlation));
       }
     }
@@ -176,8 +175,8 @@ class NormBlocks : public LibraryLayer {
 
   void add_groups(auto& builder, int pixels, int groups, double epsilon) const {
     const int repeats = size_of(builder.setting().input) / (weight_.size * pixels);
-    builder.add_on_duals(
-        NormOnDuals{repeats, weight_.size, pixels, weight_.size / groups, epsilon, weight_, bias_});
+    builder.add_on_duals(NormOnDuals{repeats, weight_.size, pixels, weight_.size / groups,
+                                     repeats * groups, epsilon, weight_, bias_});
   }
 
  private:
