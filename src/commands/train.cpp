@@ -113,7 +113,8 @@ class Training {
     std::cerr << fmt::format(
         "Training {} parameters on {} x {} values, with {} rows held out, on {}{}\n",
         flow.parameters().size(), training_rows_,
-        images_ ? detail::shape_text(flow.config().image.shape) : fmt::to_string(flow.columns()),
+        images_ ? detail::message(detail::shape_text(flow.config().image.shape))
+                : fmt::to_string(flow.columns()),
         held_out_.rows(), workers_.description(),
         workers_.on_gpus() ? fmt::format(", with the {} kernels", workers_.kernels(flow)) : "");
     if (checkpoint_ != arguments_.out) {

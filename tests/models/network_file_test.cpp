@@ -32,7 +32,8 @@ Network every_layer(Parameters<double>& p) {
   network.add(Residual{tied, Residual{Sigmoid(), tied}}).add(LayerNorm(p, "rnn", {{6}, 0.2}));
   network.add(OdeBlock{Concat{Time(), Concat{Context(2, 1)}},
                        Linear(p, "timed", {.inputs = 9, .outputs = 6, .timed = true}),
-                       ScaleShift{FourierFeatures({0.1, 3}), Linear(p, "film", {4, 12})}, gelu,
+                       ScaleShift{FourierFeatures({0.1, 3}), Linear(p, "film", {4, 12})},
+                       Nonlinearity(Activation::gelu),
                        Mlp(p, "concat", {{6, 3, 6}, LayerType::concat, Activation::silu}),
                        Mlp(p, "gated", {{6, 6}, LayerType::concatsquash}), tied}
                   .until(0.7));
@@ -150,7 +151,10 @@ struct Unchanged {
 
 TEST_F(NetworkFile, AFailedSaveKeepsTheOldFile) {
   const std::string before = read_file(path_);
-  const Network own{{2}, gelu, Residual{gelu, gelu, Unchanged{}}};
+  const Network own{
+      {2},
+      Nonlinearity(Activation::gelu),
+      Residual{Nonlinearity(Activation::gelu), Nonlinearity(Activation::gelu), Unchanged{}}};
   for (const char* part : {"layer 1: layer 2: ", "save_parameters"})
     EXPECT_TRUE(throws<FileError>(part, [&] { save_network(path_, own, parameters_); }));
 
@@ -231,9 +235,11 @@ Flow<float> table_flow() {
       [&](Parameters<float>& p, const std::string& name, const Shape& shape) {
         const Linear output(p, name + ".output", {4, 2});
         Network network{shape, Concat{Context(1)}};
-        if (shared) return network.add(*shared).add(gelu).add(output);
+        if (shared) return network.add(*shared).add(Nonlinearity(Activation::gelu)).add(output);
         shared.emplace(p, "shared", LinearConfig{3, 4});
-        return network.add(*shared).add(gelu).add(SpectralNorm(p, output));
+        return network.add(*shared)
+            .add(Nonlinearity(Activation::gelu))
+            .add(SpectralNorm(p, output));
       });
 }
 
@@ -244,7 +250,7 @@ Flow<float> image_flow() {
         return Network{
             shape,
             Conv2d(p, name, {.inputs = shape[0], .outputs = shape[0], .padding = 1, .timed = true}),
-            gelu};
+            Nonlinearity(Activation::gelu)};
       });
 }
 

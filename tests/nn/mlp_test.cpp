@@ -18,6 +18,8 @@ double activate(Activation activation, double x) {
       return x > 0 ? x : std::exp(x) - 1;
     case Activation::relu:
       return std::max(x, 0.0);
+    case Activation::gelu:
+      return x * std::erfc(-x / M_SQRT2) / 2;
     case Activation::identity:
       break;
   }
@@ -86,7 +88,7 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::Values(LayerType::plain, LayerType::concat, LayerType::squash,
                                      LayerType::concatsquash),
                      testing::Values(Activation::tanh, Activation::softplus, Activation::silu,
-                                     Activation::elu, Activation::relu)));
+                                     Activation::elu, Activation::relu, Activation::gelu)));
 
 // With the last layer at zero the state and its adjoint are constant, and only the probes see
 // that the hidden unit swings. The gradient of that layer's weight is the integral of tanh(40 t -
