@@ -66,6 +66,12 @@ TEST_F(StateDicts, FillRecurrentLayers) {
   expect_output(model, "recurrent", {.strict = true});
 }
 
+TEST_F(StateDicts, GiveNoPartOfARecurrentLayer) {
+  const Gru one_way(p_, "gru", {4, 2});
+  EXPECT_TRUE(
+      refused("'gru.weight_hh_l0_reverse' belongs to a further layer or direction", "recurrent"));
+}
+
 TEST_F(StateDicts, FillSpectralNormsFromBothForms) {
   const Sequential model{
       {1, 4, 4},

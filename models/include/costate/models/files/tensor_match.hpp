@@ -66,6 +66,10 @@ class TensorMatch {
     for (const auto& [name, source] : sources_) {
       if (!wanted.contains(name) && !("." + name).ends_with(".num_batches_tracked"))
         unused.add(label(name), " is not used.");
+      if (!wanted.contains(name) && extends_recurrent_layer(name, wanted))
+        misfits.add(label(name),
+                    " belongs to a further layer or direction of a recurrent layer. Give each "
+                    "layer a Gru or Lstm of its own, and rename its tensors.");
     }
     if (renaming.empty() && missing.empty() && misfits.empty() && (unused.empty() || !strict))
       return;
@@ -85,6 +89,13 @@ class TensorMatch {
 
  private:
   static bool is_prefix(const std::string& key) { return key.empty() || key.back() == '.'; }
+
+  /// Without such a tensor as `gru.weight_hh_l1`, the blocks of `gru` would be another model.
+  static bool extends_recurrent_layer(const std::string& name,
+                                      const std::set<std::string>& wanted) {
+    const std::size_t at = name.rfind("weight_hh_l");
+    return at != std::string::npos && wanted.contains(name.substr(0, at) + "weight_hh_l0");
+  }
 
   Complaints rename(const Names& rules) {
     Complaints complaints;
