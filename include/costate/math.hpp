@@ -110,10 +110,22 @@ COSTATE_HD inline Power<double> power_below(double biased) {
   return {static_cast<double>(exponent), power_of_two(exponent)};
 }
 
-/// A sign that looks random in `index`, from two rounds of multiplicative hashing.
-COSTATE_HD inline int hashed_sign(int index) {
+/// Bits that look random in `index`, from two rounds of multiplicative hashing.
+COSTATE_HD inline std::uint32_t hashed(int index) {
   const std::uint32_t mixed = (static_cast<std::uint32_t>(index) + 1) * 0x9E3779B1U;
-  return 1 - 2 * static_cast<int>(((mixed ^ (mixed >> 15)) * 0x9E3779B1U) >> 31);
+  return (mixed ^ (mixed >> 15)) * 0x9E3779B1U;
+}
+
+COSTATE_HD inline int hashed_sign(int index) {
+  return 1 - 2 * static_cast<int>(hashed(index) >> 31);
+}
+
+/// That sign with a size from 0.625 to 1.25. A sum with signs alone would often be exactly zero for
+/// terms of one size, as the cotangents of a sum are.
+COSTATE_HD inline float hashed_weight(int index) {
+  const std::uint32_t bits = hashed(index);
+  return 0.625F * from_word<float>(static_cast<std::int32_t>((bits & 0x80000000U) | 0x3F800000U |
+                                                             (bits >> 8 & 0x7FFFFFU)));
 }
 
 template <class I>

@@ -172,8 +172,57 @@ TEST_F(Networks, AreNotSteppedOverWhereTheyMakeAShortPulse) {
               1.4, 1e-3);
 }
 
+// y' = W (sin 20 t, cos 20 t) at W = 0, which leaves the state's error control nothing to see.
+TEST_F(Networks, ResolveAFeatureOfTimeThatHasNoWeightYet) {
+  const Network network{{2}, FourierFeatures({20}), Linear(p_, "", {2, 2})};
+  for (const Param block : network.handles()) p_.edit(block).setZero();
+  const Eigen::Vector2d integrals((1 - std::cos(40)) / 20, std::sin(40) / 20);
+  for (const Adjoint adjoint : strategies) {
+    const Path path =
+        solve(cpu_, network, p_, Matrix<double>{{0.5, 0.5}}, {0, 2}, {.adjoint = adjoint});
+    for (const double second : {1, -1}) {
+      const Vector<double> weight = path.backward(Matrix<double>{{1, second}})[p_.find("weight")];
+      EXPECT_TRUE(weight.head(2).isApprox(integrals, 0.01)) << weight.transpose();
+    }
+  }
+}
+
+// A layer norm ignores a shift of its input, so the gradient is the same wherever the row starts.
+TEST_F(Networks, AreSolvedAgainWhereANormMeetsANearlyConstantRow) {
+  const Network network{
+      {4}, LayerNorm(p_, "norm", {{4}}), Linear(p_, "", {.inputs = 4, .outputs = 4, .seed = 4})};
+  const auto from = [&](double start, const Options& options) {
+    return solve(cpu_, network, p_, Matrix<double>::Constant(1, 4, start), {0, 0.3}, options)
+        .backward(Matrix<double>{{1, 0, 0, 0}});
+  };
+  const Gradient<double> expected = from(0, tight());
+  for (const double start : {0.3, 1.0, 10.0, 100.0}) {
+    EXPECT_TRUE(from(start, {}).y0.isApprox(expected.y0, 0.01)) << start;
+    EXPECT_TRUE(from(start, {}).flat().isApprox(expected.flat(), 0.01)) << start;
+  }
+}
+
+// Each half of the image sets the slope of four pixels to its mean, so the sum grows as exp(t).
+TEST_F(Networks, NeedNoParameters) {
+  const Network network{
+      {1, 2, 4}, AveragePool2d({2}), Reshape({2}), Concat{Reshape({2})}, Concat{Reshape({4})}};
+  const Path path = solve(cpu_, network, p_, Matrix<double>::Ones(1, 8), {0, 1}, tight());
+  EXPECT_TRUE(path.backward(Matrix<double>::Ones(1, 8)).y0.isConstant(M_E, 1e-8));
+}
+
+TEST_F(Networks, HaveTheirInitialStateCheckedBesideALength) {
+  const Network model{
+      {4, 1}, Gru(p_, "", {.inputs = 1, .hidden = 1, .length_column = 0, .state_column = 1})};
+  const Matrix<double> context{{4, 0.5}, {0, 1}, {2, -1}};
+  const GradientCheck check =
+      check_gradient(cpu_, model, p_, {rows_.y0, context}, MeanSquaredError{}, rows_.y0);
+  EXPECT_EQ(check.entries.back().name, "context");
+  EXPECT_TRUE(check.passed(1e-6));
+}
+
 TEST_F(Networks, NestBlocksOfOneKind) {
   const Residual doubled{Residual{growth(1)}};
+  EXPECT_EQ(doubled.handles().size(), 2);
   EXPECT_EQ(infer(cpu_, Network({1}, doubled), p_, column({2.0})).value(), 6);
 }
 

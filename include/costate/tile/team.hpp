@@ -57,6 +57,14 @@ struct ZeroUnless {
   }
 };
 
+/// Raises `largest` to the magnitude of each of so many features.
+struct RaiseToLargest {
+  COSTATE_HD void operator()(auto at, auto largest, auto values, int features) const {
+    for (int i = 0; i < features; ++i)
+      largest[at] = larger(largest[at], fabs(values[at.with_feature(i)]));
+  }
+};
+
 struct Product {
   COSTATE_HD auto operator()(auto at, auto a, auto b) const { return a[at] * b[at]; }
 };

@@ -25,7 +25,16 @@ GradientCheck check_gradient(const Devices& devices, const Model& model,
   const Rows context(moved.context);
   const Options tight = detail::for_differences<double>(options);
 
+  // A length cannot be moved.
+  std::vector<int> smooth;
+  for (int i = 0; i < moved.context.cols(); ++i) {
+    if (std::ranges::count(detail::Access::inner(model).summary.length_columns, i) == 0)
+      smooth.push_back(i);
+  }
+  Matrix<double> smooth_context = moved.context(Eigen::indexing::all, smooth);
+
   const auto objective = [&] {
+    moved.context(Eigen::indexing::all, smooth) = smooth_context;
     return detail::run_model<double>(devices, model,
                                      {operation,
                                       &values,
@@ -43,9 +52,8 @@ GradientCheck check_gradient(const Devices& devices, const Model& model,
       checker.check(block.name, gradient[block.handle], &values.values[block.handle.offset]);
   }
   checker.check("x", gradient.input, moved.x.data());
-  // A length cannot be moved.
-  if (!detail::Access::inner(model).summary.reads_lengths)
-    checker.check("context", gradient.context, moved.context.data());
+  checker.check("context", Matrix<T>(gradient.context(Eigen::indexing::all, smooth)),
+                smooth_context.data());
   return checker.result();
 }
 

@@ -7,9 +7,9 @@
 //   output(tape);
 //   cotangent(scratch)  which holds the output's before `pull_back`, and the input's after it;
 //   forward(team, values, t, tape, scratch);
-//   pull_back(team, values, tape, saved, scratch, active, t_bar)   adds to t_bar, unless it is
-//   null; accumulate(team, values, tape, saved, scratch, weights, gradient); probe(team, values,
-//   tape, saved, scratch, probes).
+//   pull_back(team, values, tape, saved, scratch, active, t_bar), which adds to any t_bar;
+//   accumulate(team, values, tape, saved, scratch, weights, gradient);
+//   probe(team, values, tape, saved, scratch, probes).
 
 #include <costate/dynamics/field.hpp>
 #include <costate/sharding/arguments/dynamics.hpp>

@@ -1,17 +1,17 @@
 #pragma once
 
-// A probe projects a row's cotangent of some parameters on a fixed vector of signs, and is scaled
-// to the size of a typical element. For a matrix the signs are an outer product, so that the
-// cotangent itself is never formed. A `salt` chooses the signs.
+// A probe projects a row's cotangent of some parameters on a fixed vector that looks random, and is
+// scaled to the size of a typical element. For a matrix that vector is an outer product, so that
+// the cotangent itself is never formed. A `salt` chooses the vector.
 
 #include <costate/tile/team.hpp>
 
 namespace costate::detail {
 
-struct Signed {
+struct Mixed {
   template <class T>
   COSTATE_HD auto operator()(auto at, Tile<T> tile, int salt) const {
-    return static_cast<T>(hashed_sign(salt + at.feature)) * tile[at];
+    return static_cast<T>(hashed_weight(salt + at.feature)) * tile[at];
   }
 };
 
@@ -39,7 +39,7 @@ struct AddScaled {
 /// Adds to `out` the probe of the first part of `bar`.
 template <class T>
 void add_vector_probe(Team auto team, Tile<T> out, const ProbedFactor<T>& bar, Tile<T> spare) {
-  team.sum_features(spare.only(0), bar.features, Signed{}, bar.values[0], bar.salt);
+  team.sum_features(spare.only(0), bar.features, Mixed{}, bar.values[0], bar.salt);
   team.template for_each<T>(1, AddScaled{}, out, spare.only(0),
                             T(1) / sqrt(static_cast<T>(bar.features)));
 }
@@ -49,8 +49,8 @@ template <class T>
 COSTATE_HD void add_matrix_probe(Team auto team, Tile<T> out, const ProbedFactor<T>& left,
                                  const ProbedFactor<T>& right, Tile<T> spare) {
   for (int c = 0; c < right.values.count; ++c) {
-    team.sum_features(spare.only(0), left.features, Signed{}, left.values[c], left.salt);
-    team.sum_features(spare.only(1), right.features, Signed{}, right.values[c], right.salt);
+    team.sum_features(spare.only(0), left.features, Mixed{}, left.values[c], left.salt);
+    team.sum_features(spare.only(1), right.features, Mixed{}, right.values[c], right.salt);
     const T scale = T(1) / sqrt(static_cast<T>(right.features) * static_cast<T>(left.features));
     team.template for_each<T>(1, AddProduct{}, out, spare.only(0), spare.only(1), scale);
   }

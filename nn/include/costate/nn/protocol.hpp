@@ -82,7 +82,8 @@ struct Frame : Weights<T> {
   Tile<T> active = {};
   Tile<T> bar = {};
   Tile<T> context_bar = {};
-  Tile<T> t_bar = {};  // Null if nobody wants it.
+  Tile<T> t_bar = {};  // Null if nobody wants it, as is the next.
+  Tile<T> gain = {};   // A norm raises this to the factor by which it scales its input.
 
   // For layers that cannot be part of dynamics. They find `active` set in `forward` too, and add to
   // the gradient as they pull back, unless it is null.

@@ -87,7 +87,7 @@ class BatchField {
       if (shared_count() == 0) continue;
       for (int i = 0; i < parameters_; ++i) {
         if (setting.parameters.trainable[i] != 0)
-          probes(i % shared_probes, row) += static_cast<T>(hashed_sign(i)) * packed.gradient[i];
+          probes(i % shared_probes, row) += static_cast<T>(hashed_weight(i)) * packed.gradient[i];
       }
     }
   }

@@ -42,7 +42,7 @@ class StackChain {
   template <class Memory>
   Task bind(const FlowTask<T>& task, const Flow<T>& flow, Call<T>& call, Memory& memory) {
     if (!plan_) {
-      plan(flow, call.parameters, task.terms, memory.lanes(), memory.tile_rows());
+      plan(flow, call, task, memory.lanes(), memory.tile_rows());
       call.workload.widest_factor = plan_->widest_factor;
     }
     return {task, stacks_.data(), plan_->bind(memory, task.parameters.values)};
@@ -52,10 +52,11 @@ class StackChain {
   void conclude(const Conclusion<T>& results) const { plan_->conclude(results); }
 
  private:
-  void plan(const Flow<T>& flow, const Snapshot<T>& values, FlowTerms terms, int lanes,
+  void plan(const Flow<T>& flow, const Call<T>& call, const FlowTask<T>& task, int lanes,
             int tile_rows) {
     const FlowStructure& structure = Access::inner(flow);
-    plan_ = std::make_unique<LayerPlan<T>>(values);
+    const FlowTerms terms = task.terms;
+    plan_ = std::make_unique<LayerPlan<T>>(call.parameters, task.refinement.refines);
     for (const Network& network : structure.networks) {
       const ShapedLayers<LayerVector>& own = Access::inner(network);
       const WrappedLayers<LayerVector> layers{
@@ -67,6 +68,13 @@ class StackChain {
                               {lanes, FlowField<T>::parts_for(own.outputs(), terms)}};
       stacks_.push_back(plan_stack<SomeTeam, Use::dynamics>(*plan_, layers, own.summary, first));
       stacks_.back().pixel_major = structure.pixel_major && !layers.recomputed;
+      // A step keeps each chunk of the trace at each of its stages.
+      const StackNetwork<T> planned({stacks_.back(), {}}, first.parts());
+      const Index tapes = terms.differentiable ? FlowField<T>::chunks_for(own.outputs(), terms) : 1;
+      require(tapes * (planned.tape_size() + planned.pullback_size()) * task.solver.method.stages <
+                  Index{1} << 30,
+              call.operation, ": the gradient of the exact trace needs too much memory for ",
+              own.outputs(), " features. Use Hutchinson's.");
     }
   }
 

@@ -41,6 +41,11 @@ class FlowField {
         chunks_(chunks_for(size_, terms)),
         network_(shape, parts_for(size_, terms)) {}
 
+  COSTATE_HD static int chunks_for(int size, FlowTerms terms) {
+    constexpr int longest = 8;
+    return terms.hutchinson ? 1 : (size + longest - 1) / longest;
+  }
+
   COSTATE_HD static int parts_for(int size, FlowTerms terms) {
     const int chunks = chunks_for(size, terms);
     return 1 + (terms.hutchinson ? 1 : (size + chunks - 1) / chunks);
@@ -191,11 +196,6 @@ class FlowField {
   };
 
  private:
-  COSTATE_HD static int chunks_for(int size, FlowTerms terms) {
-    constexpr int longest = 8;
-    return terms.hutchinson ? 1 : (size + longest - 1) / longest;
-  }
-
   [[nodiscard]] COSTATE_HD Vectors vectors_of(int chunk) const {
     return {terms_.hutchinson ? noise_ : Tile<T>{}, chunk * (network_.parts() - 1)};
   }

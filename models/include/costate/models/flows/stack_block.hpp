@@ -29,7 +29,7 @@ struct StackBlock {
       : noise(arena.tile<T>(task.stacks[index].y)),
         field({task.stacks[index], task.weights}, task.terms, noise),
         any(Any::template of<true>(field)),
-        solve(arena, any, task.solver, task.adjoint, setting, 2) {}
+        solve(arena, any, task.stacks[index].solver_for(task), task.adjoint, setting, 2) {}
 };
 
 }  // namespace costate::detail

@@ -220,7 +220,7 @@ class ModelJobBase : private OwnSnapshot<T> {
   HostTargets targets_;
   Matrix<T> results_;
   Matrix<T> context_bar_;
-  LayerPlan<T> plan_{this->values};
+  LayerPlan<T> plan_{this->values, refinement_for<T>(given_.options).refines};
   StackShape plain_;
   StackShape with_tangent_;
 };

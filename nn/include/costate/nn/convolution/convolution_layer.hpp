@@ -72,7 +72,7 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
         .probes = 2};
 
     T* const derived = plan.derived(derived_at_);
-    for (int tap = 0; tap < shape.taps(); ++tap) derived[tap] = static_cast<T>(hashed_sign(tap));
+    for (int tap = 0; tap < shape.taps(); ++tap) derived[tap] = static_cast<T>(hashed_weight(tap));
     const T* const weight = plan.values() + shape.weight.offset;
     exchange_axes(derived + shape.taps(), weight);
     if (perturbed)
@@ -149,11 +149,11 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
     }
   }
 
-  /// The signs of the weight are a product of those for its outputs, its inputs and its taps.
+  /// The vector for the weight is a product of those for its outputs, its inputs and its taps.
   void probe(SomeTeam team, const Frame<T>& frame, Tile<T> probes) const override {
     const Plane<T> inputs = plane(frame, 0, in_);
     const SomeTeam over_input = team.over(inputs.length());
-    over_input.sum_features(inputs.places(), shape_.inputs, Signed{},
+    over_input.sum_features(inputs.places(), shape_.inputs, Mixed{},
                             Tile<T>{frame.x.data, inputs.length()}, shape_.weight.offset);
     if (shape_.timed) {
       plane(frame, 1, in_).spread(team, frame.t, 1);
@@ -167,7 +167,7 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
 
     const Plane<T> bars = plane(frame, 0, out_);
     const SomeTeam over_output = team.over(bars.length());
-    over_output.sum_features(bars.places(), shape_.outputs, Signed{},
+    over_output.sum_features(bars.places(), shape_.outputs, Mixed{},
                              Tile<T>{frame.saved.data, bars.length()}, shape_.bias.offset);
     over_output.template for_each<T>(1, Multiply{}, terms.places(), bars.places());
     fill(team, probes, 2, 0);
@@ -247,7 +247,8 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
   Extent out_;
   int plane_;
   int copy_;
-  int derived_at_;  // The signs of the taps, and then the exchanged weight and its direction.
+  int derived_at_;  // The probe's vector for the taps, and then the exchanged weight and its
+                    // direction.
 };
 
 }  // namespace costate::detail

@@ -200,11 +200,11 @@ class DenseLayer {
   struct VectorProbe {
     COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Saved& saved, T scale) const {
       const DenseShape& shape = self.shape_;
-      auto term = sign(shape.bias + at.feature) * saved.z[0][at];
-      if (shape.shifted()) term += sign(shape.shift + at.feature) * self.t_[at] * saved.p[at];
+      auto term = mix(shape.bias + at.feature) * saved.z[0][at];
+      if (shape.shifted()) term += mix(shape.shift + at.feature) * self.t_[at] * saved.p[at];
       if (shape.gated()) {
-        term += (sign(shape.gate_weight + at.feature) * self.t_[at] +
-                 sign(shape.gate_bias + at.feature)) *
+        term += (mix(shape.gate_weight + at.feature) * self.t_[at] +
+                 mix(shape.gate_bias + at.feature)) *
                 saved.logit[at];
       }
       return scale * term;
@@ -254,7 +254,7 @@ class DenseLayer {
     }
   };
 
-  COSTATE_HD static T sign(int index) { return static_cast<T>(hashed_sign(index)); }
+  COSTATE_HD static T mix(int index) { return static_cast<T>(hashed_weight(index)); }
 
   // NOLINTBEGIN(readability-identifier-naming): they are private but to the layers built on this
   // one

@@ -18,14 +18,14 @@ template <class T, class SomeTeam>
 class DualLayer : public WeightedLayer<T, SomeTeam> {
  public:
   void forward(SomeTeam team, const Frame<T>& frame) const final {
-    PassLedger taken;
+    PassLedger taken{.measured = &ledger_};
     for (int c = 1; c <= passes(); ++c)
       run(tiles(&team, frame, c, taken, /*backward=*/false), /*backward=*/false);
   }
 
   void pull_back(SomeTeam team, const Frame<T>& frame) const final {
     const WithTangents<T> bar = setting_.parts_in(frame.bar);
-    PassLedger taken;
+    PassLedger taken{.measured = &ledger_};
     for (int c = 1; c <= passes(); ++c) {
       const PassTiles<T, SomeTeam> pass = tiles(&team, frame, c, taken, /*backward=*/true);
       if (!in_place()) {
@@ -36,8 +36,7 @@ class DualLayer : public WeightedLayer<T, SomeTeam> {
       run(pass, /*backward=*/true);
       if (c > 1) team.template for_each<T>(inputs_, Add{}, bar[0], pass.x_bar.parts[1]);
     }
-    require(taken.saved == ledger_.saved,
-            "A layer's pull_back must make the same calls every time.");
+    PassLedger::require_as_measured(taken.saved == ledger_.saved);
   }
 
   void accumulate(SomeTeam team, const Frame<T>& frame, Tile<T> weights, T* gradient) const final {

@@ -43,7 +43,17 @@ struct GradientTerm {
 struct PassLedger {
   int saved = 0;
   int room = 0;
-  std::vector<GradientTerm> terms;
+  std::vector<GradientTerm> terms = {};
+  const PassLedger* measured = nullptr;  // That of the first pass, in later ones.
+
+  static void require_as_measured(bool holds) {
+    require(holds, "A layer's forward and pull_back must start the same operations every time.");
+  }
+  /// Before the memory is used.
+  void check() const {
+    require_as_measured(measured == nullptr ||
+                        (saved <= measured->saved && room <= measured->room));
+  }
 };
 
 template <class T, class SomeTeam>
@@ -186,7 +196,10 @@ class LayerPass : public PassTiles<T, SomeTeam> {
   }
 
   [[nodiscard]] int reserve(Index features) const {
-    return std::exchange(this->ledger.saved, checked_features(this->ledger.saved + features));
+    const int at =
+        std::exchange(this->ledger.saved, checked_features(this->ledger.saved + features));
+    this->ledger.check();
+    return at;
   }
 
   /// Saves one or two parts side by side, and says where.
@@ -210,6 +223,7 @@ class LayerPass : public PassTiles<T, SomeTeam> {
     const int part = only_part(in);
     const bool direct = part >= 0 && part == only_part(out);
     if (!direct) this->ledger.room = std::max(this->ledger.room, 2 * inputs + 4 * outputs);
+    this->ledger.check();
     if (this->team == nullptr) return;
 
     const auto multiply_by = [&](const T* values, Tile<T> to, Tile<T> from, int parts) {

@@ -30,12 +30,13 @@ class TimeLayer : public LibraryLayer {
   template <class Builder>
   void add_to(Builder& builder) const {
     const int at = builder.plan().derive(count());
-    double rate = count() == 0 ? 1 : 0;
+    builder.read_time(count() == 0 ? "Time" : "FourierFeatures", 0);
+    auto& steepness = builder.steepness();
     for (int i = 0; const double frequency : frequencies_) {
       *builder.plan().derived(at + i++) = static_cast<typename Builder::Scalar>(frequency);
-      rate = std::max(rate, fabs(frequency));
+      steepness.frequency = std::max(steepness.frequency, fabs(frequency));
     }
-    builder.read_time(count() == 0 ? "Time" : "FourierFeatures", 0, rate);
+    steepness.rate = std::max(steepness.rate, count() == 0 ? 1 : steepness.frequency);
     builder.add_on_duals(OnDuals{count(), at});
   }
 

@@ -53,6 +53,8 @@ struct NormOnDuals {
                   pass.values(bias));
   }
   void pull_back(const auto& pass) const {
+    if (pass.frame.gain.data != nullptr)
+      pass.for_each(1, RaiseToLargest{}, pass.frame.gain, pass.tape.parts[0], groups);
     const auto weight_bar = pass.gradient_term(weight);
     pass.for_each(channels, SumChannel{}, *this, weight_bar, pass.gradient_term(bias), pass.y_bar,
                   pass.tape, pass.frame.active);
@@ -174,6 +176,7 @@ class NormBlocks : public LibraryLayer {
   }
 
   void add_groups(auto& builder, int pixels, int groups, double epsilon) const {
+    builder.steepness().has_norm = true;
     const int repeats = size_of(builder.setting().input) / (weight_.size * pixels);
     builder.add_on_duals(NormOnDuals{repeats, weight_.size, pixels, weight_.size / groups,
                                      repeats * groups, epsilon, weight_, bias_});

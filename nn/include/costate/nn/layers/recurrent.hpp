@@ -70,7 +70,7 @@ class Recurrent : public LibraryLayer {
 
   void summarise(LayerSummary& summary) const {
     summary.read_context(config_.length_column + 1);
-    summary.reads_lengths = summary.reads_lengths || config_.length_column >= 0;
+    if (config_.length_column >= 0) summary.length_columns.push_back(config_.length_column);
     if (config_.state_column >= 0) summary.read_context(state_column(directions()));
   }
 

@@ -81,7 +81,8 @@ void check_series_targets(const Loss& loss, const Matrix<double>& targets, int s
     try {
       check_targets(loss, state_size, {targets.middleCols(j * width, width), /*masked=*/true});
     } catch (const UsageError& error) {
-      refuse({operation, ": at time ", j, " of ", time_count, ": ", error.what()});
+      refuse({operation, ": at time ", j, " of ", time_count, ": ", error.what(),
+              " Every time has its columns, the initial one too."});
     }
   }
 }

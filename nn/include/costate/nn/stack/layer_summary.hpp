@@ -23,23 +23,6 @@ struct LibraryLayer {};
 template <class Layer>
 concept FromLibrary = std::derived_from<Layer, LibraryLayer>;
 
-/// The public face of one of the library's layers.
-template <class Inner>
-class BuiltInLayer {
- public:
-  [[nodiscard]] std::vector<Param> handles() const { return costate_inner_.handles(); }
-  [[nodiscard]] Shape output_shape(const Shape& input) const {
-    return costate_inner_.output_shape(input);
-  }
-
- protected:
-  explicit BuiltInLayer(Inner inner) : costate_inner_(std::move(inner)) {}
-
- private:
-  friend Access;
-  Inner costate_inner_;
-};
-
 template <class Layer>
 using InnerOf = std::remove_cvref_t<decltype(Access::inner(std::declval<const Layer&>()))>;
 
@@ -52,9 +35,9 @@ struct LayerSummary {
   /// The blocks that each layer reads. A block of layers counts as its layers.
   std::vector<std::vector<Param>> handles;
   int layers = 0;
-  int planar_layers = 0;  // Those that also take the pixel-major layout.
-  int context = 0;        // One more than the last column of the context that is read.
-  bool reads_lengths = false;
+  int planar_layers = 0;            // Those that also take the pixel-major layout.
+  int context = 0;                  // One more than the last column of the context that is read.
+  std::vector<int> length_columns;  // Of the context.
   bool couples_rows = false;
   bool has_ode = false;
   /// Whether the slope of a layer jumps, outside an OdeBlock and inside one. That of a user's layer
@@ -115,6 +98,28 @@ struct LayerSummary {
       }
     }
   }
+};
+
+/// The public face of one of the library's layers.
+template <class Inner>
+class BuiltInLayer {
+ public:
+  /// The blocks that it reads, or that the layers inside it do.
+  [[nodiscard]] std::vector<Param> handles() const {
+    LayerSummary summary;
+    summary.add(costate_inner_);
+    return summary.blocks();
+  }
+  [[nodiscard]] Shape output_shape(const Shape& input) const {
+    return costate_inner_.output_shape(input);
+  }
+
+ protected:
+  explicit BuiltInLayer(Inner inner) : costate_inner_(std::move(inner)) {}
+
+ private:
+  friend Access;
+  Inner costate_inner_;
 };
 
 }  // namespace costate::detail

@@ -84,9 +84,13 @@ class ModelBase : public AnyModelTag {
   [[nodiscard]] NetworkField<T, StackNetwork<T>> as_field(const FieldRequest& request) const {
     const auto& stack = *static_cast<const PlacedStack<T>*>(request.stack);
     const int parts = stack.shape.parts;
-    require_network_fits("The network", stack.inputs(), stack.outputs(), parts, request);
     require(stack.shape.context == 0 || parts * stack.shape.x == request.shape.state,
             "The network reads the context through its layers, so its input must be y alone.");
+    require(stack.shape.context == 0 || parts * stack.shape.context == request.shape.context,
+            "The network's layers read ", stack.shape.context,
+            " columns of context, but there are ", request.shape.context / parts,
+            ", with any signal or means.");
+    require_network_fits("The dynamics", stack.inputs(), stack.outputs(), parts, request);
     return {stack, parts, request.shape.state, request.shape.context, stack.shape.time_weight};
   }
 

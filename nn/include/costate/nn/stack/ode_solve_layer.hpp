@@ -76,7 +76,7 @@ class OdeSolveLayer final : public AnyLayer<T, SomeTeam> {
         : field(stack, stack.shape.parts, stack.shape.parts * stack.shape.x,
                 stack.shape.parts * stack.shape.context, stack.shape.time_weight),
           any(Any::template of<true>(field)),
-          solve(arena, any, task.solver, task.adjoint,
+          solve(arena, any, stack.shape.solver_for(task), task.adjoint,
                 {task.parameters, arena.tile<T>(field.sizes().context), rows.outcomes(), {}, {}},
                 2) {}
   };

@@ -21,10 +21,12 @@ enum class Use : std::uint8_t {
   perturbed,  // Dynamics whose parameters have tangents.
 };
 
-/// How quickly a network can change with t.
-struct TimeUse {
-  double weight = 0;  // The largest factor on t in a layer.
-  double rate = 0;    // The largest slope of a feature of t, which any weight may multiply.
+/// What a solve must know of how quickly a network can change.
+struct Steepness {
+  double weight = 0;     // The largest factor on t in a layer.
+  double rate = 0;       // The largest slope of a feature of t, which any weight may multiply.
+  double frequency = 0;  // The highest of such a feature.
+  bool has_norm = false;
 };
 
 template <class T, class SomeTeam, Use Purpose>
@@ -36,8 +38,11 @@ class StackBuilder {
   static constexpr bool perturbed = Purpose == Use::perturbed;
 
   /// `first.input` is the stack's.
-  StackBuilder(LayerPlan<T>& plan, const PassSetting& first, TimeUse& time)
-      : plan_(&plan), time_(&time), setting_(first), stack_(first.features(first.input)) {}
+  StackBuilder(LayerPlan<T>& plan, const PassSetting& first, Steepness& steepness)
+      : plan_(&plan),
+        steepness_(&steepness),
+        setting_(first),
+        stack_(first.features(first.input)) {}
 
   template <class Layer>
   void append(const Layer& layer) {
@@ -59,6 +64,7 @@ class StackBuilder {
 
   [[nodiscard]] const PassSetting& setting() const { return setting_; }
   [[nodiscard]] LayerPlan<T>& plan() const { return *plan_; }
+  [[nodiscard]] Steepness& steepness() const { return *steepness_; }
 
   template <template <class, class> class Layer, class... Arguments>
   void add(Arguments&&... arguments) {
@@ -92,16 +98,16 @@ class StackBuilder {
     return true;
   }
 
-  void read_time(const char* name, double weight, double rate = 0) const {
+  void read_time(const char* name, double weight) const {
     require(setting_.has_time, name,
             ": it reads t, so it belongs in an OdeBlock, or in the dynamics of a solve.");
-    *time_ = {std::max(time_->weight, weight), std::max(time_->rate, rate)};
+    steepness_->weight = std::max(steepness_->weight, weight);
   }
 
   /// The stack of some layers inside this one, which start from its input.
   template <class Layers>
   [[nodiscard]] Stack<T, SomeTeam> inner(const Layers& layers, const PassSetting& first) const {
-    StackBuilder builder(*plan_, first, *time_);
+    StackBuilder builder(*plan_, first, *steepness_);
     builder.append(layers);
     return builder.finish();
   }
@@ -123,7 +129,7 @@ class StackBuilder {
   }
 
   LayerPlan<T>* plan_;
-  TimeUse* time_;
+  Steepness* steepness_;
   PassSetting setting_;
   Stack<T, SomeTeam> stack_;
   DenseShape waiting_;
@@ -135,15 +141,15 @@ template <class SomeTeam, Use Purpose, class T, class Layers>
 StackShape plan_stack(LayerPlan<T>& plan, const Layers& layers, const LayerSummary& summary,
                       PassSetting first) {
   first.has_time = Purpose != Use::model;
-  TimeUse time;
-  StackBuilder<T, SomeTeam, Purpose> builder(plan, first, time);
+  Steepness found;
+  StackBuilder<T, SomeTeam, Purpose> builder(plan, first, found);
   builder.append(layers);
   const auto stack = std::make_shared<const Stack<T, SomeTeam>>(builder.finish());
   plan.stacks.push_back(stack);
 
-  for (const Param block : time.rate > 0 ? summary.blocks() : std::vector<Param>()) {
+  for (const Param block : found.rate > 0 ? summary.blocks() : std::vector<Param>()) {
     const Eigen::Map<const Vector<T>> values(plan.values() + block.offset, block.size);
-    time.weight = std::max(time.weight, time.rate * values.cwiseAbs().maxCoeff());
+    found.weight = std::max(found.weight, found.rate * values.cwiseAbs().maxCoeff());
   }
   return {.stack = stack.get(),
           .sizes = stack->sizes(),
@@ -152,7 +158,9 @@ StackShape plan_stack(LayerPlan<T>& plan, const Layers& layers, const LayerSumma
           .y = size_of(builder.setting().input),
           .y_at = stack->output_at(),
           .parts = first.parts(),
-          .time_weight = time.weight};
+          .time_weight = found.weight,
+          .frequency = found.frequency,
+          .notes_sharpness = found.has_norm && first.has_time && plan.refines()};
 }
 
 }  // namespace costate::detail

@@ -24,7 +24,7 @@ class OdeintSystem {
     values->take(parameters, "OdeintSystem");
     values_ = std::move(values);
     if constexpr (detail::traits_of<F>().stacked) {
-      auto plan = std::make_shared<detail::LayerPlan<T>>(*values_);
+      auto plan = std::make_shared<detail::LayerPlan<T>>(*values_, /*refines=*/false);
       stack_.shape =
           detail::Access::inner(detail::network_in(dynamics))
               .template plan_dynamics<detail::CpuTeam, false>(*plan, lanes, false, "OdeintSystem");

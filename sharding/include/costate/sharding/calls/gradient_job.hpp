@@ -43,7 +43,8 @@ class GradientJob : public ProblemJob<P> {
       rows.samples_bar = output_to(memory, samples_);
       rows.reports = memory.output(result_.reports.data(), 1);
     }
-    return {rows, this->bind_field(memory, rows)};
+    const FieldOf<P> field = this->bind_field(memory, rows, /*differentiable=*/true);
+    return {rows, field};
   }
 
   /// `scale` multiplies the gradient by the parameters.

@@ -44,7 +44,24 @@ struct StackShape {
   int y_at = -1;  // In the stack's tape, unless y is x.
   int parts = 1;
   double time_weight = 0;
+  double frequency = 0;  // The highest among its features of t.
   bool pixel_major = false;
+  bool notes_sharpness = false;
+
+  /// Error control sees a feature of t only as far as it has weight, but the gradient of that
+  /// weight needs it even at zero. The discrete adjoint has no steps of its own to resolve it with.
+  template <class T>
+  [[nodiscard]] COSTATE_HD SolverSettings<T> solver_for(const TaskBase<T>& task) const {
+    constexpr double most_radians = 2.5;
+    SolverSettings<T> solver = task.solver;
+    Controller& controller = solver.controller;
+    if (frequency == 0 || task.adjoint.strategy != Adjoint::discrete || !controller.adaptive())
+      return solver;
+    const double longest = larger(most_radians / frequency, controller.shortest_step);
+    if (controller.longest_step == 0 || longest < controller.longest_step)
+      controller.longest_step = longest;
+    return solver;
+  }
 };
 
 template <class T>
@@ -80,8 +97,11 @@ class LayerPlan {
   int widest_factor = 0;
 
   /// `parameters` must outlive the plan.
-  explicit LayerPlan(const Snapshot<T>& parameters) : parameters_(&parameters) {}
+  LayerPlan(const Snapshot<T>& parameters, bool refines)
+      : parameters_(&parameters), refines_(refines) {}
 
+  /// Whether a row whose gradient is doubtful will be solved again.
+  [[nodiscard]] bool refines() const { return refines_; }
   [[nodiscard]] const Snapshot<T>& parameters() const { return *parameters_; }
   /// What the layers will read, followed by its direction if there is one.
   [[nodiscard]] const T* values() const {
@@ -121,6 +141,7 @@ class LayerPlan {
 
  private:
   const Snapshot<T>* parameters_;
+  bool refines_;
   Vector<T> replaced_;
   std::set<int> replaced_blocks_;
   std::vector<Dual<T, 1>> pairs_;

@@ -166,17 +166,21 @@ class ProblemJob {
     return task;
   }
 
-  /// `task` is what `bind_problem` gave for the same memory.
+  /// `task` is what `bind_problem` gave for the same memory. A network may shorten its steps.
   template <class Memory>
-  FieldOf<P> bind_field(Memory& memory, [[maybe_unused]] const ProblemTask<T>& task) {
+  FieldOf<P> bind_field(Memory& memory, [[maybe_unused]] ProblemTask<T>& task,
+                        [[maybe_unused]] bool differentiable) {
     if constexpr (traits.stacked) {
       if (!plan_) {
-        plan_ = std::make_unique<LayerPlan<T>>(problem_.parameters);
-        stack_ = Access::inner(network_in(problem_.dynamics)).template plan_dynamics <
-                 typename Memory::HostTeam,
-        P::parts == 2 > (*plan_, memory.lanes(), call.sums.gradient > 0, call.operation);
+        constexpr bool perturbed = P::parts == 2;
+        using SomeTeam = typename Memory::HostTeam;
+        const auto& network = Access::inner(network_in(problem_.dynamics));
+        plan_ = std::make_unique<LayerPlan<T>>(problem_.parameters, task.refinement.refines);
+        stack_ = network.template plan_dynamics<SomeTeam, perturbed>(
+            *plan_, memory.lanes(), differentiable, call.operation);
         call.workload.widest_factor = plan_->widest_factor;
       }
+      task.solver = stack_.solver_for(task);
       const PlacedStack<T> placed{stack_, plan_->bind(memory, task.parameters.values)};
       return problem_.field(memory.lanes(), &placed);
     } else {

@@ -94,11 +94,12 @@ class SolveJob : public ProblemJob<P> {
 
   template <class Memory>
   Task bind(Memory& memory) {
-    const SolveRows<T> rows{this->bind_problem(memory), output_to(memory, solution_.states),
-                            memory.output(solution_.reports.data(), 1),
-                            output_to(memory, solution_.event_times),
-                            output_to(memory, solution_.event_kinds)};
-    return {rows, this->bind_field(memory, rows)};
+    SolveRows<T> rows{this->bind_problem(memory), output_to(memory, solution_.states),
+                      memory.output(solution_.reports.data(), 1),
+                      output_to(memory, solution_.event_times),
+                      output_to(memory, solution_.event_kinds)};
+    const FieldOf<P> field = this->bind_field(memory, rows, /*differentiable=*/false);
+    return {rows, field};
   }
 
   Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {

@@ -101,8 +101,8 @@ class Refinement {
       // Two solves whose steps the tolerance did not hold would agree in their errors too.
       const bool compares = outcome.is_repeat && (is_last || now.error < row.before.error / 3);
       row.difference = compares ? difference(row.before, now) : largest_finite<double>;
-      const bool passes =
-          report.gradient_error <= suspicious && !is_swamped(now) && (is_last || !is_faint(now));
+      const bool passes = report.gradient_error <= suspicious && !is_swamped(now) &&
+                          !is_too_sharp(now, report.rtol) && (is_last || !is_faint(now));
       const bool whole_settled = row.difference <= agreement || passes;
       const bool singles_settled = !now.has_faint || (compares && !now.faint_changed) || is_last ||
                                    report.rtol < 2 * finest_for_singles;
@@ -119,6 +119,12 @@ class Refinement {
   /// Whether the error is not small beside what the state does, as with one pascal on a bar.
   COSTATE_HD static bool is_swamped(const Accuracy& now) {
     return now.movement > 0 && now.error > 10 * suspicious * now.movement;
+  }
+
+  /// Whether the tolerance is not small beside the detail in the dynamics, as where a norm meets a
+  /// row that is nearly constant. The loss may then be right, and its gradient far off.
+  COSTATE_HD static bool is_too_sharp(const Accuracy& now, double rtol) {
+    return now.sharpness * rtol > 0.3 * suspicious;
   }
 
   /// Whether the error is not small beside the gradient, as when the state has come to rest, or

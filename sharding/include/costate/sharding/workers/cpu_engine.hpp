@@ -37,6 +37,12 @@ class Workspace {
       }
       capacity_ = bytes;
     }
+#ifdef COSTATE_RED_ZONES
+    // As NaN, what a call reads without having written it shows in the result.
+    const std::size_t spoiled = std::min(bytes, std::size_t{4} << 20);
+    ASAN_UNPOISON_MEMORY_REGION(memory_.get(), spoiled);
+    std::fill_n(memory_.get(), spoiled, std::byte{0xFF});
+#endif
     return memory_.get();
   }
 

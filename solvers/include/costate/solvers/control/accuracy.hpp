@@ -35,7 +35,9 @@ struct Accuracy {
   // Each derivative of the loss counts in units of its input, as x dloss/dx.
   double largest_derivative = 0;  // 0 unless those by the parameters are known.
   Projections by_parameters;
-  Projections by_row;          // By y0 and the context.
+  Projections by_row;  // By y0 and the context.
+  // The size of the state times the largest factor by which a norm scales its input.
+  float sharpness = 0;
   bool outputs_moved = false;  // From those that the caller worked out dloss/dy from.
   // Whether the derivative by some single value is faint beside `error`, and whether any such
   // derivative is more than 1% from that of the pass before.
@@ -47,6 +49,7 @@ struct Accuracy {
     error += part.error;
     largest_derivative = larger(largest_derivative, part.largest_derivative);
     movement += part.movement;
+    sharpness = larger(sharpness, part.sharpness);
     by_parameters.add(part.by_parameters);
     by_row.add(part.by_row);
   }
