@@ -91,7 +91,7 @@ TEST(Flow, TangentsOfEveryLayerPassFiniteDifferences) {
 TEST(Flow, WhoseTraceJumpsHasADensityButNoGradient) {
   Flow<double> flow({.features = 2, .hidden = {4}, .activation = Activation::relu});
   const Matrix<double> data = sample(Cpu(1), flow, 3, 1);
-  EXPECT_TRUE(throws<UsageError>("with relu the trace jumps",
+  EXPECT_TRUE(throws<UsageError>("with relu or another kink the trace jumps",
                                  [&] { return loss_gradient(Cpu(1), flow, data); }));
   EXPECT_TRUE(throws<UsageError>("allow_discontinuous", [&] {
     return Trainer(Cpu(1), flow, Optimizer<double>()).step(data);

@@ -14,7 +14,7 @@ using detail::read_file;
 using nlohmann::json;
 
 /// Every type of layer, with settings other than the defaults. Some are registered out of order.
-Network every_layer(Parameters<double>& p) {
+Network every_stored_layer(Parameters<double>& p) {
   const Linear head(p, "", {6, 2});
   const Linear tied(p, "tied", {6, 6});
   const Conv2d up(p, "up", {.inputs = 2, .outputs = 2, .stride = 2, .transposed = true});
@@ -100,7 +100,7 @@ class NetworkFile : public testing::Test {
   std::filesystem::path path_ = directory_ / "network";
   std::filesystem::path again_ = directory_ / "again";
   Parameters<double> parameters_;
-  Network network_ = every_layer(parameters_);
+  Network network_ = every_stored_layer(parameters_);
 };
 
 TEST_F(NetworkFile, ComesBackWhole) {

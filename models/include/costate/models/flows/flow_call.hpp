@@ -71,8 +71,8 @@ class FlowJob {
   void require_continuous_trace(const char* name) const {
     require(options_.solver.allow_discontinuous || !Access::inner(flow_).has_kink, name,
             ": with relu or another kink the trace jumps, and the gradient would miss how the "
-            "jumps move. Use a "
-            "smooth activation, such as softplus or tanh, or set allow_discontinuous. If a layer "
+            "jumps move. Use a smooth activation, such as softplus or tanh, or set "
+            "allow_discontinuous. If a layer "
             "of your own is smooth, give it `static bool has_kink() { return false; }`.");
   }
 
