@@ -59,11 +59,12 @@ TEST(SharedSums, KeepFortyBitsOfTheLargestTerm) {
 
 TEST(SharedSums, AddManyTermsAsTheyAddOne) {
   EXPECT_TRUE(rc::check([] {
-    constexpr std::size_t count = 19;
+    constexpr std::size_t count = 83;
     std::vector<double> terms = any_terms();
     terms.push_back(*rc::gen::element(0.0, HUGE_VAL, 1e300));
     std::array<SharedSums, 2> sums;
-    for (SharedSums& own : sums) own.reset({count, 3});
+    const int bins = *rc::gen::element(2, 3);
+    for (SharedSums& own : sums) own.reset({count, bins});
     // Each sum meets every term, in an order of its own.
     for (std::size_t round = 0; round < 2 * terms.size(); ++round) {
       std::array<double, count> row{};

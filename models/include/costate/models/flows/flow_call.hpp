@@ -72,8 +72,8 @@ class FlowJob {
     require(options_.solver.allow_discontinuous || !Access::inner(flow_).has_kink, name,
             ": with relu or another kink the trace jumps, and the gradient would miss how the "
             "jumps move. Use a smooth activation, such as softplus or tanh, or set "
-            "allow_discontinuous. If a layer "
-            "of your own is smooth, give it `static bool has_kink() { return false; }`.");
+            "allow_discontinuous. If a layer of your own is smooth, give it `static bool "
+            "has_kink() { return false; }`.");
   }
 
   void check(const char* name, Index rows, Index columns) const {

@@ -42,8 +42,7 @@ struct BinnedSum {
   }
 
   COSTATE_HD COSTATE_INLINE void add(double term) const {
-    const std::int32_t bin = bin_of(term);
-    if (bin > *leading) raise(bin);
+    make_room_for(term);
     if (*leading == not_finite) return;
     const double second = add_whole_part(0, term * power_of_two(-exponent()));
     const double third = add_whole_part(1, second);
@@ -66,6 +65,11 @@ struct BinnedSum {
   static constexpr int lowest_exponent = -1000;
 
   [[nodiscard]] COSTATE_HD int exponent() const { return lowest_exponent + *leading * digits; }
+
+  COSTATE_HD COSTATE_INLINE void make_room_for(double term) const {
+    const std::int32_t bin = bin_of(term);
+    if (bin > *leading) raise(bin);
+  }
 
   /// Returns the rest, in the units of the next bin.
   // NOLINTNEXTLINE(modernize-use-nodiscard): the last bin drops it
@@ -98,33 +102,57 @@ struct BinnedSums {
   /// Adds term i to sum i, on the CPU.
   template <class T>
   void add(const T* terms, std::size_t count) const {
-    constexpr std::size_t width = Pack<double>::width;
-    for (std::size_t first = 0; first < count; first += width) {
-      if (first + width <= count && add_within_bins(first, Pack<double>::read(terms + first)))
-        continue;
-      for (std::size_t i = first; i < smaller(first + width, count); ++i) (*this)[i].add(terms[i]);
-    }
+    bins == 2 ? add_packs<2>(terms, count) : add_packs<3>(terms, count);
   }
 
  private:
+  template <int Bins, class T>
+  void add_packs(const T* terms, std::size_t count) const {
+    using P = Pack<double>;
+    constexpr std::size_t run = 64;
+    const BinnedSums sums{leading, totals, Bins};
+    for (std::size_t first = 0, raised = 0; first < count;) {
+      if (first + P::width <= count && sums.add_within_bins<Bins>(first, P::read(terms + first))) {
+        first += P::width;
+      } else if (raised <= first) {
+        // A first tile raises every sum. Reading a pack just after writing its parts would stall.
+        for (raised = first; raised < smaller(first + run, count); ++raised)
+          sums[raised].make_room_for(terms[raised]);
+      } else {
+        sums[first].add(terms[first]);
+        ++first;
+      }
+    }
+  }
+
   /// The usual case, in which no term raises its sum's leading bin. Otherwise it adds nothing.
-  template <class P>
-  [[nodiscard]] bool add_within_bins(std::size_t first, P terms) const {
+  template <int Bins, class P>
+  [[nodiscard]] COSTATE_INLINE bool add_within_bins(std::size_t first, P terms) const {
     using Words = typename P::Words;
+    using Unsigned = typename VectorOf<std::uint64_t, P::width>::Type;
+    constexpr int mantissa = Bits<double>::mantissa;
     typename VectorOf<std::int32_t, P::width>::Type narrow;
     memcpy(&narrow, leading + first, sizeof narrow);
     const Words field = Bits<double>::bias - BinnedSum::lowest_exponent -
-                        __builtin_convertvector(narrow, Words) * BinnedSum::digits;
+                        __builtin_convertvector(narrow * BinnedSum::digits, Words);
     const P bin_size = power_of_two(BinnedSum::digits);
-    P rest = terms * P::from_words((field & 0x7FF) << Bits<double>::mantissa);
-    if (typename P::Mask{field < 0 || fabs(rest).words() >= bin_size.words()}.any()) return false;
+    const P scaled = terms * P::from_words((field & 0x7FF) << mantissa);
+    const Words size = fabs(scaled).words();
+    if (typename P::Mask{field < 0 || size >= bin_size.words()}.any()) return false;
 
-    const int count = bins;
-    std::int64_t* const sums = (*this)[first].totals;
-    for (int bin = 0; bin < count; ++bin) {
-      const Words whole = __builtin_convertvector(rest.lanes, Words);
-      for (int i = 0; i < P::width; ++i) sums[i * count + bin] += whole[i];
-      rest = (rest - P::of(__builtin_convertvector(whole, typename P::Vector))) * bin_size;
+    // The digits are cut from the mantissa, since few processors convert packs to 64-bit integers.
+    const Unsigned digits = reinterpret_cast<Unsigned>(size) << (63 - mantissa) | 1ULL << 63;
+    const Words negative = scaled.words() < 0;
+    Words below = Bits<double>::bias + 63 - (size >> mantissa);
+    std::int64_t* const sums = totals + first * Bins;
+    COSTATE_UNROLLED
+    for (int bin = 0; bin < Bins; ++bin, below -= BinnedSum::digits) {
+      const Unsigned moved = below < 0 ? digits << (-below & 63) : digits >> (below & 63);
+      const Words whole =
+          reinterpret_cast<Words>(moved) & (below < 64) & ((1LL << BinnedSum::digits) - 1);
+      const Words with_sign = (whole ^ negative) - negative;
+      COSTATE_UNROLLED
+      for (int i = 0; i < P::width; ++i) sums[i * Bins + bin] += with_sign[i];
     }
     return true;
   }
