@@ -86,7 +86,8 @@ double train(const std::string& folder, int steps) {
     optimizer.step(p, gradient);
     losses += gradient.loss;
     if (step % 250 == 0)
-      std::cout << "Step " << step << ": loss " << std::exchange(losses, 0) / 250 << std::endl;
+      std::cout << "Step " << step << ": loss " << std::exchange(losses, 0) / 250 << '\n'
+                << std::flush;
   }
 
   const Matrix<float> scores = infer(devices, model, p, test.images, options);

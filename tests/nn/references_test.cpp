@@ -6,7 +6,7 @@ namespace {
 
 class UnderEachAdjoint : public testing::TestWithParam<Adjoint> {
  protected:
-  void expect_on_any_threads(const char* name) const {
+  static void expect_on_any_threads(const char* name) {
     const std::vector<double> one = expect_network_case(Cpu(1), name, GetParam());
     for (const int threads : {2, 3})
       EXPECT_EQ(expect_network_case(Cpu(threads), name, GetParam()), one);

@@ -158,6 +158,7 @@ void expect_residual(const Devices& devices, NetworkCase& own) {
       own.rows("mask").cwiseProduct(side_by_side(path, 7) - own.rows("targets"));
   own.expect("loss", errors.squaredNorm());
   std::vector<Matrix<double>> bars;
+  bars.reserve(7);
   for (Index j = 0; j < 7; ++j) bars.emplace_back(2 * errors.middleCols(3 * j, 3));
   const Gradient<double> gradient = path.backward(bars);
   own.expect("grad.x", gradient.y0);
