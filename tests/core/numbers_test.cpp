@@ -41,7 +41,7 @@ TYPED_TEST(PackMath, IsWithinFourUnitsOfTheCLibrary) {
 
 TYPED_TEST(PackMath, HasSinesAndCosinesAsGoodAsTheirArgument) {
   for (int i = -2000; i <= 2000; ++i) {
-    const auto x = static_cast<TypeParam>(i * i * i * 1e-8);
+    const auto x = static_cast<TypeParam>(1e-8 * i * i * i);
     const auto [sine, cosine] = sine_and_cosine(Pack<TypeParam>(x));
     const double bound = (2 + std::abs(x)) * epsilon<TypeParam>;
     EXPECT_NEAR(sine.lanes[1], static_cast<double>(sinl(x)), bound);
