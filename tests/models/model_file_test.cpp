@@ -127,6 +127,14 @@ TEST_F(ModelFile, AFailedSaveKeepsTheOldFile) {
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(directory_.path()), {}), 1);
 }
 
+TEST_F(ModelFile, RefusesABlockThatIsNoPartOfTheFlow) {
+  const std::string before = read_file(path_);
+  model_.optimizer.reset();
+  model_.flow.parameters().add("stray", 1);
+  EXPECT_TRUE(throws<FileError>("'stray' is no part", [&] { save_model(path_, model_); }));
+  EXPECT_EQ(read_file(path_), before);
+}
+
 TEST(Version1, FilesOpenWhole) {
   const TemporaryDirectory directory;
   for (const char* name : {"model", "checkpoint", "images"}) {

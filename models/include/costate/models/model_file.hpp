@@ -133,6 +133,7 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   detail::require(!resumable || (model.optimizer->velocity.size() == flow.parameters().size() &&
                                  model.optimizer->variance.size() == flow.parameters().size()),
                   "save_model: the optimizer's state belongs to another model.");
+  detail::refuse_stray_blocks(path, flow);
 
   TensorFile file;
   const bool own_networks = detail::Access::inner(flow).has_own_networks;

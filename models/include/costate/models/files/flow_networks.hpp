@@ -7,31 +7,47 @@
 
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 
 namespace costate::detail {
+
+/// No reader would have a place for a block that was added to the flow's registry.
+template <class T>
+void refuse_stray_blocks(const std::filesystem::path& path, const Flow<T>& flow) {
+  const FlowStructure& structure = Access::inner(flow);
+  std::set<int> placed;
+  for (const Network& network : structure.networks) {
+    for (const Param handle : network.handles()) placed.insert(handle.offset);
+  }
+  for (const FlowBlock& block : structure.blocks) {
+    placed.insert(block.sqrt_end_time.offset);
+    for (const DenseShape& layer :
+         std::span(block.network.layers, block.network.layers + block.network.depth)) {
+      // A concat layer's weight begins with its shift.
+      placed.insert({layer.weight, layer.bias, layer.shift, layer.gate_weight, layer.gate_bias});
+    }
+  }
+  for (const MovingNormBlocks& norm : structure.norms)
+    placed.insert({norm.weight.offset, norm.bias.offset, norm.mean.offset, norm.variance.offset});
+  for (const ParameterBlock& block : flow.parameters().blocks()) {
+    if (!placed.contains(block.handle.offset)) {
+      fail_file(path, "cannot write: parameter '", block.name,
+                "' is no part of the flow. Keep it as an attachment.");
+    }
+  }
+}
 
 template <class T>
 nlohmann::json describe_own_networks(const std::filesystem::path& path, const Flow<T>& flow) {
   const FlowStructure& structure = Access::inner(flow);
   nlohmann::json networks = nlohmann::json::array();
   ArchitectureWriter<T> writer(flow.parameters());
-  std::set<int> placed;
   for (const Network& network : structure.networks) {
     try {
       networks.push_back(writer.describe(network));
     } catch (const UsageError& error) {
       fail_file(path, "cannot write: network ", networks.size(), ": ", error.what());
-    }
-    for (const Param handle : network.handles()) placed.insert(handle.block);
-  }
-  for (const FlowBlock& block : structure.blocks) placed.insert(block.sqrt_end_time.block);
-  for (const MovingNormBlocks& norm : structure.norms)
-    placed.insert({norm.weight.block, norm.bias.block, norm.mean.block, norm.variance.block});
-  for (const ParameterBlock& block : flow.parameters().blocks()) {
-    if (!placed.contains(block.handle.block)) {
-      fail_file(path, "cannot write: parameter '", block.name,
-                "' is no part of the flow. Keep it as an attachment.");
     }
   }
   return {{"features", flow.features()},
