@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test sanitize benchmarks bench compare gpu-kit gpu-check cluster-check package-check clean
+.PHONY: all configure demo test sanitize benchmarks bench compare gpu-kit gpu-check mma-check cluster-check package-check clean
 
 # For the tools that install-dependencies had to unpack.
 deps := $(CURDIR)/build/deps
@@ -55,6 +55,10 @@ gpu-kit:
 # STAGES chooses some.
 gpu-check:
 	tests/cuda/gpu-check $(STAGES)
+
+mma-check: configure
+	cmake --build --preset default --target gpusim
+	tools/gpusim/cases/check-mma build/bin/gpusim build/cutlass
 
 cluster-check:
 	tests/cluster/check

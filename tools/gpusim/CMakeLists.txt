@@ -10,8 +10,8 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/gpusim")
 add_library(gpusim_machine SHARED
   machine/counts.cpp machine/memory.cpp machine/races.cpp machine/stop.cpp machine/streams.cpp
   ptx/collective.cpp ptx/conversion.cpp ptx/decoder.cpp ptx/executor.cpp ptx/integer.cpp
-  ptx/memory_access.cpp ptx/module.cpp ptx/real.cpp ptx/statement.cpp ptx/system_calls.cpp
-  ptx/wmma.cpp)
+  ptx/memory_access.cpp ptx/mma.cpp ptx/module.cpp ptx/real.cpp ptx/statement.cpp
+  ptx/system_calls.cpp ptx/wmma.cpp)
 target_include_directories(gpusim_machine PUBLIC .)
 target_compile_features(gpusim_machine PUBLIC cxx_std_20)
 target_compile_options(gpusim_machine PRIVATE -fno-semantic-interposition)
@@ -59,7 +59,7 @@ function(gpusim_add_stand_in name real_library versioned)
 endfunction()
 
 gpusim_add_stand_in(cudart "${CUDA_cudart_LIBRARY}" ON
-  api/allocations.cpp api/devices.cpp api/kernels.cpp api/ordering.cpp)
+  api/allocations.cpp api/assembler.cpp api/devices.cpp api/kernels.cpp api/ordering.cpp)
 gpusim_add_stand_in(cublas "${CUDA_cublas_LIBRARY}" ON api/cublas.cpp)
 if(COSTATE_HAS_NCCL)
   gpusim_add_stand_in(nccl "${NCCL_LIBRARY}" OFF api/communicator.cpp api/nccl.cpp api/reduction.cpp)

@@ -21,6 +21,8 @@ int main(int argc, char** argv) try {
   app.add_flag("--pedantic", settings.pedantic,
                "Forbid blocking calls while a collective is half posted");
   app.add_option("--report", settings.report, "Write counts to this file, as JSON");
+  app.add_option("--ptxas", settings.ptxas,
+                 "Ask this assembler for the registers that limit a kernel's resident blocks");
   app.add_option("--patience", settings.patience, "Idle seconds after which a rank is absent")
       ->check(CLI::Range(0.1, 1e6));
   app.add_option("--fail-allocation", settings.fail_allocation, "Make the N-th allocation fail");
@@ -39,6 +41,8 @@ int main(int argc, char** argv) try {
   app.add_flag("--watchdog", settings.watchdog, "The devices say that they drive a display");
   app.add_flag("--spoil-captures", settings.spoil_captures,
                "Every capture is invalidated, as if by another thread");
+  app.add_flag("--spoil-tensor-cores", settings.spoil_tensor_cores,
+               "Tensor cores exchange some results, as if their layout were another");
   app.add_flag("--hang-on-release", settings.hang_on_release,
                "ncclCommAbort and ncclCommDestroy never return");
   CLI11_PARSE(app, argc, argv);

@@ -34,11 +34,11 @@ cudaDeviceProp properties(int device) {
   p.maxGridSize[1] = p.maxGridSize[2] = 65535;
   p.maxThreadsPerMultiProcessor = 2048;
   p.maxBlocksPerMultiProcessor = 32;
-  p.regsPerBlock = p.regsPerMultiprocessor = 65536;
+  p.regsPerBlock = p.regsPerMultiprocessor = registers_of_multiprocessor;
   p.sharedMemPerBlock = default_shared_limit;
-  p.sharedMemPerBlockOptin = opt_in_shared_limit;
+  p.sharedMemPerBlockOptin = opt_in_shared_limit(device);
   p.reservedSharedMemPerBlock = 1024;
-  p.sharedMemPerMultiprocessor = opt_in_shared_limit + p.reservedSharedMemPerBlock;
+  p.sharedMemPerMultiprocessor = opt_in_shared_limit(device) + p.reservedSharedMemPerBlock;
   p.l2CacheSize = 40 << 20;
   p.unifiedAddressing = p.canMapHostMemory = p.memoryPoolsSupported = p.concurrentKernels = 1;
   return p;

@@ -1,9 +1,9 @@
 // Registration and launches: the calls that nvcc generates, and those about a kernel's limits.
 
-#include <cxxabi.h>
 #include <numeric>
 #include <optional>
 
+#include "api/assembler.hpp"
 #include "api/runtime.hpp"
 #include "ptx/warp.hpp"
 
@@ -54,12 +54,6 @@ T& registered(const void* key) {
   if (found == the<Registry<T>>().end())
     fault("invalid handle", key, " is not a kernel or a device variable");
   return found->second;
-}
-
-std::string demangled(const std::string& name) {
-  const std::unique_ptr<char, void (*)(void*)> readable(
-      abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
-  return readable ? readable.get() : name;
 }
 
 struct Configuration {
@@ -139,7 +133,8 @@ cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribu
   if (attribute == cudaFuncAttributePreferredSharedMemoryCarveout) return cudaSuccess;  // A hint.
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize)
     unsupported("function attribute ", attribute);
-  if (value < 0 || static_cast<std::size_t>(value) + kernel.static_shared() > opt_in_shared_limit)
+  if (value < 0 || static_cast<std::size_t>(value) + kernel.static_shared() >
+                       opt_in_shared_limit(current_device()))
     return failed(cudaErrorInvalidValue);
   kernel.dynamic_shared_limit() = static_cast<std::size_t>(value);
   return cudaSuccess;
@@ -163,9 +158,22 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
                                                                    unsigned /*flags*/) {
   const ApiCall call;
   if (threads <= 0) return failed(cudaErrorInvalidValue);
+  auto& kernel = registered<Kernel>(function);
+  const int device = current_device();
   const std::size_t by_memory =
-      (opt_in_shared_limit + 1024) / (registered<Kernel>(function).static_shared() + shared + 1024);
+      (opt_in_shared_limit(device) + 1024) / (kernel.static_shared() + shared + 1024);
   *blocks = std::min({32, 2048 / threads, static_cast<int>(by_memory)});
+  KernelCounts& counts = the<Counts>().on(device).kernels[demangled(kernel.name)];
+  if (!settings().ptxas.empty()) {
+    if (counts.resources.registers == 0)
+      counts.resources =
+          assemble(kernel.binary->module().ptx, kernel.name, architecture_of(device));
+    // A multiprocessor has four register files, which give a warp its share 256 at a time.
+    const int of_warp = (counts.resources.registers + 7) / 8 * 256;
+    const int warps = registers_of_multiprocessor / 4 / of_warp * 4;
+    *blocks = std::min(*blocks, warps / ((threads + 31) / 32));
+  }
+  counts.resident_blocks = *blocks;
   return cudaSuccess;
 }
 

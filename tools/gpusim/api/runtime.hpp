@@ -11,15 +11,22 @@
 
 namespace gpusim {
 
-// The limits of compute capability 8.0.
 inline constexpr std::size_t default_shared_limit = 48 << 10;
-inline constexpr std::size_t opt_in_shared_limit = 163 << 10;
+inline constexpr int registers_of_multiprocessor = 65536;
 
 /// Records an error for cudaGetLastError, and returns it.
 cudaError_t failed(cudaError_t error);
 
 inline int architecture_of(int device) {
   return settings().architectures.at(static_cast<std::size_t>(device));
+}
+
+/// The shared memory that a block may opt in to.
+inline std::size_t opt_in_shared_limit(int device) {
+  const int architecture = architecture_of(device);
+  if (architecture == 80) return 163 << 10;
+  if (architecture == 90 || architecture == 100) return 227 << 10;
+  return architecture < 80 ? 64 << 10 : 99 << 10;
 }
 
 inline Stream& stream_of(cudaStream_t handle) { return the<Streams>().resolve(handle); }

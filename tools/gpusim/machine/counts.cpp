@@ -20,11 +20,21 @@ void Counts::append_to(const std::string& path) const {
       for (std::size_t i = 0; i < class_names.size(); ++i)
         classes[class_names.at(i)] = kernel.warp_instructions.at(i);
       kernels[name] = {{"launches", kernel.launches},
+                       {"blocks", kernel.blocks},
+                       {"resident_blocks", kernel.resident_blocks},
+                       {"registers", kernel.resources.registers},
+                       {"stack_bytes", kernel.resources.stack_bytes},
+                       {"spilled_bytes", kernel.resources.spilled_bytes},
+                       {"barriers", kernel.barriers},
                        {"warp_instructions", classes},
                        {"active_lanes", kernel.active_lanes},
                        {"global_sectors", kernel.global_sectors},
                        {"bank_conflicts", kernel.bank_conflicts},
                        {"generic_bank_conflicts", kernel.generic_bank_conflicts}};
+      for (const auto& [function, own] : kernel.functions) {
+        kernels[name]["functions"][function] = {{"instructions", own.instructions},
+                                                {"global_sectors", own.global_sectors}};
+      }
       launches += kernel.launches;
     }
     report["devices"].push_back({{"has_context", device.has_context},

@@ -32,13 +32,31 @@ inline constexpr std::array class_names{"integer", "float32", "float64", "multip
                                         "move",    "global",  "shared",  "local",        "atomic",
                                         "warp",    "tensor",  "barrier", "control"};
 
+/// What ptxas gives a thread of a kernel.
+struct Resources {
+  int registers = 0;
+  int stack_bytes = 0;
+  int spilled_bytes = 0;
+};
+
+struct FunctionCounts {
+  std::uint64_t instructions = 0;  // Without moves.
+  std::uint64_t global_sectors = 0;
+};
+
 struct KernelCounts {
   std::uint64_t launches = 0;
+  std::uint64_t blocks = 0;
+  // These two are known once the program has asked how many blocks a multiprocessor holds.
+  int resident_blocks = 0;
+  Resources resources;
   std::array<std::uint64_t, class_names.size() + 1> warp_instructions{};
+  std::uint64_t barriers = 0;
   std::uint64_t active_lanes = 0;
   std::uint64_t global_sectors = 0;
   std::uint64_t bank_conflicts = 0;
   std::uint64_t generic_bank_conflicts = 0;
+  std::map<std::string, FunctionCounts> functions;
 };
 
 struct DeviceCounts {

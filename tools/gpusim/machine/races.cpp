@@ -67,12 +67,16 @@ bool RaceDetector::published(std::uint32_t time) const {
   return acquired_ && std::prev(device_fences_.upper_bound(time))->second > time;
 }
 
-bool RaceDetector::ordered_in_block(std::uint32_t time, unsigned who, unsigned thread) const {
-  if (time < barrier_time_ || (acquired_ && block_fence_time_ > time)) return true;
+bool RaceDetector::met_in_warp(std::uint32_t time, unsigned who, unsigned thread) const {
   const unsigned other = who & thread_bits;
-  if (other == thread && (who & other_lanes) == 0) return true;
   return (who & other_warps) == 0 && other / 32 == thread / 32 &&
          warp_barrier_times_.at(thread).at(other % 32) > time;
+}
+
+bool RaceDetector::ordered_in_block(std::uint32_t time, unsigned who, unsigned thread) const {
+  if (time < barrier_time_ || (acquired_ && block_fence_time_ > time)) return true;
+  return ((who & thread_bits) == thread && (who & other_lanes) == 0) ||
+         met_in_warp(time, who, thread);
 }
 
 void RaceDetector::check_operation(std::uint32_t operation, Access access, const char* now,

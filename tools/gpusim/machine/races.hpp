@@ -64,7 +64,10 @@ class RaceDetector {
 
   void read(Cell& cell, Access access) {
     if (!settled(cell.write_time)) check(cell.write_time, cell.writer, access, "read", "write");
-    if (cell.read_time >= barrier_time_) {
+    // A reader stands in for earlier ones of its warp that it has met since.
+    if (cell.read_time >= barrier_time_ &&
+        (cell.read_time == now_ ||
+         !met_in_warp(cell.read_time, cell.reader, access.who & thread_bits))) {
       const unsigned differs = (cell.reader ^ access.who) & thread_bits;
       const unsigned others = (differs >= 32 ? other_warps : 0) | (differs != 0 ? other_lanes : 0);
       cell.reader =
@@ -93,6 +96,7 @@ class RaceDetector {
   [[nodiscard]] std::uint32_t operation_at(std::uint32_t time) const;
   [[nodiscard]] bool follows(std::uint32_t operation) const;
   [[nodiscard]] bool published(std::uint32_t time) const;
+  [[nodiscard]] bool met_in_warp(std::uint32_t time, unsigned who, unsigned thread) const;
   [[nodiscard]] bool ordered_in_block(std::uint32_t time, unsigned who, unsigned thread) const;
   void check(std::uint32_t time, unsigned who, Access access, const char* now, const char* before);
   void check_operation(std::uint32_t operation, Access access, const char* now,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <iomanip>
 #include <istream>
 #include <sstream>
 #include <string>
@@ -15,6 +16,7 @@ struct Settings {
   bool pedantic = false;
   double patience = 2;
   std::string report;
+  std::string ptxas;
   // Counted from 1; 0 for never.
   int fail_allocation = 0;
   int fail_collective = 0;
@@ -22,6 +24,7 @@ struct Settings {
   int kill_rank = 0;
   bool watchdog = false;
   bool spoil_captures = false;
+  bool spoil_tensor_cores = false;
   bool hang_on_release = false;
   int busy_device = -1;
   std::array<int, max_devices> architectures{80, 80, 80, 80, 80, 80, 80, 80};
@@ -32,7 +35,7 @@ struct Settings {
          << fail_collective << ' ' << kill_at_collective << ' ' << kill_rank << ' ' << watchdog
          << ' ' << spoil_captures << ' ' << hang_on_release << ' ' << busy_device << ' ';
     for (const int architecture : architectures) text << architecture << ' ';
-    text << report;
+    text << spoil_tensor_cores << ' ' << std::quoted(report) << ' ' << std::quoted(ptxas);
     return text.str();
   }
   static Settings decode(const std::string& encoded) {
@@ -42,7 +45,7 @@ struct Settings {
         result.fail_collective >> result.kill_at_collective >> result.kill_rank >>
         result.watchdog >> result.spoil_captures >> result.hang_on_release >> result.busy_device;
     for (int& architecture : result.architectures) text >> architecture;
-    std::getline(text >> std::ws, result.report);
+    text >> result.spoil_tensor_cores >> std::quoted(result.report) >> std::quoted(result.ptxas);
     return result;
   }
 };

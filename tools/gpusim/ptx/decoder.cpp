@@ -61,6 +61,7 @@ class Decoder {
     Statement ending(program_, {.opcode = "ret"});
     control(ending, "");
     close_scope();
+    program_.functions[here()] = source.name;
     return callees_[source.name] = callee;
   }
 
@@ -260,7 +261,7 @@ class Decoder {
       if (!tokens.take(",")) break;
     }
     return decode_memory(statement) || decode_conversion(statement) ||
-           decode_collective(statement) || decode_wmma(statement) ||
+           decode_collective(statement) || decode_wmma(statement) || decode_mma(statement) ||
            (statement.type().starts_with('f') ? decode_real(statement) : decode_integer(statement));
   }
 

@@ -30,6 +30,7 @@ class Executor {
         warps_((launch.block.count() + warp_size - 1) / warp_size),
         local_(warps_.size() * warp_size * launch.program->local_bytes, std::byte{0xFF}) {
     const Program& program = *launch.program;
+    if (!settings().report.empty()) profile_.resize(code_.size());
     block_ = {.device = launch.device,
               .shared = {},
               .parameters = launch.parameters,
@@ -59,15 +60,33 @@ class Executor {
     the<Whereabouts>().describe = [this] {
       return text("kernel ", launch_.name, " on device ", launch_.device, ", block ",
                   point(block_index_, launch_.grid), ", thread ",
-                  point(block_.thread, launch_.block), ", at ", block_.instruction->opcode);
+                  point(block_.thread, launch_.block), ", at ", block_.instruction->opcode, " in ",
+                  function_at(block_.instruction - code_.data()));
     };
     ++block_.counts->launches;
+    block_.counts->blocks += launch_.grid.count();
     for (block_index_ = 0; block_index_ < launch_.grid.count(); ++block_index_) run_block();
+    std::uint32_t pc = 0;
+    for (const auto& [end, name] : launch_.program->functions) {
+      if (profile_.empty()) break;
+      FunctionCounts& counts = block_.counts->functions[demangled(name)];
+      for (; pc < end; ++pc) {
+        const Class type = code_[pc].type;
+        if (type != Class::move && type != Class::uncounted)
+          counts.instructions += profile_[pc].instructions;
+        counts.global_sectors += profile_[pc].global_sectors;
+      }
+    }
   }
 
  private:
   /// A warp that has taken this many branches gives way, in case it spins on another thread.
   static constexpr int turn_length = 4096;
+
+  [[nodiscard]] std::string function_at(std::ptrdiff_t pc) const {
+    return demangled(
+        launch_.program->functions.upper_bound(static_cast<std::uint32_t>(pc))->second);
+  }
 
   void start(Warp& warp) const {
     const auto [bx, by, bz] = coordinates(block_index_, launch_.grid);
@@ -164,9 +183,13 @@ class Executor {
       ++block_.counts->warp_instructions[static_cast<std::size_t>(instruction.type)];
       if (instruction.type != Class::uncounted)
         block_.counts->active_lanes += static_cast<unsigned>(std::popcount(active));
+      if (!profile_.empty()) ++profile_[pc].instructions;
       if (active == 0) continue;
       if (instruction.flow == Flow::next) {
+        const std::uint64_t sectors = block_.counts->global_sectors;
         apply(warp, instruction, active);
+        if (!profile_.empty())
+          profile_[pc].global_sectors += block_.counts->global_sectors - sectors;
         continue;
       }
       move(warp, mask, pc + 1);
@@ -293,6 +316,7 @@ class Executor {
         warp[own.registers[0]][lane] = results.at(static_cast<std::size_t>(own.mode));
       });
     }
+    if (barrier != nullptr) ++block_.counts->barriers;
     the<RaceDetector>().barrier();
   }
 
@@ -303,6 +327,7 @@ class Executor {
   std::array<bool, 1024 / warp_size> ran_out_{};
   std::vector<std::byte> local_;
   std::uint64_t block_index_ = 0;
+  std::vector<FunctionCounts> profile_;  // By instruction.
 };
 
 }  // namespace

@@ -1,8 +1,10 @@
 #include "ptx/module.hpp"
 
+#include <cxxabi.h>
 #include <algorithm>
 #include <cctype>
 #include <charconv>
+#include <memory>
 
 namespace gpusim {
 namespace {
@@ -123,6 +125,13 @@ std::uint64_t parse_literal(std::string_view token) {
   return value;
 }
 
+std::string demangled(std::string_view name) {
+  const std::string mangled(name);
+  const std::unique_ptr<char, void (*)(void*)> readable(
+      abi::__cxa_demangle(mangled.c_str(), nullptr, nullptr, nullptr), std::free);
+  return readable ? readable.get() : mangled;
+}
+
 std::size_t type_size(std::string_view type) {
   static const auto* const sizes = new std::map<std::string_view, std::size_t>{
       {"pred", 1}, {"b8", 1},   {"u8", 1},   {"s8", 1},  {"b16", 2}, {"u16", 2},
@@ -156,7 +165,7 @@ Variable parse_variable(Tokens& tokens) {
   return variable;
 }
 
-Module::Module(const void* wrapper) { parse(find_ptx(wrapper)); }
+Module::Module(const void* wrapper) : ptx(find_ptx(wrapper)) { parse(ptx); }
 
 void Module::parse(std::string_view source) {
   Tokens tokens(source);

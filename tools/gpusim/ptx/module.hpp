@@ -33,6 +33,7 @@ class Tokens {
 
 /// The bits of an integer, `0f` or `0d` literal.
 std::uint64_t parse_literal(std::string_view token);
+std::string demangled(std::string_view name);
 /// The bytes of a type such as `f32`; 0 if it is no type.
 std::size_t type_size(std::string_view type);
 
@@ -65,6 +66,7 @@ class Module {
   /// Where a global or constant variable lies on a device. It is created on first use.
   Address address(std::string_view name, int device);
 
+  std::string_view ptx;
   int architecture = 0;
   std::map<std::string_view, Variable> variables;
   std::map<std::string_view, Function> functions;

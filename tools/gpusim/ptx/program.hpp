@@ -75,6 +75,7 @@ struct Instruction {
 struct Program {
   std::vector<Instruction> code;
   std::uint32_t entry = 0;
+  std::map<std::uint32_t, std::string_view> functions;  // By the end of their code.
   Register register_count = first_special + special_names.size();
   std::map<std::uint64_t, Register> constants;
   std::map<std::string_view, Register> variables;

@@ -91,6 +91,7 @@ bool decode_conversion(Statement& statement);
 bool decode_memory(Statement& statement);
 bool decode_collective(Statement& statement);
 bool decode_wmma(Statement& statement);
+bool decode_mma(Statement& statement);
 
 /// vprintf and __assertfail. The registers hold the addresses of the arguments.
 Handler system_call(std::string_view name);

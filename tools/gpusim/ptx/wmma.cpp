@@ -117,6 +117,7 @@ void multiply(Warp& warp, const Instruction& instruction, Mask mask) {
     }
     sums.push_back(sum);
   }
+  if (settings().spoil_tensor_cores) std::swap(sums[0], sums[1]);
   for (unsigned index = 0; index < sums.size(); ++index) d.set(warp, index, sums[index]);
 }
 
