@@ -20,6 +20,11 @@ costate_add_benchmark(scaling scaling.cpp)
 costate_add_benchmark(memory memory.cpp)
 costate_add_benchmark(defaults defaults.cpp)
 if(COSTATE_HAS_CUDA)
+  add_library(bench_scaling_gpu OBJECT EXCLUDE_FROM_ALL scaling_gpu.cu)
+  target_link_libraries(bench_scaling_gpu
+    PUBLIC costate_cuda_settings costate_build_settings benchmark::benchmark)
+  target_link_libraries(bench_scaling PRIVATE bench_scaling_gpu)
+  target_compile_definitions(bench_scaling PRIVATE COSTATE_WITH_CUDA)
   add_executable(bench_lorenz_gpu EXCLUDE_FROM_ALL lorenz_gpu.cu lorenz_odeint.cpp)
   target_link_libraries(bench_lorenz_gpu
     PRIVATE costate_cuda_settings costate_build_settings benchmark::benchmark Boost::headers)

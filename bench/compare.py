@@ -24,6 +24,8 @@ WORKLOADS = ("spiral", "residual32", "residual256", "cnf2d", "cnf6d", "cnf43d", 
 # cnf2d's rows 128 times over, which fill a GPU. It runs only when it is named.
 LARGE = "cnf2d_large"
 TOLERANCES = (1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
+# The library's default, and the trainer's.
+OWN_STRATEGIES = ("checkpointed", "discrete")
 MOST_ERROR = 1e-3
 SHORTEST_TIMING = 0.5
 
@@ -111,7 +113,8 @@ def fastest(library: str, strategies: Iterable[str], timer: Callable[[str, float
     return best
 
 
-def gradient_entries(programs: Path, peers: Peers, folder: Path, on_gpu: bool) -> list[Entry]:
+def gradient_entries(programs: Path, peers: Peers, folder: Path, on_gpu: bool) -> list[list[Entry]]:
+    """Each of costate's strategies, followed by the peers' fastest."""
     problem = Problem.read(folder)
     arguments = ["--devices", "cuda:0" if on_gpu else "cpu", str(folder.parent)]
 
@@ -127,10 +130,11 @@ def gradient_entries(programs: Path, peers: Peers, folder: Path, on_gpu: bool) -
             return lambda: Timing(math.inf, math.inf)
         return partial(time_step, problem, step)
 
-    return [fastest("costate", ["discrete"], own)] + [
+    others = [
         fastest(name, module.STRATEGIES, partial(peer, module.prepare))
         for name, module in peers.items()
     ]
+    return [[fastest("costate", [strategy], own), *others] for strategy in OWN_STRATEGIES]
 
 
 def lorenz_entries(programs: Path) -> list[list[Entry]]:
@@ -240,9 +244,9 @@ def main() -> None:
         else:
             folder = find_folder(name, arguments.folder)
             on_gpu = gpu and not Problem.read(folder).fits_paths
-            entries = gradient_entries(arguments.programs, peers, folder, on_gpu)
+            lineups = gradient_entries(arguments.programs, peers, folder, on_gpu)
             label = f"`{name}`" + (", one GPU" if on_gpu else "")
-            rows.append(table_row(label, entries, arguments.rounds))
+            rows += [table_row(label, entries, arguments.rounds) for entries in lineups]
     print(*rows, sep="\n")
 
 

@@ -1,4 +1,5 @@
-// One loss and gradient of a flow, by solver, strategy and number of workers.
+// Rows a second by the number of workers: one loss and gradient of a flow, by solver and strategy,
+// and the cases of scaling_dynamics.hpp.
 //
 //   bench_scaling [Google Benchmark's flags] [DEVICES [ROWS]]
 //
@@ -13,6 +14,7 @@
 
 #include "data/toys.hpp"
 #include "runtime/sweep.hpp"
+#include "scaling_dynamics.hpp"
 
 namespace {
 
@@ -26,8 +28,8 @@ class Sweep {
 
   void register_cases() {
     for (const int count : program::worker_counts(all_.count())) {
-      register_methods("strong", count, rows_);
-      if (count > 1) register_methods("weak", count, rows_ * count);
+      register_series("strong", count, rows_);
+      if (count > 1) register_series("weak", count, rows_ * count);
     }
   }
 
@@ -37,51 +39,99 @@ class Sweep {
     Vector<double> reference;
   };
 
-  void register_methods(const char* scaling, int count, Index rows) {
-    for (const Tableau* const method : program::methods) {
-      for (std::size_t adjoint = 1; adjoint < program::adjoint_names.size(); ++adjoint) {
+  /// The cases of one name differ only in their workers.
+  struct Case {
+    std::string name;
+    int workers;
+    Index rows;
+  };
+
+  void register_series(const char* scaling, int count, Index rows) {
+    const auto add = [&](const std::string& name, const auto& run) {
+      const Case given{name, count, rows};
+      benchmark::RegisterBenchmark(detail::message(scaling, '/', name, "/workers:", count).c_str(),
+                                   [=, this](benchmark::State& state) {
+                                     if (current_.count() != count) current_ = all_.first(count);
+                                     try {
+                                       run(state, given);
+                                     } catch (const SolveError& error) {
+                                       state.SkipWithError(describe(error.status()).cause);
+                                     }
+                                   })
+          ->Unit(benchmark::kMillisecond)
+          ->UseRealTime();
+    };
+    add("lorenz", [this](benchmark::State& state, const Case& given) {
+      time(state, given, dynamics(given.rows).lorenz);
+    });
+    for (std::size_t index = 1; index < program::adjoint_names.size(); ++index) {
+      const auto adjoint = static_cast<Adjoint>(index);
+      const char* const strategy = program::adjoint_names.at(index);
+      add(detail::message("neural_ode/", strategy),
+          [=, this](benchmark::State& state, const Case& given) {
+            time(state, given, std::bind_front(dynamics(given.rows).neural_ode, adjoint));
+          });
+      for (const Tableau* const method : program::methods) {
         const FlowOptions options{.solver = {.method = *method,
                                              .rtol = 1e-4,
                                              .atol = 1e-4,
                                              .steps = program::default_steps(*method),
-                                             .adjoint = static_cast<Adjoint>(adjoint)}};
-        const std::string name =
-            detail::message(scaling, '/', method->name, '/', program::adjoint_names.at(adjoint),
-                            "/workers:", count);
-        benchmark::RegisterBenchmark(
-            name.c_str(), [=, this](benchmark::State& state) { time(state, count, rows, options); })
-            ->Unit(benchmark::kMillisecond)
-            ->UseRealTime();
+                                             .adjoint = adjoint}};
+        add(detail::message(method->name, '/', strategy),
+            [=, this](benchmark::State& state, const Case& given) {
+              time_flow(state, given, options);
+            });
       }
     }
+  }
+
+  static Matrix<double> points(Index rows) { return program::draw_toy("8gaussians", {rows, 0}); }
+
+  [[nodiscard]] bench::DynamicsCalls dynamics(Index rows) const {
+#ifdef COSTATE_WITH_CUDA
+    if (current_.on_gpus()) return bench::dynamics_calls_on_gpus(current_.gpus(), points(rows));
+#endif
+    return bench::dynamics_calls(Cpu(current_.count()), points(rows));
   }
 
   const Batch& batch(Index rows) {
     const auto [entry, is_new] = batches_.try_emplace(rows);
     if (is_new) {
-      entry->second.data = program::draw_toy("8gaussians", {rows, 0});
+      entry->second.data = points(rows);
       entry->second.reference =
           program::reference_gradient(all_, flow_, entry->second.data, {}).flat();
     }
     return entry->second;
   }
 
-  void time(benchmark::State& state, int count, Index rows, const FlowOptions& options) try {
-    if (current_.count() != count) current_ = all_.first(count);
-    const auto& [data, reference] = batch(rows);
-    const FlowGradient<float> gradient = current_.loss_gradient(flow_, data, options);
-    double all_reduce_seconds = 0;
+  /// Returns the seconds of one call. A slow kernel scales well, so the rate stands beside the
+  /// speed-up.
+  double time(benchmark::State& state, const Case& given, const std::function<void()>& call) {
+    call();
     const auto start = std::chrono::steady_clock::now();
-    for ([[maybe_unused]] const auto iteration : state) {
-      current_.loss_gradient(flow_, data, options);
-      all_reduce_seconds += current_.all_reduce_seconds();
-    }
+    for ([[maybe_unused]] const auto iteration : state) call();
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    state.SetItemsProcessed(state.iterations() * rows);
-    state.counters["gradient_error"] = program::relative_error(gradient, reference);
-    state.counters["allreduce_share"] = all_reduce_seconds / elapsed.count();
-  } catch (const SolveError& error) {
-    state.SkipWithError(describe(error.status()).cause);
+    const double seconds = elapsed.count() / static_cast<double>(state.iterations());
+    const double rate = static_cast<double>(given.rows) / seconds;
+    state.counters["rows_per_second"] = rate;
+    if (given.workers == 1) rates_of_one_[given.name] = rate;
+    if (const auto one = rates_of_one_.find(given.name); one != rates_of_one_.end())
+      state.counters["speed_up"] = rate / one->second;
+    return seconds;
+  }
+
+  void time_flow(benchmark::State& state, const Case& given, const FlowOptions& options) {
+    const Batch& rows = batch(given.rows);
+    FlowGradient<float> gradient;
+    double all_reduce_seconds = 0;
+    double calls = 0;
+    const double seconds = time(state, given, [&] {
+      gradient = current_.loss_gradient(flow_, rows.data, options);
+      all_reduce_seconds += current_.all_reduce_seconds();
+      ++calls;
+    });
+    state.counters["gradient_error"] = program::relative_error(gradient, rows.reference);
+    state.counters["allreduce_share"] = all_reduce_seconds / calls / seconds;
   }
 
   Workers all_;
@@ -89,6 +139,7 @@ class Sweep {
   Index rows_;
   Flow<float> flow_{{.features = 2}};
   std::map<Index, Batch> batches_;
+  std::map<std::string, double> rates_of_one_;
 };
 
 }  // namespace

@@ -38,8 +38,9 @@ Progress::Progress(std::int64_t first_step, std::int64_t last_step, std::int64_t
     : last_step_(last_step), batch_rows_(batch_rows), shown_step_(first_step) {}
 
 void Progress::update(std::int64_t step, double loss, double evaluations,
-                      std::optional<double> validation) {
+                      std::optional<double> validation, bool is_latest) {
   loss_sum_ += loss;
+  if (!is_latest) return;
   const double seconds = std::chrono::duration<double>(Time::now() - shown_at_).count();
   if (step < last_step_ && seconds < line_.interval()) return;
 

@@ -35,8 +35,10 @@ class Progress {
  public:
   Progress(std::int64_t first_step, std::int64_t last_step, std::int64_t batch_rows);
 
-  /// `step` counts the steps done, this one included.
-  void update(std::int64_t step, double loss, double evaluations, std::optional<double> validation);
+  /// `step` counts the steps done, this one included. Unless it `is_latest`, later ones are done
+  /// too.
+  void update(std::int64_t step, double loss, double evaluations, std::optional<double> validation,
+              bool is_latest);
   /// Writes a line of its own.
   void say(const std::string& text) { line_.say(text); }
 

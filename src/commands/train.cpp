@@ -116,7 +116,10 @@ class Training {
         images_ ? detail::message(detail::shape_text(flow.config().image.shape))
                 : fmt::to_string(flow.columns()),
         held_out_.rows(), workers_.description(),
-        workers_.on_gpus() ? fmt::format(", with the {} kernels", workers_.kernels(flow)) : "");
+        workers_.on_gpus()
+            ? fmt::format(", with the {} kernels",
+                          workers_.kernels(flow, training_options(arguments_, flow).trace))
+            : "");
     if (checkpoint_ != arguments_.out) {
       std::cerr << fmt::format(
           "Checkpoints go to {}, and {} is written when the run has finished.\n", checkpoint_,
@@ -144,10 +147,25 @@ class Training {
     if (arguments_.resume) check(progress);
   }
 
-  /// Takes or skips a step. Returns why the run cannot go on, if it cannot.
+  [[nodiscard]] std::int64_t steps_between_checks() const {
+    return std::max<std::int64_t>(25, arguments_.iters / 30);
+  }
+
+  /// GPUs take short steps several at a time, which spares them copying the weights.
+  [[nodiscard]] std::int64_t steps_to_run() const {
+    if (!workers_.on_gpus() || images_) return 1;
+    return std::min({std::clamp<std::int64_t>(65'536 / batch_size_, 1, 50),
+                     arguments_.iters - steps(),
+                     steps_between_checks() - steps() % steps_between_checks()});
+  }
+
+  /// Takes some steps, and skips one that fails. Returns why the run cannot go on, if it cannot.
   std::optional<std::string> advance(Progress& progress) {
-    FlowLoss loss;
-    if (const auto cause = numerical_failure([&] { loss = trainer_.step(); })) {
+    std::vector<FlowLoss> losses;
+    std::int64_t step = steps();
+    const auto cause = numerical_failure([&] { trainer_.run(steps_to_run(), &losses); });
+    for (const FlowLoss& loss : losses) note_step(++step, loss, progress);
+    if (cause) {
       trainer_.skip();
       ++run_.skipped;
       metrics_.write("skip", steps() + 1, {{"cause", *cause}});
@@ -155,21 +173,26 @@ class Training {
       if (++run_.skipped_in_a_row < most_skips_in_a_row) return std::nullopt;
       return fmt::format("{} batches in a row failed", most_skips_in_a_row);
     }
-    run_.skipped_in_a_row = 0;
-    metrics_.write("step", steps(),
-                   {{"loss", loss.loss},
-                    {"nll", loss.nll},
-                    {"evaluations", loss.evaluations},
-                    {"learning_rate", detail::scheduled_rate(optimizer_, steps() - 1)}});
-    if (arguments_.plot) run_.curves.training.push_back({static_cast<double>(steps()), loss.nll});
 
     const bool last = steps() == arguments_.iters;
-    if (last || steps() % std::max<std::int64_t>(25, arguments_.iters / 30) == 0) check(progress);
-    progress.update(steps(), shown(loss.loss).value_or(0), loss.evaluations, shown(held_out_loss_));
     if (run_.bad_checks_in_a_row >= (last ? 1 : most_bad_checks_in_a_row))
       return "the flow has diverged";
     if (!last) checkpoint_if_due(progress);
     return std::nullopt;
+  }
+
+  /// A check falls only on the last step of a run, whose weights the flow has.
+  void note_step(std::int64_t step, const FlowLoss& loss, Progress& progress) {
+    run_.skipped_in_a_row = 0;
+    metrics_.write("step", step,
+                   {{"loss", loss.loss},
+                    {"nll", loss.nll},
+                    {"evaluations", loss.evaluations},
+                    {"learning_rate", detail::scheduled_rate(optimizer_, step - 1)}});
+    if (arguments_.plot) run_.curves.training.push_back({static_cast<double>(step), loss.nll});
+    if (step == arguments_.iters || step % steps_between_checks() == 0) check(progress);
+    progress.update(step, shown(loss.loss).value_or(0), loss.evaluations, shown(held_out_loss_),
+                    step == steps());
   }
 
   /// Scores the flow accurately, and keeps it if it is the best so far.

@@ -58,7 +58,7 @@ struct Backend {
 
   // CPUs set the first, and GPUs the others.
   std::function<std::int64_t()> multiply_adds = {};
-  std::function<bool(const detail::Workload&)> is_layered = {};
+  std::function<const char*(const detail::Workload&)> kernels = {};
   std::vector<int> gpus = {};
   std::vector<std::string> gpus_left_out = {};
 };

@@ -35,8 +35,8 @@ Backend backend_on_gpus(const std::vector<int>& numbers, const DeviceRequest& re
       request.kernels, std::array{"automatic", "fused", "layered"}, "a kind of kernels");
   const cuda::Gpus devices({numbers, processes, kernels, request.timeout, request.tf32});
   Backend backend = backend_on(devices);
-  backend.is_layered = [devices](const detail::Workload& workload) {
-    return engine_of(devices).plan(workload).layered();
+  backend.kernels = [devices](const detail::Workload& workload) {
+    return engine_of(devices).plan(workload).name();
   };
   for (const detail::Gpu& gpu : engine_of(devices).gpus()) backend.gpus.push_back(gpu.device);
   backend.gpus_left_out = devices.left_out();

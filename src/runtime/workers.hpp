@@ -14,6 +14,8 @@ class Workers {
   [[nodiscard]] int count() const { return count_; }
   [[nodiscard]] const Processes& processes() const { return backend_->processes; }
   [[nodiscard]] bool on_gpus() const { return !backend_->gpus.empty(); }
+  /// CUDA's numbers of those of this process.
+  [[nodiscard]] const std::vector<int>& gpus() const { return backend_->gpus; }
   /// Such as "4 GPUs in 2 processes".
   [[nodiscard]] std::string description() const;
   /// The first `count` of this process's own, with no other process.
@@ -30,8 +32,10 @@ class Workers {
   }
   /// Only for GPUs.
   template <class T>
-  [[nodiscard]] const char* kernels(const Flow<T>& flow) const {
-    return backend_->is_layered(detail::Access::workload(flow)) ? "layered" : "fused";
+  [[nodiscard]] const char* kernels(const Flow<T>& flow, Trace trace) const {
+    detail::Workload workload = detail::Access::workload(flow);
+    workload.parts = detail::FlowField<T>::parts_for(flow.features(), {trace == Trace::hutchinson});
+    return backend_->kernels(workload);
   }
 
   template <class T>

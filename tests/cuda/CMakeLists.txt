@@ -1,16 +1,18 @@
-add_executable(cuda_flows_test flows_test.cpp images_test.cpp sharding_test.cpp)
+add_executable(cuda_flows_test flows_test.cpp images_test.cpp resident_test.cpp sharding_test.cpp)
 target_link_libraries(cuda_flows_test PRIVATE test_support costate_gpu_flows)
 foreach(path fused layered)
   costate_add_gpu_test(cuda.ffjord.${path} 1 cuda_flows_test --gtest_filter=*Ffjord*/${path})
   costate_add_gpu_test(cuda.flows.${path} 1 cuda_flows_test --gtest_filter=*OneGpu.*/${path}-*Ffjord*)
   costate_add_gpu_test(cuda.sharding.${path} 2-8 cuda_flows_test --gtest_filter=*ManyGpus.*/${path})
 endforeach()
+costate_add_gpu_test(cuda.resident 1 cuda_flows_test --gtest_filter=Resident.*)
+costate_add_gpu_test(cuda.sharding.resident 2-8 cuda_flows_test --gtest_filter=*ManyGpus.*/resident)
 costate_add_gpu_test(cuda.images 1 cuda_flows_test --gtest_filter=GpuImages.*)
 costate_add_gpu_test(cuda.choice 1 cuda_flows_test --gtest_filter=OneGpuChoice.*)
 costate_add_gpu_test(cuda.rows 2 cuda_flows_test --gtest_filter=ManyGpusRows.*)
 
 # As one file, these share their layered kernels. gpu-check has cores to spare, and machine code to make.
-set(sources dynamics_test.cu host_driven_test.cu hybrids_test.cu systems_test.cu)
+set(sources dynamics_test.cu host_driven_test.cu hybrids_test.cu on_device_test.cu systems_test.cu)
 if(NOT COSTATE_GPU_TESTS_ONLY)
   list(TRANSFORM sources REPLACE "(.+)" "#include \"cuda/\\1\"\n")
   list(JOIN sources "" includes)
@@ -21,7 +23,8 @@ add_library(cuda_dynamics OBJECT ${sources})
 target_link_libraries(cuda_dynamics PUBLIC test_support costate_cuda_settings)
 add_executable(cuda_dynamics_test)
 target_link_libraries(cuda_dynamics_test PRIVATE cuda_dynamics costate_gpu_flows)
-costate_add_gpu_test(cuda.dynamics 1-3 cuda_dynamics_test)
+costate_add_gpu_test(cuda.dynamics 1-3 cuda_dynamics_test --gtest_filter=-*OnDevice.*)
+costate_add_gpu_test(cuda.on_device 1-8 cuda_dynamics_test --gtest_filter=OnDevice.*)
 
 add_executable(cuda_layers_test layers_test.cu)
 target_link_libraries(cuda_layers_test
@@ -41,10 +44,11 @@ if(NOT COSTATE_HAS_NCCL)
 endif()
 add_dependencies(cuda_tests gpusim_cases)
 
-costate_add_test(simulated program_test.cpp)
+costate_add_test(simulated counts_test.cpp program_test.cpp)
 costate_runs_program(simulated_test)
-target_compile_definitions(simulated_test PRIVATE COSTATE_GPUSIM="$<TARGET_FILE:gpusim>")
-add_dependencies(simulated_test gpusim)
+target_compile_definitions(simulated_test PRIVATE COSTATE_GPUSIM="$<TARGET_FILE:gpusim>"
+  COSTATE_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas" COSTATE_GPU_TESTS="$<TARGET_FILE_DIR:cuda_flows_test>")
+add_dependencies(simulated_test cuda_tests)
 
 if(COSTATE_HAS_MPI)
   add_executable(cuda_ranks_test ranks_test.cpp)
@@ -62,14 +66,16 @@ if(COSTATE_HAS_MPI)
   set_tests_properties(cuda.mpi_program cuda.ranks cuda.ranks_without_mpi PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
+# counts_test.cpp has the few bytes that the resident kernel spills for a gradient.
 set(check "${CMAKE_CURRENT_SOURCE_DIR}/check-spills" "${CUDAToolkit_BIN_DIR}/ptxas")
 foreach(architecture sm_80 sm_90)
   add_test(NAME spills.flows.${architecture}
-    COMMAND ${check} ${architecture} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,/float_GRADIENTS>)
+    COMMAND ${check} ${architecture} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,/float_GRADIENTS>
+      "resident_network.*Gradient")
 endforeach()
 # The fused kernels for events and for a hybrid's Hessian take minutes to assemble.
 add_test(NAME spills.dynamics.sm_90
-  COMMAND ${check} sm_90 $<TARGET_OBJECTS:cuda_dynamics> "fused_.*(EventField|ComposedField)")
+  COMMAND ${check} sm_90 $<TARGET_OBJECTS:cuda_dynamics> "fused_.*(EventField|ComposedField)|resident_network.*Gradient")
 
 set(work "${CMAKE_CURRENT_BINARY_DIR}/documented")
 add_test(NAME nvcc.documented_line_builds

@@ -170,7 +170,7 @@ TEST_F(GpuDynamics, ANetworkRefusesATimeTooLargeForFloat) {
   }));
 }
 
-TEST_F(GpuDynamics, ANetworkMatchesTheCpuOnBothPaths) {
+TEST_F(GpuDynamics, ANetworkMatchesTheCpuOnEachPath) {
   const MlpConfig config{.sizes = {3, 10, 2}, .layer_type = LayerType::concat};
   const Mlp f(parameters_, "f", config);
   const InitialValues<float> rows(normal_rows<float>(9, 2), normal_rows<float>(9, 1, 2));
@@ -180,7 +180,7 @@ TEST_F(GpuDynamics, ANetworkMatchesTheCpuOnBothPaths) {
       return loss_gradient(devices, f, parameters_, rows, {0, 0.4, 1}, Squares{}, options);
     };
     const LossGradient<float> expected = differentiate(Cpu(1));
-    for (const cuda::Kernels kernels : paths) {
+    for (const cuda::Kernels kernels : all_paths) {
       const LossGradient<float> gradient = differentiate(first_gpus(gpus_.workers(), kernels));
       expect_close(gradient, expected, 1e-3);
       EXPECT_TRUE(gradient.context.isApprox(expected.context, 1e-3F));

@@ -140,6 +140,26 @@ TEST_P(OneGpu, ChangesNothingWhenAStepFails) {
   EXPECT_TRUE(same_bits(weights_of(flow), weights_of(untroubled)));
 }
 
+TEST_P(OneGpu, LeavesTheWeightsOfTheLastStepWhenARunFails) {
+  Matrix<double> data = normal_rows(8, 3);
+  data(3, 1) = NAN;
+  const auto train = [&](std::int64_t at_once) {
+    Flow<float> flow = full_flow();
+    Trainer trainer(gpu_, flow, Optimizer<float>(), full_options());
+    trainer.set_data(data, 2, 1);
+    std::vector<FlowLoss> losses;
+    EXPECT_TRUE(throws<SolveError>("failed", [&] {
+      for (int step = 0; step < 4; ++step) trainer.run(at_once, &losses);
+    }));
+    EXPECT_GT(trainer.steps(), 0);
+    EXPECT_EQ(trainer.steps(), std::ssize(losses));
+    return weights_of(flow);
+  };
+  const Vector<float> weights = train(4);
+  EXPECT_FALSE(same_bits(weights, weights_of(full_flow())));
+  EXPECT_TRUE(same_bits(weights, train(1)));
+}
+
 TEST_P(OneGpu, KeepsTheGoodRows) {
   const Flow<float> flow = full_flow();
   Matrix<double> data = normal_rows(4, 3);
@@ -211,7 +231,7 @@ TEST(OneGpuAtLength, RepeatsItsBitsAndMatchesTheCpu) {
   for (const Adjoint adjoint : strategies) {
     const FlowOptions options{.solver = {.adjoint = adjoint}};
     const FlowGradient<float> expected = loss_gradient(Cpu(), flow, data, options);
-    for (const cuda::Kernels kernels : paths) {
+    for (const cuda::Kernels kernels : all_paths) {
       const cuda::Gpus gpu = first_gpus(1, kernels);
       const FlowGradient<float> gradient = loss_gradient(gpu, flow, data, options);
       expect_close(gradient, expected, 1e-3);

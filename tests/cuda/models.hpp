@@ -9,9 +9,12 @@
 namespace costate::test {
 
 inline constexpr std::array paths{cuda::Kernels::fused, cuda::Kernels::layered};
+/// For a narrow Mlp in float, the first is the resident kernel.
+inline constexpr std::array all_paths{cuda::Kernels::automatic, cuda::Kernels::fused,
+                                      cuda::Kernels::layered};
 
 inline std::string path_name(const testing::TestParamInfo<cuda::Kernels>& info) {
-  return info.param == cuda::Kernels::fused ? "fused" : "layered";
+  return std::array{"resident", "fused", "layered"}.at(static_cast<std::size_t>(info.param));
 }
 
 inline cuda::Gpus first_gpus(int count, cuda::Kernels kernels = cuda::Kernels::automatic) {

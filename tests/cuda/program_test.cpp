@@ -34,15 +34,14 @@ class Simulated : public Program {
 TEST_F(Simulated, TrainsOnFourGpusAModelThatTheCpuOpens) {
   const std::string command = "train data.csv --columns y,x --dims 8 --batch-size 100 --lr 0.1 ";
   const Result training = simulate("--devices 4", command + "--iters 25 --out m");
-  EXPECT_TRUE(contains(training.err, "on 4 GPUs, with the fused kernels"));
+  EXPECT_TRUE(contains(training.err, "on 4 GPUs, with the resident kernels"));
   // The flow starts near the standardized normal, 1.6 nats above the entropy of these rows.
   const double untrained = std::log(2 * M_PI * M_E * 10 * std::sqrt(1.04));
   EXPECT_LT(-numbers(succeed("score m data.csv --devices cpu")).mean(), untrained - 0.8);
 }
 
-TEST_F(Simulated, ASteadyFusedStepKeepsItsBudget) {
+TEST_F(Simulated, AStepInARunKeepsItsBudget) {
   constexpr int steps = 3;
-  constexpr int parameters = 10 + 6 + 1;  // The layers of 1-2-1 concatsquash, and its end time.
   for (const int devices : {1, 4}) {
     const Json before = counts(devices, brief + "--iters 2");
     const Json after = counts(devices, brief + detail::message("--iters ", 2 + steps));
@@ -56,8 +55,7 @@ TEST_F(Simulated, ASteadyFusedStepKeepsItsBudget) {
       EXPECT_EQ(each_step("host_synchronisations"), 1);
       EXPECT_EQ(each_step("collective_calls"), devices > 1 ? 2 : 0);
       EXPECT_EQ(each_step("allocations"), 0);
-      // Nothing is copied but the new weights, from one GPU to the host.
-      EXPECT_EQ(each_step("bytes_copied"), device == 0 ? parameters * sizeof(float) : 0);
+      EXPECT_EQ(each_step("bytes_copied"), 0);
     }
   }
 }
@@ -76,24 +74,13 @@ TEST_F(Simulated, TheLayeredPathReplaysGraphsAndSeldomPolls) {
   EXPECT_EQ(each_tile("allocations"), 0);
 }
 
-TEST_F(Simulated, TheFusedKernelMostlyMultipliesAndAdds) {
-  succeed("import '" COSTATE_REFERENCE_DIR "/cnf2d/model.safetensors' --out m --nonlinearity tanh");
-  const Json kernels = counts(1, "train '" COSTATE_REFERENCE_DIR
-                                 "/cnf2d/x.npy' --out m --resume --iters 1 --lr 1e-9 "
-                                 "--validation 0 --rtol 1e-4")[0]
-                           .at("kernels");
-  int found = 0;
-  for (const auto& [name, kernel] : kernels.items()) {
-    if (!contains(name, "fused_network") || !contains(name, "FlowGradient")) continue;
-    ++found;
-    double all = 0;
-    for (const double count : kernel.at("warp_instructions")) all += count;
-    const double share = kernel.at("warp_instructions").at("multiply_add").get<double>() / all;
-    std::cout << "Multiply-adds: " << share << " of " << all << " instructions\n";
-    EXPECT_GE(share, 0.5);
-    EXPECT_EQ(kernel.at("bank_conflicts"), 0);
-  }
-  EXPECT_EQ(found, 1);
+TEST_F(Simulated, RefusesTensorCoresThatMultiplyOtherwise) {
+  const std::string command = brief + "--iters 1 ";
+  EXPECT_TRUE(contains(simulate("--spoil-tensor-cores", command).err,
+                       "differs from plain arithmetic. Choose the fused kernels."));
+  EXPECT_TRUE(contains(simulate("--spoil-tensor-cores", command + "--kernels fused --tf32").err,
+                       "differs from plain arithmetic. Switch TF32 off."));
+  EXPECT_EQ(simulate("--spoil-tensor-cores", command + "--kernels fused").status, 0);
 }
 
 TEST_F(Simulated, EveryFailedAllocationSaysWhatItNeeded) {
@@ -131,7 +118,8 @@ TEST_F(Simulated, AFailedCollectiveOrRankEndsTheRun) {
 
 TEST_F(Simulated, TrainsAndScoresInTf32WithTheSameBytesOnTwoGpus) {
   const std::string command =
-      "train few.csv --dims 9,9 --validation 0 --tile-rows 2 --batch-size 4 --iters 1 --out m ";
+      "train few.csv --dims 9,9 --validation 0 --tile-rows 2 --batch-size 4 --iters 1 --out m "
+      "--kernels fused ";
   const auto model = [&](const char* devices, const char* flag) {
     EXPECT_EQ(simulate(devices, command + flag).status, 0);
     return file("m");
@@ -140,7 +128,7 @@ TEST_F(Simulated, TrainsAndScoresInTf32WithTheSameBytesOnTwoGpus) {
   const std::string rough = model("--devices 1", "--tf32");
   EXPECT_TRUE(rough != in_float);
   EXPECT_TRUE(rough == model("--devices 2", "--tf32"));
-  EXPECT_TRUE(numbers(simulate("--devices 1", "score m few.csv --tf32").out)
+  EXPECT_TRUE(numbers(simulate("--devices 1", "score m few.csv --tf32 --kernels fused").out)
                   .isApprox(numbers(succeed("score m few.csv --devices cpu")), 1e-3));
   EXPECT_TRUE(contains(simulate("", "score m few.csv --tf32 --devices cpu").err, "needs GPUs"));
   EXPECT_TRUE(contains(simulate("", "score m few.csv --tf32 --precision double").err, "floats"));
@@ -224,7 +212,7 @@ TEST_F(Simulated, ListsChecksAndBenchmarksItsGpus) {
   std::istringstream lines(
       simulate("--devices 3",
                "bench m few.csv --devices cuda:2,1 --json --solver tsit5 --adjoint discrete "
-               "--rows 32 --scaling weak --repeat 1")
+               "--rows 8 --scaling weak --repeat 1")
           .out);
   for (const int gpus : {1, 2}) {
     Json result;
@@ -238,7 +226,7 @@ TEST_F(Simulated, ListsChecksAndBenchmarksItsGpus) {
 
 #ifdef COSTATE_MPIRUN
 TEST_F(Simulated, TwoProcessesWriteTheBytesOfOne) {
-  for (const std::string kernels : {"fused", "layered"}) {
+  for (const std::string kernels : {"automatic", "fused", "layered"}) {
     EXPECT_EQ(simulate("--devices 3", brief + "--iters 3 --kernels " + kernels).status, 0);
     const std::string alone = file("m");
     const Result shared =

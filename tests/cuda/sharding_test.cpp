@@ -42,7 +42,9 @@ TEST_P(ManyGpus, TrainTheSameBitsAfterInference) {
     Trainer trainer(gpus, flow, Optimizer<float>({.learning_rate = 0.02, .clip_norm = 1}),
                     full_options());
     trainer.set_data(data_, 13);
-    for (int step = 0; step < 3; ++step) trainer.step();
+    // A run leaves the weights on the GPUs between its steps.
+    for (int taken = 0; taken < 3; taken = static_cast<int>(trainer.steps()))
+      count == 1 ? trainer.step() : trainer.run(3);
     return std::pair(scores, weights_of(flow));
   };
   const auto [expected_scores, expected_weights] = run(1);
@@ -66,7 +68,7 @@ TEST_P(ManyGpus, ReportTheFirstFailedRowAndGoOn) {
   EXPECT_EQ(loss_gradient(gpus, flow, data_.topRows(6), full_options()).failed_rows, 0);
 }
 
-INSTANTIATE_TEST_SUITE_P(On, ManyGpus, testing::ValuesIn(paths), path_name);
+INSTANTIATE_TEST_SUITE_P(On, ManyGpus, testing::ValuesIn(all_paths), path_name);
 
 TEST(ManyGpusRows, ComeFromAnyOfThemAfterTheCallersStream) {
   const Flow<float> flow = full_flow();

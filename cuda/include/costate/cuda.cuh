@@ -5,7 +5,7 @@
 #include <costate/costate.hpp>
 #include <costate/cuda/gpus.hpp>
 #include <costate/cuda/hand_written.cuh>
-#include <costate/cuda/rows.hpp>
+#include <costate/cuda/path.hpp>
 #include <costate/cuda/runtime/gpu_updater.cuh>
 #include <costate/cuda/runtime/run.cuh>
 #ifndef COSTATE_NO_NCCL

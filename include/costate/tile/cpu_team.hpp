@@ -49,9 +49,8 @@ class CpuTeam {
                                                               const Arguments&... arguments) const {
 #ifndef __CUDA_ARCH__
     if constexpr (requires { Op::packs; }) {
-      using Wide = Packs<T, Op::packs>;
-      if (lanes_ % Wide::width == 0) return down_features<Wide>(features, op, arguments...);
-      down_features<Pack<T>>(features, op, arguments...);
+      const int rest = down_features<Packs<T, Op::packs>>(0, features, op, arguments...);
+      down_features<Pack<T>>(rest, features, op, arguments...);
     } else {
       along_rows<Pack<T>>(features, op, arguments...);
     }
@@ -126,11 +125,10 @@ class CpuTeam {
   COSTATE_HD __attribute__((flatten, noinline)) void sum_features(
       Tile<T> sums, int features, Op op, const Arguments&... arguments) const {
 #ifndef __CUDA_ARCH__
-    if constexpr (requires { Op::packs; }) {
-      using Wide = Packs<T, Op::packs>;
-      if (lanes_ % Wide::width == 0) return sum_at_indices<Wide>(sums, features, op, arguments...);
-    }
-    sum_at_indices<Pack<T>>(sums, features, op, arguments...);
+    int rest = 0;
+    if constexpr (requires { Op::packs; })
+      rest = sum_at_indices<Packs<T, Op::packs>>(0, sums, features, op, arguments...);
+    sum_at_indices<Pack<T>>(rest, sums, features, op, arguments...);
 #endif
   }
 
@@ -170,25 +168,30 @@ class CpuTeam {
     }
   }
 
+  // These two go from `row` as far as whole indices do, and return where that is.
+
   /// Wide indices leave a feature only one or two, so the loop over features should be the inner
   /// one.
   template <class V>
-  void down_features(int features, auto op, auto... arguments) const {
-    const int lanes = lanes_;
-    for (int row = 0; row < lanes; row += V::width) {
+  int down_features(int row, int features, auto op,
+                    auto... arguments) const {  // NOLINT(*-nodiscard)
+    for (const int lanes = lanes_; row + V::width <= lanes; row += V::width) {
       for (int feature = 0; feature < features; ++feature)
         op(TileIndex<V>{feature, row}, arguments...);
     }
+    return row;
   }
 
   template <class V>
-  void sum_at_indices(auto sums, int features, auto op, auto... arguments) const {
-    for (int row = 0; row < lanes_; row += V::width) {
+  int sum_at_indices(int row, auto sums, int features, auto op,
+                     auto... arguments) const {  // NOLINT(*-nodiscard)
+    for (; row + V::width <= lanes_; row += V::width) {
       V sum = 0;
       for (int feature = 0; feature < features; ++feature)
         sum += op(TileIndex<V>{feature, row}, arguments...);
       sums[TileIndex<V>{0, row}] = sum;
     }
+    return row;
   }
 
   int lanes_;

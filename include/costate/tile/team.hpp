@@ -27,6 +27,10 @@ struct Add {
   COSTATE_HD void operator()(auto at, auto to, auto from) const { to[at] += from[at]; }
 };
 
+struct Multiply {
+  COSTATE_HD void operator()(auto at, auto to, auto a, auto b) const { to[at] = a[at] * b[at]; }
+};
+
 struct Negate {
   COSTATE_HD void operator()(auto at, auto to, auto from) const { to[at] = -from[at]; }
 };

@@ -79,7 +79,14 @@ struct WithTangents {
   int count;
   int lanes;
 
+  /// The parts that lie in the features of `tile`.
+  COSTATE_HD static WithTangents in(Tile<T> tile, int parts) {
+    return {tile.data, parts, tile.stride};
+  }
+
   [[nodiscard]] COSTATE_HD int columns() const { return count * lanes; }
+  /// Each part of each feature as a feature of its own.
+  [[nodiscard]] COSTATE_HD Tile<T> flat() const { return {data, lanes}; }
   COSTATE_HD Tile<T> operator[](int part) const { return {data + part * lanes, columns()}; }
 };
 

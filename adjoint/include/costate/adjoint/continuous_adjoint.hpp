@@ -273,7 +273,14 @@ class ContinuousAdjoint {
     return tolerances;
   }
 
+  /// Many methods have two stages at the end of a step. An interpolated state is the same at both,
+  /// so they share an evaluation.
+  [[nodiscard]] COSTATE_HD bool repeats_stage(int index) const {
+    return index == step_.last && error_control_.method().ends_twice && !backsolves();
+  }
+
   [[nodiscard]] COSTATE_HD Stage<T> stage_of(int index) const {
+    if (repeats_stage(index)) --index;
     return {step_.times.only(index), backsolves() ? step_.state(index) : interpolated_.state(index),
             step_.active, step_.tape(index)};
   }
@@ -289,11 +296,12 @@ class ContinuousAdjoint {
     COSTATE_HD void operator()(Team auto team, const Step<T>& step, int index) const {
       const Stage<T> stage = self.stage_of(index);
       const Tile<T> slope = step.slope(index);
-      if (!self.backsolves())
+      const bool is_new = !self.repeats_stage(index);
+      if (is_new && !self.backsolves())
         self.interpolated_.place(team, self.error_control_.method().scheme, crossed, self.errors_,
                                  stage);
       // Without `backsolve`, only the tape is wanted, and the pull-back overwrites the slope.
-      if (self.backsolves() || self.sizes_.tape > 0)
+      if (is_new && (self.backsolves() || self.sizes_.tape > 0))
         forward.field().evaluate(team, forward.setting(), stage, slope);
       const int n = self.sizes_.state;
       team.template for_each<T>(n, Negate{}, self.negated_,

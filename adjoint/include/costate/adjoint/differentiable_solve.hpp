@@ -151,6 +151,7 @@ COSTATE_HD void DifferentiableSolve<T, Dynamics>::backward(SomeTeam team, T* gra
   } else {
     continuous_.run_backsolve(team, forward_, bars_, gradient);
   }
+  if constexpr (Forward::traits.resident) forward_.field().release_sums(team, gradient);
 
   const bool has_start_time = strategy_ == Adjoint::discrete && discrete_.on_grid(forward_);
   if (forward_.error_control().tolerances().follows_sizes())

@@ -213,9 +213,12 @@ class DiscreteAdjoint {
     stage.active = mask;
     const Tile<T> time_bar = on_grid(forward) ? time_bars_.only(index) : Tile<T>{};
     team.template for_each<T>(size_, ZeroUnless{}, slope_bar_, mask);
-    forward.field().pull_back(team, forward.setting(), stage,
-                              Pullback<T>{slope_bar_, y_bar_, context_bar_, time_bar, saved_});
-    forward.field().accumulate(team, forward.setting(), stage, saved_, mask, gradient);
+    constexpr bool adds_at_once = Dynamics::traits.resident;
+    forward.field().pull_back(
+        team, forward.setting(), stage,
+        Pullback<T>{slope_bar_, y_bar_, context_bar_, time_bar, adds_at_once ? Tile<T>{} : saved_});
+    if constexpr (!adds_at_once)
+      forward.field().accumulate(team, forward.setting(), stage, saved_, mask, gradient);
     team.template for_each<T>(size_, AddWhere{}, state_bar, y_bar_, mask);
     team.template for_each<T>(forward.sizes().context, AddWhere{}, bars.context, context_bar_,
                               mask);

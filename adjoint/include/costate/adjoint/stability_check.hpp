@@ -45,7 +45,7 @@ class StabilityCheck {
     for (int power = 1; power <= first_power + powers; ++power) {
       team.template for_each<T>(step.size, ZeroUnless{}, room.cotangent, suspects);
       forward.field().pull_back(team, forward.setting(), stage, room);
-      team.template for_each<T>(step.size, Scale{}, room.cotangent, room.y, step.h);
+      team.template for_each<T>(step.size, Multiply{}, room.cotangent, step.h, room.y);
       if (power >= first_power)
         team.sum_features(values.only(power == first_power ? 0 : 1), step.size, Magnitude{},
                           room.cotangent);
@@ -84,12 +84,6 @@ class StabilityCheck {
 
   struct IsPositive {
     COSTATE_HD bool operator()(int row, Tile<T> values) const { return values(0, row) > 0; }
-  };
-
-  struct Scale {
-    COSTATE_HD void operator()(auto at, Tile<T> to, Tile<T> from, Tile<T> h) const {
-      to[at] = h[at] * from[at];
-    }
   };
 
   /// Columns of different sizes raise suspicion at every step, so an estimate serves for several.

@@ -12,7 +12,7 @@ namespace costate::cuda {
 
 /// How a network runs. A functor always runs in one kernel, a thread a row.
 enum class Kernels : std::uint8_t {
-  automatic,  ///< `fused` if the weights fit a block's shared memory, and otherwise `layered`.
+  automatic,  ///< The resident kernel for a narrow Mlp in float; else `fused` if it fits.
   fused,      ///< One kernel carries each tile through its whole solve and adjoint.
   layered,    ///< cuBLAS products and elementwise kernels, replayed as graphs.
 };

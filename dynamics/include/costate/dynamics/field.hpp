@@ -41,10 +41,15 @@
 //     Runs the code on enclosures, and raises interval.findings where interval.first.active.
 //
 //   fixed_size     take_fixed_size_steps(team, setting, range)
-//     Advances the rows to just before their next output. Only a team with packs calls it.
+//     Advances the rows to just before their next output. A host that queues kernels does not call
+//     it.
 //
 //   compacts_rows  discard_unless(team, stage, saved, mask)
 //     Makes `saved` zero in the rows outside mask [1], which only the field can find.
+//
+//   resident       release_sums(team, gradient)
+//     Adds the sums that `accumulate` has held back. They also take the terms of a `pull_back`
+//     whose `saved` is null, with weight 1.
 //
 //   events         find_event(team, setting, attempt)
 //     Searches the dense output of an attempt, and notes the first event in setting.segments.

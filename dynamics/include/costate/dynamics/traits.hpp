@@ -18,7 +18,8 @@ struct Traits {
   bool compacts_rows = false;          // Its tape and what it saves are in an order of its own.
   bool standardized = false;           // Its columns are known to be of size 1.
   bool skips_stability_check = false;  // Of the discrete adjoint.
-  bool erased = false;  // It is an AnyField, which has the traits of all fields that it may hold.
+  bool resident = false;  // Its network lives in a GPU block, and holds sums of its own there.
+  bool erased = false;    // It is an AnyField, which has the traits of all fields that it may hold.
 
   // Of how the dynamics can run.
   bool network = false;
@@ -36,9 +37,9 @@ struct Traits {
     for (const auto member :
          {&Traits::user_code, &Traits::scans, &Traits::opaque, &Traits::weighs_time,
           &Traits::rounds_time, &Traits::events, &Traits::compacts_rows, &Traits::standardized,
-          &Traits::skips_stability_check, &Traits::erased, &Traits::network, &Traits::stacked,
-          &Traits::hand_written, &Traits::uses_eigen, &Traits::float_only, &Traits::streamed,
-          &Traits::lock_step, &Traits::piecewise})
+          &Traits::skips_stability_check, &Traits::resident, &Traits::erased, &Traits::network,
+          &Traits::stacked, &Traits::hand_written, &Traits::uses_eigen, &Traits::float_only,
+          &Traits::streamed, &Traits::lock_step, &Traits::piecewise})
       a.*member = a.*member || b.*member;
     a.fixed_size = false;
     return a;

@@ -31,7 +31,11 @@ class Hybrid {
   static constexpr detail::Traits traits = detail::traits_of<Net>() | detail::traits_of<Physics>();
 
   [[nodiscard]] const Net& wrapped() const { return network_; }
-  [[nodiscard]] detail::Parts parts() const { return detail::parts_of(network_); }
+  [[nodiscard]] detail::Parts parts() const {
+    detail::Parts parts = detail::parts_of(network_);
+    parts.workload.chain_depth = 0;
+    return parts;
+  }
 
   template <class T, bool Tangent>
   [[nodiscard]] auto as_field(const detail::FieldRequest& request) const {

@@ -57,7 +57,12 @@ class DenseLayers : public LibraryLayer {
   [[nodiscard]] int inputs() const { return shape.inputs(); }
   [[nodiscard]] int outputs() const { return shape.outputs(); }
   [[nodiscard]] bool has_kink() const { return detail::has_kink(shape.layers[0].activation); }
-  [[nodiscard]] Workload workload() const { return {cpu_tile_rows_for(blocks), matrices}; }
+  [[nodiscard]] Workload workload() const {
+    return {.cpu_tile_rows = cpu_tile_rows_for(blocks),
+            .matrices = matrices,
+            .chain_depth = dropout.units == 0 ? shape.depth : 0,
+            .plans_from_values = shape.layers[0].is_timed()};
+  }
 
   [[nodiscard]] Shape output_shape(Shape input) const {
     require(dropout.units == 0, "Mlp: one with dropout cannot be a layer. Pass the one without.");

@@ -1,7 +1,9 @@
 #pragma once
 
-// A network as a field. `Net` is a DenseNetwork or a StackNetwork, each of which has
+// A network as a field. `Net` is a DenseNetwork, a StackNetwork or a ResidentNetwork. Each has
 //
+//   resident            the trait of its fields; if it is set, release_sums(team, gradient);
+//   most_tangents       that it should carry at once;
 //   parts(), tape_size(), pullback_size(), scratch_size(), probe_count();
 //   input(tape)         which the caller fills before `forward`;
 //   output(tape);
@@ -23,7 +25,7 @@ namespace costate::detail {
 template <class T, class Net>
 class NetworkField {
  public:
-  static constexpr Traits traits{.weighs_time = true};
+  static constexpr Traits traits{.weighs_time = true, .resident = Net::resident};
 
   /// The inputs after the first `state` features are the context. The network reads all of the
   /// row's `context`, or none.
@@ -35,6 +37,12 @@ class NetworkField {
         unread_(context - context_),
         outputs_(parts * network.outputs()),
         time_weight_(time_weight) {}
+
+  /// The same network under another executor.
+  template <class Other>
+  explicit NetworkField(const NetworkField<T, Other>& other)
+      : NetworkField(other.network_.shape(), other.network_.parts(), other.state_,
+                     other.context_ + other.unread_, other.time_weight_) {}
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
     return {.state = state_,
@@ -49,17 +57,17 @@ class NetworkField {
 
   COSTATE_OUTLINED COSTATE_HD void evaluate(Team auto team, const Setting<T>& setting,
                                             const Stage<T>& stage, Tile<T> dy) const {
-    const Tile<T> input = features(network_.input(stage.tape));
+    const Tile<T> input = network_.input(stage.tape).flat();
     copy(team, input, stage.y, state_);
     copy(team, input.from(state_), setting.context, context_);
     network_.forward(team, values(setting), stage.t, stage.tape, setting.scratch);
-    copy(team, dy, features(network_.output(stage.tape)), outputs_);
+    copy(team, dy, network_.output(stage.tape).flat(), outputs_);
   }
 
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
                                              const Stage<T>& stage,
                                              const Pullback<T>& pullback) const {
-    const Tile<T> bar = features(network_.cotangent(setting.scratch));
+    const Tile<T> bar = network_.cotangent(setting.scratch).flat();
     copy(team, bar, pullback.cotangent, outputs_);
     if (pullback.t.data != nullptr) fill(team, pullback.t, 1, 0);
     network_.pull_back(team, values(setting), stage.tape, pullback.saved, setting.scratch,
@@ -82,8 +90,14 @@ class NetworkField {
     network_.probe(team, values(setting), stage.tape, saved, setting.scratch, probes);
   }
 
+  COSTATE_HD void release_sums(Team auto team, T* gradient) const {
+    network_.release_sums(team, gradient);
+  }
+
  private:
-  COSTATE_HD static Tile<T> features(WithTangents<T> all) { return {all.data, all.lanes}; }
+  template <class, class>
+  friend class NetworkField;
+
   COSTATE_HD static typename Net::Values values(const Setting<T>& setting) {
     return Net::values_in(setting);
   }

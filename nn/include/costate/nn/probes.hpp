@@ -8,7 +8,15 @@
 
 namespace costate::detail {
 
+/// For a probe of so many values.
+template <class T>
+COSTATE_HD T probe_scale(double count) {
+  return T(1) / sqrt(static_cast<T>(count));
+}
+
 struct Mixed {
+  static constexpr int packs = 4;
+
   template <class T>
   COSTATE_HD auto operator()(auto at, Tile<T> tile, int salt) const {
     return static_cast<T>(hashed_weight(salt + at.feature)) * tile[at];
@@ -40,8 +48,7 @@ struct AddScaled {
 template <class T>
 void add_vector_probe(Team auto team, Tile<T> out, const ProbedFactor<T>& bar, Tile<T> spare) {
   team.sum_features(spare.only(0), bar.features, Mixed{}, bar.values[0], bar.salt);
-  team.template for_each<T>(1, AddScaled{}, out, spare.only(0),
-                            T(1) / sqrt(static_cast<T>(bar.features)));
+  team.template for_each<T>(1, AddScaled{}, out, spare.only(0), probe_scale<T>(bar.features));
 }
 
 /// Adds to `out` the probe of the sum over parts of left right^T. `spare` has two features.
@@ -51,7 +58,7 @@ COSTATE_HD void add_matrix_probe(Team auto team, Tile<T> out, const ProbedFactor
   for (int c = 0; c < right.values.count; ++c) {
     team.sum_features(spare.only(0), left.features, Mixed{}, left.values[c], left.salt);
     team.sum_features(spare.only(1), right.features, Mixed{}, right.values[c], right.salt);
-    const T scale = T(1) / sqrt(static_cast<T>(right.features) * static_cast<T>(left.features));
+    const T scale = probe_scale<T>(1.0 * right.features * left.features);
     team.template for_each<T>(1, AddProduct{}, out, spare.only(0), spare.only(1), scale);
   }
 }

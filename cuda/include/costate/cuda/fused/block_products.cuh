@@ -7,33 +7,9 @@
 // matrix, and the threads of a group different vectors of four, so that no two words of a load
 // share a bank.
 
-#include <costate/cuda/runtime/block_sums.cuh>
+#include <costate/cuda/runtime/shared_memory.cuh>
 
 namespace costate::detail {
-
-inline __device__ std::byte* shared_memory() {
-  // NOLINTNEXTLINE(*-redundant-declaration, *-non-const-global-variables): as CUDA spells it
-  extern __shared__ __align__(64) std::byte memory[];
-  return memory;
-}
-
-template <class T>
-__device__ T* shared_at(int byte) {
-  return reinterpret_cast<T*>(shared_memory() + byte);
-}
-
-/// What the block's team knows. A team with members would take registers at every level of calls.
-struct BlockFacts {
-  int lanes;
-  int table_at;
-  int squares_at;      // 0 unless tensor cores are used.
-  const void* values;  // A matrix is known by its place in these.
-};
-
-inline __device__ BlockFacts& block_facts() {
-  __shared__ BlockFacts facts;
-  return facts;
-}
 
 struct WarpPlace {
   static constexpr int warps = block_threads / warp_size;

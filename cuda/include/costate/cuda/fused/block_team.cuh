@@ -15,8 +15,24 @@ inline __device__ unsigned fresh_thread_index() {
   return index;
 }
 
-/// A thread a row, for functors.
-class RowTeam {
+struct WholeBlock {
+  __device__ static int size() { return block_size(); }
+  __device__ static void meet() { __syncthreads(); }
+  __device__ static bool any(bool own) { return __syncthreads_or(own ? 1 : 0) != 0; }
+};
+
+struct FirstWarp {
+  __device__ static int size() { return warp_size; }
+  __device__ static void meet() { __syncwarp(); }
+  __device__ static bool any(bool own) {
+    __syncwarp();  // A vote does not order memory.
+    return __any_sync(~0U, own ? 1 : 0) != 0;
+  }
+};
+
+/// A thread a row.
+template <class Threads>
+class RowTeamOf {
  public:
   static constexpr bool has_packs = false;
 
@@ -24,19 +40,19 @@ class RowTeam {
 
   template <class T, class Op, class... Arguments>
   __device__ void for_each(int features, Op op, const Arguments&... arguments) const {
-    for (int row = thread_index(); row < lanes(); row += block_size()) {
+    for (int row = thread_index(); row < lanes(); row += Threads::size()) {
       for (int feature = 0; feature < features; ++feature)
         op(TileIndex<T>{feature, row}, arguments...);
     }
-    __syncthreads();
+    Threads::meet();
   }
 
   template <class Op, class... Arguments>
   __device__ void for_each_index(int count, Op op, const Arguments&... arguments) const {
 #pragma unroll 1
-    for (int i = static_cast<int>(fresh_thread_index()); i < count; i += block_size())
+    for (int i = static_cast<int>(fresh_thread_index()); i < count; i += Threads::size())
       op(i, arguments...);
-    __syncthreads();
+    Threads::meet();
   }
 
   template <class Op, class... Arguments>
@@ -46,7 +62,11 @@ class RowTeam {
 
   template <class Op, class... Arguments>
   [[nodiscard]] __device__ bool any_row(Op op, const Arguments&... arguments) const {
-    return any_row_in_block(lanes(), op, arguments...);
+    bool any = false;
+#pragma unroll 1
+    for (int row = thread_index(); row < lanes(); row += Threads::size())
+      any = op(row, arguments...) || any;
+    return Threads::any(any);
   }
   template <class... Arguments>
   [[nodiscard]] __device__ bool maybe_any_row(const Arguments&... arguments) const {
@@ -61,32 +81,34 @@ class RowTeam {
 
   template <class Op, class... Arguments>
   __device__ __noinline__ void once(Op op, Arguments&... arguments) const {
-    __syncthreads();  // Others may still be reading what is about to change.
+    Threads::meet();  // Others may still be reading what is about to change.
     if (thread_index() == 0) op(arguments...);
-    __syncthreads();
+    Threads::meet();
   }
 
   template <class T, class Op, class... Arguments>
   __device__ void sum_features(Tile<T> sums, int features, Op op,
                                const Arguments&... arguments) const {
-    for (int row = thread_index(); row < lanes(); row += block_size()) {
+    for (int row = thread_index(); row < lanes(); row += Threads::size()) {
       T sum = 0;
       for (int feature = 0; feature < features; ++feature)
         sum += op(TileIndex<T>{feature, row}, arguments...);
       sums(0, row) = sum;
     }
-    __syncthreads();
+    Threads::meet();
   }
 
   template <class T>
   __device__ __noinline__ void add_row_sums(MatrixView<T> sums, Tile<T> tile,
                                             Tile<T> weights) const {
 #pragma unroll 1
-    for (int feature = thread_index(); feature < sums.rows; feature += block_size())
+    for (int feature = thread_index(); feature < sums.rows; feature += Threads::size())
       sums(feature, 0) += weighted_row_sum(tile, feature, weights, lanes());
-    __syncthreads();
+    Threads::meet();
   }
 };
+
+using RowTeam = RowTeamOf<WholeBlock>;
 
 /// `block_threads` threads on a network whose matrices are in shared memory. A thread takes four
 /// rows of a feature at a time.

@@ -31,9 +31,7 @@ struct Assignment {
 template <class T>
 __device__ void fill_shared_memory(SharedLayout layout, const PackedMatrix* matrices,
                                    const T* values) {
-  for (int byte = 16 * thread_index(); byte < layout.bytes(); byte += 16 * block_size())
-    *shared_at<Vector4<float>>(byte) = 0;
-  __syncthreads();
+  clear_shared_memory(layout.bytes());
   for (int m = 0; m < layout.matrix_count; ++m) {
     const PackedMatrix matrix = matrices[m];
     const MatrixPlace from = matrix.source;
@@ -61,9 +59,9 @@ __device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
     Arena arena(given.workspace_of(block), given.lanes,
                 {shared_at<std::byte>(given.shared.arena_at), given.arena_bytes, true});
     work = lay_out<Work>(arena, given.task);
-    accumulator = given.accumulators[block];
     memset(&range, 0, sizeof range);  // Its copies read its padding too.
     range = given.tiling[block];
+    accumulator = given.accumulators.for_tile(block, range.first);
   }
   __syncthreads();
   while (range.count > 0) {
@@ -71,6 +69,8 @@ __device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
     if (thread_index() == 0) {
       const Index tile = gridDim.x + atomicAdd(given.accumulators.tiles_claimed, 1);
       range = tile < given.tiling.tiles() ? given.tiling[tile] : RowRange{0, 0};
+      if (range.count > 0)
+        accumulator = given.accumulators.for_tile(static_cast<int>(blockIdx.x), range.first);
     }
     __syncthreads();
   }
@@ -92,20 +92,25 @@ __global__ __launch_bounds__(block_threads,
   take_tiles(RowTeam(), given);
 }
 
-/// How to launch the kernel of a job.
+/// The kernel of a job, and the task that it takes.
 template <class Job>
 struct FusedKernel {
-  static constexpr bool network = Job::traits.network;
+  using Task = typename Job::Task;
+  static constexpr bool may_be_layered = Job::traits.network || Job::traits.streamed;
 
+  static const Task& task_of(const Task& task) {
+    return task;
+  }  // NOLINT(*-const-ref-from-parameter)
   static const void* function() {
     using T = typename Job::Scalar;
-    if constexpr (network) {
-      return reinterpret_cast<const void*>(fused_network<T, typename Job::Task>);
+    if constexpr (Job::traits.streamed) {
+      return nullptr;
+    } else if constexpr (Job::traits.network) {
+      return reinterpret_cast<const void*>(fused_network<T, Task>);
     } else {
-      return reinterpret_cast<const void*>(fused_functor<T, typename Job::Task>);
+      return reinterpret_cast<const void*>(fused_functor<T, Task>);
     }
   }
-  static int threads(int lanes) { return network ? block_threads : std::min(lanes, block_threads); }
 };
 
 }  // namespace costate::detail

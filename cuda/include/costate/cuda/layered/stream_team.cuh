@@ -85,7 +85,9 @@ template <class Op>
 __global__ __launch_bounds__(stream_threads) void count_yes(int lanes, bool restart, int* count,
                                                             int* count_on_host,
                                                             const __grid_constant__ Op op) {
-  const bool any = any_row_in_block(lanes, op);
+  bool any = false;
+  for (int row = thread_index(); row < lanes; row += stream_threads) any = op(row) || any;
+  any = __syncthreads_or(any ? 1 : 0) != 0;
   if (thread_index() == 0) *count_on_host = *count = (restart ? 0 : *count) + (any ? 1 : 0);
 }
 

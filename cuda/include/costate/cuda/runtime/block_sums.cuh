@@ -14,15 +14,6 @@ inline __device__ int block_size() { return static_cast<int>(blockDim.x); }
 /// Eight neighbouring threads cover a warp's worth of rows in one feature: 128 bytes of floats.
 inline constexpr int vectors_across = warp_size / 4;
 
-template <class Op, class... Arguments>
-__device__ bool any_row_in_block(int lanes, const Op& op, const Arguments&... arguments) {
-  bool any = false;
-#pragma unroll 1
-  for (int row = thread_index(); row < lanes; row += block_size())
-    any = op(row, arguments...) || any;
-  return __syncthreads_or(any ? 1 : 0) != 0;
-}
-
 /// The block sums `op` over the features of 32 rows. `partial` has a Vector4 for each thread.
 template <class T, class Op, class... Arguments>
 __device__ void sum_features_of_rows(T* partial, int first_row, Tile<T> sums, int features,

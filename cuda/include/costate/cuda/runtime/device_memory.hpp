@@ -24,6 +24,7 @@ class Replicated {
     if (bytes.empty()) return;
     if (bytes.size() == size_ && std::memcmp(mirror(), bytes.data(), size_) == 0) return;
     size_ = 0;
+    ++uploads_;
     mirror_.reserve(bytes.size(), purpose::model);
     std::memcpy(mirror(), bytes.data(), bytes.size());
     for (std::size_t i = 0; i < gpus_.size(); ++i) {
@@ -33,6 +34,8 @@ class Replicated {
     }
     size_ = bytes.size();
   }
+
+  [[nodiscard]] std::uint64_t uploads() const { return uploads_; }
 
   /// For when every GPU has changed its copy in the same way.
   void fetch() const { copy_async(mirror(), on_gpu(0), size_, gpus_[0].stream.get()); }
@@ -51,6 +54,7 @@ class Replicated {
   PinnedBuffer mirror_;
   std::vector<Buffer> copies_;
   std::size_t size_ = 0;
+  std::uint64_t uploads_ = 0;
 };
 
 /// Makes `gpu`'s stream wait until `rows` are ready.
@@ -104,10 +108,7 @@ class DeviceMemory {
 
   template <class U>
   RowsView<const U> input(const Matrix<U>& rows) {
-    const AnyRowsView view =
-        input(RowStorage{rows.data(), rows.rows(), rows.cols(), rows.cols(), sizeof(U) == 4});
-    return {static_cast<const U*>(view.data), view.stride, view.first,
-            static_cast<int>(rows.cols())};
+    return input_from<U>(*this, storage_of(rows));
   }
 
   AnyRowsView input(const RowStorage& rows) {
@@ -127,6 +128,14 @@ class DeviceMemory {
     std::byte* const buffer = next_buffer(bytes);
     if (bytes > 0) gpu().downloads.push_back({rows + skipped_ * columns, buffer, bytes});
     return {reinterpret_cast<U*>(buffer), columns, own_.first, columns};
+  }
+
+  template <class U>
+  RowsView<U> output(const RowStorage& rows) {
+    await_rows(gpus_, gpu(), rows);
+    const auto columns = static_cast<int>(rows.columns);
+    if (rows.gpu != gpu().device) return output(rows.writable<U>(), columns);
+    return {rows.writable<U>() + skipped_ * columns, columns, own_.first, columns};
   }
 
  private:

@@ -33,6 +33,7 @@ struct Gpu {
   std::vector<Buffer> row_buffers;
   std::vector<Download> downloads;
   std::deque<TileStream> tile_streams;
+  std::vector<const void*> checks_passed;
 
   explicit Gpu(int number) : device(number) {}
 

@@ -79,6 +79,8 @@ class GpuEngine {
   template <class Job>
   [[nodiscard]] Exclusive::Entry run(Job& job, const Tiling& tiling, const Epilogue& epilogue);
 
+  [[nodiscard]] bool has_failed() const { return !failure_.empty() || collective_is_stuck(); }
+
   /// Refuses devices that have failed, or that are in use.
   [[nodiscard]] Exclusive::Entry enter() {
     if (!failure_.empty()) throw DeviceError("These Gpus cannot be used any more. " + failure_);
@@ -139,15 +141,16 @@ class GpuEngine {
     }
   }
 
-  [[nodiscard]] SharedLimits common_limits() const {
+  [[nodiscard]] GpuLimits common_limits() const {
     // Negated, so that the maximum over processes finds the least.
-    std::array<std::int32_t, 2> least{INT32_MIN, INT32_MIN};
+    std::array<std::int32_t, 3> least{INT32_MIN, INT32_MIN, INT32_MIN};
     for (const Gpu& gpu : gpus_) {
       least[0] = std::max(least[0], -static_cast<int>(gpu.properties.sharedMemPerBlockOptin));
       least[1] = std::max(least[1], -static_cast<int>(gpu.properties.sharedMemPerMultiprocessor));
+      least[2] = std::max(least[2], -usable_architecture(gpu.device));
     }
     if (ProcessGroup* const group = group_of(processes_)) group->all_reduce_max(least);
-    return {-least[0], -least[1]};
+    return {-least[0], -least[1], -least[2]};
   }
 
   [[nodiscard]] std::vector<Collectives::Member> members() const {
@@ -190,7 +193,7 @@ class GpuEngine {
       for (const Gpu& gpu : gpus_) first.keep_first(gpu.verdict.get<Verdict>()->first_here);
       together(processes_, [&] { first.throw_if_occurred(operation); });
     }
-    if (gpus_[0].downloads.empty()) return;
+    if (std::ranges::all_of(gpus_, [](const Gpu& gpu) { return gpu.downloads.empty(); })) return;
     for (const Gpu& gpu : gpus_) {
       const OnDevice on(gpu.device);
       for (const auto& [to, from, bytes] : gpu.downloads)
@@ -253,10 +256,13 @@ class GpuEngine {
     }
   }
 
-  template <class Job>
+  template <class Kernel, class Job>
+  void run_with(Job& job, const Tiling& tiling, const KernelPlan& plan, const Epilogue& epilogue);
+  template <class Kernel, class Job>
   auto assign(Job& job, const Tiling& tiling, const KernelPlan& plan, std::size_t index);
-  template <class Job, class Task>
-  void compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan);
+  template <class Kernel, class Task>
+  void compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan,
+               bool lock_step);
   template <class Task>
   void compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step);
   template <class Task>
@@ -268,7 +274,7 @@ class GpuEngine {
   double timeout_;
   std::vector<std::string> left_out_;
   std::vector<Gpu> gpus_;
-  SharedLimits limits_;
+  GpuLimits limits_;
   std::vector<Replicated> replicas_;
   PinnedBuffer totals_;
   std::unique_ptr<ThreadGroup> drivers_;  // A thread for each stream of the layered path.

@@ -91,12 +91,13 @@ __global__ __launch_bounds__(stream_threads) void update_replica(UpdateView<T> v
   }
 }
 
-/// What an update needs to know of a job. models/training/updater.hpp describes the last three.
+/// What an update needs to know of a job. models/training/updater.hpp describes most of it.
 struct UpdateTerms {
   SumCounts sums;
   int live_rows;
   std::span<const int> required;
   std::span<const MovingNormBlocks> norms;
+  bool keeps_weights;  // On the GPUs, until `catch_up`.
 };
 
 template <class T>
@@ -141,6 +142,7 @@ class GpuOptimizer {
   // A step on the GPUs is `prepare` and `enqueue` as a job's epilogue, and then `accept`.
 
   void prepare(const UpdateTerms& terms) {
+    if (steps_kept_ > 0) require_undisturbed();
     required_.assign(std::as_bytes(terms.required));
     norms_.assign(std::as_bytes(terms.norms));
     report_.reserve(sizeof(double) * (1 + static_cast<std::size_t>(terms.sums.statistics)),
@@ -180,26 +182,57 @@ class GpuOptimizer {
     launch(measure_gradient<T>, blocks, stream, view);
     launch(update_replica<T>, blocks, stream, view, Update<T>(optimizer_.config(), steps_),
            index == 0 ? report_.get<double>() : nullptr);
-    if (index == 0) engine_->parameters().fetch();
+    if (index == 0 && !terms.keeps_weights) engine_->parameters().fetch();
   }
 
   /// Those of the job whose epilogue has run.
   [[nodiscard]] const double* statistics() const { return report_.get<double>() + 1; }
 
-  /// Gives `parameters` their new values, so that they are never stale. False if the GPUs have
-  /// declined the step.
-  [[nodiscard]] bool accept(Parameters<T>& parameters) {
+  /// Counts the step, and gives `parameters` any new values that were fetched. False if the GPUs
+  /// have declined the step.
+  [[nodiscard]] bool accept(const UpdateTerms& terms, Parameters<T>& parameters) {
     if (*report_.get<double>() == 0) return false;
+    ++steps_;
+    if (terms.keeps_weights) {
+      ++steps_kept_;
+      uploads_ = engine_->parameters().uploads();
+    } else {
+      write(parameters);
+    }
+    return true;
+  }
+
+  /// Brings `parameters` up to date. Steps that were kept on GPUs which have failed are lost.
+  void catch_up(Parameters<T>& parameters) {
+    const std::int64_t kept = std::exchange(steps_kept_, 0);
+    steps_ -= kept;
+    if (kept == 0 || engine_->has_failed()) return;
+    const auto entered = engine_->enter();
+    require_undisturbed();
+    const OnDevice on(gpus()[0].device);
+    engine_->or_drain([&] {
+      engine_->parameters().fetch();
+      engine_->synchronise();
+    });
+    write(parameters);
+    steps_ += kept;
+  }
+
+ private:
+  void require_undisturbed() const {
+    require(uploads_ == engine_->parameters().uploads(),
+            "Trainer::run: another thread has used these Gpus, or changed the parameters, during "
+            "the run.");
+  }
+
+  void write(Parameters<T>& parameters) const {
     const T* const values = engine_->parameters().template mirror<T>();
     for (const ParameterBlock& block : parameters.blocks()) {
       parameters.edit(block.handle) =
           Eigen::Map<const Vector<T>>(values + block.handle.offset, block.handle.size);
     }
-    ++steps_;
-    return true;
   }
 
- private:
   struct Resident {
     Buffer state;  // The velocity, then the variance.
     Buffer squares;
@@ -219,6 +252,8 @@ class GpuOptimizer {
   GpuEngine* engine_;
   Optimizer<T> optimizer_;  // Its state is that of the last fetch.
   std::int64_t steps_;
+  std::int64_t steps_kept_ = 0;  // Those whose weights the host has not seen.
+  std::uint64_t uploads_ = 0;    // Of the parameters, at the last of them.
   Replicated required_;
   Replicated norms_;
   PinnedBuffer report_;

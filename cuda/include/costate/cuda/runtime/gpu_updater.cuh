@@ -50,18 +50,24 @@ class GpuUpdater final : public Updater<Objective> {
     return data_;
   }
 
-  Loss step(Objective& objective, const Batch& batch, std::int64_t number) override {
-    const auto run = [&](auto& job, const Tiling& tiling) { return train(objective, job, tiling); };
+  Loss step(Objective& objective, const Batch& batch, std::int64_t number, bool in_run) override {
+    const auto run = [&](auto& job, const Tiling& tiling) {
+      return train(objective, job, tiling, in_run && !job.call.workload.plans_from_values);
+    };
     return objective.with_step(devices_, run, batch, number);
   }
+
+  void end_run(Objective& objective) override { optimizer_.catch_up(objective.parameters()); }
 
  private:
   [[nodiscard]] GpuEngine& engine() const { return engine_of(devices_); }
   [[nodiscard]] std::span<Gpu> gpus() const { return engine().gpus(); }
 
+  /// While the weights stay on the GPUs, each job has the same old ones, and so uploads none.
   template <class Job>
-  Loss train(Objective& objective, Job& job, const Tiling& tiling) {
-    const UpdateTerms terms{job.call.sums, Job::live_rows, job.required(), job.norms()};
+  Loss train(Objective& objective, Job& job, const Tiling& tiling, bool keeps_weights) {
+    const UpdateTerms terms{job.call.sums, Job::live_rows, job.required(), job.norms(),
+                            keeps_weights};
     const std::size_t bytes = sizeof(double) * job.call.sums.total();
     bool on_host = false;  // A job knows only once it is bound.
     const auto prepare = [&] {
@@ -82,7 +88,7 @@ class GpuUpdater final : public Updater<Objective> {
       return loss;
     }
     const Loss loss = job.loss(optimizer_.statistics(), tiling);
-    if (optimizer_.accept(objective.parameters())) return loss;
+    if (optimizer_.accept(terms, objective.parameters())) return loss;
     entry.reset();
     // This names the block that is to blame.
     run_tiles(devices_, job, tiling);

@@ -4,6 +4,7 @@
 // None of it depends on the number of GPUs.
 
 #include <costate/cuda/config.hpp>
+#include <costate/cuda/resident/resident_layout.hpp>
 #include <costate/matrix.hpp>
 #include <costate/sharding/calls/workload.hpp>
 #include <costate/tile/arena.hpp>
@@ -42,7 +43,7 @@ struct PackedMatrix {
 };
 
 /// A block's shared memory: room to stage operands, a table of the matrices, the matrices, and
-/// then as much of its workspace as fits.
+/// then as much of its workspace as fits. The resident kernel has a ResidentLayout before that.
 struct SharedLayout {
   int squares_at = 0;  // A square for each warp, if tensor cores are used.
   int table_at = 0;
@@ -54,14 +55,15 @@ struct SharedLayout {
 };
 
 /// The least that any of the GPUs offers, so that all of them take the same path.
-struct SharedLimits {
+struct GpuLimits {
   int per_block;
   int per_multiprocessor;
+  int architecture;  // The older of a GPU's own and of that which its kernels are compiled for.
 };
 
 class KernelPlan {
  public:
-  KernelPlan(const Workload& workload, SharedLimits limits, cuda::Kernels wanted, bool tf32)
+  KernelPlan(const Workload& workload, GpuLimits limits, cuda::Kernels wanted, bool tf32)
       : network_(workload.traits.network),
         lock_step_(workload.traits.lock_step),
         own_tile_rows_(workload.gpu_tile_rows),
@@ -80,16 +82,22 @@ class KernelPlan {
       return;
     }
     limits.per_block -= static_bytes;
+    if (wanted == cuda::Kernels::automatic && try_resident(workload, limits)) return;
     const std::size_t needed = pack(workload);
     const bool fits = needed + least_arena <= static_cast<std::size_t>(limits.per_block);
     require(fits || wanted != cuda::Kernels::fused, "The fused kernels need ",
             (needed + least_arena) >> 10, " KiB of shared memory for this model, but a block has ",
             limits.per_block >> 10, " KiB. Choose the automatic or the layered kernels.");
     layered_ = !fits || wanted == cuda::Kernels::layered;
-    if (!layered_) fit_arena(static_cast<int>(needed), limits);
+    if (!layered()) fit_arena(static_cast<int>(needed), limits);
   }
 
   [[nodiscard]] bool layered() const { return layered_; }
+  [[nodiscard]] bool resident() const { return resident_; }
+  [[nodiscard]] const char* name() const {
+    if (resident_) return "resident";
+    return layered_ ? "layered" : "fused";
+  }
   [[nodiscard]] bool tf32() const { return tf32_; }
   [[nodiscard]] const SharedLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<PackedMatrix>& matrices() const { return matrices_; }
@@ -103,15 +111,48 @@ class KernelPlan {
     if (lock_step_)
       return static_cast<int>(
           std::max<Index>(256, round_up(batch_rows, Index{16} * warp_size) / 16));
-    if (!layered_) return network_ && batch_rows >= 1 << 18 ? 2 * warp_size : warp_size;
-    return static_cast<int>(
-        std::bit_ceil(static_cast<unsigned>(std::clamp<Index>(batch_rows / 32, 256, 2048))));
+    if (resident()) return doubled_to_reach(batch_rows / 4096, ResidentLayout::side, warp_size);
+    if (!layered()) return network_ && batch_rows >= 1 << 18 ? 2 * warp_size : warp_size;
+    return doubled_to_reach(batch_rows / 32, 256, 2048);
+  }
+
+  [[nodiscard]] int lanes(int tile_rows) const {
+    return round_up(tile_rows, resident() ? +ResidentLayout::side : warp_size);
+  }
+  /// Of a block of the fused or the resident kernel.
+  [[nodiscard]] int threads(int lanes) const {
+    if (resident()) return ResidentLayout::warps_for(widest_) * warp_size;
+    return network_ ? block_threads : std::min(lanes, block_threads);
   }
 
  private:
-  static constexpr int static_bytes = 256;     // For the kernel's own shared variables.
+  static constexpr int static_bytes = 768;     // For the kernel's own shared variables.
   static constexpr int least_arena = 6 << 10;  // For the driver's objects.
   static constexpr int most_arena = 16 << 10;  // More would come out of the L1 cache.
+
+  static int doubled_to_reach(Index rows, Index least, Index most) {
+    return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::clamp(rows, least, most))));
+  }
+
+  bool try_resident(const Workload& workload, GpuLimits limits) {
+    const int depth = workload.chain_depth;
+    if (depth == 0 || depth > ResidentLayout::most_layers ||
+        widest_ > ResidentLayout::most_features || workload.traits.piecewise ||
+        workload.scalar_bytes != sizeof(float) || limits.architecture < 80)
+      return false;
+    int widths[ResidentLayout::most_layers + 1] = {workload.matrices[0].columns};
+    for (int l = 0; l < depth; ++l)
+      widths[l + 1] = workload.matrices[static_cast<std::size_t>(l)].rows;
+    ResidentLayout network{};
+    network.lay_out(widths, depth, std::min(workload.parts, +ResidentLayout::most_parts),
+                    workload.differentiable);
+    const int needed = round_up(network.bytes, int{Arena::alignment});
+    if (needed + least_arena > limits.per_block) return false;
+    resident_ = true;
+    tf32_ = false;  // Its products keep all their digits.
+    fit_arena(needed, limits);
+    return true;
+  }
 
   std::size_t pack(const Workload& workload) {
     const auto bytes = [&](int rows, int stride) {
@@ -142,7 +183,7 @@ class KernelPlan {
 
   /// Blocks that share a multiprocessor hide each other's waits, which is worth more than a
   /// workspace in shared memory.
-  void fit_arena(int needed, SharedLimits limits) {
+  void fit_arena(int needed, GpuLimits limits) {
     constexpr int reserved = 1024 + static_bytes;  // CUDA takes a KiB for each block.
     int room = 0;
     for (int blocks = most_resident_blocks; blocks > 0 && room < least_arena; --blocks)
@@ -156,6 +197,7 @@ class KernelPlan {
   int own_tile_rows_;
   bool tf32_;
   bool layered_ = false;
+  bool resident_ = false;
   int widest_ = 0;
   SharedLayout layout_;
   std::vector<PackedMatrix> matrices_;

@@ -2,9 +2,10 @@
 
 // A job on the GPUs: assign the tiles, compute them on one path or the other, join the sums.
 
-#include <costate/cuda/fused/fused.cuh>
+#include <costate/cuda/resident/resident.cuh>
 #include <costate/cuda/runtime/gpu_engine.hpp>
 #include <costate/cuda/runtime/join.cuh>
+#include <costate/cuda/runtime/tensor_check.cuh>
 #include <costate/registry/solve_mark.hpp>
 
 #include <atomic>
@@ -17,26 +18,19 @@ __global__ void do_nothing() {}
 inline const void* const empty_kernel_in_use = empty_kernel() =
     reinterpret_cast<const void*>(do_nothing<>);
 
-/// How many blocks of the fused kernel the GPU runs at once.
-template <class Job>
-int resident_blocks(const Gpu& gpu, int lanes, const SharedLayout& shared) {
-  using Kernel = FusedKernel<Job>;
-  const cudaFuncAttributes attributes = load_kernel(Kernel::function());
-  require(shared.squares_at == 0 || attributes.ptxVersion >= 80,
-          "TF32 needs kernels that are compiled for sm_80 or later, but these are for sm_",
-          attributes.ptxVersion, ".");
+/// How many blocks of a persistent kernel the GPU runs at once.
+inline int resident_blocks(const Gpu& gpu, const void* kernel, int threads, int shared_bytes) {
+  const cudaFuncAttributes attributes = load_kernel(kernel);
   // The limit is the kernel's, and other Gpus may be about to launch it. So all set the most.
   const auto most =
       static_cast<int>(gpu.properties.sharedMemPerBlockOptin - attributes.sharedSizeBytes);
   if (attributes.maxDynamicSharedSizeBytes != most) {
-    check(
-        cudaFuncSetAttribute(Kernel::function(), cudaFuncAttributeMaxDynamicSharedMemorySize, most),
-        "load the fused kernel");
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most),
+          "load the fused kernel");
   }
   int each = 0;
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, Kernel::function(),
-                                                      Kernel::threads(lanes),
-                                                      static_cast<std::size_t>(shared.bytes())),
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads,
+                                                      static_cast<std::size_t>(shared_bytes)),
         "size the fused kernel");
   return std::max(each, 1) * gpu.properties.multiProcessorCount;
 }
@@ -69,26 +63,26 @@ std::size_t fit_workspaces(const Gpu& gpu, Task& task, int lanes, SharedMemory s
   return bytes;
 }
 
-/// Lays out a `Layout(arena, arguments...)` in `buffer`, and says how many bytes it takes.
+/// Lays out a `Layout(arena, arguments...)` in `buffer`.
 template <class Layout, class... Arguments>
-std::pair<Layout, std::size_t> place_in(Buffer& buffer, const Arguments&... arguments) {
+Layout place_in(Buffer& buffer, const Arguments&... arguments) {
   Arena counting = Arena::measuring(0);
   static_cast<void>(Layout(counting, arguments...));
   buffer.reserve(counting.used().main, purpose::model);
   Arena arena(buffer.get(), 0);
-  return {Layout(arena, arguments...), counting.used().main};
+  return Layout(arena, arguments...);
 }
 
-template <class Job>
+template <class Kernel, class Job>
 auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, std::size_t index) {
   using T = typename Job::Scalar;
-  using Task = typename Job::Task;
+  using Task = typename Kernel::Task;
   Gpu& gpu = gpus_[index];
   const OnDevice on(gpu.device);
   const Tiling own = tiling.part(static_cast<int>(index), static_cast<int>(gpus_.size()));
-  const int lanes = round_up(tiling.tile_rows, warp_size);
+  const int lanes = plan.lanes(tiling.tile_rows);
   DeviceMemory memory(gpus_, index, replicas_, tiling, own.share(), lanes);
-  Task task = job.bind(memory);
+  Task task = Kernel::task_of(job.bind(memory));
   // Unlike the host's, a GPU's memory costs the same whether or not a solve touches it.
   task.adjoint.longest_window = 32;
 
@@ -96,10 +90,15 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   const SharedMemory shared_memory =
       plan.layered() ? SharedMemory{nullptr, std::numeric_limits<std::size_t>::max(), false}
                      : SharedMemory{nullptr, static_cast<std::size_t>(shared.arena_bytes), true};
-  int most = streams_per_gpu;
-  if constexpr (!Job::traits.streamed) {
-    if (!plan.layered()) most = resident_blocks<Job>(gpu, lanes, shared);
+  if constexpr (Job::traits.network && sizeof(T) == sizeof(float)) {
+    if (plan.resident())
+      check_tensor_cores(gpu, check_split_product<>, "Choose the fused kernels.");
+    if (plan.tf32() && !plan.layered())
+      check_tensor_cores(gpu, check_tf32_product<>, "Switch TF32 off.");
   }
+  const int most = plan.layered() ? streams_per_gpu
+                                  : resident_blocks(gpu, Kernel::function(), plan.threads(lanes),
+                                                    shared.bytes());
   int teams = static_cast<int>(std::min<Index>(own.tiles(), most));
   // In lock-step, every tile needs a team of its own.
   const int least = Job::traits.lock_step ? Coordinator::checked_tiles(own.tiles()) : 0;
@@ -112,9 +111,9 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   const std::size_t bytes = per_team * static_cast<std::size_t>(teams);
   if (gpu.workspace.reserve(bytes, purpose::workspace))
     clear_async(gpu.workspace.get(), bytes, gpu.stream.get());
-  const auto [accumulators, accumulator_bytes] =
-      place_in<Accumulators>(gpu.accumulators, task.sums.total(), bins_for<T>, teams);
-  clear_async(gpu.accumulators.get(), accumulator_bytes, gpu.stream.get());
+  const auto accumulators =
+      place_in<Accumulators>(gpu.accumulators, task.sums, sizeof(T), teams, own);
+  clear_async(gpu.accumulators.get(), accumulators.bytes_to_clear, gpu.stream.get());
 
   for (std::size_t team = 0; plan.layered() && std::cmp_less(team, teams); ++team) {
     if (gpu.tile_streams.size() == team)
@@ -135,7 +134,7 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
                           gpu.workspace.get(),
                           per_team,
                           accumulators,
-                          place_in<JoinedSums>(gpu.sums, task.sums.total(), bins_for<T>).first,
+                          place_in<JoinedSums>(gpu.sums, task.sums.total(), bins_for<T>),
                           shared,
                           plan.layered() ? nullptr : memory.replicate(std::span(plan.matrices())),
                           arena_bytes};
@@ -157,9 +156,11 @@ void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>
   const Driven& task = *new (objects) Driven(driven_by_host<StreamTeam>(given.task));
   auto& work = *lay_out<typename Driven::Work>(arena, task);
   for (Index tile = team; tile < given.tiling.tiles();
-       tile = given.accumulators.teams + next_tile++)
-    run_tile(StreamTeam(stream, given.lanes, tile_rank), work, given.tiling[tile],
-             given.accumulators[team]);
+       tile = given.accumulators.teams + next_tile++) {
+    const RowRange range = given.tiling[tile];
+    run_tile(StreamTeam(stream, given.lanes, tile_rank), work, range,
+             given.accumulators.for_tile(team, range.first));
+  }
   stream.queue.flush();
 }
 
@@ -180,8 +181,8 @@ void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments
 }
 
 /// One launch takes all the tiles, unless a watchdog would end it. Then each gives a block one.
-template <class Job, class Task>
-void launch_fused(const Gpu& gpu, const Assignment<Task>& all) {
+template <class Task>
+void launch_fused(const Gpu& gpu, const void* kernel, int threads, const Assignment<Task>& all) {
   const int teams = all.accumulators.teams;
   if (teams == 0) return;
   const OnDevice on(gpu.device);
@@ -191,22 +192,22 @@ void launch_fused(const Gpu& gpu, const Assignment<Task>& all) {
     Assignment<Task> given = all;
     given.tiling = all.tiling.part(index, launches);
     void* arguments[] = {&given};
-    check(cudaLaunchKernel(FusedKernel<Job>::function(),
+    check(cudaLaunchKernel(kernel,
                            static_cast<unsigned>(std::min<Index>(teams, given.tiling.tiles())),
-                           static_cast<unsigned>(FusedKernel<Job>::threads(given.lanes)), arguments,
+                           static_cast<unsigned>(threads), arguments,
                            static_cast<std::size_t>(given.shared.bytes()), gpu.stream.get()),
           "launch the fused kernel");
   }
 }
 
-template <class Job, class Task>
-void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan) {
-  if constexpr (Job::traits.network || Job::traits.streamed) {
-    if (plan.layered()) return compute_layered(assignments, Job::traits.lock_step);
+template <class Kernel, class Task>
+void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan,
+                        [[maybe_unused]] bool lock_step) {
+  if constexpr (Kernel::may_be_layered) {
+    if (plan.layered()) return compute_layered(assignments, lock_step);
   }
-  if constexpr (!Job::traits.streamed) {
-    for (std::size_t i = 0; i < gpus_.size(); ++i) launch_fused<Job>(gpus_[i], assignments[i]);
-  }
+  for (std::size_t i = 0; i < gpus_.size(); ++i)
+    launch_fused(gpus_[i], Kernel::function(), plan.threads(assignments[i].lanes), assignments[i]);
 }
 
 template <class Task>
@@ -217,8 +218,8 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
       const Gpu& gpu = gpus_[i];
       const OnDevice on(gpu.device);
       if (before) record(gpu.*before, gpu.stream.get());
-      launch(kernel, blocks_for(static_cast<std::int64_t>(shape.count) + 1), gpu.stream.get(),
-             assignments[i].accumulators, assignments[i].joined, gpu.verdict.get<Verdict>());
+      launch(kernel, JoinPlace::blocks(shape.count), gpu.stream.get(), assignments[i].accumulators,
+             assignments[i].joined, gpu.verdict.get<Verdict>());
       if (after) record(gpu.*after, gpu.stream.get());
     }
   };
@@ -235,27 +236,19 @@ void GpuEngine::join(const std::vector<Assignment<Task>>& assignments, bool redu
   step(read_values<>, nullptr, &Gpu::joined);
 }
 
-template <class Job>
-Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Epilogue& epilogue) {
-  using Task = typename Job::Task;
-  static_assert(
-      !Job::traits.uses_eigen,
-      "These hand-written dynamics use Eigen, which does not run on GPUs. See cuda::HandWritten");
-  static_assert(std::is_trivially_copyable_v<Task>,
-                "Dynamics and losses are copied to the GPU byte by byte, so they must be trivially "
-                "copyable: hold Params and numbers, not containers");
-  Exclusive::Entry entry = enter();
-  const KernelPlan chosen = plan(job.call.workload);
+template <class Kernel, class Job>
+void GpuEngine::run_with(Job& job, const Tiling& tiling, const KernelPlan& plan,
+                         const Epilogue& epilogue) {
   const bool reduces = job.call.sums.total() > 0 && collectives_.ranks() > 1;
-  std::vector<Assignment<Task>> assignments;
+  std::vector<Assignment<typename Kernel::Task>> assignments;
   const auto prepare = [&] {
-    if (Job::traits.network && chosen.tf32()) check_tf32_tolerance(job.call);
+    if (Job::traits.network && plan.tf32()) check_tf32_tolerance(job.call);
     for (std::size_t i = 0; i < gpus_.size(); ++i)
-      assignments.push_back(assign(job, tiling, chosen, i));
+      assignments.push_back(assign<Kernel>(job, tiling, plan, i));
     epilogue.prepare();
   };
   const auto work = [&] {
-    compute<Job>(assignments, chosen);
+    compute<Kernel>(assignments, plan, Job::traits.lock_step);
     join(assignments, reduces);
     for (std::size_t i = 0; i < gpus_.size(); ++i) {
       const OnDevice on(gpus_[i].device);
@@ -273,6 +266,26 @@ Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Epilogue& 
     });
     conclude(job.call.operation, reduces);
   });
+}
+
+template <class Job>
+Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Epilogue& epilogue) {
+  using Task = typename Job::Task;
+  static_assert(
+      !Job::traits.uses_eigen,
+      "These hand-written dynamics use Eigen, which does not run on GPUs. See cuda::HandWritten");
+  static_assert(std::is_trivially_copyable_v<Task>,
+                "Dynamics and losses are copied to the GPU byte by byte, so they must be trivially "
+                "copyable: hold Params and numbers, not containers");
+  Exclusive::Entry entry = enter();
+  const KernelPlan chosen = plan(job.call.workload);
+  if constexpr (requires(const Task& task) { as_resident(task); }) {
+    if (chosen.resident()) {
+      run_with<ResidentKernel<Job>>(job, tiling, chosen, epilogue);
+      return entry;
+    }
+  }
+  run_with<FusedKernel<Job>>(job, tiling, chosen, epilogue);
   return entry;
 }
 

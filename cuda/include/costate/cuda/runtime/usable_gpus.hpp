@@ -82,6 +82,13 @@ inline const void*& empty_kernel() noexcept {
   return kernel;
 }
 
+/// The newest architecture whose instructions the kernels can use on a GPU.
+inline int usable_architecture(int device) {
+  if (empty_kernel() == nullptr) return architecture_of(device);
+  const OnDevice on(device);
+  return load_kernel(empty_kernel()).ptxVersion;
+}
+
 /// Unlike `why_too_old`, this makes a context on the device.
 inline std::string why_kernels_fail(int device) {
   try {

@@ -28,6 +28,7 @@ struct alignas(16) Vector4 {
   COSTATE_HD Vector4(S value) {  // NOLINT(*-explicit-*)
     for (T& lane : lanes) lane = static_cast<T>(value);
   }
+  COSTATE_HD Vector4(T a, T b, T c, T d) : lanes{a, b, c, d} {}
 
 // Defines a function from what it does in lane i.
 #define COSTATE_LANEWISE(Result, signature, lane)           \
@@ -72,6 +73,15 @@ struct alignas(16) Vector4 {
 
   [[nodiscard]] COSTATE_HD T sum() const { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]); }
 };
+
+#ifdef __CUDA_ARCH__
+/// The hardware's exponential and reciprocal lose about as much as rounding x does.
+inline COSTATE_HD Vector4<float> sigmoid(const Vector4<float>& x) {
+  Vector4<float> result;
+  for (int i = 0; i < 4; ++i) result.lanes[i] = __fdividef(1, 1 + __expf(-x.lanes[i]));
+  return result;
+}
+#endif
 
 template <class T>
 COSTATE_HD Vector4<T>& vector4_at(T* values) {

@@ -87,6 +87,14 @@ COSTATE_HD inline bool check_index(std::ptrdiff_t index, int size, Status* fault
   return valid;
 }
 
+/// The index of a row whose functor has been called before without a fault, and does not branch.
+/// It needs no checks, and so what it loads can stay in registers.
+template <class V>
+struct TrustedIndex : TileIndex<V> {};
+
+template <class At>
+inline constexpr bool is_trusted = std::is_same_v<At, TrustedIndex<ValueAt<At>>>;
+
 /// `y`, or the context.
 template <class N, class T, class At, bool Tangent = false>
 struct RowValues {
@@ -100,7 +108,8 @@ struct RowValues {
 
   [[nodiscard]] COSTATE_HD int size() const { return features / parts; }
   COSTATE_HD COSTATE_INLINE Number<N, Tangent> operator[](std::ptrdiff_t index) const {
-    if (!check_index(index, size(), fault)) return Number<N, Tangent>(not_a_number<T>());
+    if (!is_trusted<At> && !check_index(index, size(), fault))
+      return Number<N, Tangent>(not_a_number<T>());
     const int i = parts * static_cast<int>(index);
     if constexpr (Tangent) {
       return with_tangent(read(i), read(i + 1));
@@ -206,6 +215,16 @@ struct RowParameters {
   /// One value of a block, counted in row-major order.
   COSTATE_HD COSTATE_INLINE Number<N, Tangent> operator()(Param handle,
                                                           std::ptrdiff_t index) const {
+    if constexpr (is_trusted<At>) {
+      return parameters.values[handle.offset + index];
+    } else {
+      return checked(handle, index);
+    }
+  }
+
+ private:
+  [[nodiscard]] COSTATE_HD COSTATE_INLINE Number<N, Tangent> checked(Param handle,
+                                                                     std::ptrdiff_t index) const {
     if (!parameters.issued(handle) || reach.excludes(handle.offset)) {
       *fault = parameters.issued(handle) ? Status::network_parameter : Status::foreign_parameter;
       return Number<N, Tangent>(not_a_number<T>());

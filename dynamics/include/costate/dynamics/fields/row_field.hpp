@@ -59,11 +59,24 @@ class RowField {
     visit_rows(team, Scan{}, setting, interval.first, interval);
   }
 
-  void take_fixed_size_steps(Team auto team, const Setting<T>& setting,
-                             const StepRange<T>& range) const {
-    using Small = FixedSizePath<T, F::state_size>;
+  template <Team SomeTeam>
+    requires(!SomeTeam::has_packs)
+  COSTATE_HD void take_fixed_size_steps([[maybe_unused]] SomeTeam team,
+                                        [[maybe_unused]] const Setting<T>& setting,
+                                        [[maybe_unused]] const StepRange<T>& range) const {
+    if constexpr (F::state_size <= most_columns_in_registers<T>) {
+      if (range.suits_fixed_size()) team.for_each_row(StepInRegisters{}, *this, setting, range);
+    }
+  }
+
+  template <Team SomeTeam>
+    requires(SomeTeam::has_packs)
+  void take_fixed_size_steps([[maybe_unused]] SomeTeam team,
+                             [[maybe_unused]] const Setting<T>& setting,
+                             [[maybe_unused]] const StepRange<T>& range) const {
+#ifndef __CUDA_ARCH__
     using V = Pack<T>;
-    if (team.in_lock_step() || !Small::serves(range.error_control.method())) return;
+    if (team.in_lock_step() || !range.suits_fixed_size()) return;
     // The first evaluation has found any fault, since the functor does not branch.
     const auto slope = [self = *this, setting](int row, TileIndex<V> at, Tile<T> t, Tile<T> y,
                                                Tile<T> dy) {
@@ -72,7 +85,8 @@ class RowField {
           t[at], {y, at, F::state_size}, {&dy[at], dy.stride / V::width, F::state_size, &spare},
           {0, row + at.row}, setting, 0));
     };
-    Small(range).run(team.lanes(), slope);
+    FixedSizePath<T, F::state_size>(range).run(team.lanes(), slope);
+#endif
   }
 
   COSTATE_OUTLINED COSTATE_HD void pull_back(Team auto team, const Setting<T>& setting,
@@ -94,6 +108,23 @@ class RowField {
   }
 
   // The operations of a team, which nvcc needs to be public.
+
+  struct StepInRegisters {
+    COSTATE_HD void operator()(int row, const RowField& shared, const Setting<T>& given,
+                               const StepRange<T>& range) const {
+      if (!given.outcomes[row].live) return;
+      // These copies are known not to change.
+      const RowField self = shared;
+      const Setting<T> setting = given;
+      take_steps_in_registers<T, F::state_size>(range, row, [&](int /*row*/, T t, T* y, T* dy) {
+        using At = TrustedIndex<T>;
+        T spare;
+        static_cast<void>(self.template call_functor<T, At, T>(
+            t, {{y, 1}, At{{0, 0}}, F::state_size}, {dy, 1, F::state_size, &spare}, At{{0, row}},
+            setting, 0));
+      });
+    }
+  };
 
   struct IfActive {
     template <class Op, class Result>

@@ -163,7 +163,7 @@ class ForwardSolve {
 
   /// Lets a field that can do so take the steps before the next output, which leave no trace.
   COSTATE_HD void take_fixed_size_steps([[maybe_unused]] Team auto team) const {
-    if constexpr (traits.fixed_size && decltype(team)::has_packs) {
+    if constexpr (traits.fixed_size && (decltype(team)::has_packs || !traits.erased)) {
       if (actual().fixed_size && !scan_.is_needed(team, progress_.controls))
         field_->take_fixed_size_steps(team, setting_,
                                       StepRange<T>{error_control_, progress_, due_});

@@ -5,14 +5,22 @@
 #include <costate/models/flows/flow_rows.hpp>
 #include <costate/models/flows/gathered_flow.hpp>
 
-#include <type_traits>
-
 namespace costate::detail {
+
+/// The field that suits a team.
+template <class T, class SomeTeam>
+struct DenseFlowField {
+  using Type = FlowField<T>;
+};
+
+template <class T>
+struct DenseFlowField<T, CpuTeam> {
+  using Type = GatheredFlowField<T>;
+};
 
 template <class T, class SomeTeam, bool Differentiable>
 struct DenseBlock {
-  static constexpr bool gathers = std::is_same_v<SomeTeam, CpuTeam>;
-  using Field = std::conditional_t<gathers, GatheredFlowField<T>, FlowField<T>>;
+  using Field = typename DenseFlowField<T, SomeTeam>::Type;
 
   Tile<T> noise;  // Saved for the backward pass.
   Field field;
@@ -26,7 +34,7 @@ struct DenseBlock {
  private:
   COSTATE_HD static Field make_field([[maybe_unused]] Arena& arena, const NetworkShape& shape,
                                      FlowTerms terms, Tile<T> noise) {
-    if constexpr (gathers) {
+    if constexpr (Field::traits.compacts_rows) {
       return {arena, shape, terms, noise};
     } else {
       return {shape, terms, noise};

@@ -168,14 +168,20 @@ class Flow {
   }
 
   [[nodiscard]] detail::Workload workload() const {
-    if (!mlps_.empty())
-      return detail::Workload{cpu_tile_rows_, matrices_}.in<T>(detail::traits_of<Mlp>());
+    if (!mlps_.empty()) {
+      return detail::Workload{.cpu_tile_rows = cpu_tile_rows_,
+                              .matrices = matrices_,
+                              .chain_depth = costate_inner_.blocks[0].network.depth}
+          .in<T>(detail::traits_of<Mlp>());
+    }
     if (!is_for_images())
       return detail::Workload{cpu_tile_rows_}.in<T>(detail::traits_of<Network>());
     // In the pixel-major layout one image fills a CPU's lanes, and a few fill a GPU.
     const bool few = costate_inner_.pixel_major;
-    return {few ? 1 : cpu_tile_rows_,         {},           1, sizeof(T),
-            detail::Traits{.streamed = true}, few ? 16 : 32};
+    return detail::Workload{.cpu_tile_rows = few ? 1 : cpu_tile_rows_,
+                            .gpu_tile_rows = few ? 16 : 32,
+                            .plans_from_values = true}
+        .in<T>({.streamed = true});
   }
 
   [[nodiscard]] std::string next_name() const {

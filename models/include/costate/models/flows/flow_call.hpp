@@ -35,6 +35,7 @@ class FlowJob {
       call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
     }
     call.workload.parts = FlowField<T>::parts_for(flow.features(), terms_);
+    call.workload.differentiable = differentiable;
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
                               noise.uniform(0),
                               Access::inner(flow).blocks[0].network.layers[0].activation);

@@ -24,7 +24,8 @@ struct FlowTerms {
 template <class T, class Net = DenseNetwork<T>>
 class FlowField {
  public:
-  static constexpr Traits traits{.standardized = true, .skips_stability_check = true};
+  static constexpr Traits traits{
+      .standardized = true, .skips_stability_check = true, .resident = Net::resident};
 
   // The integrals follow z in the state, in this order.
   static constexpr int log_det = 0;
@@ -42,7 +43,7 @@ class FlowField {
         network_(shape, parts_for(size_, terms)) {}
 
   COSTATE_HD static int chunks_for(int size, FlowTerms terms) {
-    constexpr int longest = 8;
+    constexpr int longest = Net::most_tangents;
     return terms.hutchinson ? 1 : (size + longest - 1) / longest;
   }
 
@@ -129,6 +130,10 @@ class FlowField {
     }
   }
 
+  COSTATE_HD void release_sums(Team auto team, T* gradient) const {
+    network_.release_sums(team, gradient);
+  }
+
   // The operations of a team, which nvcc needs to be public.
 
   /// The vectors v_c of one chunk. A last chunk that runs past the last unit vector gets zeros.
@@ -203,7 +208,8 @@ class FlowField {
     return stage.tape.from(terms_.differentiable ? chunk * network_.tape_size() : 0);
   }
   [[nodiscard]] COSTATE_HD Tile<T> saved_of(Tile<T> saved, int chunk) const {
-    return saved.from(chunk * network_.pullback_size());
+    return Net::resident && saved.data == nullptr ? saved
+                                                  : saved.from(chunk * network_.pullback_size());
   }
 
   FlowTerms terms_;

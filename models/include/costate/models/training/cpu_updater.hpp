@@ -34,7 +34,8 @@ class CpuUpdater final : public Updater<Objective> {
     return {&view_, 1};
   }
 
-  Loss step(Objective& objective, const Batch& batch, std::int64_t number) override {
+  Loss step(Objective& objective, const Batch& batch, std::int64_t number,
+            bool /*in_run*/) override {
     const auto run = [&](auto& job, const Tiling& tiling) {
       return run_tiles(devices_, job, tiling);
     };
@@ -42,6 +43,7 @@ class CpuUpdater final : public Updater<Objective> {
     optimizer_.step(objective.parameters(), objective.gradient());
     return loss;
   }
+  void end_run(Objective& /*objective*/) override {}
 
  private:
   Cpu devices_;

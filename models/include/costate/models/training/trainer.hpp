@@ -12,9 +12,9 @@
 namespace costate {
 
 /// Lowers a loss, with the data and the optimiser on the devices. `Trainer<T>` trains a flow, and
-/// `Trainer<T, Dynamics, Loss>` fits dynamics to series. Both have `step()`, `skip`, `steps` and
-/// `optimizer` from training_loop.hpp. After the first step, steps of the same batch size allocate
-/// no memory on a GPU.
+/// `Trainer<T, Dynamics, Loss>` fits dynamics to series. Both have `step()`, `run`, `skip`, `steps`
+/// and `optimizer` from training_loop.hpp. After the first step, steps of the same batch size
+/// allocate no memory on a GPU.
 ///
 /// An `automatic` adjoint is `discrete` here: it is the fastest, and it is the gradient of the very
 /// loss that is being lowered.

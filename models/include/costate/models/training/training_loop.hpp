@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 namespace costate::detail {
 
@@ -28,10 +29,24 @@ class TrainingLoop {
  public:
   /// A step on the data set's next batch, which depends only on the seed and on the number of
   /// batches that have been taken or skipped.
-  Loss step() {
-    require(!data_.replicas.empty(), "Trainer::step: give a batch, or call set_data first.");
-    data_.first_place = batches() * batch_size_;
-    return step_on(data_);
+  Loss step() { return step_on(next_batch("Trainer::step")); }
+
+  /// Takes `count` such steps, and returns the last one's loss. It adds each loss to any `losses`.
+  /// GPUs send the weights to the host only at the end, which may be a step that throws.
+  Loss run(std::int64_t count, std::vector<Loss>* losses = nullptr) {
+    require(count > 0, "Trainer::run: count is ", count, "; it must be positive.");
+    Loss loss;
+    try {
+      for (; count > 0; --count) {
+        loss = step_on(next_batch("Trainer::run"), /*in_run=*/true);
+        if (losses != nullptr) losses->push_back(loss);
+      }
+    } catch (...) {
+      updater_->end_run(objective_);
+      throw;
+    }
+    updater_->end_run(objective_);
+    return loss;
   }
 
   /// Passes over batches, such as one whose step has thrown. A resumed run skips as many again.
@@ -80,12 +95,18 @@ class TrainingLoop {
     data_ = std::move(batch);
   }
 
-  Loss step_on(const Batch& batch) {
+  Loss step_on(const Batch& batch, bool in_run = false) {
     require_steps_left(schedule_, steps());
-    return updater_->step(objective_, batch, batches());
+    return updater_->step(objective_, batch, batches(), in_run);
   }
 
  private:
+  const Batch& next_batch(const char* operation) {
+    require(!data_.replicas.empty(), operation, ": call set_data first, or give step a batch.");
+    data_.first_place = batches() * batch_size_;
+    return data_;
+  }
+
   [[nodiscard]] std::int64_t batches() const { return steps() + skipped_; }
 
   OptimizerConfig schedule_;

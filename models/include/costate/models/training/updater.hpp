@@ -46,8 +46,10 @@ class Updater {
   /// Gives every device a copy of `data`, in place of the last. `movable` is null, or holds the
   /// same rows and may be taken.
   virtual std::span<const AnyRowsView> hold(const Rows& data, Matrix<double>* movable) = 0;
-  /// `number` counts the batches before this one.
-  virtual Loss step(Objective& objective, const Batch& batch, std::int64_t number) = 0;
+  /// `number` counts the batches before this one. A step `in_run` may leave the new values on the
+  /// devices, and nothing but such steps may follow it until `end_run`.
+  virtual Loss step(Objective& objective, const Batch& batch, std::int64_t number, bool in_run) = 0;
+  virtual void end_run(Objective& objective) = 0;
   /// Those of `optimizer()`, without the cost of fetching its state.
   [[nodiscard]] virtual std::int64_t steps() const = 0;
   virtual const Optimizer<T>& optimizer() = 0;

@@ -42,10 +42,6 @@ struct Weigh {
   }
 };
 
-struct Multiply {
-  COSTATE_HD void operator()(auto at, auto to, auto by) const { to[at] *= by[at]; }
-};
-
 template <class T, class SomeTeam>
 class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
  public:
@@ -169,7 +165,7 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
     const SomeTeam over_output = team.over(bars.length());
     over_output.sum_features(bars.places(), shape_.outputs, Mixed{},
                              Tile<T>{frame.saved.data, bars.length()}, shape_.bias.offset);
-    over_output.template for_each<T>(1, Multiply{}, terms.places(), bars.places());
+    over_output.template for_each<T>(1, Multiply{}, terms.places(), terms.places(), bars.places());
     fill(team, probes, 2, 0);
     terms.add_sums(team, probes.only(0), setting_.parts(),
                    1 / sqrt(static_cast<T>(shape_.weight.size)));

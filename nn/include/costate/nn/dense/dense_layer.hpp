@@ -1,14 +1,8 @@
 #pragma once
 
-// A dense layer that maps a value x and its tangents x_c together. Every layer type is a case of
-//
-//   z = W x,       p   = (z + b) g + w t,     y   = phi(p),       g = sigmoid(u t + v),
-//   z_c = W x_c,   p_c = z_c g,               y_c = phi'(p) p_c,
-//
-// with g = 1 if the layer has no gate and w = 0 if it has no shift. The tangents give a flow its
-// Jacobian trace in the forward pass, so one ordinary pull-back differentiates the trace too.
+// A dense layer for the rows of a tile. dense_unit.hpp has its formulas.
 
-#include <costate/nn/dense/activations.hpp>
+#include <costate/nn/dense/dense_unit.hpp>
 #include <costate/nn/probes.hpp>
 
 namespace costate::detail {
@@ -42,13 +36,6 @@ struct DenseShape {
       if (gated()) largest = larger(largest, fabs(values[gate_weight + i]));
     }
     return largest;
-  }
-};
-
-struct WeighTime {
-  template <class T>
-  COSTATE_HD void operator()(auto at, Tile<T> timed, Tile<T> weights, Tile<T> t) const {
-    timed[at] = weights[at] * t[at];
   }
 };
 
@@ -123,7 +110,7 @@ class DenseLayer {
     add_matrix_probe<T>(team, out, {pieces.z, shape_.outputs, shape_.bias},
                         {x_, shape_.inputs, shape_.weight}, spare);
     team.sum_features(out.only(1), shape_.outputs, VectorProbe{}, *this, pieces,
-                      T(1) / sqrt(static_cast<T>(shape_.outputs)));
+                      probe_scale<T>(shape_.outputs));
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -139,8 +126,9 @@ class DenseLayer {
     static constexpr int packs = 2;
 
     COSTATE_HD void operator()(auto at, const DenseLayer& self) const {
-      self.gate_[at] = sigmoid(self.values_[self.shape_.gate_weight + at.feature] * self.t_[at] +
-                               self.values_[self.shape_.gate_bias + at.feature]);
+      using V = ValueAt<decltype(at)>;
+      self.gate_[at] = unit_gate(V(self.values_[self.shape_.gate_weight + at.feature]),
+                                 V(self.values_[self.shape_.gate_bias + at.feature]), self.t_[at]);
     }
   };
 
@@ -149,7 +137,7 @@ class DenseLayer {
 
     template <class V, class Phi>
     COSTATE_HD void operator()(TileIndex<V> at, Phi /*phi*/, const DenseLayer& self) const {
-      const Argument<V> in = self.argument(at);
+      const UnitArgument<V> in = self.argument(at);
       const Activated<V> y = Phi::apply(in.p);
       self.y_[0][at] = y.value;
       if constexpr (Phi::has_memo) self.memo_[at] = y.memo;
@@ -166,7 +154,7 @@ class DenseLayer {
     COSTATE_HD void operator()(TileIndex<V> at, Phi /*phi*/, const DenseLayer& self,
                                WithTangents<T> bar, const Saved& saved, Tile<T> active) const {
       const auto live = active[at] != 0;
-      const Argument<V> in = self.argument(at);
+      const UnitArgument<V> in = self.argument(at);
       const Derivatives<V> phi =
           Phi::derive(in.p, Activated<V>{self.y_[0][at], Phi::has_memo ? self.memo_[at] : in.p});
 
@@ -178,12 +166,11 @@ class DenseLayer {
         tangents = multiply_add(y_bar, self.z_[c][at], tangents);
         saved.z[c][at] = where(live, gain * y_bar, 0);
       }
-      const V p_bar = phi.first * bar[0][at] + phi.second * in.gate * tangents;
-      saved.z[0][at] = where(live, in.gate * p_bar, 0);
+      const UnitCotangents<V> bars = unit_cotangents(in, phi, bar[0][at], tangents);
+      saved.z[0][at] = where(live, bars.z, 0);
       if (!self.shape_.gated()) return;
-      const V gate_bar = p_bar * in.biased + phi.first * tangents;
-      saved.p[at] = where(live, p_bar, 0);
-      saved.logit[at] = where(live, gate_bar * in.gate * (V(1) - in.gate), 0);
+      saved.p[at] = where(live, bars.p, 0);
+      saved.logit[at] = where(live, bars.logit, 0);
     }
   };
 
@@ -198,6 +185,8 @@ class DenseLayer {
   };
 
   struct VectorProbe {
+    static constexpr int packs = 4;
+
     COSTATE_HD auto operator()(auto at, const DenseLayer& self, const Saved& saved, T scale) const {
       const DenseShape& shape = self.shape_;
       auto term = mix(shape.bias + at.feature) * saved.z[0][at];
@@ -231,17 +220,9 @@ class DenseLayer {
   }
 
   template <class V>
-  struct Argument {
-    V gate;
-    V biased;  // z + b
-    V p;
-  };
-
-  template <class V>
-  [[nodiscard]] COSTATE_HD Argument<V> argument(TileIndex<V> at) const {
-    const V gate = shape_.gated() ? gate_[at] : V(1);
-    const V biased = z_[0][at] + values_[shape_.bias + at.feature];
-    return {gate, biased, biased * gate + shift(at.feature) * t_[at]};
+  [[nodiscard]] COSTATE_HD UnitArgument<V> argument(TileIndex<V> at) const {
+    return unit_argument(z_[0][at], shape_.gated() ? gate_[at] : V(1),
+                         V(values_[shape_.bias + at.feature]), V(shift(at.feature)), t_[at]);
   }
 
   template <class Op>

@@ -22,6 +22,8 @@ class DenseNetwork {
  public:
   using Description = NetworkShape;
   using Values = typename Layer::Values;
+  static constexpr bool resident = false;
+  static constexpr int most_tangents = 8;
 
   COSTATE_OUTLINED COSTATE_HD DenseNetwork(const NetworkShape& shape, int parts) : parts_(parts) {
     shape_.depth = shape.depth;
@@ -39,6 +41,7 @@ class DenseNetwork {
   COSTATE_HD static Values values_in(const auto& setting) { return Layer::values_in(setting); }
   COSTATE_HD static bool is_pixel_major() { return false; }
 
+  [[nodiscard]] COSTATE_HD const NetworkShape& shape() const { return shape_; }
   [[nodiscard]] COSTATE_HD int parts() const { return parts_; }
   [[nodiscard]] COSTATE_HD int tape_size() const { return tape_at_[shape_.depth]; }
   [[nodiscard]] COSTATE_HD int pullback_size() const { return saved_at_[shape_.depth]; }
@@ -73,7 +76,7 @@ class DenseNetwork {
 
   COSTATE_HD void accumulate(Team auto team, Values values, Tile<T> tape, Tile<T> saved,
                              Tile<T> scratch, Tile<T> weights, T* gradient) const {
-    team.template for_each<T>(1, WeighTime{}, scratch, weights, tape);
+    team.template for_each<T>(1, Multiply{}, scratch, weights, tape);
     for (int l = 0; l < shape_.depth; ++l) {
       layer(l, values, tape)
           .accumulate(team, saved.from(saved_at_[l]), weights, scratch.only(0), gradient);
@@ -92,7 +95,7 @@ class DenseNetwork {
   static constexpr int spare_size = 2;
 
   [[nodiscard]] COSTATE_HD WithTangents<T> parts_at(Tile<T> tile, int feature) const {
-    return {tile.from(feature).data, parts_, tile.stride};
+    return WithTangents<T>::in(tile.from(feature), parts_);
   }
 
   [[nodiscard]] COSTATE_HD Layer layer(int l, Values values, Tile<T> tape) const {

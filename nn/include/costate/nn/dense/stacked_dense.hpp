@@ -45,7 +45,7 @@ class StackedDense final : public WeightedLayer<T, SomeTeam> {
   void accumulate(SomeTeam team, const Frame<T>& frame, Tile<T> weights,
                   T* gradient) const override {
     if (shape_.is_timed())
-      team.template for_each<T>(1, WeighTime{}, frame.scratch, weights, frame.t);
+      team.template for_each<T>(1, Multiply{}, frame.scratch, weights, frame.t);
     for (int i = 0; i < repeats_; ++i)
       layer(frame, i).accumulate(team, frame.saved.from(i * saved_), weights, frame.scratch.only(0),
                                  gradient);
@@ -70,7 +70,7 @@ class StackedDense final : public WeightedLayer<T, SomeTeam> {
   }
 
   [[nodiscard]] WithTangents<T> parts_at(Tile<T> tile, int feature) const {
-    return {tile.from(parts_ * feature).data, parts_, tile.stride};
+    return WithTangents<T>::in(tile.from(parts_ * feature), parts_);
   }
 
   static typename Layer::Values values(const Frame<T>& frame) {

@@ -25,9 +25,6 @@ struct JoinTiles {
   int b_size;
   int pixels;  // The values of x at one index along its first axis.
   bool b_is_vector;
-
-  /// All parts as features.
-  COSTATE_HD static Tile<T> flat(WithTangents<T> all) { return {all.data, all.lanes}; }
 };
 
 struct Sum {
@@ -45,12 +42,12 @@ struct Sum {
 
   template <class T>
   static void forward(Team auto team, const JoinTiles<T>& in) {
-    team.template for_each<T>(in.x.count * in.x_size, AddBoth{}, in.flat(in.y), in.flat(in.x),
-                              in.flat(in.b));
+    team.template for_each<T>(in.x.count * in.x_size, AddBoth{}, in.y.flat(), in.x.flat(),
+                              in.b.flat());
   }
   template <class T>
   static void split(Team auto team, const JoinTiles<T>& in) {
-    copy(team, in.flat(in.b_bar), in.flat(in.bar), in.x.count * in.x_size);
+    copy(team, in.b_bar.flat(), in.bar.flat(), in.x.count * in.x_size);
   }
 };
 
@@ -88,7 +85,7 @@ struct Concatenation {
   template <class T>
   static void forward(Team auto team, const JoinTiles<T>& in) {
     const int repeats = in.b_is_vector ? in.pixels : 1;
-    copy(team, in.flat(in.y), in.flat(in.x), in.x.count * in.x_size);
+    copy(team, in.y.flat(), in.x.flat(), in.x.count * in.x_size);
     team.template for_each<T>(in.b_size * repeats, Spread{}, in, repeats);
   }
   template <class T>

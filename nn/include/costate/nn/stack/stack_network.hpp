@@ -30,6 +30,8 @@ struct NoteSharpness {
 template <class T>
 class StackNetwork {
  public:
+  static constexpr bool resident = false;
+  static constexpr int most_tangents = 8;
   using Description = PlacedStack<T>;
   /// It holds its own weights.
   struct Values {
@@ -108,7 +110,7 @@ class StackNetwork {
   [[nodiscard]] COSTATE_HD int stack_at() const { return 1 + parts() * shape_.x + context_size(); }
   [[nodiscard]] COSTATE_HD int bar_size() const { return shape_.sizes.bar + context_size(); }
   [[nodiscard]] COSTATE_HD WithTangents<T> parts_at(Tile<T> tile, int feature) const {
-    return {tile.from(feature).data, parts(), tile.stride};
+    return WithTangents<T>::in(tile.from(feature), parts());
   }
 
   template <class SomeTeam>

@@ -27,10 +27,27 @@ struct RowStorage {
     return count == 0 ? 0
                       : value_bytes() * static_cast<std::size_t>((count - 1) * stride + columns);
   }
+  /// For rows that the caller gave as room for results.
+  template <class T>
+  [[nodiscard]] T* writable() const {
+    return static_cast<T*>(const_cast<void*>(data));  // NOLINT(*-const-cast)
+  }
   [[nodiscard]] const std::byte* row(Index index) const {
     return static_cast<const std::byte*>(data) +
            value_bytes() * static_cast<std::size_t>(index * stride);
   }
+};
+
+template <class T>
+RowStorage storage_of(const Matrix<T>& rows) {
+  return {rows.data(), rows.rows(), rows.cols(), rows.cols(), sizeof(T) == 4};
+}
+
+/// A solve's y0 and context in the caller's memory on a GPU, or room there for their gradients.
+/// Either may have no columns.
+struct GpuRows {
+  RowStorage y0;
+  RowStorage context;
 };
 
 }  // namespace detail

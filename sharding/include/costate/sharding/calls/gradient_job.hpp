@@ -6,6 +6,7 @@
 #include <costate/sharding/results/gradient.hpp>
 
 #include <algorithm>
+#include <optional>
 
 namespace costate::detail {
 
@@ -16,17 +17,20 @@ class GradientJob : public ProblemJob<P> {
  public:
   using Task = GradientTask<T, FieldOf<P>, typename Seed::Bound, P::traits.piecewise>;
 
-  GradientJob(const P& problem, Seed seed, const char* operation)
-      : ProblemJob<P>(problem, operation), seed_(seed) {
+  /// With `results`, what belongs to a row goes there or nowhere.
+  GradientJob(const P& problem, Seed seed, const char* operation,
+              const std::optional<GpuRows>& results = {})
+      : ProblemJob<P>(problem, operation), seed_(seed), results_(results) {
     const ParameterView<T> parameters = problem.parameters.view();
     const bool shared = problem.times.shared();
     at_.jumps = GradientStatistics::times + (shared ? problem.time_count() : 0);
     at_.reads = at_.jumps + this->schedule().discontinuities.jump_count;
     this->call.sums = {parameters.size, at_.reads + parameters.blocks};
     this->call.jump_stride = problem.options.allow_discontinuous ? 0 : 1;
+    if (!shared) result_.row_times.resize(problem.rows(), problem.time_count());
+    if (results) return;
     result_.y0.resize(problem.rows(), problem.state_size());
     result_.context.resize(problem.rows(), problem.context_size());
-    if (!shared) result_.row_times.resize(problem.rows(), problem.time_count());
     result_.reports.resize(static_cast<std::size_t>(problem.rows()));
     samples_.resize(problem.rows(), this->schedule().samples.cols());
   }
@@ -36,10 +40,13 @@ class GradientJob : public ProblemJob<P> {
     GradientRows<T, typename Seed::Bound> rows{
         bind_inputs(memory), seed_.bind(memory),
         parts_of(this->problem().dynamics).reach_beside(*this->problem().parameters.layout), at_};
-    if (this->problem().rows() > 0) {
+    if (this->problem().rows() > 0) rows.row_times_bar = output_to(memory, result_.row_times);
+    if (results_) {
+      rows.y0_bar = memory.template output<T>(results_->y0);
+      rows.context_bar = memory.template output<T>(results_->context);
+    } else if (this->problem().rows() > 0) {
       rows.y0_bar = output_to(memory, result_.y0);
       rows.context_bar = output_to(memory, result_.context);
-      rows.row_times_bar = output_to(memory, result_.row_times);
       rows.samples_bar = output_to(memory, samples_);
       rows.reports = memory.output(result_.reports.data(), 1);
     }
@@ -125,7 +132,7 @@ class GradientJob : public ProblemJob<P> {
   void check_reads(const double* statistics, const Tiling& tiling) {
     const char* const operation = this->call.operation;
     if (statistics[GradientStatistics::live_rows] == 0) {
-      if (tiling.rows == 0) throw Error(message(operation, ": every row failed."));
+      if (result_.reports.empty()) throw Error(message(operation, ": every row failed."));
       throw SolveError(operation, tiling.first, result_.reports[0]);
     }
     for (const ParameterBlock& block : result_.blocks()) {
@@ -150,6 +157,7 @@ class GradientJob : public ProblemJob<P> {
   }
 
   Seed seed_;
+  std::optional<GpuRows> results_;
   GradientStatistics at_{};
   LossGradient<T> result_;
   Matrix<T> samples_;

@@ -129,7 +129,7 @@ struct GradientTask : GradientRows<T, Seed> {
       this->rows.store(team, range, task.y0_bar, bars.y0, T(0));
       this->rows.store(team, range, task.context_bar, bars.context, T(0));
       this->rows.store(team, range, task.row_times_bar, bars.times, 0.0);
-      if (!LoadsRows<Seed> || task.reports.columns > 0) this->rows.store(team, range, task.reports);
+      this->rows.store(team, range, task.reports);
       Tile<double> jumps;
       if constexpr (Piecewise) {
         this->rows.store(team, range, task.samples_bar, solve.discontinuity_cotangents().samples,

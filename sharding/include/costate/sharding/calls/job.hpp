@@ -100,8 +100,10 @@ Tiling whole_tiling(const Devices& devices, const Workload& workload, const Opti
 
 /// The tiles that this process should take.
 template <DeviceSet Devices>
-Tiling proposed_tiling(const Devices& devices, const Workload& workload, const Options& options,
+Tiling proposed_tiling(const Devices& devices, Workload workload, const Options& options,
                        Index rows) {
+  // A share must suit every call, and the smaller tiles that some give an Mlp divide these.
+  workload.chain_depth = 0;
   const Processes& processes = engine_of(devices).processes();
   return whole_tiling(devices, workload, options, rows).part(processes.rank(), processes.size());
 }

@@ -46,8 +46,10 @@ struct Problem {
   Options options;
   const char* operation;
   bool loss_reads_context = false;
+  GpuRows on_gpu = {};  // If it has columns, `initial` has no rows.
 
-  [[nodiscard]] Index rows() const { return initial.y0.rows(); }
+  [[nodiscard]] bool is_on_gpu() const { return on_gpu.y0.columns > 0; }
+  [[nodiscard]] Index rows() const { return is_on_gpu() ? on_gpu.y0.rows : initial.y0.rows(); }
   [[nodiscard]] int state_size() const { return static_cast<int>(initial.y0.cols()); }
   [[nodiscard]] int context_size() const { return static_cast<int>(initial.context.cols()); }
   [[nodiscard]] int time_count() const { return static_cast<int>(times.size()); }
@@ -91,6 +93,7 @@ struct WidthsOnly {
   static RowsView<const U> input(const Matrix<U>& rows) {
     return {.columns = static_cast<int>(rows.cols())};
   }
+  static AnyRowsView input(const RowStorage& /*rows*/) { return {}; }
 };
 
 /// The checked arguments of one call on a problem.
@@ -149,9 +152,12 @@ class ProblemJob {
   /// What belongs to a row goes to `rows`.
   template <class Memory, class RowMemory>
   ProblemTask<T> bind_problem(Memory& memory, RowMemory& rows) const {
+    const GpuRows initial = problem_.is_on_gpu() ? problem_.on_gpu
+                                                 : GpuRows{storage_of(problem_.initial.y0),
+                                                           storage_of(problem_.initial.context)};
     ProblemTask<T> task{call.bind(memory),
-                        rows.input(problem_.initial.y0),
-                        rows.input(problem_.initial.context),
+                        input_from<T>(rows, initial.y0),
+                        input_from<T>(rows, initial.context),
                         bind_times(problem_.times, memory, rows),
                         parts_of(problem_.dynamics).dropout,
                         schedule_.discontinuities};
@@ -205,6 +211,7 @@ class ProblemJob {
       }
       result.matrices = matrices_;
       result.parts = 2;
+      result.chain_depth = 0;
     }
     return result;
   }
@@ -214,7 +221,7 @@ class ProblemJob {
     const Options& options = problem_.options;
     require(problem_.state_size() > 0, operation,
             ": y0 has no columns. It needs a row for each sample.");
-    require(problem_.initial.context.rows() == problem_.rows(), operation, ": y0 has ",
+    require(problem_.initial.context.rows() == problem_.initial.y0.rows(), operation, ": y0 has ",
             problem_.rows(), " rows, but the context has ", problem_.initial.context.rows(), ".");
     check_times(problem_.times, problem_.rows(), "times", options.steps, operation,
                 parts_of(problem_.dynamics).can_stop);

@@ -21,6 +21,10 @@ struct TimesView {
     team.for_each_row(SetLast{}, last, count - 1);
   }
 
+  [[nodiscard]] COSTATE_HD int last_of(Index row) const {
+    return lasts.data != nullptr ? *lasts.row(row) : count - 1;
+  }
+
   struct SetLast {
     COSTATE_HD void operator()(int row, int* last, int value) const { last[row] = value; }
   };

@@ -12,11 +12,11 @@
 
 namespace costate::detail {
 
-/// Derivatives that the caller worked out, laid out like the solution.
+/// Derivatives that the caller worked out from a solution. Each has all times, or the last.
 template <class T>
 struct GivenSeed {
-  const Matrix<T>& derivatives;
-  const Matrix<T>& solution;
+  RowStorage derivatives;
+  RowStorage solution;
   const Matrix<double>& event_times;
   double slack;
   /// The dynamics are known to give `solution` still, so a difference from it is only rounding.
@@ -39,10 +39,14 @@ struct GivenSeed {
                                  const LossInputs<T>& inputs) const {
       Outcome& outcome = inputs.setting.outcomes[row];
       double excess = 0;  // Over 1%, with each output weighed as the loss weighs it.
-      for (int j = 0, at = 0; j <= outputs.last[row]; ++j) {
-        for (int i = 0; i < outputs.size; ++i, ++at) {
-          bars(at, row) = derivatives.row(batch_row)[at];
-          const double change = fabs(outputs.states(at, row) - solution.row(batch_row)[at]);
+      const int last = outputs.last[row];
+      const int first = derivatives.columns == outputs.size ? last : 0;
+      const int first_known = solution.columns == outputs.size ? last : 0;
+      for (int j = first_known; j <= last; ++j) {
+        for (int i = 0, at = j * outputs.size; i < outputs.size; ++i, ++at) {
+          if (j >= first) bars(at, row) = derivatives.row(batch_row)[at - first * outputs.size];
+          const double change = fabs(outputs.states(at, row) -
+                                     solution.row(batch_row)[at - first_known * outputs.size]);
           const double size = outputs.magnitude(j, i, row, outcome.report.steps);
           if (!is_finite(change) || (!unchanged && !outcome.is_repeat && change > slack * size))
             outcome.fail(Status::changed_dynamics, outputs.times(j, row));
@@ -56,8 +60,8 @@ struct GivenSeed {
 
   template <class Memory>
   Bound bind(Memory& memory) const {
-    return {memory.input(derivatives), memory.input(solution), memory.input(event_times), slack,
-            unchanged};
+    return {input_from<T>(memory, derivatives), input_from<T>(memory, solution),
+            memory.input(event_times), slack, unchanged};
   }
 };
 

@@ -17,12 +17,41 @@ struct Solution {
   Matrix<int> event_kinds;
 };
 
+/// The caller's own rows for the states, at all times or at the last. The solve then has no other
+/// result.
+struct GivenStates {
+  RowStorage rows;
+  bool compared = false;  // They hold an earlier solve, and a row fails if it now differs.
+};
+
 template <class T>
 struct SolveRows : ProblemTask<T> {
-  RowsView<T> states;
-  RowsView<RowReport> reports;
-  RowsView<double> event_times;
-  RowsView<int> event_kinds;
+  RowsView<T> states = {};
+  RowsView<const T> expected = {};  // In place of `states`.
+  RowsView<RowReport> reports = {};
+  RowsView<double> event_times = {};
+  RowsView<int> event_kinds = {};
+};
+
+/// A state is NaN if its row has failed, or has no such time.
+struct StoreStates {
+  template <class T>
+  COSTATE_HD void operator()(int row, const SolveRows<T>& task, RowRange range,
+                             const Outputs<T>& outputs, Outcome* outcomes) const {
+    const Index index = range.first + row;
+    const int columns = larger(task.states.columns, task.expected.columns);
+    const int end = (task.times.last_of(index) + 1) * outputs.size;
+    const int first = columns == outputs.size ? end - columns : 0;
+    for (int i = 0; i < columns; ++i) {
+      const T value = outcomes[row].live && first + i < end ? outputs.states(first + i, row)
+                                                            : not_a_number<T>();
+      if (task.states.columns > 0) {
+        task.states.row(index)[i] = value;
+      } else if (word_of(value) != word_of(task.expected.row(index)[i])) {
+        outcomes[row].fail(Status::changed_dynamics, outputs.start(row));
+      }
+    }
+  }
 };
 
 /// Solves forward, and keeps nothing but the outputs.
@@ -63,7 +92,8 @@ struct SolveTask : SolveRows<T> {
       } else {
         forward(team, range);
       }
-      this->rows.store(team, range, task.states, solve.outputs().states, not_a_number<T>());
+      team.for_each_index(range.count, StoreStates{}, static_cast<const SolveRows<T>&>(task), range,
+                          solve.outputs(), this->rows.outcomes());
       this->rows.store(team, range, task.reports);
       if constexpr (Piecewise) {
         this->rows.store(team, range, task.event_times, solve.log().times, not_a_number<double>());
@@ -81,11 +111,14 @@ class SolveJob : public ProblemJob<P> {
  public:
   using Task = SolveTask<T, FieldOf<P>, P::traits.piecewise, P::parts == 2>;
 
-  explicit SolveJob(const P& problem) : ProblemJob<P>(problem, problem.operation) {
+  explicit SolveJob(const P& problem, const GivenStates& given = {})
+      : ProblemJob<P>(problem, problem.operation), given_(given) {
     // A tangent is a derivative, and would miss how a jump of the state's slope moves. Its own
     // slope jumps at every kink, which does no harm.
     this->call.jump_stride = P::parts == 2 && !problem.options.allow_discontinuous ? 2 : 0;
     this->call.follow_decay = P::parts == 2;
+    this->call.workload.differentiable = false;
+    if (given.rows.columns > 0) return;
     solution_.states.resize(problem.rows(), problem.time_count() * problem.state_size());
     solution_.reports.resize(static_cast<std::size_t>(problem.rows()));
     solution_.event_times.resize(problem.rows(), this->schedule().discontinuities.most_events);
@@ -94,33 +127,33 @@ class SolveJob : public ProblemJob<P> {
 
   template <class Memory>
   Task bind(Memory& memory) {
-    SolveRows<T> rows{this->bind_problem(memory), output_to(memory, solution_.states),
-                      memory.output(solution_.reports.data(), 1),
-                      output_to(memory, solution_.event_times),
-                      output_to(memory, solution_.event_kinds)};
+    SolveRows<T> rows{this->bind_problem(memory)};
+    if (given_.compared) {
+      rows.expected = input_from<T>(memory, given_.rows);
+    } else if (given_.rows.columns > 0) {
+      rows.states = memory.template output<T>(given_.rows);
+    } else {
+      rows.states = output_to(memory, solution_.states);
+      rows.reports = memory.output(solution_.reports.data(), 1);
+      rows.event_times = output_to(memory, solution_.event_times);
+      rows.event_kinds = output_to(memory, solution_.event_kinds);
+    }
     const FieldOf<P> field = this->bind_field(memory, rows, /*differentiable=*/false);
     return {rows, field};
   }
 
   Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {
-    const P& problem = this->problem();
-    int events = std::min(1, this->schedule().discontinuities.most_events);
-    const bool uneven = P::traits.piecewise || !problem.times.shared();
-    for (Index row = 0; uneven && row < problem.rows(); ++row) {
-      const Index unused =
-          (problem.time_count() - 1 - problem.times.last_of(row)) * problem.state_size();
-      std::fill_n(solution_.states.data() + (row + 1) * solution_.states.cols() - unused, unused,
-                  not_a_number<T>());
-      events = std::max(events, solution_.reports[static_cast<std::size_t>(row)].events);
-    }
     if constexpr (P::traits.piecewise) {
-      solution_.event_times.conservativeResize(problem.rows(), events);
-      solution_.event_kinds.conservativeResize(problem.rows(), events);
+      int events = std::min(1, this->schedule().discontinuities.most_events);
+      for (const RowReport& report : solution_.reports) events = std::max(events, report.events);
+      solution_.event_times.conservativeResize(Eigen::NoChange, events);
+      solution_.event_kinds.conservativeResize(Eigen::NoChange, events);
     }
     return std::move(solution_);
   }
 
  private:
+  GivenStates given_;
   Solution<T> solution_;
 };
 

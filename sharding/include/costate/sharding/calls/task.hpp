@@ -56,12 +56,21 @@ struct WorkBase {
 struct Accumulator {
   BinnedSums sums;
   Failure* failure;
+  /// If it is set, the tile's gradient goes here, and `sums` has only the statistics.
+  void* terms = nullptr;
 };
 
 struct AddTerm {
   template <class T>
   COSTATE_HD void operator()(int i, BinnedSums sums, int first, const T* terms) const {
     sums[static_cast<std::size_t>(first) + static_cast<std::size_t>(i)].add(terms[i]);
+  }
+};
+
+struct KeepTerm {
+  template <class T>
+  COSTATE_HD void operator()(int i, T* to, const T* terms, bool are_valid) const {
+    to[i] = are_valid ? terms[i] : T(0);
   }
 };
 
@@ -79,13 +88,20 @@ template <class Work>
 COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range,
                          const Accumulator& accumulator) {
   work.rows.start(team, range);
-  if (work.run(team, range)) {
-    if constexpr (decltype(team)::has_packs) {
-      team.once(AddTerms{}, accumulator.sums, work.gradient, work.counts.gradient);
-    } else {
-      team.for_each_index(work.counts.gradient, AddTerm{}, accumulator.sums, 0, work.gradient);
-    }
-    team.for_each_index(work.counts.statistics, AddTerm{}, accumulator.sums, work.counts.gradient,
+  const bool has_sums = work.run(team, range);
+  int first_statistic = work.counts.gradient;
+  if constexpr (decltype(team)::has_packs) {
+    if (has_sums) team.once(AddTerms{}, accumulator.sums, work.gradient, work.counts.gradient);
+  } else if (accumulator.terms != nullptr) {
+    team.for_each_index(work.counts.gradient, KeepTerm{},
+                        static_cast<decltype(work.gradient)>(accumulator.terms), work.gradient,
+                        has_sums);
+    first_statistic = 0;
+  } else if (has_sums) {
+    team.for_each_index(work.counts.gradient, AddTerm{}, accumulator.sums, 0, work.gradient);
+  }
+  if (has_sums) {
+    team.for_each_index(work.counts.statistics, AddTerm{}, accumulator.sums, first_statistic,
                         work.statistics);
   }
   work.rows.note_failure(team, range, accumulator.failure);

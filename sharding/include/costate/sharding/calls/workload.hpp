@@ -24,10 +24,17 @@ struct Workload {
   Traits traits = {};
   int gpu_tile_rows = 0;  // 0 to go by the batch's size.
   int widest_factor = 0;  // That of a LayerPlan, once the job is bound.
+  int chain_depth = 0;    // The layers of each Mlp, if the model has nothing else and no dropout.
+  bool differentiable = true;
+  bool plans_from_values = false;  // The host works something out from the weights for each call.
 
   template <class T>
   [[nodiscard]] Workload in(Traits of_dynamics) const {
-    return {cpu_tile_rows, matrices, parts, sizeof(T), of_dynamics, gpu_tile_rows};
+    Workload result = *this;
+    result.scalar_bytes = sizeof(T);
+    result.traits = of_dynamics;
+    result.plans_from_values = plans_from_values || of_dynamics.stacked;
+    return result;
   }
 };
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <costate/sharding/calls/gradient_job.hpp>
-#include <costate/sharding/calls/solve_job.hpp>
+#include <costate/sharding/calls/pull_back.hpp>
 #include <costate/sharding/cpu.hpp>
 
 #include <algorithm>
@@ -135,7 +134,6 @@ class Path : public States<T> {
   /// `fill(seeds)` checks the caller's derivatives, and writes them over zeros.
   [[nodiscard]] Gradient<T> pull_back(Matrix<double> by_events,
                                       const std::function<void(Matrix<T>&)>& fill) const {
-    detail::require_differentiable<F>();
     Matrix<T> seeds = Matrix<T>::Zero(problem_.rows(), this->all().cols());
     if (by_events.size() == 0) by_events.resize(problem_.rows(), 0);
     detail::together(processes(), [&] {
@@ -147,35 +145,8 @@ class Path : public States<T> {
           ", but dloss_devent_times is ", by_events.rows(), " x ", by_events.cols(), ".");
       problem_.parameters.require_unchanged("backward");
     });
-    // Hand-written dynamics may sum in another order each time, and so take other steps.
-    const double slack = detail::traits_of<F>().hand_written
-                             ? 10 * detail::strictest(problem_.options.rtol, problem_.options.rtols)
-                             : 16 * detail::epsilon<T>;
-    const auto run = [&](bool unchanged) {
-      using Seed = detail::GivenSeed<T>;
-      return detail::run_job<detail::GradientJob<detail::Problem<T, F>, Seed>>(
-          devices_, problem_, Seed{seeds, this->all(), by_events, slack, unchanged}, "backward");
-    };
-    // The backward pass may round otherwise than `solve` did, and always does after the fixed-size
-    // path.
-    if (detail::traits_of<F>().fixed_size) return run(solves_as_before());
-    try {
-      return run(/*unchanged=*/false);
-    } catch (const UsageError&) {
-      if (!solves_as_before()) throw;
-      return run(/*unchanged=*/true);
-    }
-  }
-
-  /// All processes get the same answer, since it decides what they run next.
-  [[nodiscard]] bool solves_as_before() const {
-    const Matrix<T> again =
-        detail::run_job<detail::SolveJob<detail::Problem<T, F>>>(devices_, problem_).states;
-    const auto bits = [](const Matrix<T>& states) {
-      return std::as_bytes(std::span(states.data(), static_cast<std::size_t>(states.size())));
-    };
-    return !detail::holds_anywhere(processes(),
-                                   !std::ranges::equal(bits(again), bits(this->all())));
+    return detail::pull_back(devices_, problem_, detail::storage_of(this->all()),
+                             detail::storage_of(seeds), by_events);
   }
 
   Devices devices_;

@@ -43,6 +43,11 @@ struct BinnedSum {
 
   COSTATE_HD COSTATE_INLINE void add(double term) const {
     make_room_for(term);
+    add_below_leading(term);
+  }
+
+  /// For a term whose bin is known to be no higher than the leading one.
+  COSTATE_HD COSTATE_INLINE void add_below_leading(double term) const {
     if (*leading == not_finite) return;
     const double second = add_whole_part(0, term * power_of_two(-exponent()));
     const double third = add_whole_part(1, second);
@@ -55,6 +60,15 @@ struct BinnedSum {
     for (int i = bins - 1; i >= 0; --i)
       sum = static_cast<double>(totals[i]) + sum * power_of_two(-digits);
     return sum * power_of_two(exponent());
+  }
+
+  /// The bin of a term's leading digit.
+  COSTATE_HD static std::int32_t bin_of(double term) {
+    const std::int64_t field = opaque(word_of(term)) & Bits<double>::exponent_mask;
+    if (field == Bits<double>::exponent_mask) return not_finite;
+    const int exponent = static_cast<int>(field >> Bits<double>::mantissa) - Bits<double>::bias;
+    return static_cast<std::int32_t>(static_cast<unsigned>(larger(exponent - lowest_exponent, 0)) /
+                                     digits);
   }
 
  private:
@@ -77,15 +91,6 @@ struct BinnedSum {
     const auto whole = static_cast<std::int64_t>(value);
     totals[bin] += whole;
     return (value - static_cast<double>(whole)) * power_of_two(digits);
-  }
-
-  /// The bin of a term's leading digit.
-  COSTATE_HD static std::int32_t bin_of(double term) {
-    const std::int64_t field = opaque(word_of(term)) & Bits<double>::exponent_mask;
-    if (field == Bits<double>::exponent_mask) return not_finite;
-    const int exponent = static_cast<int>(field >> Bits<double>::mantissa) - Bits<double>::bias;
-    return static_cast<std::int32_t>(static_cast<unsigned>(larger(exponent - lowest_exponent, 0)) /
-                                     digits);
   }
 };
 

@@ -46,6 +46,12 @@ class HostMemory {
   RowsView<U> output(U* rows, int columns) const {
     return {rows, columns, first_, columns};
   }
+  /// The caller's own room for rows of U.
+  template <class U>
+  [[nodiscard]] RowsView<U> output(const RowStorage& rows) const {
+    require_on_host(rows);
+    return output(rows.writable<U>(), static_cast<int>(rows.columns));
+  }
 
   static void require_on_host(const RowStorage& rows) {
     require(rows.gpu < 0, "The rows are on GPU ", rows.gpu,

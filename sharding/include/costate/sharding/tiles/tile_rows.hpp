@@ -99,7 +99,8 @@ class TileRows {
   }
 
   COSTATE_HD void store(Team auto team, RowRange range, RowsView<RowReport> reports) const {
-    team.for_each_index(range.count, StoreReport{}, outcomes_, range, reports);
+    if (reports.columns > 0)
+      team.for_each_index(range.count, StoreReport{}, outcomes_, range, reports);
   }
 
   COSTATE_HD void note_failure(Team auto team, RowRange range, Failure* first) const {

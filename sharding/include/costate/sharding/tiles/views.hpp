@@ -64,4 +64,12 @@ struct AnyRowsView {
   }
 };
 
+/// Takes rows into a device's `memory` that are known to be of type T.
+template <class T, class Memory, class Storage>
+RowsView<const T> input_from(Memory& memory, const Storage& rows) {
+  const AnyRowsView view = memory.input(rows);
+  return {static_cast<const T*>(view.data), view.stride, view.first,
+          static_cast<int>(rows.columns)};
+}
+
 }  // namespace costate::detail

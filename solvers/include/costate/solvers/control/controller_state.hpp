@@ -49,6 +49,13 @@ struct ControllerValues {
   V& rejections;   // Since the last accepted step.
   V& running;      // 1 or 0.
 
+  /// Those that lie `stride` apart.
+  COSTATE_HD COSTATE_INLINE static ControllerValues in(V* first, std::ptrdiff_t stride) {
+    return {first[0],          first[stride],     first[2 * stride], first[3 * stride],
+            first[4 * stride], first[5 * stride], first[6 * stride], first[7 * stride],
+            first[8 * stride], first[9 * stride]};
+  }
+
   [[nodiscard]] COSTATE_HD auto moving() const { return running != 0; }
 };
 
@@ -94,6 +101,11 @@ class ControllerStates {
     return {(*this)[TileIndex<double>{0, row}], notes_[row]};
   }
 
+  template <class V>
+  [[nodiscard]] COSTATE_HD V& value(TileIndex<V> at, int index) const {
+    return values_[at.with_feature(index)];
+  }
+
   /// Tells these states from others.
   [[nodiscard]] const void* identity() const { return notes_; }
 
@@ -113,11 +125,6 @@ class ControllerStates {
   }
 
  private:
-  template <class V>
-  [[nodiscard]] COSTATE_HD V& value(TileIndex<V> at, int index) const {
-    return values_[at.with_feature(index)];
-  }
-
   Tile<double> values_;
   ControllerNotes* notes_;
 };

@@ -29,12 +29,6 @@ struct Combination {
     if (factor != 0) terms[count++] = {static_cast<T>(factor), stage};
   }
 
-  /// Writes the weights that are not zero, each at its stage.
-  void spread(T* weights) const {
-    for (const Term* term = terms; term != terms + count; ++term)
-      weights[term->stage] = term->weight;
-  }
-
   /// `stacked` holds `size` features for each stage.
   template <class V>
   COSTATE_HD V operator()(TileIndex<V> at, Tile<T> stacked, int size) const {
@@ -52,6 +46,13 @@ struct Combination {
 
 template <class T>
 struct Scheme {
+  static constexpr int few_stages = 7;
+  /// The same weights with their zeros, for steps that unroll a method of few stages.
+  struct FirstStages {
+    T couplings[few_stages][few_stages] = {};
+    T estimate[few_stages] = {};
+  };
+
   /// The slopes in a stage's state, and the later states that a stage's slope is in.
   Combination<T> earlier[Tableau::max_stages];
   Combination<T> later[Tableau::max_stages];
@@ -60,6 +61,7 @@ struct Scheme {
   double node[Tableau::max_stages] = {};
   double b[Tableau::max_stages] = {};
   double dense[4][Tableau::max_stages] = {};
+  FirstStages first_stages;
 
   explicit Scheme(const Tableau& tableau) {
     for (int i = 0; i < stage_count(tableau); ++i) {
@@ -67,7 +69,9 @@ struct Scheme {
       for (int j = 0; j < i; ++j) {
         earlier[i].add(j, row[j]);
         later[j].add(i, row[j]);
+        if (i < few_stages) first_stages.couplings[i][j] = static_cast<T>(row[j]);
       }
+      if (i < few_stages) first_stages.estimate[i] = static_cast<T>(tableau.error[i]);
       estimates[0].add(i, tableau.error[i]);
       estimates[1].add(i, tableau.coarse_error[i]);
       node[i] = i == end_stage(tableau) ? 1 : tableau.c[i];
@@ -89,6 +93,7 @@ struct Method {
   int last;      // The end of the step. Later stages serve dense output.
   int near_end;  // The stage that lies nearest to the end.
   int estimates;
+  bool ends_twice;        // The stage before `last` is at the end too.
   unsigned weighted = 0;  // A bit for each stage whose b is not zero.
 
   Method(const Tableau& tableau, const Scheme<T>* on_device)
@@ -97,7 +102,8 @@ struct Method {
         stages(stage_count(tableau)),
         last(end_stage(tableau)),
         near_end(static_cast<int>(std::max_element(tableau.c, tableau.c + last) - tableau.c)),
-        estimates(tableau.coarse_order > 0 ? 2 : 1) {
+        estimates(tableau.coarse_order > 0 ? 2 : 1),
+        ends_twice(tableau.c[last - 1] == 1) {
     for (int i = 0; i < last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;
   }
 

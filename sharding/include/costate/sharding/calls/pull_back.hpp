@@ -1,0 +1,46 @@
+#pragma once
+
+// The gradient of a solve that is over, from derivatives that the caller worked out.
+
+#include <costate/sharding/calls/gradient_job.hpp>
+#include <costate/sharding/calls/solve_job.hpp>
+
+namespace costate::detail {
+
+/// Whether the problem still gives `states`, bit for bit. All processes get the same answer.
+template <DeviceSet Devices, class P>
+bool solves_as_before(const Devices& devices, const P& problem, const RowStorage& states) {
+  try {
+    run_job<SolveJob<P>>(devices, problem, GivenStates{states, /*compared=*/true});
+    return true;
+  } catch (const UsageError&) {
+    return false;
+  }
+}
+
+/// `states` are what the solve gave. Both they and `derivatives` have all times, or the last.
+template <DeviceSet Devices, class T, class F>
+Gradient<T> pull_back(const Devices& devices, const Problem<T, F>& problem,
+                      const RowStorage& states, const RowStorage& derivatives,
+                      const Matrix<double>& by_events, const std::optional<GpuRows>& results = {}) {
+  require_differentiable<F>();
+  // Hand-written dynamics may sum in another order each time, and so take other steps.
+  const double slack = traits_of<F>().hand_written
+                           ? 10 * strictest(problem.options.rtol, problem.options.rtols)
+                           : 16 * epsilon<T>;
+  const auto run = [&](bool unchanged) {
+    return run_job<GradientJob<Problem<T, F>, GivenSeed<T>>>(
+        devices, problem, GivenSeed<T>{derivatives, states, by_events, slack, unchanged},
+        "backward", results);
+  };
+  // The backward pass may round otherwise than `solve` did, and always does after fixed-size steps.
+  if (traits_of<F>().fixed_size) return run(solves_as_before(devices, problem, states));
+  try {
+    return run(/*unchanged=*/false);
+  } catch (const UsageError&) {
+    if (!solves_as_before(devices, problem, states)) throw;
+    return run(/*unchanged=*/true);
+  }
+}
+
+}  // namespace costate::detail
