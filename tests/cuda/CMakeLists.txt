@@ -1,4 +1,5 @@
-add_executable(cuda_flows_test flows_test.cpp images_test.cpp resident_test.cpp sharding_test.cpp)
+add_executable(cuda_flows_test
+  counted_flows_test.cpp flows_test.cpp images_test.cpp resident_test.cpp sharding_test.cpp)
 target_link_libraries(cuda_flows_test PRIVATE test_support costate_gpu_flows)
 foreach(path fused layered)
   costate_add_gpu_test(cuda.ffjord.${path} 1 cuda_flows_test --gtest_filter=*Ffjord*/${path})
@@ -9,6 +10,7 @@ costate_add_gpu_test(cuda.resident 1 cuda_flows_test --gtest_filter=Resident.*)
 costate_add_gpu_test(cuda.sharding.resident 2-8 cuda_flows_test --gtest_filter=*ManyGpus.*/resident)
 costate_add_gpu_test(cuda.images 1 cuda_flows_test --gtest_filter=GpuImages.*)
 costate_add_gpu_test(cuda.choice 1 cuda_flows_test --gtest_filter=OneGpuChoice.*)
+costate_add_gpu_test(cuda.runs 1-2 cuda_flows_test --gtest_filter=Runs.*:Steps.*:Launches.*)
 costate_add_gpu_test(cuda.rows 2 cuda_flows_test --gtest_filter=ManyGpusRows.*)
 
 # As one file, these share their layered kernels. gpu-check has cores to spare, and machine code to make.

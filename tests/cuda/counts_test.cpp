@@ -39,6 +39,24 @@ class Counts : public Program {
     return run;
   }
 
+  struct Layered {
+    double launches;
+    double waits;
+  };
+
+  /// For an evaluation and its pull-back, with a share of the step's own work.
+  [[nodiscard]] Layered count_layered(const std::string& test) const {
+    // Products inside a graph are not counted.
+    const Run few = count("cuda_flows_test", (test + "Short").c_str(), "", "--spoil-captures");
+    const Run many = count("cuda_flows_test", (test + "Long").c_str(), "", "--spoil-captures");
+    const auto each = [&](const char* name) {
+      return (many.device.at(name).get<double>() - few.device.at(name).get<double>()) /
+             (many.units - few.units);
+    };
+    return {shown("Launches", each("launches") + each("cublas_calls")),
+            shown("Waits", each("host_synchronisations"))};
+  }
+
   static double shown(const char* name, double figure) {
     std::cout << name << ": " << figure << '\n';
     return figure;
@@ -70,6 +88,17 @@ TEST_F(Counts, OfAStepInRegistersOnLorenz) {
   EXPECT_EQ(many["barriers"], few["barriers"]);
   for (const char* type : {"global", "shared", "local"})
     EXPECT_EQ(many.instructions(type), few.instructions(type)) << type;
+}
+
+// The host asks only whether the solve has ended, and at most once in a step of six evaluations.
+TEST_F(Counts, OfTheLayeredPath) {
+  const Layered dense = count_layered("Counted.Dense");
+  EXPECT_GT(dense.launches, 9);
+  EXPECT_LE(dense.launches, 20);
+  EXPECT_LE(dense.waits, 1.0 / 6);
+  const Layered image = count_layered("Counted.Image");
+  EXPECT_LE(image.launches, 84);
+  EXPECT_LE(image.waits, 1.0 / 6);
 }
 
 TEST_F(Counts, OfBytesCopiedDoNotGrowWithRowsOnTheDevice) {

@@ -1,8 +1,11 @@
+#include <costate/cuda/layered/merged_steps.hpp>
 #include <costate/cuda/rows.hpp>
 #include <costate/solvers/methods/midpoint.hpp>
 #include <costate/solvers/methods/rk4.hpp>
 
 #include <atomic>
+#include <chrono>
+#include <cstring>
 #include <thread>
 
 #include "cuda/models.hpp"
@@ -197,6 +200,70 @@ TEST_P(OneGpu, IsUndisturbedByAnotherThread) {
 }
 
 INSTANTIATE_TEST_SUITE_P(On, OneGpu, testing::ValuesIn(paths), path_name);
+
+TEST(Runs, KeepAnotherThreadOffTheirGpus) {
+  const Matrix<double> data = normal_rows(4, 1);
+  const FlowOptions options{.solver = {.method = midpoint, .steps = 1}};
+  const cuda::Gpus gpus = first_gpus(std::min(2, cuda::availability().gpus));
+  const auto attempt = [](const auto& call) {
+    try {
+      call();
+    } catch (const UsageError& error) {
+      EXPECT_TRUE(contains(error.what(), "in the middle of another solve"));
+    }
+  };
+  const auto train = [&] {
+    Flow<float> flow({.features = 1, .hidden = {4}});
+    Trainer trainer(gpus, flow, Optimizer<float>({.learning_rate = 0.1}), options);
+    for (bool held = false; !held;) {
+      attempt([&] {
+        trainer.set_data(data, 4);
+        held = true;
+      });
+    }
+    while (trainer.steps() == 0) attempt([&] { trainer.run(8); });
+    EXPECT_EQ(trainer.steps(), 8);
+    return weights_of(flow);
+  };
+  const Vector<float> alone = train();
+  const Flow<float> other({.features = 1, .hidden = {3}});
+  const std::jthread intruder([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      attempt([&] { EXPECT_TRUE(log_density(gpus, other, data, options).allFinite()); });
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+  });
+  EXPECT_TRUE(same_bits(train(), alone));
+}
+
+// The simulator reports a race if one GPU sends new weights while another still reads the old.
+TEST(Steps, TakeWeightsThatWereChangedBetweenThem) {
+  const auto train = [](int count) {
+    Flow<float> flow({.features = 1, .hidden = {4}});
+    Trainer trainer(first_gpus(count), flow, Optimizer<float>(),
+                    {.solver = {.method = midpoint, .steps = 1}});
+    trainer.set_data(normal_rows(4, 1), 4);
+    trainer.step();
+    flow.parameters().edit(flow.parameters().blocks()[0].handle) *= 2;
+    trainer.step();
+    return weights_of(flow);
+  };
+  EXPECT_TRUE(same_bits(train(cuda::availability().gpus), train(1)));
+}
+
+TEST(Launches, KeepEveryValueWhenTheirPaddingIsCleared) {
+  struct Padded {
+    double wide;
+    char narrow;
+  };
+  struct Argument {
+    Padded array[5];
+    std::int64_t after[8];
+  } argument{};
+  std::memset(&argument, 0xff, sizeof argument);
+  detail::clear_padding(argument);
+  for (const std::int64_t value : argument.after) EXPECT_EQ(value, -1);
+}
 
 TEST(OneGpuChoice, SendsAWideModelToTheLayeredPath) {
   const Flow<float> wide({.features = 1, .hidden = {260, 260}});

@@ -143,6 +143,34 @@ TEST_F(OnDevice, FollowsTheCallersStreams) {
   EXPECT_EQ(earlier[2], 5);
 }
 
+TEST_F(OnDevice, OutlivesTheStreamsOfItsSolve) {
+  detail::Stream stream = detail::make_stream(0);
+  const Values y0 = on_gpu(Matrix<double>{{0, 0, 1}});
+  const Values rho(1, 28);
+  Values states(3);
+  Values by_y0(3);
+  ASSERT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+  const auto path = solve(first_gpus(1), f_, parameters_,
+                          {cuda::rows(y0, 3, stream.get()), cuda::rows(rho, 1, stream.get())},
+                          {0, 0.1}, cuda::output(states, 3, stream.get()), tight_);
+  stream.reset();
+  static_cast<void>(path.backward(cuda::rows(y0, 3), cuda::output(by_y0, 3)));
+  EXPECT_NEAR(by_y0[2], exp(-0.8 / 3), 1e-7);
+}
+
+TEST_F(OnDevice, DoesNotDropARowThatFailsOnlyInBackward) {
+  Values y0 = on_gpu(Matrix<double>{{1, 1, 1}, {1, 2, 3}, {NAN, 0, 0}});
+  const Values rho(3, 1);
+  const Values seeds(9, 1);
+  Values states(9);
+  const auto path = solve(first_gpus(1), f_, parameters_, {cuda::rows(y0, 3), cuda::rows(rho, 1)},
+                          {0, 0.01}, cuda::output(states, 3), {.keep_good_rows = true});
+  EXPECT_GT(path.backward(cuda::rows(seeds, 3))[f_.sigma].value(), 0);
+  y0[4] = NAN;
+  EXPECT_TRUE(throws<UsageError>("does not solve as it did",
+                                 [&] { return path.backward(cuda::rows(seeds, 3)); }));
+}
+
 TEST_F(OnDevice, NamesWhatIsWrong) {
   const cuda::Gpus gpu = first_gpus(1);
   Values y0(6, 1);

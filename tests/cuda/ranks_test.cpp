@@ -43,7 +43,7 @@ TEST_P(Ranks, GiveTheBitsOfOneGpu) {
   EXPECT_TRUE(same_bits(train(shared), train(alone())));
 }
 
-INSTANTIATE_TEST_SUITE_P(On, Ranks, testing::ValuesIn(paths), path_name);
+INSTANTIATE_TEST_SUITE_P(On, Ranks, testing::ValuesIn(all_paths), path_name);
 
 class FusedRanks : public Ranks {};
 
@@ -54,7 +54,8 @@ TEST_P(FusedRanks, AdoptTheCallersNcclCommunicator) {
   const detail::OnDevice on(world_.rank());
   ncclComm_t communicator = nullptr;
   ASSERT_EQ(ncclCommInitRank(&communicator, 2, id, world_.rank()), ncclSuccess);
-  expect_the_bits_of_one_gpu(cuda::Gpus({.processes = cuda::nccl_processes(communicator)}));
+  expect_the_bits_of_one_gpu(
+      cuda::Gpus({.processes = cuda::nccl_processes(communicator), .kernels = GetParam()}));
   EXPECT_EQ(ncclCommDestroy(communicator), ncclSuccess);
 }
 

@@ -111,25 +111,5 @@ TEST_F(Resident, LeavesWhatItCannotTakeToTheOthers) {
   EXPECT_FALSE(takes(Flow<float>({.features = 1, .hidden = {128, 128, 128}})));
 }
 
-// counts_test.cpp runs this on the simulator, and divides its counts by the number printed.
-TEST(Counted, Cnf2d) {
-  const std::filesystem::path folder = std::filesystem::path(COSTATE_REFERENCE_DIR) / "cnf2d";
-  const Flow<float> flow =
-      import_ffjord<float>(folder / "model.safetensors", LayerType::concatsquash, Activation::tanh);
-  const Matrix<double> data = program::read_table(folder / "x.npy", {}, {}).values;
-  const FlowOptions options{.solver = {.rtol = 1e-4, .atol = 1e-4, .adjoint = Adjoint::discrete}};
-  const cuda::Gpus gpu = first_gpus(1);
-  EXPECT_EQ(detail::whole_tiling(gpu, detail::Access::workload(flow), {}, 512).tiles(), 64);
-  expect_close(loss_gradient(gpu, flow, data, options), loss_gradient(Cpu(1), flow, data, options),
-               1e-3);
-  // A tile is evaluated until its slowest row is done.
-  const std::vector<RowReport> reports = encode(Cpu(1), flow, data, options).reports;
-  int evaluations = 0;
-  for (auto tile = reports.begin(); tile != reports.end(); tile += 8)
-    evaluations +=
-        std::ranges::max_element(tile, tile + 8, {}, &RowReport::evaluations)->evaluations;
-  std::cout << "units " << evaluations << '\n';
-}
-
 }  // namespace
 }  // namespace costate::test

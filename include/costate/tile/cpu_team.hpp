@@ -173,8 +173,8 @@ class CpuTeam {
   /// Wide indices leave a feature only one or two, so the loop over features should be the inner
   /// one.
   template <class V>
-  int down_features(int row, int features, auto op,
-                    auto... arguments) const {  // NOLINT(*-nodiscard)
+  // NOLINTNEXTLINE(*-nodiscard)
+  int down_features(int row, int features, auto op, auto... arguments) const {
     for (const int lanes = lanes_; row + V::width <= lanes; row += V::width) {
       for (int feature = 0; feature < features; ++feature)
         op(TileIndex<V>{feature, row}, arguments...);
@@ -183,8 +183,8 @@ class CpuTeam {
   }
 
   template <class V>
-  int sum_at_indices(int row, auto sums, int features, auto op,
-                     auto... arguments) const {  // NOLINT(*-nodiscard)
+  // NOLINTNEXTLINE(*-nodiscard)
+  int sum_at_indices(int row, auto sums, int features, auto op, auto... arguments) const {
     for (; row + V::width <= lanes_; row += V::width) {
       V sum = 0;
       for (int feature = 0; feature < features; ++feature)

@@ -13,6 +13,17 @@
 
 namespace costate::detail {
 
+struct SumStages {
+  template <class V, class T>
+  COSTATE_HD void operator()(TileIndex<V> at, Tile<T> y_bar, Tile<T> state_bars, int size,
+                             int stages, Tile<T> stepped) const {
+    V sum(0);
+    COSTATE_ROLLED
+    for (int stage = 0; stage < stages; ++stage) sum += state_bars.from(stage * size)[at];
+    y_bar[at] = where(stepped[at] != 0, sum, y_bar[at]);
+  }
+};
+
 template <class T, class Dynamics>
 class DiscreteAdjoint {
  public:
@@ -95,17 +106,6 @@ class DiscreteAdjoint {
                 static_cast<T>(weights.value[stage]) * bar(i, row);
         }
       }
-    }
-  };
-
-  struct Gather {
-    template <class V>
-    COSTATE_HD void operator()(TileIndex<V> at, Tile<T> y_bar, Tile<T> state_bars, int size,
-                               int stages, Tile<T> stepped) const {
-      V sum(0);
-      COSTATE_ROLLED
-      for (int stage = 0; stage < stages; ++stage) sum += state_bars.from(stage * size)[at];
-      y_bar[at] = where(stepped[at] != 0, sum, y_bar[at]);
     }
   };
 
@@ -193,7 +193,7 @@ class DiscreteAdjoint {
                                       rows_at(stage - last), state_bar(stage), bars, gradient);
     }
 
-    team.template for_each<T>(size_, Gather{}, bars.y0, state_bars_, size_, stages_, stepped_);
+    team.template for_each<T>(size_, SumStages{}, bars.y0, state_bars_, size_, stages_, stepped_);
     team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
     if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
     if constexpr (!Forward::traits.skips_stability_check) {

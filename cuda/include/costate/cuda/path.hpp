@@ -20,6 +20,7 @@ struct NamedRows {
   template <class T>
   void require_fit(const char* operation, Index count, Index columns, Index other_columns) const {
     if (rows.columns == 0) return;  // They were left out.
+    require(columns > 0, operation, ": ", name, " must be left out, because the solve had none.");
     require(rows.copy_to_host != nullptr, operation, ": ", name,
             " is on the host, but the results go to a GPU. Pass it as cuda::rows.");
     require(rows.value_bytes() == sizeof(T), operation, ": ", name,
@@ -33,7 +34,7 @@ struct NamedRows {
 
   /// A tile may be solved again after its results have been written.
   void require_apart(const char* operation, const char* other_name, const RowStorage& other) const {
-    const std::less<const std::byte*> before;
+    const std::less<> before;
     require(
         !before(rows.row(0), other.row(other.rows)) || !before(other.row(0), rows.row(rows.rows)),
         operation, ": ", name, " overlaps ", other_name, ". Give it memory of its own.");
@@ -88,6 +89,9 @@ class Path {
       by_y0.require_apart(operation, by_context.name, by_context.rows);
       problem_.parameters.require_unchanged(operation);
     });
+    // Without reports, nobody would see that a changed row has been left out.
+    if (problem_.options.keep_good_rows && !detail::traits_of<F>().hand_written)
+      detail::require_same_solve(devices_, problem_, states_);
     return detail::pull_back(devices_, problem_, states_, seeds.rows,
                              Matrix<double>(problem_.rows(), 0),
                              detail::GpuRows{by_y0.rows, by_context.rows});
@@ -97,7 +101,10 @@ class Path {
   friend detail::Access;
 
   Path(Gpus devices, detail::Problem<T, F> problem, const detail::RowStorage& states)
-      : devices_(std::move(devices)), problem_(std::move(problem)), states_(states) {}
+      : devices_(std::move(devices)), problem_(std::move(problem)), states_(states) {
+    // The solve has waited for these streams, and the caller may destroy them now.
+    states_.stream = problem_.on_gpu.y0.stream = problem_.on_gpu.context.stream = nullptr;
+  }
 
   Gpus devices_;
   detail::Problem<T, F> problem_;

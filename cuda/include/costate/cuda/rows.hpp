@@ -21,7 +21,9 @@ inline int gpu_holding(const char* operation, const void* values, cudaStream_t s
   cudaPointerAttributes attributes{};
   check(cudaPointerGetAttributes(&attributes, values), "look up a pointer");
   require(attributes.type == cudaMemoryTypeDevice || attributes.type == cudaMemoryTypeManaged,
-          operation, ": the pointer is not to a GPU's memory. Pass the host's as an Eigen::Map.");
+          operation,
+          ": the pointer is not to a GPU's memory. Pass rows to be read from the host as an "
+          "Eigen::Map.");
   if (stream == nullptr || stream == cudaStreamLegacy || stream == cudaStreamPerThread)
     return attributes.device;
   int stream_gpu = 0;

@@ -50,7 +50,7 @@ __device__ void take_tiles(Team auto team, const Assignment<Task>& given) {
   using Work = typename Task::Work;
   // Shared, because they outlive every call, and would hold registers all that time.
   __shared__ Work* work;
-  __shared__ Accumulator accumulator;
+  auto& accumulator = shared_object<Accumulator>();
   __shared__ RowRange range;
   if (thread_index() == 0) {
     const auto block = static_cast<int>(blockIdx.x);
@@ -98,9 +98,7 @@ struct FusedKernel {
   using Task = typename Job::Task;
   static constexpr bool may_be_layered = Job::traits.network || Job::traits.streamed;
 
-  static const Task& task_of(const Task& task) {
-    return task;
-  }  // NOLINT(*-const-ref-from-parameter)
+  static Task task_of(const Task& task) { return task; }
   static const void* function() {
     using T = typename Job::Scalar;
     if constexpr (Job::traits.streamed) {

@@ -4,6 +4,7 @@
 // of them that has been seen before, to the last byte of every argument, is launched as a graph.
 // A graph can therefore never be stale, and the code that queues the launches knows nothing of it.
 
+#include <costate/cuda/layered/merged_steps.hpp>
 #include <costate/cuda/runtime/plan.hpp>
 #include <costate/cuda/runtime/runtime.hpp>
 #include <costate/math.hpp>
@@ -18,6 +19,8 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
+#include <vector>
 
 namespace costate::detail {
 
@@ -76,13 +79,59 @@ class Queue {
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), int blocks,
               const std::type_identity_t<Parameters>&... arguments) {
-    if (blocks != 0) write_command(reinterpret_cast<const void*>(kernel), blocks, arguments...);
+    if (blocks == 0) return;
+    end_merging();
+    write_command(reinterpret_cast<const void*>(kernel), blocks, arguments...);
   }
 
-  void multiply(const Gemm& gemm) { write_command(nullptr, 0, gemm); }
+  void multiply(const Gemm& gemm) {
+    if (merged_.side_by_side && gemm.c.adds) return merged_.products.push_back(gemm);
+    end_merging();
+    write_command(nullptr, 0, gemm);
+  }
+
+  // These two let an operation share the launch of those just before it, if they have its kernel.
+
+  /// Each block takes the steps one after another, on rows of its own.
+  template <class Step>
+  void merge_in_turn(void (*kernel)(MergedSteps), int blocks, int kind, const Step& step) {
+    if (!can_join(kernel, sizeof step) || merged_.blocks != blocks) end_merging();
+    merged_.kernel = kernel;
+    merged_.blocks = blocks;
+    merged_.steps.add(kind, blocks, step);
+  }
+
+  /// Each step has blocks of its own, and reads nothing that another writes. Products that add to
+  /// a gradient wait until the end of the launch, so that they do not break it up.
+  template <class Step>
+  void merge_side_by_side(void (*kernel)(MergedSteps), int blocks, int kind, const Step& step,
+                          const void* first_written, std::size_t bytes_written) {
+    const auto first = reinterpret_cast<std::uintptr_t>(first_written);
+    const auto overlaps = [&](auto range) {
+      return first < range.second && range.first < first + bytes_written;
+    };
+    if (!can_join(kernel, sizeof step) || std::ranges::any_of(merged_.written, overlaps))
+      end_merging();
+    merged_.kernel = kernel;
+    merged_.side_by_side = true;
+    merged_.blocks += blocks;
+    merged_.written.emplace_back(first, first + bytes_written);
+    merged_.steps.add(kind, blocks, step);
+  }
+
+  /// Where the launch that is being merged stops writing to some memory. Its start if it does not.
+  [[nodiscard]] std::byte* end_of_writes_within(std::byte* memory, std::size_t bytes) const {
+    const auto start = reinterpret_cast<std::uintptr_t>(memory);
+    std::size_t used = 0;
+    for (const auto& [first, end] : merged_.written) {
+      if (first - start < bytes) used = std::max(used, end - start);
+    }
+    return memory + used;
+  }
 
   /// Hands the stream all that has been written down.
   void flush() {
+    end_merging();
     const auto known = graphs_.find(commands_);
     cudaGraphExec_t graph = known != graphs_.end() ? known->second.get() : nullptr;
     if (graph == nullptr && is_worth_a_graph()) graph = capture();
@@ -95,6 +144,7 @@ class Queue {
   }
 
   void discard() {
+    merged_.clear();
     commands_.clear();
     command_count_ = 0;
   }
@@ -110,6 +160,37 @@ class Queue {
     std::array<std::uint16_t, most_arguments> argument_bytes;
   };
 
+  /// The launch that operations may still join.
+  struct Merged {
+    void (*kernel)(MergedSteps) = nullptr;
+    bool side_by_side = false;
+    int blocks = 0;
+    MergedSteps steps;
+    std::vector<std::pair<std::uintptr_t, std::uintptr_t>> written;
+    std::vector<Gemm> products;
+
+    void clear() {
+      kernel = nullptr;
+      side_by_side = false;
+      blocks = 0;
+      steps = {};
+      written.clear();
+      products.clear();
+    }
+  };
+
+  [[nodiscard]] bool can_join(void (*kernel)(MergedSteps), std::size_t bytes) const {
+    return merged_.kernel == kernel && merged_.steps.has_room_for(bytes);
+  }
+
+  void end_merging() {
+    if (merged_.kernel == nullptr) return;
+    if (merged_.blocks > 0)
+      write_command(reinterpret_cast<const void*>(merged_.kernel), merged_.blocks, merged_.steps);
+    for (const Gemm& gemm : merged_.products) write_command(nullptr, 0, gemm);
+    merged_.clear();
+  }
+
   template <class Value>
   static constexpr auto stored_bytes =
       static_cast<std::uint16_t>(round_up(sizeof(Value), alignof(std::max_align_t)));
@@ -124,10 +205,7 @@ class Queue {
 
   template <class Value>
   void write(Value value) {
-    static_assert(std::is_trivially_copyable_v<Value>);
-#if __has_builtin(__builtin_clear_padding)
-    __builtin_clear_padding(&value);  // Or equal launches would look different.
-#endif
+    clear_padding(value);
     commands_.append(reinterpret_cast<const char*>(&value), sizeof value);
     commands_.append(stored_bytes<Value> - sizeof value, '\0');
   }
@@ -213,6 +291,7 @@ class Queue {
   Stream stream_;
   Buffer workspace_;
   Owned<cublasHandle_t, cublasDestroy> blas_;
+  Merged merged_;
   std::string commands_;
   int command_count_ = 0;
   std::unordered_set<std::size_t> seen_;

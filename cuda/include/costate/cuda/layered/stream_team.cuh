@@ -3,102 +3,13 @@
 // The team of the layered path: a host thread that turns each operation into a kernel or a cuBLAS
 // call. Steps are proposed and accepted on the device; the host only learns when a loop has ended.
 
+#include <costate/cuda/layered/merged_kernels.cuh>
 #include <costate/cuda/layered/tile_stream.hpp>
-#include <costate/cuda/runtime/block_sums.cuh>
 #include <costate/tile/tile_rank.hpp>
 
 #include <cstdint>
 
 namespace costate::detail {
-
-inline int blocks_for(std::int64_t threads) {
-  return static_cast<int>((threads + stream_threads - 1) / stream_threads);
-}
-
-inline __device__ std::int64_t index_in_grid() {
-  return std::int64_t{blockIdx.x} * stream_threads + threadIdx.x;
-}
-
-/// An operation with its arguments, as one parameter of a kernel.
-template <class Op, class... Arguments>
-struct Bound {
-  __device__ auto operator()(auto at, const auto&... all) const { return Op{}(at, all...); }
-};
-
-template <class Op, class First, class... Rest>
-struct Bound<Op, First, Rest...> {
-  First first;
-  Bound<Op, Rest...> rest;
-
-  explicit Bound(const First& head, const Rest&... tail) : first(head), rest(tail...) {}
-  __device__ auto operator()(auto at, const auto&... earlier) const {
-    return rest(at, earlier..., first);
-  }
-};
-
-template <class Op>
-__global__ __launch_bounds__(stream_threads, 1) void each_index(int count,
-                                                                const __grid_constant__ Op op) {
-  if (index_in_grid() < count) op(static_cast<int>(index_in_grid()));
-}
-
-/// A block covers 32 rows of 32 features.
-template <class T, class Op>
-__global__ __launch_bounds__(stream_threads) void each_tile_index(int features, int lanes,
-                                                                  const __grid_constant__ Op op) {
-  const auto across = static_cast<unsigned>(lanes / warp_size);
-  const auto feature = static_cast<int>(blockIdx.x / across) * (stream_threads / vectors_across) +
-                       thread_index() / vectors_across;
-  const auto row =
-      static_cast<int>(blockIdx.x % across) * warp_size + 4 * (thread_index() % vectors_across);
-  if (feature < features) op(TileIndex<Vector4<T>>{feature, row});
-}
-
-template <class T, class Op>
-__global__ __launch_bounds__(stream_threads,
-                             1) void sum_over_features(Tile<T> sums, int features,
-                                                       const __grid_constant__ Op op) {
-  __shared__ Vector4<T> partial[stream_threads];
-  sum_features_of_rows(partial[0].lanes, static_cast<int>(blockIdx.x) * warp_size, sums, features,
-                       op);
-}
-
-template <class T>
-__device__ T warp_sum(T term) {
-  for (int distance = warp_size / 2; distance > 0; distance /= 2)
-    term += __shfl_xor_sync(~0U, term, distance);
-  return term;
-}
-
-/// A warp a feature.
-template <class T>
-__global__ __launch_bounds__(stream_threads) void sum_over_rows(MatrixView<T> sums, Tile<T> tile,
-                                                                Tile<T> weights, int lanes) {
-  const auto feature = static_cast<int>(index_in_grid() / warp_size);
-  if (feature >= sums.rows) return;
-  const int lane = thread_index() % warp_size;
-  const T sum = warp_sum(weighted_row_sum(tile, feature, weights, lanes, lane, warp_size));
-  if (lane == 0) sums(feature, 0) += sum;
-}
-
-template <class Op>
-__global__ __launch_bounds__(stream_threads) void count_yes(int lanes, bool restart, int* count,
-                                                            int* count_on_host,
-                                                            const __grid_constant__ Op op) {
-  bool any = false;
-  for (int row = thread_index(); row < lanes; row += stream_threads) any = op(row) || any;
-  any = __syncthreads_or(any ? 1 : 0) != 0;
-  if (thread_index() == 0) *count_on_host = *count = (restart ? 0 : *count) + (any ? 1 : 0);
-}
-
-struct WeighParts {
-  template <class T>
-  COSTATE_HD void operator()(auto at, WithTangents<T> to, WithTangents<T> from,
-                             Tile<T> weights) const {
-    const auto weight = weights[at];
-    for (int c = 0; c < from.count; ++c) to[c][at] = where(weight != 0, weight * from[c][at], 0);
-  }
-};
 
 // Shared code may call only host-device functions, so the operations pass for such, though only the
 // host runs them. Hiding their bodies from the device's pass, as CpuTeam does, would leave the
@@ -113,7 +24,11 @@ class StreamTeam {
 
   [[nodiscard]] COSTATE_HD int lanes() const { return lanes_; }
   /// The same team over another number of lanes, such as the pixels of its images.
-  [[nodiscard]] StreamTeam over(int lanes) const { return {*stream_, lanes, nullptr}; }
+  [[nodiscard]] StreamTeam over(int lanes) const {
+    StreamTeam other(*stream_, lanes, nullptr);
+    other.lanes_are_rows_ = false;
+    return other;
+  }
 
   /// For a caller's own launches, which then follow all of the team's.
   [[nodiscard]] cudaStream_t lend_stream() const {
@@ -124,8 +39,11 @@ class StreamTeam {
   COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
   COSTATE_HD void for_each(int features, Op /*op*/, const Arguments&... arguments) const {
     using Call = Bound<Op, Arguments...>;
-    const int blocks = blocks_for(std::int64_t{features} * vectors_across) * (lanes_ / warp_size);
-    stream_->queue.launch(each_tile_index<T, Call>, blocks, features, lanes_, Call(arguments...));
+    if (features == 0 ||
+        merge<T>(features, ForEachStep<T, Op, Arguments...>{features, Call(arguments...)}))
+      return;
+    stream_->queue.launch(each_tile_index<T, Call>, blocks_for_tile(features, lanes_), features,
+                          lanes_, Call(arguments...));
   }
 
   COSTATE_CALLS_HOST template <class Op, class... Arguments>
@@ -134,8 +52,10 @@ class StreamTeam {
     stream_->queue.launch(each_index<Call>, blocks_for(count), count, Call(arguments...));
   }
 
-  template <class Op, class... Arguments>
+  COSTATE_CALLS_HOST template <class Op, class... Arguments>
   COSTATE_HD void for_each_row(Op op, const Arguments&... arguments) const {
+    const RowStep<Op, Arguments...> step{Bound<Op, Arguments...>(arguments...)};
+    if (merge<float>(1, step) || merge<double>(1, step)) return;
     for_each_index(lanes_, op, arguments...);
   }
 
@@ -143,14 +63,17 @@ class StreamTeam {
   COSTATE_HD void sum_features(Tile<T> sums, int features, Op /*op*/,
                                const Arguments&... arguments) const {
     using Call = Bound<Op, Arguments...>;
+    if (merge<T>(features, SumStep<T, Op, Arguments...>{sums, features, Call(arguments...)}))
+      return;
     stream_->queue.launch(sum_over_features<T, Call>, lanes_ / warp_size, sums, features,
                           Call(arguments...));
   }
 
   COSTATE_CALLS_HOST template <class T>
   COSTATE_HD void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) const {
-    stream_->queue.launch(sum_over_rows<T>, blocks_for(std::int64_t{sums.rows} * warp_size), sums,
-                          tile, weights, lanes_);
+    merge_into_gradient(blocks_for(std::int64_t{sums.rows} * warp_size),
+                        RowSumStep<T>{sums, tile, weights, lanes_}, sums.data,
+                        std::max(0, (sums.rows - 1) * sums.row_stride + 1));
   }
 
   COSTATE_CALLS_HOST template <class Op, class... Arguments>
@@ -218,8 +141,12 @@ class StreamTeam {
                                      WithTangents<T> right, Tile<T> weights) const {
     WithTangents<T> weighted = right;
     if (weights.data != nullptr) {
-      weighted.data = stream_->staging.get<T>();
-      for_each<T>(sums.columns, WeighParts{}, weighted, right, weights);
+      const int count = sums.columns * right.columns();
+      weighted.data =
+          reinterpret_cast<T*>(stream_->stage(sizeof(T) * static_cast<std::size_t>(count)));
+      merge_into_gradient(blocks_for_tile(sums.columns, lanes_),
+                          WeighStep<T>{weighted, right, weights, sums.columns, lanes_},
+                          weighted.data, count);
     }
     const Gemm::Factor a{weighted.data, right.columns(), true};
     const Gemm::Factor b{left.data, left.columns(), false};
@@ -229,6 +156,25 @@ class StreamTeam {
   }
 
  private:
+  /// False if the operation needs a launch of its own.
+  template <class T, class Step>
+  [[nodiscard]] bool merge([[maybe_unused]] int features, [[maybe_unused]] const Step& step) const {
+    if constexpr (constexpr int kind = RowSteps<T>::List::template kind<Step>; kind >= 0) {
+      if (lanes_are_rows_ && features <= most_merged_features) {
+        stream_->queue.merge_in_turn(steps_on_rows<T>, lanes_ / warp_size, kind, step);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  template <class Step, class T>
+  void merge_into_gradient(int blocks, const Step& step, const T* written, int count) const {
+    stream_->queue.merge_side_by_side(steps_of_gradient<T>, blocks,
+                                      GradientSteps<T>::template kind<Step>, step, written,
+                                      sizeof(T) * static_cast<std::size_t>(count));
+  }
+
   // COSTATE_CALLS_HOST does not cover a virtual call.
   void all_reduce_on_host(Reduction reduction, int count) const {
     stream_->catch_up();
@@ -246,6 +192,7 @@ class StreamTeam {
   TileStream* stream_;
   int lanes_;
   TileRank* tile_rank_;
+  bool lanes_are_rows_ = true;  // So that all tiles agree on which block has which values.
 };
 
 static_assert(NetworkTeam<StreamTeam>);

@@ -62,6 +62,7 @@ struct TileStream {
   Buffer yes_count;
   PinnedBuffer yes_count_on_host;
   Buffer staging;
+  std::size_t staging_bytes = 0;
   PinnedBuffer reduce_buffer;  // For lock-step.
   /// The driver's objects. They stay at one address, which keeps equal launches equal.
   std::vector<std::byte> objects;
@@ -74,6 +75,12 @@ struct TileStream {
         yes_count_on_host(device, sizeof(int) * question_count),
         staging(device),
         reduce_buffer(device) {}
+
+  /// Room for a factor of a product. The factors of one launch follow each other while they fit.
+  [[nodiscard]] std::byte* stage(std::size_t bytes) const {
+    std::byte* const next = queue.end_of_writes_within(staging.get(), staging_bytes);
+    return next + bytes <= staging.get() + staging_bytes ? next : staging.get();
+  }
 
   void catch_up() {
     queue.flush();

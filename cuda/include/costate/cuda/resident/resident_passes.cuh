@@ -11,9 +11,9 @@ namespace costate::detail {
 
 /// The network that a block holds, and what its first warp has asked of the others.
 struct ResidentState {
-  enum Request : int { load, release_sums, forward, pull_back, finish };
+  enum Request : std::uint8_t { load, release_sums, forward, pull_back, finish };
   /// What a pull-back does besides.
-  enum Extra : int { adds = 1, probes = 2, times = 4 };
+  enum Extra : std::uint8_t { adds = 1, probes = 2, times = 4 };
 
   bool differentiable;
   const void* owner;  // Tells the network that is loaded.
@@ -37,10 +37,7 @@ struct ResidentState {
   }
 };
 
-inline __device__ ResidentState& resident_state() {
-  __shared__ ResidentState state;
-  return state;
-}
+inline __device__ ResidentState& resident_state() { return shared_object<ResidentState>(); }
 
 struct ActivatedQuad {
   Quad value;

@@ -88,6 +88,7 @@ class GpuEngine {
       throw DeviceError("NCCL could not end a collective, so this process's GPUs are lost to it.");
     return exclusive_.enter("Gpus");
   }
+  [[nodiscard]] Exclusive::Entry reserve() { return exclusive_.reserve(); }
 
   /// Runs `work`. If it throws, first makes sure that no GPU is still busy with any of it.
   template <class Work>

@@ -142,7 +142,9 @@ class GpuOptimizer {
   // A step on the GPUs is `prepare` and `enqueue` as a job's epilogue, and then `accept`.
 
   void prepare(const UpdateTerms& terms) {
-    if (steps_kept_ > 0) require_undisturbed();
+    // The step's fetch overwrites the host's copy, from which the other GPUs may be uploading.
+    const std::uint64_t uploads = engine_->parameters().uploads();
+    if (std::exchange(uploads_, uploads) != uploads && gpus().size() > 1) engine_->synchronise();
     required_.assign(std::as_bytes(terms.required));
     norms_.assign(std::as_bytes(terms.norms));
     report_.reserve(sizeof(double) * (1 + static_cast<std::size_t>(terms.sums.statistics)),
@@ -194,8 +196,7 @@ class GpuOptimizer {
     if (*report_.get<double>() == 0) return false;
     ++steps_;
     if (terms.keeps_weights) {
-      ++steps_kept_;
-      uploads_ = engine_->parameters().uploads();
+      if (steps_kept_++ == 0) reservation_ = engine_->reserve();
     } else {
       write(parameters);
     }
@@ -204,11 +205,11 @@ class GpuOptimizer {
 
   /// Brings `parameters` up to date. Steps that were kept on GPUs which have failed are lost.
   void catch_up(Parameters<T>& parameters) {
+    const Exclusive::Entry reservation = std::move(reservation_);
     const std::int64_t kept = std::exchange(steps_kept_, 0);
     steps_ -= kept;
     if (kept == 0 || engine_->has_failed()) return;
     const auto entered = engine_->enter();
-    require_undisturbed();
     const OnDevice on(gpus()[0].device);
     engine_->or_drain([&] {
       engine_->parameters().fetch();
@@ -219,12 +220,6 @@ class GpuOptimizer {
   }
 
  private:
-  void require_undisturbed() const {
-    require(uploads_ == engine_->parameters().uploads(),
-            "Trainer::run: another thread has used these Gpus, or changed the parameters, during "
-            "the run.");
-  }
-
   void write(Parameters<T>& parameters) const {
     const T* const values = engine_->parameters().template mirror<T>();
     for (const ParameterBlock& block : parameters.blocks()) {
@@ -252,8 +247,9 @@ class GpuOptimizer {
   GpuEngine* engine_;
   Optimizer<T> optimizer_;  // Its state is that of the last fetch.
   std::int64_t steps_;
-  std::int64_t steps_kept_ = 0;  // Those whose weights the host has not seen.
-  std::uint64_t uploads_ = 0;    // Of the parameters, at the last of them.
+  std::int64_t steps_kept_ = 0;   // Those whose weights the host has not seen.
+  Exclusive::Entry reservation_;  // Another thread's call would replace those weights.
+  std::uint64_t uploads_ = 0;     // Of the parameters, at the last step.
   Replicated required_;
   Replicated norms_;
   PinnedBuffer report_;

@@ -123,8 +123,10 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
                                                    purpose::fixed);
     const Workload& workload = job.call.workload;
     const Index staged = std::max(plan.widest() * workload.parts, workload.widest_factor);
-    gpu.tile_streams[team].staging.reserve(sizeof(T) * static_cast<std::size_t>(staged * lanes),
-                                           purpose::workspace);
+    // Room for a few layers lets them share a launch.
+    TileStream& stream = gpu.tile_streams[team];
+    stream.staging_bytes = 3 * sizeof(T) * static_cast<std::size_t>(staged * lanes);
+    stream.staging.reserve(stream.staging_bytes, purpose::workspace);
   }
   preload(add_totals<>);
   preload(read_values<>);
@@ -285,6 +287,7 @@ Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Epilogue& 
       return entry;
     }
   }
+  if (chosen.resident()) throw Error("costate planned a resident kernel for a job that has none.");
   run_with<FusedKernel<Job>>(job, tiling, chosen, epilogue);
   return entry;
 }

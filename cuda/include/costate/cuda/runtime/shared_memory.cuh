@@ -12,6 +12,13 @@ inline __device__ std::byte* shared_memory() {
   return memory;
 }
 
+/// The block's one object of this type. No constructor runs, since shared memory cannot have one.
+template <class Object>
+__device__ Object& shared_object() {
+  __shared__ __align__(alignof(Object)) std::byte bytes[sizeof(Object)];
+  return *reinterpret_cast<Object*>(bytes);
+}
+
 template <class T>
 __device__ T* shared_at(int byte) {
   return reinterpret_cast<T*>(shared_memory() + byte);
@@ -32,9 +39,6 @@ struct BlockFacts {
   const void* values;  // A matrix is known by its place in these.
 };
 
-inline __device__ BlockFacts& block_facts() {
-  __shared__ BlockFacts facts;
-  return facts;
-}
+inline __device__ BlockFacts& block_facts() { return shared_object<BlockFacts>(); }
 
 }  // namespace costate::detail

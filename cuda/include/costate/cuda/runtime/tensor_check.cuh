@@ -56,7 +56,7 @@ __global__ void check_tf32_product([[maybe_unused]] bool* is_right) {
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
   namespace wmma = nvcuda::wmma;
   constexpr int size = tensor_side * tensor_depth;
-  float* const left = shared_at<float>(0);
+  auto* const left = shared_at<float>(0);
   float* const right = left + size;
   for (int i = thread_index(); i < size; i += warp_size) {
     left[i] = CheckedProduct::left(i / tensor_depth, i % tensor_depth);

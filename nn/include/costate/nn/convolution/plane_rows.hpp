@@ -9,8 +9,10 @@ namespace costate::detail {
 
 struct SpreadOverImage {
   template <class T>
-  COSTATE_HD void operator()(int place, T* part, Tile<T> values, int pixels, int rows) const {
-    part[place] = values(0, smaller(place / pixels, rows - 1));
+  COSTATE_HD void operator()(int place, WithTangents<T> plane, Tile<T> values, int pixels, int rows,
+                             int parts) const {
+    const T value = values(0, smaller(place / pixels, rows - 1));
+    for (int c = 0; c < plane.count; ++c) plane[c](0, place) = c < parts ? value : T(0);
   }
 };
 
@@ -46,15 +48,14 @@ struct Plane {
 
   /// Gives each pixel its row's value in the first `parts` parts, and zero in the others.
   void spread(Team auto team, Tile<T> values, int parts) const {
-    if (parts < packing.parts) fill(team.over(length()), places(), 1, 0);
-    for (int c = 0; c < parts; ++c) {
-      if (packing.is_pixel_major()) {
-        team.for_each_index(packing.part(pixels), SpreadOverImage{}, part(c), values, pixels,
-                            packing.pixel_major_rows);
-      } else {
-        copy(team, Tile<T>{part(c), packing.pitch()}, values.only(0), pixels);
-      }
+    if (packing.is_pixel_major()) {
+      return team.for_each_index(packing.part(pixels), SpreadOverImage{},
+                                 WithTangents<T>{data, packing.parts, packing.part(pixels)}, values,
+                                 pixels, packing.pixel_major_rows, parts);
     }
+    if (parts < packing.parts) fill(team.over(length()), places(), 1, 0);
+    for (int c = 0; c < parts; ++c)
+      copy(team, Tile<T>{part(c), packing.pitch()}, values.only(0), pixels);
   }
 
   /// Adds `scale` times the sum over each row's pixels, in the first `parts` parts.

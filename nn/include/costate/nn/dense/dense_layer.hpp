@@ -70,8 +70,13 @@ class DenseLayer {
 
   COSTATE_HD void forward(Team auto team) const {
     team.multiply(z_, weights(values_), x_);
-    if (shape_.gated()) team.template for_each<T>(shape_.outputs, Gate{}, *this);
-    visit(shape_.activation, ForEachUnit<Activate>{}, team, *this);
+    // Two short loops suit a CPU, and one pass over memory suits a GPU.
+    if constexpr (decltype(team)::has_packs) {
+      if (shape_.gated()) team.template for_each<T>(shape_.outputs, Gate{}, *this);
+      visit(shape_.activation, ForEachUnit<Activate>{}, team, *this);
+    } else {
+      visit(shape_.activation, ForEachUnit<GateAndActivate>{}, team, *this);
+    }
   }
 
   /// The two bars may overlap.
@@ -144,6 +149,13 @@ class DenseLayer {
       const V gain = Phi::derive(in.p, y).first * in.gate;
       COSTATE_ROLLED
       for (int c = 1; c < self.x_.count; ++c) self.y_[c][at] = gain * self.z_[c][at];
+    }
+  };
+
+  struct GateAndActivate {
+    COSTATE_HD void operator()(auto at, auto phi, const DenseLayer& self) const {
+      if (self.shape_.gated()) Gate{}(at, self);
+      Activate{}(at, phi, self);
     }
   };
 

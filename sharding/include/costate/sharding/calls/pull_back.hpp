@@ -7,11 +7,17 @@
 
 namespace costate::detail {
 
-/// Whether the problem still gives `states`, bit for bit. All processes get the same answer.
+/// Throws unless the problem still gives `states`, bit for bit.
+template <DeviceSet Devices, class P>
+void require_same_solve(const Devices& devices, const P& problem, const RowStorage& states) {
+  run_job<SolveJob<P>>(devices, problem, GivenStates{states, /*compared=*/true});
+}
+
+/// All processes get the same answer.
 template <DeviceSet Devices, class P>
 bool solves_as_before(const Devices& devices, const P& problem, const RowStorage& states) {
   try {
-    run_job<SolveJob<P>>(devices, problem, GivenStates{states, /*compared=*/true});
+    require_same_solve(devices, problem, states);
     return true;
   } catch (const UsageError&) {
     return false;

@@ -48,6 +48,7 @@ struct StoreStates {
       if (task.states.columns > 0) {
         task.states.row(index)[i] = value;
       } else if (word_of(value) != word_of(task.expected.row(index)[i])) {
+        outcomes[row].live = true;  // If it fails only now, the change is the cause.
         outcomes[row].fail(Status::changed_dynamics, outputs.start(row));
       }
     }

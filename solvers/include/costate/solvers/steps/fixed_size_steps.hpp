@@ -275,7 +275,7 @@ class FixedSizeSteps {
   }
 
   Controller controller_;
-  Progress<T> progress_;
+  const Progress<T>& progress_;
   Tile<double> due_;
   int last_;
   bool follows_sizes_;
