@@ -257,7 +257,7 @@ class ResidentNetwork {
 #pragma unroll 1
     for (int row = 0; row < lanes; row += side) {
       const float2 pair = reinterpret_cast<const float2*>(weights + row)[QuadPlace{}.across];
-      if (__all_sync(~0U, pair.x == 0 && pair.y == 0) != 0) continue;
+      if (__all_sync(~0U, pair.x == 0 && pair.y == 0 ? 1 : 0) != 0) continue;
       // A row that is left out may hold NaN, which the sum over rows must not meet.
       const Quad weight(pair.x, pair.x, pair.y, pair.y);
       const int own = row + thread_index();

@@ -100,7 +100,7 @@ class ResidentPasses {
       self.place_.template own<Parts>(layer(0).inputs_at, 0) =
           multiply_panel<1, Parts, true>(self.place_, layer(0)).parts[0];
     }
-    if (self.wants(ResidentState::times)) self.sum_over_features(0, self.t_bar_);
+    if (self.wants(ResidentState::times)) sum_over_features(0, self.t_bar_);
     __syncthreads();
   }
 

@@ -185,8 +185,9 @@ __device__ void add_panel_outer_products(QuadPlace place, ResidentLayout::Layer 
     if (has_sums && squares > 1)
       *second += Quad(sums[0].lanes[2], sums[0].lanes[3], sums[1].lanes[2], sums[1].lanes[3]);
     x += 2 * Parts * square_bytes;
-    first += 2 * square_bytes / sizeof(Quad);
-    second += 2 * square_bytes / sizeof(Quad);
+    constexpr int quads_of_square = square_bytes / sizeof(Quad);
+    first += 2 * quads_of_square;
+    second += 2 * quads_of_square;
   }
 }
 
