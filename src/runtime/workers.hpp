@@ -33,9 +33,8 @@ class Workers {
   /// Only for GPUs.
   template <class T>
   [[nodiscard]] const char* kernels(const Flow<T>& flow, Trace trace) const {
-    detail::Workload workload = detail::Access::workload(flow);
-    workload.parts = detail::FlowField<T>::parts_for(flow.features(), {trace == Trace::hutchinson});
-    return backend_->kernels(workload);
+    return backend_->kernels(detail::flow_workload(
+        flow, {.hutchinson = trace == Trace::hutchinson, .differentiable = true}));
   }
 
   template <class T>

@@ -39,22 +39,24 @@ class Counts : public Program {
     return run;
   }
 
-  struct Layered {
-    double launches;
-    double waits;
+  /// Between the tests `test` + Short and Long, which leaves out what a call does only once.
+  struct Difference {
+    Run few;
+    Run many;
+
+    [[nodiscard]] double each(const char* name) const {
+      return (many.device.at(name).get<double>() - few.device.at(name).get<double>()) / units();
+    }
+    [[nodiscard]] double instructions() const {
+      return (many.instructions() - few.instructions()) / units();
+    }
+    [[nodiscard]] double units() const { return many.units - few.units; }
   };
 
-  /// For an evaluation and its pull-back, with a share of the step's own work.
-  [[nodiscard]] Layered count_layered(const std::string& test) const {
-    // Products inside a graph are not counted.
-    const Run few = count("cuda_flows_test", (test + "Short").c_str(), "", "--spoil-captures");
-    const Run many = count("cuda_flows_test", (test + "Long").c_str(), "", "--spoil-captures");
-    const auto each = [&](const char* name) {
-      return (many.device.at(name).get<double>() - few.device.at(name).get<double>()) /
-             (many.units - few.units);
-    };
-    return {shown("Launches", each("launches") + each("cublas_calls")),
-            shown("Waits", each("host_synchronisations"))};
+  [[nodiscard]] Difference difference(const char* binary, const std::string& test,
+                                      const char* kernel = "", const char* options = "") const {
+    return {count(binary, (test + "Short").c_str(), kernel, options),
+            count(binary, (test + "Long").c_str(), kernel, options)};
   }
 
   static double shown(const char* name, double figure) {
@@ -77,28 +79,51 @@ TEST_F(Counts, OfTheResidentKernelOnCnf2d) {
   EXPECT_LE(shown("Spilled bytes", run["spilled_bytes"]), 400);
 }
 
-// The units are attempted steps, and the difference leaves out what a solve does only once.
+// The units are attempted steps.
 TEST_F(Counts, OfAStepInRegistersOnLorenz) {
-  const Run few = count("cuda_dynamics_test", "CountedOnDevice.ShortSolve", "fused_functor");
-  const Run many = count("cuda_dynamics_test", "CountedOnDevice.LongSolve", "fused_functor");
-  const double each = (many.instructions() - few.instructions()) / (many.units - few.units);
-  EXPECT_GT(each, 0);
-  EXPECT_LE(shown("Instructions", each), 450);
-  shown("Instructions outside the steps", few.instructions() - each * few.units);
+  const Difference solve =
+      difference("cuda_dynamics_test", "CountedOnDevice.Solve", "fused_functor");
+  const auto& [few, many] = solve;
+  EXPECT_GT(solve.instructions(), 0);
+  EXPECT_LE(shown("Instructions", solve.instructions()), 450);
+  shown("Instructions outside the steps", few.instructions() - solve.instructions() * few.units);
   EXPECT_EQ(many["barriers"], few["barriers"]);
   for (const char* type : {"global", "shared", "local"})
     EXPECT_EQ(many.instructions(type), few.instructions(type)) << type;
 }
 
-// The host asks only whether the solve has ended, and at most once in a step of six evaluations.
+// The units are forward steps, each with its share of the backward pass.
+TEST_F(Counts, OfAGradientInRegistersOnLorenz) {
+  const auto instructions = [&](const char* test) {
+    return shown(test, difference("cuda_dynamics_test", test, "GradientTask").instructions());
+  };
+  EXPECT_LE(instructions("CountedOnDevice.Discrete"), 1);
+  EXPECT_LE(instructions("CountedOnDevice.Checkpointed"), 1);
+}
+
+// The units are evaluations, each with its pull-back. The host asks only whether the solve has
+// ended, and at most once in a step of six evaluations.
 TEST_F(Counts, OfTheLayeredPath) {
-  const Layered dense = count_layered("Counted.Dense");
-  EXPECT_GT(dense.launches, 9);
-  EXPECT_LE(dense.launches, 20);
-  EXPECT_LE(dense.waits, 1.0 / 6);
-  const Layered image = count_layered("Counted.Image");
-  EXPECT_LE(image.launches, 84);
-  EXPECT_LE(image.waits, 1.0 / 6);
+  for (const auto& [test, most] : {std::pair("Counted.Dense", 20), {"Counted.Image", 24}}) {
+    // Products inside a graph are not counted.
+    const Difference layered = difference("cuda_flows_test", test, "", "--spoil-captures");
+    const double launches = shown(test, layered.each("launches") + layered.each("cublas_calls"));
+    EXPECT_GT(launches, 9);
+    EXPECT_LE(launches, most);
+    EXPECT_LE(shown("Waits", layered.each("host_synchronisations")), 1.0 / 6);
+  }
+}
+
+TEST_F(Counts, OfLockStep) {
+  const Difference coupled =
+      difference("cuda_dynamics_test", "CountedLockStep.", "", "--devices 2");
+  EXPECT_GE(shown("All-reduces", coupled.each("collective_calls")), 2);
+  EXPECT_LT(shown("Waits", coupled.each("host_synchronisations")), 1);
+}
+
+TEST_F(Counts, OfBytesCopiedInsideARunAreZero) {
+  EXPECT_EQ(difference("cuda_flows_test", "Counted.Run").each("bytes_copied"), 0);
+  EXPECT_EQ(difference("cuda_networks_test", "CountedSeries.").each("bytes_copied"), 0);
 }
 
 TEST_F(Counts, OfBytesCopiedDoNotGrowWithRowsOnTheDevice) {

@@ -26,6 +26,7 @@ struct Growth {
 
 struct Forced {
   static constexpr bool branch_free = true;
+  static constexpr int state_size = 2;
   Param k;
 
   COSTATE_HD void operator()(auto t, auto y, auto p, auto dy) const {
@@ -142,14 +143,18 @@ TEST_F(GpuDynamics, TrainsAFlowOnAThrustVector) {
 TEST_F(GpuDynamics, AFunctorInOnePassMatchesTheCpu) {
   const Forced f{parameters_.add("k", 0.2)};
   const Matrix<float> y0 = normal_rows<float>(150, 2);
-  // More rows in a tile than a block has threads.
-  const Options options{.method = rk4, .steps = 5, .tile_rows = 140};
-  const auto expected = loss_gradient(Cpu(1), f, parameters_, y0, {0, 0.3, 1}, Squares{}, options);
-  const auto gradient = loss_gradient(gpus_, f, parameters_, y0, {0, 0.3, 1}, Squares{}, options);
-  expect_close(gradient, expected, 1e-4);
-  EXPECT_NEAR(gradient.loss / expected.loss, 1, 1e-5);
-  EXPECT_TRUE(gradient.y0.isApprox(expected.y0, 1e-4F));
-  EXPECT_TRUE(gradient.times.isApprox(expected.times, 1e-4));
+  for (const Adjoint adjoint : strategies) {
+    // More rows in a tile than a block has threads.
+    const Options options{
+        .method = rk4, .steps = 5, .adjoint = adjoint, .max_drift = 1e9, .tile_rows = 140};
+    const auto expected =
+        loss_gradient(Cpu(1), f, parameters_, y0, {0, 0.3, 1}, Squares{}, options);
+    const auto gradient = loss_gradient(gpus_, f, parameters_, y0, {0, 0.3, 1}, Squares{}, options);
+    expect_close(gradient, expected, 1e-4);
+    EXPECT_NEAR(gradient.loss / expected.loss, 1, 1e-5);
+    EXPECT_TRUE(gradient.y0.isApprox(expected.y0, 1e-4F));
+    EXPECT_TRUE(gradient.times.isApprox(expected.times, 1e-4));
+  }
 }
 
 TEST_F(GpuDynamics, ALossReadsAParameter) {

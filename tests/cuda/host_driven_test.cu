@@ -2,6 +2,7 @@
 
 #include <costate/cuda.cuh>
 
+#include "cuda/coupled.hpp"
 #include "cuda/models.hpp"
 #include "support/hard_cases.hpp"
 
@@ -40,26 +41,62 @@ struct ForcedDecay {
   }
 };
 
+auto solve_toward_mean(const cuda::Gpus& gpus, const Matrix<float>& y0, const Options& options) {
+  return solve(gpus, Coupled(TowardMean{}, FirstColumn{}, 1), Parameters<float>(),
+               {y0, Matrix<float>::Ones(y0.rows(), 1)}, {0, 1}, options);
+}
+
+Matrix<float> decay_toward_mean(const cuda::Gpus& gpus, const Matrix<float>& y0) {
+  const auto path = solve_toward_mean(gpus, y0, {.tile_rows = 2});
+  Matrix<float> both(y0.rows(), 2);
+  both.col(0) = path.final_y();
+  both.col(1) = path.backward(y0.array().square()).y0;
+  return both;
+}
+
 using GpuHostDriven = OnGpus;
 
 // With k = 1 the mean stays, and each row decays toward it.
 TEST_F(GpuHostDriven, CoupledRowsKeepInStepAcrossGpus) {
-  const Coupled f(TowardMean{}, FirstColumn{}, 1);
   const Eigen::ArrayXf y0 = normal_rows<float>(5, 1);
-  const InitialValues<float> rows(y0, Matrix<float>::Ones(5, 1));
-  Options options;
-  options.tile_rows = 2;
-  const auto path = solve(gpus_, f, parameters_, rows, {0, 1}, options);
   const auto expected = [](const Eigen::ArrayXf& y) -> Eigen::ArrayXf {
     return y.mean() + (y - y.mean()) * std::exp(-1.0F);
   };
-  EXPECT_TRUE(path.final_y().array().isApprox(expected(y0), 1e-4F));
-  const Matrix<float> y0_bar = path.backward(y0.square()).y0;
-  EXPECT_TRUE(y0_bar.array().isApprox(expected(y0.square()), 1e-4F));
-  EXPECT_TRUE(same_bits(
-      solve(first_gpus(1), f, parameters_, rows, {0, 1}, options).backward(y0.square()).y0,
-      y0_bar));
+  const Matrix<float> alone = decay_toward_mean(first_gpus(1), y0);
+  EXPECT_TRUE(alone.col(0).array().isApprox(expected(y0), 1e-4F));
+  EXPECT_TRUE(alone.col(1).array().isApprox(expected(y0.square()), 1e-4F));
+  for (const int count : {2, 3, 8}) {
+    if (count <= cuda::availability().gpus)
+      EXPECT_TRUE(same_bits(decay_toward_mean(first_gpus(count), y0), alone)) << count;
+  }
 }
+
+TEST_F(GpuHostDriven, ARowThatFailsInLockStepLeavesTheGpusUsable) {
+  Matrix<float> y0 = Eigen::Vector4f(1, 2, 3, NAN);
+  const Options options{.steps = 2, .tile_rows = 2};
+  EXPECT_TRUE(
+      throws<SolveError>("row 3 failed", [&] { return solve_toward_mean(gpus_, y0, options); }));
+  y0(3, 0) = 6;
+  EXPECT_NEAR(solve_toward_mean(gpus_, y0, options).final_y()(3, 0), 3 + 3 * std::exp(-1), 1e-4);
+}
+
+// program_test.cpp runs this on a simulator that makes NCCL fail.
+TEST(Failing, LockStepThrowsAndRetiresTheGpus) {
+  const cuda::Gpus gpus;
+  const auto run = [&] { return decay_toward_mean(gpus, normal_rows<float>(5, 1)); };
+  EXPECT_TRUE(throws<DeviceError>("a rank or a link has failed", run));
+  EXPECT_TRUE(throws<DeviceError>("cannot be used any more", run));
+}
+
+/// counts_test.cpp takes the difference between two numbers of steps.
+void count_lock_step(int steps) {
+  const auto path =
+      solve_toward_mean(first_gpus(2), Eigen::Vector2f(1, 3), {.steps = steps, .tile_rows = 1});
+  EXPECT_NEAR(path.final_y()(1, 0), 2 + std::exp(-1), 1e-4);
+  std::cout << "units " << path.reports()[0].evaluations << '\n';
+}
+TEST(CountedLockStep, Short) { count_lock_step(2); }
+TEST(CountedLockStep, Long) { count_lock_step(4); }
 
 TEST_F(GpuHostDriven, HandWrittenKernelsHaveErrorControl) {
   const ForcedDecay kernels{parameters_.add("k", 0)};

@@ -16,6 +16,32 @@ INSTANTIATE_TEST_SUITE_P(Models, PyTorchOnGpu, testing::ValuesIn(pytorch_cases),
 
 TEST(OwnLayerOnGpu, AgreesWithClosedForms) { expect_own_layer_and_loss(first_gpus(1)); }
 
+// One is used twice, so that two sums meet in its gradient.
+TEST(ConvolutionsOnGpu, MatchTheCpuOnRandomShapes) {
+  for (int draw = 0; draw < draws(6); ++draw) {
+    SCOPED_TRACE(draw);
+    Draw below(7, draw);
+    const int channels = draw % 6 == 0 ? 65 + below(9) : 1 + below(9);
+    const int kernel = 1 + below(4);
+    const Conv2dConfig first{1 + below(12),
+                             channels,
+                             kernel,
+                             1 + below(2),
+                             below(kernel) / 2,
+                             /*transposed=*/draw % 2 == 1};
+    const int side = first.transposed ? 1 : kernel;
+    const Shape input{first.inputs, side + below(2), side + below(3)};
+    Parameters<float> p;
+    const Conv2d shared(p, "shared", {channels, channels, 1});
+    const Nonlinearity phi(static_cast<Activation>(1 + draw % 6));
+    const Sequential model{input, Conv2d(p, "first", first), phi, shared, Sigmoid(), shared};
+    const Matrix<double> x = normal_rows(1 + below(34), size_of(input));
+    const Matrix<double> targets = normal_rows(x.rows(), size_of(model.output_shape()), 2);
+    expect_close(loss_gradient(first_gpus(1), model, p, x, MeanSquaredError{}, targets),
+                 loss_gradient(Cpu(1), model, p, x, MeanSquaredError{}, targets), 2e-5);
+  }
+}
+
 class DataParallelOnGpus : public testing::TestWithParam<const char*> {};
 
 TEST_P(DataParallelOnGpus, GivesTheSameBitsOnAnyGpus) {

@@ -23,6 +23,24 @@ inline cuda::Gpus first_gpus(int count, cuda::Kernels kernels = cuda::Kernels::a
   return cuda::Gpus({devices, {}, kernels});
 }
 
+/// How many random cases a test takes.
+inline int draws(int usual) {
+  const char* const wanted = std::getenv("COSTATE_DRAWS");  // NOLINT(concurrency-mt-unsafe)
+  return wanted != nullptr ? std::stoi(wanted) : usual;
+}
+
+/// The whole numbers of one random case, each below what it is called with.
+class Draw {
+ public:
+  Draw(std::uint64_t seed, int number) : random_(seed), number_(number) {}
+  int operator()(int count) { return static_cast<int>(random_.uniform(number_, drawn_++) * count); }
+
+ private:
+  Random random_;
+  int number_;
+  int drawn_ = 0;
+};
+
 class OnGpus : public testing::Test {
  protected:
   cuda::Gpus gpus_;

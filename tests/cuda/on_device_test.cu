@@ -41,7 +41,8 @@ class OnDevice : public testing::Test {
   }
 
   /// Solves and differentiates so many copies of the workload `lorenz`'s middle row.
-  void solve_copies(Index rows, double end, bool with_gradient) {
+  void solve_copies(Index rows, double end, std::optional<Adjoint> adjoint = {}) {
+    tight_.adjoint = adjoint.value_or(Adjoint::automatic);
     // Kernels fill these, so that the only copies are the library's.
     Values y0(3 * static_cast<std::size_t>(rows), 1);
     const Values rho(static_cast<std::size_t>(rows), 14);
@@ -54,7 +55,7 @@ class OnDevice : public testing::Test {
               {Matrix<double>::Ones(1, 3), Matrix<double>{{14}}}, {0, end}, tight_);
     EXPECT_NEAR(states.back(), expected.final_y()(0, 2), 1e-9);
     std::cout << "units " << expected.reports()[0].steps + expected.reports()[0].rejected << '\n';
-    if (!with_gradient) return;
+    if (!adjoint) return;
     EXPECT_NEAR(path.backward(cuda::rows(states, 3), cuda::output(bars, 3))[f_.sigma].value(),
                 static_cast<double>(rows) * expected.backward(expected.final_y())[f_.sigma].value(),
                 1e-6 * static_cast<double>(rows));
@@ -96,6 +97,47 @@ TEST_F(OnDevice, StepsInRegistersAreTheSteppersSteps) {
     for (const int count : {2, 3, 8}) {
       if (count <= cuda::availability().gpus && options.steps == 0 && options.pcoeff == 0)
         EXPECT_TRUE(same_bits(run(first_gpus(count), f_).all_y(), path.all_y())) << count;
+    }
+  }
+}
+
+TEST_F(OnDevice, AdjointsInRegistersAreTheGeneralOnes) {
+  parameters_.add("frozen", 1, Role::frozen);
+  y0_(5, 1) = NAN;
+  rho_(66, 0) = 1e9;
+  const std::array methods{dopri5, bosh3, tsit5, cash_karp, heun, dop853};
+  for (int draw = 0; draw < 12; ++draw) {
+    SCOPED_TRACE(draw);
+    Options options{.method = methods.at(static_cast<std::size_t>(draw / 2)),
+                    .adjoint = draw % 2 == 0 ? Adjoint::checkpointed : Adjoint::discrete};
+    options.seminorm = draw == 4;
+    options.steps = draw / 2 == 4 ? 12 : 0;
+    options.memory_per_row = draw < 2 ? 4096 : options.memory_per_row;
+    options.max_steps = 100;
+    options.keep_good_rows = true;
+    const Index rows = draw < 2 ? 70 : 6 + static_cast<Index>(30 * Random(1).uniform(draw));
+    std::vector<std::vector<double>> times;
+    for (Index row = 0; row < rows; ++row)
+      times.push_back(
+          {0, 0.1 * Random(2).uniform(draw, row), 0.15 + 0.05 * Random(3).uniform(row)});
+    const auto run = [&](const auto& devices, const auto& dynamics) {
+      return solve(devices, dynamics, parameters_, {y0_.topRows(rows), rho_.topRows(rows)}, times,
+                   options)
+          .backward(normal_rows(rows, 9, 4));
+    };
+    const Gradient<double> expected = run(Cpu(1), Convection(f_));
+    const Gradient<double> gradient = run(first_gpus(1), f_);
+    expect_close(gradient, expected, 1e-9);
+    EXPECT_TRUE(gradient.y0.isApprox(expected.y0, 1e-9));
+    EXPECT_TRUE(gradient.context.isApprox(expected.context, 1e-9));
+    EXPECT_TRUE(gradient.row_times.isApprox(expected.row_times, 1e-9));
+    for (std::size_t row = 0; row < expected.reports.size(); ++row) {
+      EXPECT_EQ(gradient.reports[row].status, expected.reports[row].status) << row;
+      EXPECT_EQ(gradient.reports[row].backward_steps, expected.reports[row].backward_steps) << row;
+    }
+    for (const int count : {2, 3, 8}) {
+      if (draw < 2 && count <= cuda::availability().gpus)
+        EXPECT_TRUE(same_bits(run(first_gpus(count), f_).flat(), gradient.flat())) << count;
     }
   }
 }
@@ -196,10 +238,14 @@ TEST_F(OnDevice, NamesWhatIsWrong) {
 
 // counts_test.cpp takes the differences between these.
 using CountedOnDevice = OnDevice;
-TEST_F(CountedOnDevice, ShortSolve) { solve_copies(32, 1, /*with_gradient=*/false); }
-TEST_F(CountedOnDevice, LongSolve) { solve_copies(32, 2, /*with_gradient=*/false); }
-TEST_F(CountedOnDevice, FewRows) { solve_copies(32, 0.01, /*with_gradient=*/true); }
-TEST_F(CountedOnDevice, ManyRows) { solve_copies(320, 0.01, /*with_gradient=*/true); }
+TEST_F(CountedOnDevice, SolveShort) { solve_copies(32, 1); }
+TEST_F(CountedOnDevice, SolveLong) { solve_copies(32, 2); }
+TEST_F(CountedOnDevice, DiscreteShort) { solve_copies(32, 0.1, Adjoint::discrete); }
+TEST_F(CountedOnDevice, DiscreteLong) { solve_copies(32, 0.5, Adjoint::discrete); }
+TEST_F(CountedOnDevice, CheckpointedShort) { solve_copies(32, 0.1, Adjoint::checkpointed); }
+TEST_F(CountedOnDevice, CheckpointedLong) { solve_copies(32, 0.5, Adjoint::checkpointed); }
+TEST_F(CountedOnDevice, FewRows) { solve_copies(32, 0.01, Adjoint::checkpointed); }
+TEST_F(CountedOnDevice, ManyRows) { solve_copies(320, 0.01, Adjoint::checkpointed); }
 
 }  // namespace
 }  // namespace costate::test

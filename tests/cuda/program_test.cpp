@@ -83,6 +83,31 @@ TEST_F(Simulated, RefusesTensorCoresThatMultiplyOtherwise) {
   EXPECT_EQ(simulate("--spoil-tensor-cores", command + "--kernels fused").status, 0);
 }
 
+TEST_F(Simulated, TheFusedKernelHasNoBankConflicts) {
+  succeed("import '" COSTATE_REFERENCE_DIR "/cnf2d/model.safetensors' --out m --nonlinearity tanh");
+  const Json kernels = counts(1, "train '" COSTATE_REFERENCE_DIR
+                                 "/cnf2d/x.npy' --out m --resume --iters 1 --validation 0 "
+                                 "--solver euler --steps 1 --kernels fused")[0]
+                           .at("kernels");
+  int found = 0;
+  for (const auto& [name, kernel] : kernels.items()) {
+    if (!contains(name, "fused_network") || !contains(name, "FlowGradient")) continue;
+    ++found;
+    EXPECT_EQ(kernel.at("bank_conflicts"), 0);
+  }
+  EXPECT_EQ(found, 1);
+}
+
+TEST_F(Simulated, AFailedCollectiveEndsLockStep) {
+  for (const char* fault : {"--fail-collective 2", "--kill-rank 1 --at-collective 9"}) {
+    const Result result = shell(
+        detail::message("timeout 300 '" COSTATE_GPUSIM "' --pedantic --devices 3 ", fault,
+                        " '" COSTATE_GPU_TESTS "/cuda_dynamics_test' --gtest_filter=Failing.*"));
+    EXPECT_EQ(result.status, 0) << result.out << result.err;
+    EXPECT_TRUE(contains(result.out, "PASSED  ] 1 test"));
+  }
+}
+
 TEST_F(Simulated, EveryFailedAllocationSaysWhatItNeeded) {
   std::string all;
   for (const char* kernels : {"fused", "layered"}) {

@@ -3,6 +3,7 @@
 #include <costate/cuda/nccl.hpp>
 #include <costate/sharding/mpi.hpp>
 
+#include "cuda/coupled.hpp"
 #include "cuda/models.hpp"
 #include "runtime/gpu_flows.hpp"
 
@@ -24,6 +25,18 @@ class Ranks : public testing::TestWithParam<cuda::Kernels> {
           loss_gradient(shared, flow_, data_.middleRows(own.first, own.count), full_options())
               .flat(),
           loss_gradient(alone(), flow_, data_.topRows(rows), full_options()).flat()));
+    }
+  }
+
+  void expect_lock_step_as_on_one_gpu(const cuda::Gpus& shared) const {
+    const cuda::Gpus own_gpu{world_.rank()};
+    const Matrix<float> y0 = normal_rows<float>(5, 1);
+    for (const Index rows : {5, 2}) {  // Here too.
+      const Index first = world_.rank() == 0 ? 0 : 2;
+      const Index count = world_.rank() == 0 ? 2 : rows - 2;
+      EXPECT_TRUE(same_bits(
+          decay_toward_mean(shared, y0.middleRows(first, count)),
+          Matrix<float>(decay_toward_mean(own_gpu, y0.topRows(rows)).middleRows(first, count))));
     }
   }
 };
@@ -56,7 +69,12 @@ TEST_P(FusedRanks, AdoptTheCallersNcclCommunicator) {
   ASSERT_EQ(ncclCommInitRank(&communicator, 2, id, world_.rank()), ncclSuccess);
   expect_the_bits_of_one_gpu(
       cuda::Gpus({.processes = cuda::nccl_processes(communicator), .kernels = GetParam()}));
+  expect_lock_step_as_on_one_gpu(cuda::Gpus({.processes = cuda::nccl_processes(communicator)}));
   EXPECT_EQ(ncclCommDestroy(communicator), ncclSuccess);
+}
+
+TEST_P(FusedRanks, KeepInLockStep) {
+  expect_lock_step_as_on_one_gpu(cuda::Gpus({.processes = world_}));
 }
 
 TEST_P(FusedRanks, AllHearOfAFailedRow) {

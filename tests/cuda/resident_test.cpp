@@ -17,9 +17,9 @@ class Resident : public testing::Test {
 
   template <class T>
   [[nodiscard]] bool takes(const Flow<T>& flow) const {
-    detail::Workload workload = detail::Access::workload(flow);
-    workload.parts = 3;
-    return engine_of(resident_).plan(workload).resident();
+    return engine_of(resident_)
+        .plan(detail::flow_workload(flow, {.differentiable = true}))
+        .resident();
   }
 
   cuda::Gpus resident_ = first_gpus(1);
@@ -32,13 +32,9 @@ TEST_F(Resident, AgreesWithFfjordUnderEachStrategy) {
 }
 
 TEST_F(Resident, AgreesWithTheGeneralKernelOnRandomShapes) {
-  const char* const wanted = std::getenv("COSTATE_DRAWS");  // NOLINT(concurrency-mt-unsafe)
-  for (int draw = 0; draw < (wanted != nullptr ? std::stoi(wanted) : 14); ++draw) {
+  for (int draw = 0; draw < draws(14); ++draw) {
     SCOPED_TRACE(draw);
-    int drawn = 0;
-    const auto below = [&](int count) {
-      return static_cast<int>(Random(5).uniform(draw, drawn++) * count);
-    };
+    Draw below(5, draw);
     FlowConfig config{.features = 1 + below(draw % 4 == 3 ? 20 : 4),
                       .conditions = below(3),
                       .hidden = std::vector<int>(static_cast<std::size_t>(1 + below(4))),

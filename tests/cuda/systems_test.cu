@@ -2,6 +2,8 @@
 
 #include <costate/cuda.cuh>
 
+#include <thrust/device_vector.h>
+
 #include "cuda/models.hpp"
 #include "support/hard_cases.hpp"
 
@@ -52,6 +54,25 @@ TEST_F(GpuSystems, ABallThatStartsOnTheFloorBouncesAtOnce) {
   EXPECT_NEAR(path.final_y()(1, 0), 4 * 0.3 - 5 * 0.09, 1e-4);
 }
 
+// A ball that is dropped from h lands at s = sqrt(h / 5), and is then at 5 s (t - s) - 5 (t - s)^2.
+TEST_F(GpuSystems, TakeRowsThatStayOnTheGpu) {
+  const HardDynamics fall{Hard::fall, parameters_.add("g", 10)};
+  const auto ball = System(fall).change_when(Level{parameters_.add("level", 0)}, Rebound{});
+  const std::vector<float> heights{5, 0, 20, 0};
+  const std::vector<float> first_columns{1, 0, 1, 0};
+  const thrust::device_vector<float> y0(heights.begin(), heights.end());
+  const thrust::device_vector<float> seeds(first_columns.begin(), first_columns.end());
+  thrust::device_vector<float> end(4);
+  thrust::device_vector<float> by_y0(4);
+  const auto path = solve(gpus_, ball, parameters_, cuda::rows(y0, 2), {0, 1.25},
+                          cuda::output(end, 2), {.tile_rows = 1});
+  EXPECT_NEAR(end[0], 0.9375, 1e-4);
+  EXPECT_NEAR(end[2], 20 - 5 * 1.25 * 1.25, 1e-4);
+  static_cast<void>(path.backward(cuda::rows(seeds, 2), cuda::output(by_y0, 2)));
+  EXPECT_NEAR(by_y0[0], -0.125, 1e-4);
+  EXPECT_NEAR(by_y0[2], 1, 1e-4);
+}
+
 TEST_F(GpuSystems, JumpsAndSignalsMatchTheirClosedForms) {
   const Param a = parameters_.add("a", 2);
   const Matrix<float> one = Matrix<float>::Ones(1, 1);
@@ -70,6 +91,12 @@ TEST_F(GpuSystems, JumpsAndSignalsMatchTheirClosedForms) {
   const Signal ramp{Times({0.0, 1.0}), {Matrix<double>::Zero(1, 1), Matrix<double>::Ones(1, 1)}};
   EXPECT_TRUE(matches(gradient(system(Hard::by_context).driven_by(ramp), 0.5F, 1).signal[0].value(),
                       -0.5 * std::exp(-1), 1e-3));
+  const thrust::device_vector<float> half(1, 0.5F);
+  thrust::device_vector<float> end(1);
+  const auto on_gpu = solve(gpus_, system(Hard::by_context).driven_by(ramp), parameters_,
+                            cuda::rows(half, 1), {0, 1}, cuda::output(end, 1));
+  EXPECT_TRUE(
+      matches(on_gpu.backward(cuda::rows(half, 1)).signal[1].value(), -0.25 * std::exp(-1), 1e-3));
 
   const Level elsewhere{parameters_.add("far", 9, Role::frozen)};
   const auto undeclared =

@@ -32,16 +32,13 @@ class TileRank {
   TileRank& operator=(const TileRank&) = delete;
   virtual ~TileRank() = default;
 
-  /// Room for `most_sums` numbers, which both the host and the team's operations can reach.
+  /// Room for `most_sums` numbers, which the team's operations can reach.
   [[nodiscard]] double* reduce_buffer() const { return reduce_buffer_; }
   /// Replaces the first `count` numbers in the buffer by the largest, or the sums, of all teams'.
+  /// On a GPU, this is only queued.
   virtual void all_reduce(Reduction reduction, int count) = 0;
-
-  bool anywhere(bool condition) {
-    reduce_buffer_[0] = condition ? 1 : 0;
-    all_reduce(Reduction::largest, 1);
-    return reduce_buffer_[0] != 0;
-  }
+  /// Whether the condition holds in any team.
+  virtual bool anywhere(bool condition) = 0;
 
  private:
   double* reduce_buffer_;

@@ -13,9 +13,9 @@
 // `checkpointed` takes y from the dense output of the forward steps. `backsolve` adds y' = f to the
 // augmented state, which is unstable wherever the dynamics damp.
 
+#include <costate/adjoint/adjoints_in_registers.hpp>
 #include <costate/adjoint/checkpoints.hpp>
 #include <costate/adjoint/cotangents.hpp>
-#include <costate/adjoint/interpolated_state.hpp>
 
 namespace costate::detail {
 
@@ -85,7 +85,7 @@ class ContinuousAdjoint {
 
   struct Weigh {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, int stage) const {
-      const double b = self.error_control_.method().scheme->b[stage];
+      const double b = self.is_in_registers() ? 1 : self.error_control_.method().scheme->b[stage];
       const double weight = b * self.step_.h(0, row) * self.rows_[row].unit;
       self.weights_(0, row) = self.step_.accepted(0, row) != 0 ? static_cast<T>(weight) : T(0);
     }
@@ -247,6 +247,12 @@ class ContinuousAdjoint {
   [[nodiscard]] COSTATE_HD int context_at() const { return adjoint_at_ + sizes_.state; }
   [[nodiscard]] COSTATE_HD int probes_at() const { return context_at() + sizes_.context; }
 
+  /// Then stage 0 saves the weighted sum of all stages.
+  [[nodiscard]] COSTATE_HD bool is_in_registers() const {
+    return columns_in_registers<Dynamics> > 0 && !backsolves() &&
+           error_control_.method().has_few_stages();
+  }
+
   [[nodiscard]] COSTATE_HD ErrorGroups groups() const {
     ErrorGroups groups;
     groups.add(adjoint_at_);
@@ -319,6 +325,15 @@ class ContinuousAdjoint {
       }
     }
 
+    [[nodiscard]] COSTATE_HD bool solve_in_registers(Team auto team, const Step<T>& step) const
+      requires(columns_in_registers<Dynamics> > 0)
+    {
+      if (!self.is_in_registers()) return false;
+      team.for_each_row(SolveAdjointInRegisters{}, forward, step, crossed, self.interpolated_,
+                        self.errors_);
+      return true;
+    }
+
     COSTATE_HD static void shorten(Team auto /*team*/, const Step<T>& /*step*/) {}
     COSTATE_HD static bool wants_dense(Team auto /*team*/, const Step<T>& /*step*/) {
       return false;
@@ -368,7 +383,8 @@ class ContinuousAdjoint {
     if (!team.maybe_any_row(IsSet{}, step_.accepted)) return;
     const bool any_rejected = team.maybe_any_row(WasRejected{}, step_);
     for (int index = 0; index < step_.last; ++index) {
-      if ((error_control_.method().weighted >> index & 1U) == 0) continue;
+      if (((is_in_registers() ? 1U : error_control_.method().weighted) >> index & 1U) == 0)
+        continue;
       if (any_rejected) discard_rejected(team, forward.field(), index);
       team.for_each_row(Weigh{}, *this, index);
       forward.field().accumulate(team, forward.setting(), stage_of(index), saved(index), weights_,

@@ -7,6 +7,7 @@
 // Slope 0 is the last slope of the step before, so its cotangent is carried there, and every
 // evaluation is pulled back once.
 
+#include <costate/adjoint/adjoints_in_registers.hpp>
 #include <costate/adjoint/checkpoints.hpp>
 #include <costate/adjoint/cotangents.hpp>
 #include <costate/adjoint/stability_check.hpp>
@@ -42,7 +43,7 @@ class DiscreteAdjoint {
         stepped_(arena.row_values<T>()),
         needs_end_slope_(arena.row_values<T>()),
         interpolated_(arena.row_values<T>()),
-        saved_(arena.tile<T>(forward.sizes().pullback)),
+        saved_(arena.tile<T>((in_registers ? 2 : 1) * forward.sizes().pullback)),
         errors_(arena.tile<T>(size_)),
         weighed_(arena.row_values<T>()),
         moved_(arena.row_values<T>()),
@@ -157,6 +158,8 @@ class DiscreteAdjoint {
   };
 
  private:
+  static constexpr bool in_registers = columns_in_registers<Dynamics> > 0;
+
   [[nodiscard]] COSTATE_HD Tile<T> state_bar(int stage) const {
     return state_bars_.from(stage * size_);
   }
@@ -172,16 +175,29 @@ class DiscreteAdjoint {
 
   COSTATE_HD void reverse(Team auto team, const Forward& forward, const Step<T>& step,
                           const Cotangents<T>& bars, T* gradient) const {
-    const int last = step.last;
     fill(team, state_bars_, stages_ * size_, 0);
     fill(team, unit_slope_bars_, stages_ * size_, 0);
     fill(team, time_bars_, stages_, 0);
-    copy(team, state_bar(last), bars.y0, size_);
+    copy(team, state_bar(step.last), bars.y0, size_);
     team.sum_features(weighed_, size_, WeighError{}, errors_, bars.y0, step, forward.method());
     if (forward.error_control().tolerances().follows_sizes())
       team.sum_features(moved_, size_, WeighChange{}, bars.y0, step.states, step.state(step.last));
     team.for_each_row(Seed{}, *this, forward, step, bars);
 
+    if (!reverse_in_registers(team, forward, step, bars, gradient))
+      reverse_stages(team, forward, step, bars, gradient);
+    if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
+    if constexpr (!Forward::traits.skips_stability_check) {
+      stability_.inspect(team, forward, step, stepped_, unit_slope_bar(1), state_bar(1),
+                         Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, saved_});
+    }
+    team.for_each_row(CheckFinite{}, *this, forward, step, bars);
+  }
+
+  COSTATE_HD COSTATE_INLINE void reverse_stages(Team auto team, const Forward& forward,
+                                                const Step<T>& step, const Cotangents<T>& bars,
+                                                T* gradient) const {
+    const int last = step.last;
     COSTATE_ROLLED
     for (int stage = stages_ - 1; stage >= 0; --stage) {
       pull_back_to_slope(team, forward.method(), step, stage, state_bars_, unit_slope_bar(stage),
@@ -195,12 +211,34 @@ class DiscreteAdjoint {
 
     team.template for_each<T>(size_, SumStages{}, bars.y0, state_bars_, size_, stages_, stepped_);
     team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
-    if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
-    if constexpr (!Forward::traits.skips_stability_check) {
-      stability_.inspect(team, forward, step, stepped_, unit_slope_bar(1), state_bar(1),
-                         Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, saved_});
+  }
+
+  /// Does the same, or returns false.
+  COSTATE_HD bool reverse_in_registers([[maybe_unused]] Team auto team,
+                                       [[maybe_unused]] const Forward& forward,
+                                       [[maybe_unused]] const Step<T>& step,
+                                       [[maybe_unused]] const Cotangents<T>& bars,
+                                       [[maybe_unused]] T* gradient) const {
+    if constexpr (in_registers) {
+      if (forward.method().has_few_stages()) {
+        const Tile<T> sums = saved_.from(forward.sizes().pullback);
+        team.for_each_row(ReverseInRegisters{}, forward, step,
+                          ReverseTiles<T>{state_bars_,
+                                          unit_slope_bars_,
+                                          on_grid(forward) ? time_bars_ : Tile<T>{},
+                                          carried_,
+                                          stepped_,
+                                          needs_end_slope_,
+                                          bars.y0,
+                                          bars.context,
+                                          sums,
+                                          {{}, {}, context_bar_, {}, saved_}});
+        forward.field().accumulate(team, forward.setting(), forward.stage_of(step, 0), sums,
+                                   stepped_, gradient);
+        return true;
+      }
     }
-    team.for_each_row(CheckFinite{}, *this, forward, step, bars);
+    return false;
   }
 
   /// Pulls `slope_bar_` back through one evaluation, for the rows in `mask`.
@@ -237,10 +275,10 @@ class DiscreteAdjoint {
   Tile<T> stepped_;
   Tile<T> needs_end_slope_;
   Tile<T> interpolated_;  // The rows with an output inside the step.
-  Tile<T> saved_;
-  Tile<T> errors_;   // The step's local errors.
-  Tile<T> weighed_;  // What they do to the loss.
-  Tile<T> moved_;    // What the change over the step does to it.
+  Tile<T> saved_;         // For stages in registers, their sum follows it.
+  Tile<T> errors_;        // The step's local errors.
+  Tile<T> weighed_;       // What they do to the loss.
+  Tile<T> moved_;         // What the change over the step does to it.
   StabilityCheck<T> stability_;
 };
 

@@ -33,36 +33,60 @@ class InterpolatedState {
   COSTATE_OUTLINED COSTATE_HD void place(Team auto team, const Scheme<T>* scheme,
                                          const Step<T>& step, Tile<T> errors,
                                          const Stage<T>& stage) const {
-    for_each_time(team, Locate{}, fractions_, stage.t, entry_times_, step.times, step.last);
-    team.template for_each<T>(size_, Interpolate{}, stage.y, fractions_, entry_states_, errors,
-                              step, scheme);
+    for_each_time(team, Locate{}, *this, step, stage.t);
+    team.template for_each<T>(size_, Interpolate{}, stage.y, *this, errors, step, scheme);
+  }
+
+  /// One column over a forward step.
+  template <class V>
+  struct Column {
+    V start;
+    V entry;
+    V error;
+    DenseTerms<V> terms;
+
+    [[nodiscard]] COSTATE_HD COSTATE_INLINE V at(const V& fraction) const {
+      // A derivative may be infinite, and yet integrable, where a column leaves zero.
+      const V value = start + terms.value(larger(fraction, where(start == 0, V(1e-12), V(0))));
+      // A column that rises from zero must not dip below it, where the dynamics may be undefined.
+      const auto dips = value < 0 && -value <= 10 * error && smaller(start, entry) >= 0;
+      return where(fraction == 1, entry, where(dips, -value, value));
+    }
+  };
+
+  // The next two belong inside a team's operation.
+
+  template <class V>
+  [[nodiscard]] COSTATE_HD COSTATE_INLINE Column<V> column(TileIndex<V> at, const Scheme<T>& scheme,
+                                                           const Step<T>& step,
+                                                           Tile<T> errors) const {
+    return {step.states[at], entry_states_[at], errors[at], step.dense_terms(scheme, at)};
+  }
+
+  /// How far through `step` the time `t` lies. Where the row entered, it is 1.
+  template <class V>
+  [[nodiscard]] COSTATE_HD COSTATE_INLINE V fraction(TileIndex<V> at, const Step<T>& step,
+                                                     const V& t) const {
+    const V start = step.times[at];
+    const V length = step.times[at.with_feature(step.last)] - start;
+    return where(t != entry_times_[at] && length != 0, (t - start) / length, V(1));
   }
 
   // The operations of a team, which nvcc needs to be public.
 
   struct Locate {
-    template <class V>
-    COSTATE_HD void operator()(TileIndex<V> at, Tile<T> fractions, Tile<double> t,
-                               Tile<double> entry, Tile<double> times, int last) const {
-      const V start = times[at];
-      const V length = times[at.with_feature(last)] - start;
-      fractions.write(at, where(t[at] != entry[at] && length != 0, (t[at] - start) / length, V(1)));
+    COSTATE_HD void operator()(auto at, const InterpolatedState& self, const Step<T>& step,
+                               Tile<double> t) const {
+      self.fractions_.write(at, self.fraction(at, step, t[at]));
     }
   };
 
   struct Interpolate {
     static constexpr int packs = 2;
 
-    template <class V>
-    COSTATE_HD void operator()(TileIndex<V> at, Tile<T> y, Tile<T> fractions, Tile<T> entry,
-                               Tile<T> errors, const Step<T>& step, const Scheme<T>* scheme) const {
-      // A derivative may be infinite, and yet integrable, where a column leaves zero.
-      const V fraction = larger(fractions[at], where(step.states[at] == 0, V(1e-12), V(0)));
-      const V value = step.interpolate(*scheme, at, fraction);
-      // A column that rises from zero must not dip below it, where the dynamics may be undefined.
-      const auto dips =
-          value < 0 && -value <= 10 * errors[at] && smaller(step.states[at], entry[at]) >= 0;
-      y[at] = where(fractions[at] == 1, entry[at], where(dips, -value, value));
+    COSTATE_HD void operator()(auto at, Tile<T> y, const InterpolatedState& self, Tile<T> errors,
+                               const Step<T>& step, const Scheme<T>* scheme) const {
+      y[at] = self.column(at, *scheme, step, errors).at(self.fractions_[at]);
     }
   };
 

@@ -66,7 +66,8 @@ class Path {
  public:
   /// The gradient of a loss whose derivative by the states is `dloss_dy`, which has their shape or
   /// that of the last ones. The gradients by y0 and by the context are written only where there is
-  /// an Output for them, and those members of the result are empty, as are its reports.
+  /// an Output for them, and those members of the result are empty, as are its reports. The loss
+  /// cannot depend on the times of events.
   [[nodiscard]] Gradient<T> backward(const Rows& dloss_dy, const Output& y0 = {},
                                      const Output& context = {}) const {
     using detail::Access, detail::NamedRows;
@@ -89,9 +90,6 @@ class Path {
       by_y0.require_apart(operation, by_context.name, by_context.rows);
       problem_.parameters.require_unchanged(operation);
     });
-    // Without reports, nobody would see that a changed row has been left out.
-    if (problem_.options.keep_good_rows && !detail::traits_of<F>().hand_written)
-      detail::require_same_solve(devices_, problem_, states_);
     return detail::pull_back(devices_, problem_, states_, seeds.rows,
                              Matrix<double>(problem_.rows(), 0),
                              detail::GpuRows{by_y0.rows, by_context.rows});
@@ -121,8 +119,6 @@ cuda::Path<T, F> solve(const cuda::Gpus& gpus, const F& dynamics, const Paramete
                        const Options& options = {}) {
   using detail::Access, detail::NamedRows;
   detail::require_dynamics<T, F>();
-  static_assert(!detail::traits_of<F>().piecewise,
-                "A System's events and signals are on the host. Solve it without a cuda::Output");
   const char* const operation = "solve";
   const detail::GpuRows& rows = Access::inner(initial);
   const InitialValues<T> widths(Matrix<T>(0, rows.y0.columns), Matrix<T>(0, rows.context.columns));

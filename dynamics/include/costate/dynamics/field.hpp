@@ -44,6 +44,12 @@
 //     Advances the rows to just before their next output. A host that queues kernels does not call
 //     it.
 //
+//                  evaluate_row(row, setting, t, y, dy)
+//                  pull_back_row(row, setting, t, y, u, y_bar, pullback)
+//     The same as above for one row, inside a team's operation, on arrays of
+//     `columns_in_registers`. Only the context, t and `saved` of `pullback` are used. The last must
+//     start as zero.
+//
 //   compacts_rows  discard_unless(team, stage, saved, mask)
 //     Makes `saved` zero in the rows outside mask [1], which only the field can find.
 //
@@ -164,6 +170,13 @@ concept DifferentiableField =
       field.accumulate(team, setting, stage, tile, tile, gradient);
       field.probe(team, setting, stage, tile, tile);
     };
+
+/// The columns of a field whose stages a GPU keeps in registers, and 0 for any other.
+template <class Dynamics>
+inline constexpr int columns_in_registers = 0;
+template <class Dynamics>
+  requires(Dynamics::traits.fixed_size && !Dynamics::traits.erased)
+inline constexpr int columns_in_registers<Dynamics> = Dynamics::register_columns();
 
 /// For `accumulate` of a field that saves each row's u df/dp as it is.
 struct CheckSaved {

@@ -33,6 +33,7 @@ class DenseLayers : public LibraryLayer {
   NetworkShape shape;
   std::vector<Param> blocks;
   std::vector<MatrixPlace> matrices;
+  std::vector<TimeWeights> time_weights;
   Dropout dropout;
 
   template <class T>
@@ -49,6 +50,7 @@ class DenseLayers : public LibraryLayer {
       layer.activation = l + 2 < sizes.size() ? config.activation : Activation::identity;
       register_layer(parameters, message(name, ".layers.", l), layer);
       matrices.push_back({layer.weight, layer.outputs, layer.inputs, layer.weight_stride});
+      std::ranges::copy(layer.time_weights(), std::back_inserter(time_weights));
     }
   }
 
@@ -61,7 +63,7 @@ class DenseLayers : public LibraryLayer {
     return {.cpu_tile_rows = cpu_tile_rows_for(blocks),
             .matrices = matrices,
             .chain_depth = dropout.units == 0 ? shape.depth : 0,
-            .plans_from_values = shape.layers[0].is_timed()};
+            .time_weights = time_weights};
   }
 
   [[nodiscard]] Shape output_shape(Shape input) const {
@@ -154,12 +156,8 @@ class Mlp final {
     const detail::NetworkShape& shape = costate_inner_.shape;
     static_cast<void>(request.layout.at(handles().back(), "Mlp"));
     detail::require_network_fits("Mlp", shape.inputs(), shape.outputs(), parts, request);
-    double time_weight = 0;
-    for (int l = 0; request.values != nullptr && l < shape.depth; ++l)
-      time_weight =
-          std::max(time_weight, shape.layers[l].time_weight(static_cast<const T*>(request.values)));
     return detail::NetworkField<T, Net>(shape, parts, request.shape.state, request.shape.context,
-                                        time_weight);
+                                        request.time_weight);
   }
 
   detail::DenseLayers costate_inner_;

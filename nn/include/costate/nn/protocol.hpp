@@ -36,13 +36,6 @@ inline int checked_features(Index count) {
   return static_cast<int>(count);
 }
 
-/// Values of one shape, for an operation on each of them.
-template <class T>
-struct Planes {
-  WithTangents<T> all;
-  int features;
-};
-
 /// What stays the same for a layer throughout a call.
 struct PassSetting : LayerSetting {
   Packing packing;
@@ -60,11 +53,9 @@ struct PassSetting : LayerSetting {
   [[nodiscard]] WithTangents<T> parts_in(Tile<T> tile) const {
     return {tile.data, parts(), packing.lanes};
   }
-  /// The same in either packing. A team must work `over` the lanes of the result.
   template <class T>
   [[nodiscard]] Planes<T> planes_in(Tile<T> tile, const Shape& shape) const {
-    if (!packing.is_pixel_major()) return {parts_in(tile), size_of(shape)};
-    return {{tile.data, parts(), packing.part(size_of(shape) / shape[0])}, shape[0]};
+    return planes_at(tile.data, packing, shape[0], size_of(shape) / shape[0]);
   }
 };
 

@@ -62,11 +62,7 @@ class RowTeamOf {
 
   template <class Op, class... Arguments>
   [[nodiscard]] __device__ bool any_row(Op op, const Arguments&... arguments) const {
-    bool any = false;
-#pragma unroll 1
-    for (int row = thread_index(); row < lanes(); row += Threads::size())
-      any = op(row, arguments...) || any;
-    return Threads::any(any);
+    return Threads::any(any_own_row(lanes(), Threads::size(), op, arguments...));
   }
   template <class... Arguments>
   [[nodiscard]] __device__ bool maybe_any_row(const Arguments&... arguments) const {
@@ -134,7 +130,7 @@ class BlockTeam : public RowTeam {
                                             const Arguments&... arguments) const {
 #pragma unroll 1
     for (int row = 0; row < lanes(); row += warp_size)
-      sum_features_of_rows(shared_at<U>(0), row, sums, features, op, arguments...);
+      sum_features_of_rows(shared_at<U>(0), {row}, sums, features, op, arguments...);
   }
 
   template <class U>

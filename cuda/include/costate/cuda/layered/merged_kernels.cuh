@@ -18,9 +18,6 @@ struct StepList {
     return ((std::is_same_v<Step, Steps> || (++place, false)) || ...) ? place : -1;
   }();
 
-  template <class... More>
-  using With = StepList<Steps..., More...>;
-
   template <class Visitor>
   __device__ static void visit(const MergedSteps& all, const MergedSteps::Step& step,
                                Visitor visitor) {
@@ -30,22 +27,25 @@ struct StepList {
   }
 };
 
-// Operations in which a row depends on itself alone. A block takes 32 rows through all of them.
+// Operations in which a row depends on itself alone. A block takes a few rows through all of them.
 
-/// With more, one block would take longer than a launch of many.
-inline constexpr int most_merged_features = 4 * features_of_block;
+/// The blocks for an operation, or 0 if they would take longer than a launch of its own. A block
+/// has 32 rows. If that is the whole tile, as it is for images, long rows are dealt in fours.
+inline int blocks_for_rows(int features, int lanes) {
+  constexpr int most_passes = 4;
+  if (features <= most_passes * features_of_block) return lanes / warp_size;
+  return lanes == warp_size && features <= most_passes * stream_threads ? vectors_across : 0;
+}
 
 template <class T, class Op, class... Arguments>
 struct ForEachStep {
   int features;
   Bound<Op, Arguments...> op;
 
-  __device__ void operator()(int first_row, Vector4<T>* /*partial*/) const {
-    const int row = first_row + 4 * (thread_index() % vectors_across);
+  __device__ void operator()(BlockRows rows, Vector4<T>* /*partial*/) const {
 #pragma unroll 1
-    for (int feature = thread_index() / vectors_across; feature < features;
-         feature += features_of_block)
-      op(TileIndex<Vector4<T>>{feature, row});
+    for (int feature = rows.slice(); feature < features; feature += stream_threads / rows.vectors)
+      op(TileIndex<Vector4<T>>{feature, rows.row()});
   }
 };
 
@@ -55,8 +55,8 @@ struct SumStep {
   int features;
   Bound<Op, Arguments...> op;
 
-  __device__ void operator()(int first_row, Vector4<T>* partial) const {
-    sum_features_of_rows(partial->lanes, first_row, sums, features, op);
+  __device__ void operator()(BlockRows rows, Vector4<T>* partial) const {
+    sum_features_of_rows(partial->lanes, rows, sums, features, op);
   }
 };
 
@@ -64,8 +64,8 @@ template <class Op, class... Arguments>
 struct RowStep {
   Bound<Op, Arguments...> op;
 
-  __device__ void operator()(int first_row, auto* /*partial*/) const {
-    if (thread_index() < warp_size) op(first_row + thread_index());
+  __device__ void operator()(BlockRows rows, auto* /*partial*/) const {
+    if (thread_index() < 4 * rows.vectors) op(rows.first + thread_index());
   }
 };
 
@@ -79,7 +79,7 @@ struct RowSteps {
   template <class Op, class... Arguments>
   using Each = ForEachStep<T, Op, Arguments...>;
 
-  using OfSolver = StepList<
+  using List = StepList<
       Each<Fill, Rows, T>, Each<Copy, Rows, Rows>, Each<Add, Rows, Rows>, Each<Negate, Rows, Rows>,
       Each<ZeroUnless, Rows, Rows>, Each<AddWhere, Rows, Rows, Rows>,
       Each<CopyWhere, Rows, Rows, Rows>, Each<Multiply, Rows, Rows, Rows>,
@@ -89,9 +89,7 @@ struct RowSteps {
       Each<SumStages, Rows, Rows, int, int, Rows>, RowStep<AtRow<RoundTime>, Rows, Tile<double>>,
       RowStep<AtRow<typename Control::Propose>, Control, ControllerStates, Step<T>>,
       SumStep<T, typename Control::SquaredError, Control, Step<T>, int, int>,
-      SumStep<T, WeighError, Rows, Rows, Step<T>, Method<T>>>;
-
-  using List = typename OfSolver::template With<
+      SumStep<T, WeighError, Rows, Rows, Step<T>, Method<T>>,
       Each<typename Layer::GateAndActivate, Identity, Layer>,
       Each<typename Layer::Deactivate, Identity, Layer, Parts, typename Layer::Saved, Rows>,
       Each<typename FlowOperations<T>::Seed, Parts, Rows, typename FlowOperations<T>::Vectors>,
@@ -105,16 +103,26 @@ template <class T>
 __global__ __launch_bounds__(stream_threads,
                              1) void steps_on_rows(const __grid_constant__ MergedSteps all) {
   __shared__ Vector4<T> partial[stream_threads];
+  const int count = all.area.lanes / static_cast<int>(gridDim.x);
+  const BlockRows rows{static_cast<int>(blockIdx.x) * count, count / 4};
 #pragma unroll 1
   for (int i = 0; i < all.count; ++i) {
     if (i > 0) __syncthreads();
-    RowSteps<T>::List::visit(all, all.steps[i], [&](const auto& step) {
-      step(static_cast<int>(blockIdx.x) * warp_size, partial);
-    });
+    RowSteps<T>::List::visit(all, all.steps[i], [&](const auto& step) { step(rows, partial); });
   }
 }
 
 // Operations that add to a gradient, or prepare a product that does.
+
+/// The step that a block belongs to, and its place among that step's blocks.
+struct SideBySide {
+  MergedSteps::Step step;
+  int block = static_cast<int>(blockIdx.x);
+
+  __device__ explicit SideBySide(const MergedSteps& all) : step(all.steps[0]) {
+    for (int i = 1; block >= step.blocks; step = all.steps[i++]) block -= step.blocks;
+  }
+};
 
 /// A warp a feature.
 template <class T>
@@ -129,7 +137,8 @@ struct RowSumStep {
         static_cast<int>(block) * (stream_threads / warp_size) + thread_index() / warp_size;
     if (feature >= sums.rows) return;
     const int lane = thread_index() % warp_size;
-    const T sum = warp_sum(weighted_row_sum(tile, feature, weights, lanes, lane, warp_size));
+    const T sum = over_warp(weighted_row_sum(tile, feature, weights, lanes, lane, warp_size),
+                            [](T a, T b) { return a + b; });
     if (lane == 0) sums(feature, 0) += sum;
   }
 };
@@ -156,11 +165,9 @@ using GradientSteps = StepList<RowSumStep<T>, WeighStep<T>>;
 template <class T>
 __global__ __launch_bounds__(stream_threads) void steps_of_gradient(
     const __grid_constant__ MergedSteps all) {
-  auto block = static_cast<int>(blockIdx.x);
-  int i = 0;
-  for (; block >= all.steps[i].blocks; ++i) block -= all.steps[i].blocks;
-  GradientSteps<T>::visit(all, all.steps[i],
-                          [&](const auto& step) { step(static_cast<unsigned>(block)); });
+  const SideBySide own(all);
+  GradientSteps<T>::visit(all, own.step,
+                          [&](const auto& step) { step(static_cast<unsigned>(own.block)); });
 }
 
 }  // namespace costate::detail

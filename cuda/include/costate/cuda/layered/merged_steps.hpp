@@ -24,6 +24,15 @@ void clear_padding([[maybe_unused]] Value& value) {
 #endif
 }
 
+/// What the blocks of a launch divide among themselves. Steps over the same area give each value to
+/// the same block.
+struct Area {
+  int features = 0;  // 0 if a block takes all features of its rows.
+  int lanes = 0;
+
+  bool operator==(const Area&) const = default;
+};
+
 struct MergedSteps {
   static constexpr int capacity = 18;
   static constexpr int alignment = 16;
@@ -35,6 +44,7 @@ struct MergedSteps {
   };
 
   Step steps[capacity] = {};
+  Area area;
   int count = 0;
   int used = 0;
   alignas(alignment) std::byte arguments[1280] = {};

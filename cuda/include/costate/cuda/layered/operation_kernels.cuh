@@ -66,24 +66,22 @@ __global__ __launch_bounds__(stream_threads,
                              1) void sum_over_features(Tile<T> sums, int features,
                                                        const __grid_constant__ Op op) {
   __shared__ Vector4<T> partial[stream_threads];
-  sum_features_of_rows(partial[0].lanes, static_cast<int>(blockIdx.x) * warp_size, sums, features,
+  sum_features_of_rows(partial[0].lanes, {static_cast<int>(blockIdx.x) * warp_size}, sums, features,
                        op);
 }
 
-template <class T>
-__device__ T warp_sum(T term) {
+template <class T, class Combine>
+__device__ T over_warp(T own, Combine combine) {
   for (int distance = warp_size / 2; distance > 0; distance /= 2)
-    term += __shfl_xor_sync(~0U, term, distance);
-  return term;
+    own = combine(own, __shfl_xor_sync(~0U, own, distance));
+  return own;
 }
 
 template <class Op>
 __global__ __launch_bounds__(stream_threads) void count_yes(int lanes, bool restart, int* count,
                                                             int* count_on_host,
                                                             const __grid_constant__ Op op) {
-  bool any = false;
-  for (int row = thread_index(); row < lanes; row += stream_threads) any = op(row) || any;
-  any = __syncthreads_or(any ? 1 : 0) != 0;
+  const bool any = __syncthreads_or(any_own_row(lanes, stream_threads, op) ? 1 : 0) != 0;
   if (thread_index() == 0) *count_on_host = *count = (restart ? 0 : *count) + (any ? 1 : 0);
 }
 

@@ -16,6 +16,7 @@
 #include <cstdint>
 #include <cstring>
 #include <exception>
+#include <initializer_list>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -85,38 +86,67 @@ class Queue {
   }
 
   void multiply(const Gemm& gemm) {
-    if (merged_.side_by_side && gemm.c.adds) return merged_.products.push_back(gemm);
+    if (!merged_.written.empty() && gemm.c.adds) return merged_.products.push_back(gemm);
     end_merging();
     write_command(nullptr, 0, gemm);
   }
 
-  // These two let an operation share the launch of those just before it, if they have its kernel.
+  // The next few let an operation share the launch of those just before it, if they have its
+  // kernel.
 
-  /// Each block takes the steps one after another, on rows of its own.
+  using MergedKernel = void (*)(MergedSteps);
+
+  struct Bytes {
+    std::uintptr_t first;
+    std::uintptr_t end;
+
+    template <class T>
+    Bytes(const T* values, int count)
+        : first(reinterpret_cast<std::uintptr_t>(values)),
+          end(reinterpret_cast<std::uintptr_t>(values + count)) {}
+  };
+
+  [[nodiscard]] bool can_join(MergedKernel kernel, Area area, std::size_t bytes) const {
+    return merged_.kernel == kernel && merged_.steps.area == area &&
+           merged_.steps.has_room_for(bytes);
+  }
+
+  /// Each block takes the steps one after another, on values of its own. The launch has the most
+  /// blocks that any step asks for.
   template <class Step>
-  void merge_in_turn(void (*kernel)(MergedSteps), int blocks, int kind, const Step& step) {
-    if (!can_join(kernel, sizeof step) || merged_.blocks != blocks) end_merging();
+  void merge_in_turn(MergedKernel kernel, Area area, int blocks, int kind, const Step& step) {
+    if (!can_join(kernel, area, sizeof step)) end_merging();
     merged_.kernel = kernel;
-    merged_.blocks = blocks;
+    merged_.steps.area = area;
+    merged_.blocks = std::max(merged_.blocks, blocks);
     merged_.steps.add(kind, blocks, step);
   }
 
-  /// Each step has blocks of its own, and reads nothing that another writes. Products that add to
-  /// a gradient wait until the end of the launch, so that they do not break it up.
+  /// Each step has blocks of its own, and reads nothing that another writes. A `second` kernel gets
+  /// the same steps and blocks afterwards. Products that add to a gradient wait until the end of
+  /// the launch, so that they do not break it up.
   template <class Step>
-  void merge_side_by_side(void (*kernel)(MergedSteps), int blocks, int kind, const Step& step,
-                          const void* first_written, std::size_t bytes_written) {
-    const auto first = reinterpret_cast<std::uintptr_t>(first_written);
-    const auto overlaps = [&](auto range) {
-      return first < range.second && range.first < first + bytes_written;
-    };
-    if (!can_join(kernel, sizeof step) || std::ranges::any_of(merged_.written, overlaps))
+  void merge_side_by_side(MergedKernel kernel, MergedKernel second, int blocks, int kind,
+                          const Step& step, std::initializer_list<Bytes> written) {
+    const auto overlap = [](Bytes a, Bytes b) { return a.first < b.end && b.first < a.end; };
+    if (!can_join(kernel, {}, sizeof step) ||
+        std::ranges::find_first_of(written, merged_.written, overlap) != written.end())
       end_merging();
     merged_.kernel = kernel;
-    merged_.side_by_side = true;
+    merged_.second = second;
     merged_.blocks += blocks;
-    merged_.written.emplace_back(first, first + bytes_written);
+    merged_.written.insert(merged_.written.end(), written);
     merged_.steps.add(kind, blocks, step);
+  }
+
+  void end_merging() {
+    if (merged_.kernel == nullptr) return;
+    for (const MergedKernel kernel : {merged_.kernel, merged_.second}) {
+      if (kernel != nullptr && merged_.blocks > 0)
+        write_command(reinterpret_cast<const void*>(kernel), merged_.blocks, merged_.steps);
+    }
+    for (const Gemm& gemm : merged_.products) write_command(nullptr, 0, gemm);
+    merged_.clear();
   }
 
   /// Where the launch that is being merged stops writing to some memory. Its start if it does not.
@@ -162,34 +192,21 @@ class Queue {
 
   /// The launch that operations may still join.
   struct Merged {
-    void (*kernel)(MergedSteps) = nullptr;
-    bool side_by_side = false;
+    MergedKernel kernel = nullptr;
+    MergedKernel second = nullptr;
     int blocks = 0;
     MergedSteps steps;
-    std::vector<std::pair<std::uintptr_t, std::uintptr_t>> written;
+    std::vector<Bytes> written;  // By steps that are side by side.
     std::vector<Gemm> products;
 
     void clear() {
-      kernel = nullptr;
-      side_by_side = false;
+      kernel = second = nullptr;
       blocks = 0;
       steps = {};
       written.clear();
       products.clear();
     }
   };
-
-  [[nodiscard]] bool can_join(void (*kernel)(MergedSteps), std::size_t bytes) const {
-    return merged_.kernel == kernel && merged_.steps.has_room_for(bytes);
-  }
-
-  void end_merging() {
-    if (merged_.kernel == nullptr) return;
-    if (merged_.blocks > 0)
-      write_command(reinterpret_cast<const void*>(merged_.kernel), merged_.blocks, merged_.steps);
-    for (const Gemm& gemm : merged_.products) write_command(nullptr, 0, gemm);
-    merged_.clear();
-  }
 
   template <class Value>
   static constexpr auto stored_bytes =

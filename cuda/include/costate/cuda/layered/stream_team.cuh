@@ -3,7 +3,7 @@
 // The team of the layered path: a host thread that turns each operation into a kernel or a cuBLAS
 // call. Steps are proposed and accepted on the device; the host only learns when a loop has ended.
 
-#include <costate/cuda/layered/merged_kernels.cuh>
+#include <costate/cuda/layered/convolution_kernels.cuh>
 #include <costate/cuda/layered/tile_stream.hpp>
 #include <costate/tile/tile_rank.hpp>
 
@@ -39,9 +39,8 @@ class StreamTeam {
   COSTATE_CALLS_HOST template <class T, class Op, class... Arguments>
   COSTATE_HD void for_each(int features, Op /*op*/, const Arguments&... arguments) const {
     using Call = Bound<Op, Arguments...>;
-    if (features == 0 ||
-        merge<T>(features, ForEachStep<T, Op, Arguments...>{features, Call(arguments...)}))
-      return;
+    const ForEachStep<T, Op, Arguments...> step{features, Call(arguments...)};
+    if (features == 0 || merge<T>(features, step) || follow_convolution<T>(step)) return;
     stream_->queue.launch(each_tile_index<T, Call>, blocks_for_tile(features, lanes_), features,
                           lanes_, Call(arguments...));
   }
@@ -80,7 +79,7 @@ class StreamTeam {
   [[nodiscard]] COSTATE_HD bool any_row(Op /*op*/, const Arguments&... arguments) const {
     ask<Op>(single_question, /*restart=*/true, arguments...);
     const bool any = stream_->wait_for_yes_count(single_question) > 0;
-    return tile_rank_ != nullptr ? tile_rank_->anywhere(any) : any;
+    return anywhere(any);
   }
 
   template <class... Arguments>
@@ -118,7 +117,7 @@ class StreamTeam {
 
   COSTATE_CALLS_HOST template <class = void>
   COSTATE_HD void all_reduce(Reduction reduction, int count) const {
-    all_reduce_on_host(reduction, count);
+    queue_all_reduce(reduction, count);
   }
 
   // To cuBLAS, a tile is its transpose: a column a feature.
@@ -135,19 +134,14 @@ class StreamTeam {
     stream_->queue.multiply(gemm);
   }
 
-  /// Null `weights` are all 1, which spares a copy of `right`.
   COSTATE_CALLS_HOST template <class T>
   COSTATE_HD void add_outer_products(MatrixView<T> sums, WithTangents<T> left,
                                      WithTangents<T> right, Tile<T> weights) const {
-    WithTangents<T> weighted = right;
-    if (weights.data != nullptr) {
-      const int count = sums.columns * right.columns();
-      weighted.data =
-          reinterpret_cast<T*>(stream_->stage(sizeof(T) * static_cast<std::size_t>(count)));
-      merge_into_gradient(blocks_for_tile(sums.columns, lanes_),
-                          WeighStep<T>{weighted, right, weights, sums.columns, lanes_},
-                          weighted.data, count);
-    }
+    const int count = sums.columns * right.columns();
+    const WithTangents<T> weighted{stream_->stage<T>(count), right.count, right.lanes};
+    merge_into_gradient(blocks_for_tile(sums.columns, lanes_),
+                        WeighStep<T>{weighted, right, weights, sums.columns, lanes_}, weighted.data,
+                        count);
     const Gemm::Factor a{weighted.data, right.columns(), true};
     const Gemm::Factor b{left.data, left.columns(), false};
     const Gemm::Result c{sums.data, sums.row_stride, /*adds=*/true};
@@ -155,13 +149,54 @@ class StreamTeam {
     stream_->queue.multiply(gemm);
   }
 
+  // Only layers call the next three, and the host always drives those.
+
+  template <class T>
+  void convolve(const Convolution<T>& product) const {
+    const Planes<T> result = ConvolutionBlock<T>::result(product);
+    stream_->queue.end_merging();
+    stream_->queue.merge_in_turn(convolve_and_follow<T>, {result.features, result.all.lanes},
+                                 ConvolutionBlock<T>::grid(product).blocks(), 0, product);
+  }
+
+  /// The values that `add_filter_gradient` stages. `columns` are those of one part.
+  static int filter_gradient_room(int filters, int patch_rows, int columns) {
+    const GradientSlices slices(filters, patch_rows, columns);
+    return slices.count * slices.size();
+  }
+
+  template <class T>
+  void add_filter_gradient(const FilterGradient<T>& terms) const {
+    const Patches<T>& patches = terms.patches;
+    const GradientSlices slices(terms.sums.count, patches.rows(),
+                                patches.packing.part_size(patches.target.pixels()));
+    const int room = slices.count * slices.size();
+    const FilterGradientStep<T> step{terms, slices, stream_->stage<T>(room)};
+    stream_->queue.merge_side_by_side(
+        sum_filter_slices<T>, add_filter_slices<T>, slices.blocks(), 0, step,
+        {{step.partial, room}, {terms.sums.weights, terms.sums.count * patches.rows()}});
+  }
+
  private:
-  /// False if the operation needs a launch of its own.
+  // The next two are false if the operation needs a launch of its own.
+
   template <class T, class Step>
   [[nodiscard]] bool merge([[maybe_unused]] int features, [[maybe_unused]] const Step& step) const {
     if constexpr (constexpr int kind = RowSteps<T>::List::template kind<Step>; kind >= 0) {
-      if (lanes_are_rows_ && features <= most_merged_features) {
-        stream_->queue.merge_in_turn(steps_on_rows<T>, lanes_ / warp_size, kind, step);
+      if (const int blocks = blocks_for_rows(features, lanes_); lanes_are_rows_ && blocks > 0) {
+        stream_->queue.merge_in_turn(steps_on_rows<T>, {0, lanes_}, blocks, kind, step);
+        return true;
+      }
+    }
+    return false;
+  }
+
+  template <class T, class Step>
+  [[nodiscard]] bool follow_convolution([[maybe_unused]] const Step& step) const {
+    if constexpr (constexpr int kind = StepsAfterConvolution<T>::template kind<Step>; kind >= 0) {
+      const Area area{step.features, lanes_};
+      if (stream_->queue.can_join(convolve_and_follow<T>, area, sizeof step)) {
+        stream_->queue.merge_in_turn(convolve_and_follow<T>, area, 0, kind, step);
         return true;
       }
     }
@@ -170,14 +205,19 @@ class StreamTeam {
 
   template <class Step, class T>
   void merge_into_gradient(int blocks, const Step& step, const T* written, int count) const {
-    stream_->queue.merge_side_by_side(steps_of_gradient<T>, blocks,
-                                      GradientSteps<T>::template kind<Step>, step, written,
-                                      sizeof(T) * static_cast<std::size_t>(count));
+    stream_->queue.merge_side_by_side(steps_of_gradient<T>, nullptr, blocks,
+                                      GradientSteps<T>::template kind<Step>, step,
+                                      {{written, count}});
   }
 
-  // COSTATE_CALLS_HOST does not cover a virtual call.
-  void all_reduce_on_host(Reduction reduction, int count) const {
-    stream_->catch_up();
+  // COSTATE_CALLS_HOST does not cover the virtual calls in the next two.
+
+  [[nodiscard]] bool anywhere(bool condition) const {
+    return tile_rank_ != nullptr ? tile_rank_->anywhere(condition) : condition;
+  }
+
+  void queue_all_reduce(Reduction reduction, int count) const {
+    stream_->queue.flush();
     tile_rank_->all_reduce(reduction, count);
   }
 

@@ -63,7 +63,6 @@ struct TileStream {
   PinnedBuffer yes_count_on_host;
   Buffer staging;
   std::size_t staging_bytes = 0;
-  PinnedBuffer reduce_buffer;  // For lock-step.
   /// The driver's objects. They stay at one address, which keeps equal launches equal.
   std::vector<std::byte> objects;
   PollSchedule polls;
@@ -73,23 +72,20 @@ struct TileStream {
         caught_up(make_event(device, cudaEventDisableTiming | cudaEventBlockingSync)),
         yes_count(device, sizeof(int) * question_count),
         yes_count_on_host(device, sizeof(int) * question_count),
-        staging(device),
-        reduce_buffer(device) {}
+        staging(device) {}
 
-  /// Room for a factor of a product. The factors of one launch follow each other while they fit.
-  [[nodiscard]] std::byte* stage(std::size_t bytes) const {
-    std::byte* const next = queue.end_of_writes_within(staging.get(), staging_bytes);
-    return next + bytes <= staging.get() + staging_bytes ? next : staging.get();
-  }
-
-  void catch_up() {
-    queue.flush();
-    record(caught_up, queue.stream());
-    check(cudaEventSynchronize(caught_up.get()), "finish its kernels");
+  /// Room for what a step of a gradient stages. The steps of one launch follow each other while
+  /// they fit.
+  template <class T>
+  [[nodiscard]] T* stage(int count) const {
+    T* const next = reinterpret_cast<T*>(queue.end_of_writes_within(staging.get(), staging_bytes));
+    return next + count <= staging.get<T>() + staging_bytes / sizeof(T) ? next : staging.get<T>();
   }
 
   int wait_for_yes_count(Question question) {
-    catch_up();
+    queue.flush();
+    record(caught_up, queue.stream());
+    check(cudaEventSynchronize(caught_up.get()), "finish its kernels");
     return yes_count_on_host.get<int>()[question];
   }
 };

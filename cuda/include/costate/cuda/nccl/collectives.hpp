@@ -44,7 +44,7 @@ class Collectives {
   [[nodiscard]] int ranks() const { return static_cast<int>(members_.size()) * processes_.size(); }
   [[nodiscard]] bool connected() const { return members_[0].communicator != nullptr; }
 
-  /// Does nothing the second time. It takes seconds, so it waits for the first gradient.
+  /// Does nothing the second time. It takes seconds, so it waits until it is needed.
   void connect() {
     if (connected()) return;
     constexpr const char* action = "connect the GPUs";

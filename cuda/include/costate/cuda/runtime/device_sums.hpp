@@ -12,7 +12,7 @@ namespace costate::detail {
 struct Accumulators {
   std::size_t kept;   // The first sums, whose terms are kept.
   std::size_t count;  // The others.
-  int bins;
+  std::size_t term_bytes;
   int teams;
   Tiling tiling;
   unsigned* tiles_claimed;
@@ -20,22 +20,20 @@ struct Accumulators {
   std::int32_t* leading;
   std::int64_t* totals;
   std::size_t bytes_to_clear;  // From the first of the above.
-  std::size_t term_bytes;
   std::byte* terms;
 
   Accumulators(Arena& arena, SumCounts sums, std::size_t scalar_bytes, int team_count,
                const Tiling& tiles)
       : kept(tiles.tiles() <= Index{8} * team_count ? static_cast<std::size_t>(sums.gradient) : 0),
         count(sums.total() - kept),
-        bins(scalar_bytes == sizeof(float) ? bins_for<float> : bins_for<double>),
+        term_bytes(scalar_bytes),
         teams(team_count),
         tiling(tiles),
         tiles_claimed(arena.array<unsigned>(1)),
         failures(arena.array<Failure>(static_cast<std::size_t>(teams))),
         leading(arena.array<std::int32_t>(sums_before(teams))),
-        totals(arena.array<std::int64_t>(sums_before(teams * bins))),
+        totals(arena.array<std::int64_t>(sums_before(teams * bins()))),
         bytes_to_clear(arena.used().main),
-        term_bytes(scalar_bytes),
         terms(
             arena.array<std::byte>(term_bytes * kept * static_cast<std::size_t>(tiling.tiles()))) {}
 
@@ -54,11 +52,14 @@ struct Accumulators {
   }
 
   COSTATE_HD Accumulator operator[](int team) const {
-    return {{leading + sums_before(team), totals + sums_before(team * bins), bins},
+    return {{leading + sums_before(team), totals + sums_before(team * bins()), bins()},
             failures + team};
   }
 
  private:
+  [[nodiscard]] COSTATE_HD int bins() const {
+    return term_bytes == sizeof(float) ? bins_for<float> : bins_for<double>;
+  }
   [[nodiscard]] COSTATE_HD std::size_t sums_before(int team) const {
     return count * static_cast<std::size_t>(team);
   }

@@ -26,7 +26,9 @@ struct Gpu {
   Event ordering = make_event(device);
   Event computed = make_event(device, cudaEventDefault);  // Its tiles are done.
   Event joined = make_event(device, cudaEventDefault);    // So is the sum over all GPUs.
+  Event reduced = make_event(device);  // So is the latest all-reduce of lock-step.
   Buffer workspace{device};
+  Buffer posted{device};  // For lock-step.
   Buffer accumulators{device};
   Buffer sums{device};
   PinnedBuffer verdict{device, sizeof(Verdict)};

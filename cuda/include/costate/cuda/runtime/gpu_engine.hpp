@@ -58,6 +58,12 @@ class GpuEngine {
   [[nodiscard]] int tile_rows(const Workload& workload, Index rows) const {
     return plan(workload).tile_rows(rows);
   }
+  /// Whether a solve takes other kernels than its gradient, and so rounds otherwise.
+  [[nodiscard]] bool changes_kernels(Workload workload) const {
+    const bool is_resident = plan(workload).resident();
+    workload.differentiable = false;
+    return plan(workload).resident() != is_resident;
+  }
   /// The values of the last job's parameters, and which of them are trained.
   [[nodiscard]] const Replicated& parameters() const { return replicas_[0]; }
   [[nodiscard]] const Replicated& trainable() const { return replicas_[1]; }
@@ -209,6 +215,16 @@ class GpuEngine {
     int team;
   };
 
+  template <class Task>
+  static std::vector<Driver> drivers_of(const std::vector<Assignment<Task>>& assignments) {
+    std::vector<Driver> drivers;
+    for (std::size_t i = 0; i < assignments.size(); ++i) {
+      for (int team = 0; team < assignments[i].accumulators.teams; ++team)
+        drivers.push_back({i, team});
+    }
+    return drivers;
+  }
+
   TileStream& stream_of(Driver driver) {
     return gpus_[driver.gpu].tile_streams[static_cast<std::size_t>(driver.team)];
   }
@@ -225,22 +241,28 @@ class GpuEngine {
     }
   }
 
-  void run_drivers(const std::vector<Driver>& drivers, bool lock_step,
-                   const std::function<void(Driver, TileRank*)>& work) {
+  /// Waits for the latest all-reduce of lock-step.
+  void await_all_reduce() {
+    const bool shared = collectives_.ranks() > 1;
+    or_abort(shared, [&] {
+      const auto is_reduced = [&](std::size_t i) {
+        return is_done(cudaEventQuery(gpus_[i].reduced.get()));
+      };
+      if (shared) collectives_.wait(is_reduced, timeout_);
+    });
+  }
+
+  /// Runs `work` for each driver on a thread of its own. In lock-step there is a `coordinator`, and
+  /// the calling thread only runs that.
+  void run_drivers(const std::vector<Driver>& drivers, Coordinator* coordinator,
+                   const std::function<void(Driver)>& work) {
     const int count = static_cast<int>(drivers.size());
-    const int first = lock_step ? 1 : 0;  // The calling thread then only coordinates.
+    const int first = coordinator != nullptr ? 1 : 0;
     if (!drivers_ || drivers_->size() < first + count)
       drivers_ = std::make_unique<ThreadGroup>(std::max(1, first + count));
-    Coordinator coordinator(count, count, group_of(processes_));
     const auto take_part = [&](int thread) {
-      if (thread < first) {
-        if (!coordinator.run()) throw DeviceError("A tile of another process failed in lock-step.");
-        return;
-      }
-      const Driver driver = drivers[static_cast<std::size_t>(thread - first)];
-      if (!lock_step) return work(driver, nullptr);
-      coordinator.take_part(stream_of(driver).reduce_buffer.get<double>(),
-                            [&](TileRank& tile_rank) { work(driver, &tile_rank); });
+      if (thread >= first) return work(drivers[static_cast<std::size_t>(thread - first)]);
+      if (!coordinator->run()) throw DeviceError("A tile of another process failed in lock-step.");
     };
     std::vector<std::exception_ptr> errors(static_cast<std::size_t>(drivers_->size()));
     drivers_->run([&](int thread, Communicator& /*others*/) {
@@ -262,10 +284,11 @@ class GpuEngine {
   template <class Kernel, class Job>
   auto assign(Job& job, const Tiling& tiling, const KernelPlan& plan, std::size_t index);
   template <class Kernel, class Task>
-  void compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan,
-               bool lock_step);
+  void compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan);
   template <class Task>
-  void compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step);
+  void compute_layered(const std::vector<Assignment<Task>>& assignments);
+  template <class Task>
+  void compute_in_lock_step(const std::vector<Assignment<Task>>& assignments);
   template <class Task>
   void join(const std::vector<Assignment<Task>>& assignments, bool reduces);
 

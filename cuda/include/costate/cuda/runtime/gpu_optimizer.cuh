@@ -7,6 +7,8 @@
 #include <costate/models/flows/moving_norm.hpp>
 #include <costate/models/optimizer.hpp>
 
+#include <algorithm>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -38,21 +40,28 @@ struct UpdateView {
   }
 };
 
+/// The first thread gets `combine` over all of the block's values. CUB has this, but nvcc would
+/// parse its headers for every user's file.
+template <class Combine>
+__device__ double over_block(double own, Combine combine) {
+  __shared__ double by_warp[stream_threads / warp_size];
+  own = over_warp(own, combine);
+  if (thread_index() % warp_size == 0) by_warp[thread_index() / warp_size] = own;
+  __syncthreads();
+  for (int warp = 1; thread_index() == 0 && warp < stream_threads / warp_size; ++warp)
+    own = combine(own, by_warp[warp]);
+  return own;
+}
+
 template <class T>
 __global__ __launch_bounds__(stream_threads) void measure_gradient(UpdateView<T> view) {
-  __shared__ double by_warp[stream_threads / warp_size];
   double sum = 0;
   for (auto i = index_in_grid(); i < view.size; i += gridDim.x * stream_threads) {
     const double slope = view.slope(static_cast<int>(i));
     if (view.trainable[i] != 0) sum += slope * slope;
   }
-  // CUB has this sum, but nvcc would parse its headers for every user's file.
-  sum = warp_sum(sum);
-  if (thread_index() % warp_size == 0) by_warp[thread_index() / warp_size] = sum;
-  __syncthreads();
-  if (thread_index() > 0) return;
-  for (int warp = 1; warp < stream_threads / warp_size; ++warp) sum += by_warp[warp];
-  view.squares[blockIdx.x] = sum;
+  sum = over_block(sum, [](double a, double b) { return a + b; });
+  if (thread_index() == 0) view.squares[blockIdx.x] = sum;
 }
 
 /// Changes nothing if a row has failed, a required statistic is zero or the gradient is not finite.
@@ -91,13 +100,26 @@ __global__ __launch_bounds__(stream_threads) void update_replica(UpdateView<T> v
   }
 }
 
+/// Each block reports the largest of its share.
+template <class T>
+__global__ __launch_bounds__(stream_threads) void find_time_weight(const TimeWeights* weights,
+                                                                   int count, const T* values,
+                                                                   double* report) {
+  const double largest =
+      over_block(largest_time_weight(weights, count, values, static_cast<int>(index_in_grid()),
+                                     static_cast<int>(gridDim.x) * stream_threads),
+                 [](double a, double b) { return larger(a, b); });
+  if (thread_index() == 0) report[blockIdx.x] = largest;
+}
+
 /// What an update needs to know of a job. models/training/updater.hpp describes most of it.
 struct UpdateTerms {
   SumCounts sums;
   int live_rows;
   std::span<const int> required;
   std::span<const MovingNormBlocks> norms;
-  bool keeps_weights;  // On the GPUs, until `catch_up`.
+  bool keeps_weights;                              // On the GPUs, until `catch_up`.
+  std::span<const TimeWeights> time_weights = {};  // The next job will need the largest.
 };
 
 template <class T>
@@ -110,11 +132,18 @@ class GpuOptimizer {
         steps_(optimizer_.state().steps),
         required_(gpus()),
         norms_(gpus()),
-        report_(gpus()[0].device) {
+        time_weights_(gpus()),
+        report_(gpus()[0].device),
+        time_report_(gpus()[0].device, sizeof(double) * UpdateView<T>::most_blocks) {
     for (const Gpu& gpu : gpus()) residents_.emplace_back(gpu.device);
   }
 
   [[nodiscard]] std::int64_t steps() const { return steps_; }
+
+  /// The largest time weight, while the host's weights are out of date.
+  [[nodiscard]] std::optional<double> time_weight() const {
+    return steps_kept_ > 0 ? std::optional(time_weight_) : std::nullopt;
+  }
 
   /// Brings the state to the host, if it has moved on since.
   const Optimizer<T>& fetch() {
@@ -147,6 +176,7 @@ class GpuOptimizer {
     if (std::exchange(uploads_, uploads) != uploads && gpus().size() > 1) engine_->synchronise();
     required_.assign(std::as_bytes(terms.required));
     norms_.assign(std::as_bytes(terms.norms));
+    time_weights_.assign(std::as_bytes(terms.time_weights));
     report_.reserve(sizeof(double) * (1 + static_cast<std::size_t>(terms.sums.statistics)),
                     purpose::fixed);
     if (state_on_gpus_) return require_state_size(state_size_, terms.sums.gradient);
@@ -161,6 +191,7 @@ class GpuOptimizer {
       copy_async(variance(i), state.variance.data(), state_bytes(), gpus()[i].stream.get());
       preload(measure_gradient<T>);
       preload(update_replica<T>);
+      preload(find_time_weight<T>);
     }
     engine_->synchronise();
     state_on_gpus_ = true;
@@ -179,12 +210,15 @@ class GpuOptimizer {
                              static_cast<int>(terms.required.size()),
                              norms_.on_gpu<MovingNormBlocks>(index),
                              static_cast<int>(terms.norms.size())};
-    const int blocks = std::clamp(blocks_for(state_size_), 1, UpdateView<T>::most_blocks);
     cudaStream_t stream = gpus()[index].stream.get();
-    launch(measure_gradient<T>, blocks, stream, view);
-    launch(update_replica<T>, blocks, stream, view, Update<T>(optimizer_.config(), steps_),
+    launch(measure_gradient<T>, blocks(), stream, view);
+    launch(update_replica<T>, blocks(), stream, view, Update<T>(optimizer_.config(), steps_),
            index == 0 ? report_.get<double>() : nullptr);
-    if (index == 0 && !terms.keeps_weights) engine_->parameters().fetch();
+    if (index > 0) return;
+    if (!terms.keeps_weights) engine_->parameters().fetch();
+    if (terms.time_weights.empty()) return;
+    launch(find_time_weight<T>, blocks(), stream, time_weights_.on_gpu<TimeWeights>(0),
+           static_cast<int>(terms.time_weights.size()), view.values, time_report_.get<double>());
   }
 
   /// Those of the job whose epilogue has run.
@@ -197,6 +231,8 @@ class GpuOptimizer {
     ++steps_;
     if (terms.keeps_weights) {
       if (steps_kept_++ == 0) reservation_ = engine_->reserve();
+      const double* const shares = time_report_.get<double>();
+      time_weight_ = terms.time_weights.empty() ? 0 : *std::max_element(shares, shares + blocks());
     } else {
       write(parameters);
     }
@@ -236,6 +272,9 @@ class GpuOptimizer {
   };
 
   [[nodiscard]] std::span<Gpu> gpus() const { return engine_->gpus(); }
+  [[nodiscard]] int blocks() const {
+    return std::clamp(blocks_for(state_size_), 1, UpdateView<T>::most_blocks);
+  }
   [[nodiscard]] std::size_t state_bytes() const {
     return sizeof(T) * static_cast<std::size_t>(state_size_);
   }
@@ -252,7 +291,10 @@ class GpuOptimizer {
   std::uint64_t uploads_ = 0;     // Of the parameters, at the last step.
   Replicated required_;
   Replicated norms_;
+  Replicated time_weights_;
   PinnedBuffer report_;
+  PinnedBuffer time_report_;
+  double time_weight_ = 0;
   std::vector<Resident> residents_;
   Index state_size_ = 0;
   bool state_on_gpus_ = false;

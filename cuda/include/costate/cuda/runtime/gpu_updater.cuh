@@ -52,7 +52,7 @@ class GpuUpdater final : public Updater<Objective> {
 
   Loss step(Objective& objective, const Batch& batch, std::int64_t number, bool in_run) override {
     const auto run = [&](auto& job, const Tiling& tiling) {
-      return train(objective, job, tiling, in_run && !job.call.workload.plans_from_values);
+      return train(objective, job, tiling, in_run);
     };
     return objective.with_step(devices_, run, batch, number);
   }
@@ -66,12 +66,13 @@ class GpuUpdater final : public Updater<Objective> {
   /// While the weights stay on the GPUs, each job has the same old ones, and so uploads none.
   template <class Job>
   Loss train(Objective& objective, Job& job, const Tiling& tiling, bool keeps_weights) {
-    const UpdateTerms terms{job.call.sums, Job::live_rows, job.required(), job.norms(),
-                            keeps_weights};
+    job.call.workload.time_weight = optimizer_.time_weight();
+    UpdateTerms terms{job.call.sums, Job::live_rows, job.required(), job.norms(), keeps_weights};
     const std::size_t bytes = sizeof(double) * job.call.sums.total();
     bool on_host = false;  // A job knows only once it is bound.
     const auto prepare = [&] {
       on_host = job.completes_on_host();
+      if (keeps_weights) terms.time_weights = job.call.workload.time_weights;
       if (!on_host) return optimizer_.prepare(terms);
       totals_.reserve(bytes, purpose::model);
     };

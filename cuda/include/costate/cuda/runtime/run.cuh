@@ -2,9 +2,8 @@
 
 // A job on the GPUs: assign the tiles, compute them on one path or the other, join the sums.
 
+#include <costate/cuda/layered/lock_step.cuh>
 #include <costate/cuda/resident/resident.cuh>
-#include <costate/cuda/runtime/gpu_engine.hpp>
-#include <costate/cuda/runtime/join.cuh>
 #include <costate/cuda/runtime/tensor_check.cuh>
 #include <costate/registry/solve_mark.hpp>
 
@@ -118,15 +117,16 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
   for (std::size_t team = 0; plan.layered() && std::cmp_less(team, teams); ++team) {
     if (gpu.tile_streams.size() == team)
       gpu.tile_streams.emplace_back(gpu.device, gpu.properties.major, tf32_);
-    if (least > 0)
-      gpu.tile_streams[team].reduce_buffer.reserve(sizeof(double) * TileRank::most_sums,
-                                                   purpose::fixed);
     const Workload& workload = job.call.workload;
     const Index staged = std::max(plan.widest() * workload.parts, workload.widest_factor);
     // Room for a few layers lets them share a launch.
     TileStream& stream = gpu.tile_streams[team];
     stream.staging_bytes = 3 * sizeof(T) * static_cast<std::size_t>(staged * lanes);
     stream.staging.reserve(stream.staging_bytes, purpose::workspace);
+  }
+  if constexpr (Job::traits.lock_step) {
+    place_in<PostedNumbers>(gpu.posted, teams);
+    preload_all_reduce();
   }
   preload(add_totals<>);
   preload(read_values<>);
@@ -167,18 +167,50 @@ void drive(Gpu& gpu, int team, const Assignment<Task>& given, std::atomic<Index>
 }
 
 template <class Task>
-void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments, bool lock_step) {
-  std::vector<Driver> drivers;
-  for (std::size_t i = 0; i < gpus_.size(); ++i) {
-    for (int team = 0; team < assignments[i].accumulators.teams; ++team)
-      drivers.push_back({i, team});
-  }
+void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments) {
+  const std::vector<Driver> drivers = drivers_of(assignments);
   std::vector<std::atomic<Index>> next_tiles(gpus_.size());
   order_streams(drivers, /*before_work=*/true);
-  run_drivers(drivers, lock_step, [&](Driver driver, TileRank* tile_rank) {
-    drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu],
-          tile_rank);
+  run_drivers(drivers, nullptr, [&](Driver driver) {
+    drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu], nullptr);
   });
+  order_streams(drivers, /*before_work=*/false);
+}
+
+template <class Task>
+void GpuEngine::compute_in_lock_step(const std::vector<Assignment<Task>>& assignments) {
+  const std::vector<Driver> drivers = drivers_of(assignments);
+  std::vector<PostedNumbers> posted;
+  posted.reserve(gpus_.size());
+  for (std::size_t i = 0; i < gpus_.size(); ++i)
+    posted.push_back(place_in<PostedNumbers>(gpus_[i].posted, assignments[i].accumulators.teams));
+
+  ProcessGroup* const others = group_of(processes_);
+  const auto enqueue = [&](Reduction reduction, int count) {
+    or_abort(collectives_.ranks() > 1, [&] {
+      order_streams(drivers, /*before_work=*/false);
+      all_reduce_posted(gpus_, collectives_, posted, reduction, count);
+      for (const Gpu& gpu : gpus_) {
+        const OnDevice on(gpu.device);
+        record(gpu.reduced, gpu.stream.get());
+      }
+      order_streams(drivers, /*before_work=*/true);
+    });
+    // Where the hosts talk through NCCL too, two communicators must not be busy at once.
+    if (others != nullptr && others->place().gpu >= 0) await_all_reduce();
+  };
+  const QueuedReductions queued{enqueue, [&] { await_all_reduce(); }};
+  const auto tiles = static_cast<int>(drivers.size());
+  Coordinator coordinator(tiles, tiles, others, &queued);
+  std::vector<std::atomic<Index>> next_tiles(gpus_.size());
+  order_streams(drivers, /*before_work=*/true);
+  run_drivers(drivers, &coordinator, [&](Driver driver) {
+    coordinator.take_part(posted[driver.gpu].of(driver.team), [&](TileRank& tile_rank) {
+      drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu],
+            &tile_rank);
+    });
+  });
+  await_all_reduce();
   order_streams(drivers, /*before_work=*/false);
 }
 
@@ -203,10 +235,9 @@ void launch_fused(const Gpu& gpu, const void* kernel, int threads, const Assignm
 }
 
 template <class Kernel, class Task>
-void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan,
-                        [[maybe_unused]] bool lock_step) {
+void GpuEngine::compute(const std::vector<Assignment<Task>>& assignments, const KernelPlan& plan) {
   if constexpr (Kernel::may_be_layered) {
-    if (plan.layered()) return compute_layered(assignments, lock_step);
+    if (plan.layered()) return compute_layered(assignments);
   }
   for (std::size_t i = 0; i < gpus_.size(); ++i)
     launch_fused(gpus_[i], Kernel::function(), plan.threads(assignments[i].lanes), assignments[i]);
@@ -242,6 +273,7 @@ template <class Kernel, class Job>
 void GpuEngine::run_with(Job& job, const Tiling& tiling, const KernelPlan& plan,
                          const Epilogue& epilogue) {
   const bool reduces = job.call.sums.total() > 0 && collectives_.ranks() > 1;
+  const bool uses_nccl = reduces || (Job::traits.lock_step && collectives_.ranks() > 1);
   std::vector<Assignment<typename Kernel::Task>> assignments;
   const auto prepare = [&] {
     if (Job::traits.network && plan.tf32()) check_tf32_tolerance(job.call);
@@ -250,7 +282,11 @@ void GpuEngine::run_with(Job& job, const Tiling& tiling, const KernelPlan& plan,
     epilogue.prepare();
   };
   const auto work = [&] {
-    compute<Kernel>(assignments, plan, Job::traits.lock_step);
+    if constexpr (Job::traits.lock_step) {
+      compute_in_lock_step(assignments);
+    } else {
+      compute<Kernel>(assignments, plan);
+    }
     join(assignments, reduces);
     for (std::size_t i = 0; i < gpus_.size(); ++i) {
       const OnDevice on(gpus_[i].device);
@@ -262,9 +298,9 @@ void GpuEngine::run_with(Job& job, const Tiling& tiling, const KernelPlan& plan,
     together(processes_, prepare);
     // A GPU can finish an all-reduce that another has aborted, with sums that mean nothing. So no
     // process believes its result before it has heard that all are well.
-    or_abort(reduces, [&] {
-      if (reduces) collectives_.connect();
-      together(processes_, [&] { or_abort(reduces, work); });
+    or_abort(uses_nccl, [&] {
+      if (uses_nccl) collectives_.connect();
+      together(processes_, [&] { or_abort(uses_nccl, work); });
     });
     conclude(job.call.operation, reduces);
   });

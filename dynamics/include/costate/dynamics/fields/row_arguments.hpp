@@ -216,7 +216,8 @@ struct RowParameters {
   COSTATE_HD COSTATE_INLINE Number<N, Tangent> operator()(Param handle,
                                                           std::ptrdiff_t index) const {
     if constexpr (is_trusted<At>) {
-      return parameters.values[handle.offset + index];
+      const int i = handle.offset + static_cast<int>(index);
+      return Numbers<N>::variable(parameters.values[i], first_direction + reach.index_of(i));
     } else {
       return checked(handle, index);
     }

@@ -59,12 +59,45 @@ class RowField {
     visit_rows(team, Scan{}, setting, interval.first, interval);
   }
 
+  static constexpr int register_columns() {
+    return F::state_size <= most_columns_in_registers<T> ? F::state_size : 0;
+  }
+
+  /// The first evaluation has found any fault, since the functor does not branch. So the row must
+  /// be live.
+  COSTATE_HD void evaluate_row(int row, const Setting<T>& setting, T t, T* y, T* dy) const {
+    call_trusted(row, setting, t, y, dy, 0);
+  }
+
+  COSTATE_HD void pull_back_row(int row, const Setting<T>& setting, T t, T* y, const T* u, T* y_bar,
+                                const Pullback<T>& pullback) const {
+    constexpr int size = F::state_size;
+    const auto weigh = [&](auto number, int first) {
+      decltype(number) results[size];
+      call_trusted(row, setting, t, y, results, first);
+      number = 0;
+      unrolled<size>([&](int i) { number += weighed(u[i], results[i]); });
+      return number;
+    };
+    // Which columns these directions belong to is known when compiling.
+    using OfState = Dual<T, (size < Dual<T>::directions ? size : Dual<T>::directions)>;
+    unrolled<(size - 1) / OfState::directions + 1>([&](int group) {
+      const int first = group * OfState::directions;
+      const OfState sum = weigh(OfState(0), first);
+      unrolled<OfState::directions>([&](int k) {
+        if (first + k < size) y_bar[first + k] = sum.slope[k];
+      });
+    });
+    store_cotangents(pullback.t.data != nullptr ? size : size + 1, TileIndex<T>{0, row}, setting,
+                     pullback, [&](int first) { return weigh(Dual<T>(0), first); });
+  }
+
   template <Team SomeTeam>
     requires(!SomeTeam::has_packs)
   COSTATE_HD void take_fixed_size_steps([[maybe_unused]] SomeTeam team,
                                         [[maybe_unused]] const Setting<T>& setting,
                                         [[maybe_unused]] const StepRange<T>& range) const {
-    if constexpr (F::state_size <= most_columns_in_registers<T>) {
+    if constexpr (columns_in_registers<RowField> > 0) {
       if (range.suits_fixed_size()) team.for_each_row(StepInRegisters{}, *this, setting, range);
     }
   }
@@ -77,7 +110,6 @@ class RowField {
 #ifndef __CUDA_ARCH__
     using V = Pack<T>;
     if (team.in_lock_step() || !range.suits_fixed_size()) return;
-    // The first evaluation has found any fault, since the functor does not branch.
     const auto slope = [self = *this, setting](int row, TileIndex<V> at, Tile<T> t, Tile<T> y,
                                                Tile<T> dy) {
       V spare;
@@ -117,11 +149,7 @@ class RowField {
       const RowField self = shared;
       const Setting<T> setting = given;
       take_steps_in_registers<T, F::state_size>(range, row, [&](int /*row*/, T t, T* y, T* dy) {
-        using At = TrustedIndex<T>;
-        T spare;
-        static_cast<void>(self.template call_functor<T, At, T>(
-            t, {{y, 1}, At{{0, 0}}, F::state_size}, {dy, 1, F::state_size, &spare}, At{{0, row}},
-            setting, 0));
+        self.evaluate_row(row, setting, t, y, dy);
       });
     }
   };
@@ -204,27 +232,15 @@ class RowField {
     COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
                                const Stage<T>& stage, const Pullback<T>& pullback) const {
       using V = Compute<At>;
-      const int directions = self.parameter_direction() + self.shape_.reach.size;
-      for (int first = 0; first < directions; first += Dual<V>::directions) {
-        Tile<T> targets[Dual<V>::directions];
-        bool is_wanted = false;
-        COSTATE_UNROLLED
-        for (int k = 0; k < Dual<V>::directions; ++k) {
-          targets[k] = self.destination(first + k, setting, pullback);
-          is_wanted = is_wanted || targets[k].data != nullptr;
-        }
-        if (!is_wanted) continue;
+      self.store_cotangents(0, at, setting, pullback, [&](int first) {
         const auto* results = self.call<Dual<V>>(at, setting, stage, first);
         Dual<V> sum = 0;
         for (int i = 0; i < self.shape_.outputs; ++i) {
-          const auto bar = static_cast<V>(pullback.cotangent[at.with_feature(i)]);
-          sum += where(bar != V(0), bar * feature_of(results, i), Dual<V>(0));
+          sum += weighed(static_cast<V>(pullback.cotangent[at.with_feature(i)]),
+                         feature_of(results, i));
         }
-        COSTATE_UNROLLED
-        for (int k = 0; k < Dual<V>::directions; ++k) {
-          if (targets[k].data != nullptr) targets[k][at] = static_cast<ValueAt<At>>(sum.slope[k]);
-        }
-      }
+        return sum;
+      });
     }
   };
 
@@ -327,6 +343,48 @@ class RowField {
       setting.outcomes[row].fail(fault, stage.t(0, row));
       setting.outcomes[row].wanted = count;
       setting.outcomes[row].written = written;
+    }
+  }
+
+  /// The same for one row of a fixed size, on arrays and without any check.
+  template <class N>
+  COSTATE_HD COSTATE_INLINE void call_trusted(int row, const Setting<T>& setting, T t, T* y, N* dy,
+                                              int first) const {
+    using At = TrustedIndex<T>;
+    N spare;
+    static_cast<void>(call_functor<N, At, N>(
+        Numbers<N>::variable(t, F::state_size - first), {{y, 1}, At{{0, 0}}, F::state_size},
+        {dy, 1, F::state_size, &spare}, At{{0, row}}, setting, first));
+  }
+
+  /// A result that does not count may have derivatives that are not finite.
+  template <class V, class N>
+  COSTATE_HD static N weighed(const V& bar, const N& result) {
+    return where(bar != V(0), bar * result, N(0));
+  }
+
+  /// Writes the cotangents from direction `begin` on. `weigh(first)` is the cotangent times the
+  /// functor's results, with the directions from `first` on.
+  template <class At>
+  COSTATE_HD COSTATE_INLINE void store_cotangents(int begin, At at, const Setting<T>& setting,
+                                                  const Pullback<T>& pullback,
+                                                  const auto& weigh) const {
+    constexpr int count = Dual<T>::directions;
+    COSTATE_ROLLED
+    for (int first = begin; first < parameter_direction() + shape_.reach.size; first += count) {
+      Tile<T> targets[count];
+      bool is_wanted = false;
+      COSTATE_UNROLLED
+      for (int k = 0; k < count; ++k) {
+        targets[k] = destination(first + k, setting, pullback);
+        is_wanted = is_wanted || targets[k].data != nullptr;
+      }
+      if (!is_wanted) continue;
+      const auto sum = weigh(first);
+      COSTATE_UNROLLED
+      for (int k = 0; k < count; ++k) {
+        if (targets[k].data != nullptr) targets[k][at] = static_cast<ValueAt<At>>(sum.slope[k]);
+      }
     }
   }
 

@@ -97,6 +97,14 @@ class ForwardSolve {
     field_->evaluate(team, setting_, stage_of(step, stage), step.slope(stage));
   }
 
+  [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool solve_in_registers(Team auto team,
+                                                                    const Step<T>& step) const
+    requires(columns_in_registers<Dynamics> > 0)
+  {
+    if (method().has_few_stages()) team.for_each_row(SolveInRegisters{}, *this, step);
+    return method().has_few_stages();
+  }
+
   [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool wants_dense(Team auto team,
                                                              const Step<T>& step) const {
     team.for_each_row(MarkDense{}, *this, step);
@@ -185,6 +193,22 @@ class ForwardSolve {
   }
 
   // The operations of a team, which nvcc needs to be public.
+
+  struct SolveInRegisters {
+    COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& step) const {
+      constexpr int size = columns_in_registers<Dynamics>;
+      // These copies are known not to change.
+      const Dynamics field = self.field();
+      const Setting<T> setting = self.setting_;
+      const bool live = setting.outcomes[row].live;
+      solve_stages_in_registers<size>(
+          *self.method().scheme, step, 1, row, [&](int stage, T* y, T* dy) {
+            unrolled<size>([&](int i) { dy[i] = not_a_number<T>(); });
+            if (live)
+              field.evaluate_row(row, setting, static_cast<T>(step.times(stage, row)), y, dy);
+          });
+    }
+  };
 
   struct StartControl {
     COSTATE_HD void operator()(int row, const ForwardSolve& self, const Step<T>& opening) const {

@@ -179,8 +179,7 @@ class Flow {
     // In the pixel-major layout one image fills a CPU's lanes, and a few fill a GPU.
     const bool few = costate_inner_.pixel_major;
     return detail::Workload{.cpu_tile_rows = few ? 1 : cpu_tile_rows_,
-                            .gpu_tile_rows = few ? 16 : 32,
-                            .plans_from_values = true}
+                            .gpu_tile_rows = few ? 16 : 32}
         .in<T>({.streamed = true});
   }
 

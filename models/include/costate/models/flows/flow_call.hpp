@@ -6,6 +6,14 @@
 
 namespace costate::detail {
 
+template <class T>
+Workload flow_workload(const Flow<T>& flow, FlowTerms terms) {
+  Workload workload = Access::workload(flow);
+  workload.parts = FlowField<T>::parts_for(flow.features(), terms);
+  workload.differentiable = terms.differentiable;
+  return workload;
+}
+
 /// The checked arguments of one call on a flow.
 template <class T, class Chain>
 class FlowJob {
@@ -34,8 +42,7 @@ class FlowJob {
       const FlowConfig config = flow.config();
       call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
     }
-    call.workload.parts = FlowField<T>::parts_for(flow.features(), terms_);
-    call.workload.differentiable = differentiable;
+    call.workload = flow_workload(flow, terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
                               noise.uniform(0),
                               Access::inner(flow).blocks[0].network.layers[0].activation);

@@ -10,7 +10,7 @@
 namespace costate::detail {
 
 /// Copies between a tile of rows and the pixel-major layout. Padding, and rows that are not active,
-/// become zeros there.
+/// become zeros there. The tile's lanes beyond its images become zeros too.
 struct Repack {
   template <class T>
   COSTATE_HD void operator()(int index, WithTangents<T> rows, WithTangents<T> planes, int images,
@@ -25,6 +25,7 @@ struct Repack {
         planes[c](channel, place) = inside ? rows[c](feature, row) : T(0);
       } else if (inside) {
         rows[c](feature, row) = planes[c](channel, place);
+        for (int lane = row + images; lane < rows.lanes; lane += images) rows[c](feature, lane) = 0;
       }
     }
   }
@@ -39,8 +40,7 @@ class PixelMajorLayer final : public NestedLayer<T, SomeTeam> {
       : NestedLayer<T, SomeTeam>(std::move(stack),
                                  {.tape = features + inner.features(inner.input), .saved = guard},
                                  features),
-        inner_(inner),
-        features_(features) {
+        inner_(inner) {
     this->sizes.saved += guard;
   }
 
@@ -48,7 +48,6 @@ class PixelMajorLayer final : public NestedLayer<T, SomeTeam> {
     const Frame<T> inner = this->inside(frame);
     repack(team, frame.x, inner.x, /*to_planes=*/true, {});
     this->stack().forward(team, inner);
-    fill(team, frame.tape, features_, 0);
     repack(team, frame.tape, this->stack().output(inner), /*to_planes=*/false, {});
   }
 
@@ -71,7 +70,6 @@ class PixelMajorLayer final : public NestedLayer<T, SomeTeam> {
   }
 
   PassSetting inner_;
-  int features_;
 };
 
 /// Keeps only its output and that output's cotangent, and runs its layers again whenever more is

@@ -4,11 +4,11 @@
 // matrix of patches. The bias and the channel for t belong to the value alone.
 
 #include <costate/nn/convolution/patch_products.hpp>
-#include <costate/nn/convolution/plane_rows.hpp>
 #include <costate/nn/probes.hpp>
 #include <costate/nn/protocol.hpp>
 
 #include <algorithm>
+#include <utility>
 
 namespace costate::detail {
 
@@ -28,22 +28,22 @@ struct ConvolutionShape {
   [[nodiscard]] int narrow() const { return window.mirrored ? outputs : depth(); }
 };
 
-struct AddBias {
+/// Rows that are not active become zero, unless `active` is null.
+struct SaveBar {
   template <class T>
-  COSTATE_HD void operator()(auto at, Tile<T> y, const T* bias, int per_channel) const {
-    y[at] += bias[at.feature / per_channel];
-  }
-};
-
-/// to = weight x from, and zero where the weight is.
-struct Weigh {
-  COSTATE_HD void operator()(auto at, auto to, auto from, auto weights) const {
-    to[at] = where(weights[at] != 0, weights[at] * from[at], 0);
+  COSTATE_HD void operator()(auto at, WithTangents<T> saved, WithTangents<T> bar,
+                             Tile<T> active) const {
+    for (int c = 0; c < bar.count; ++c) {
+      active.data == nullptr ? Copy{}(at, saved[c], bar[c])
+                             : CopyOrZero{}(at, saved[c], bar[c], active);
+    }
   }
 };
 
 template <class T, class SomeTeam>
 class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
+  static constexpr bool on_cpu = SomeTeam::has_packs;
+
  public:
   ConvolutionLayer(const ConvolutionShape& shape, const PassSetting& setting, LayerPlan<T>& plan,
                    bool perturbed)
@@ -52,43 +52,34 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
         in_{setting.input[1], setting.input[2]},
         out_{setting.output[1], setting.output[2]},
         plane_(std::max(setting.features({1, in_.pixels()}), setting.features({1, out_.pixels()}))),
-        copy_(std::max(setting.features({shape.depth(), in_.pixels()}),
+        copy_(std::max(on_cpu || perturbed ? setting.features({shape.depth(), in_.pixels()}) : 0,
                        perturbed ? setting.features(setting.output) : 0)),
-        derived_at_(plan.derive(shape.taps() + (perturbed ? 2 : 1) * shape.weight.size)) {
-    const auto room = [&](int channels, Extent target) {
-      return patch_room(Index{channels} * shape.taps(), setting.packing.plane(target.pixels()),
-                        setting.packing, !SomeTeam::has_packs);
-    };
+        derived_at_(plan.derive(shape.taps() + copies(perturbed) * shape.weight.size)) {
+    const Index patch_rows = Index{std::max(shape.depth(), shape.outputs)} * shape.taps();
     const int outputs = setting.features(setting.output);
-    this->sizes = {
-        .tape = outputs,
-        .saved = outputs,
-        .scratch = checked_features(planes * plane_ + copy_ +
-                                    std::max(room(shape.depth(), out_), room(shape.outputs, in_))),
-        .probes = 2};
+    this->sizes = {.tape = outputs,
+                   .saved = outputs,
+                   .scratch = checked_features(planes * plane_ + copy_ +
+                                               (on_cpu ? patch_rows * patch_packs : 0)),
+                   .probes = 2};
 
     T* const derived = plan.derived(derived_at_);
     for (int tap = 0; tap < shape.taps(); ++tap) derived[tap] = static_cast<T>(hashed_weight(tap));
-    const T* const weight = plan.values() + shape.weight.offset;
-    exchange_axes(derived + shape.taps(), weight);
-    if (perturbed)
-      exchange_axes(derived + shape.taps() + shape.weight.size,
-                    weight + plan.parameters().layout->size);
+    for (int i = 0; i < copies(perturbed); ++i) {
+      exchange_axes(derived + shape.taps() + i * shape.weight.size,
+                    plan.values() + shape.weight.offset + i * plan.parameters().layout->size);
+    }
+    if constexpr (!on_cpu) {
+      const int room = SomeTeam::filter_gradient_room(shape.outputs, shape.depth() * shape.taps(),
+                                                      setting.packing.part_size(out_.pixels()));
+      plan.widest_factor = std::max(plan.widest_factor, 2 * (room / setting.packing.lanes + 1));
+    }
   }
 
   void forward(SomeTeam team, const Frame<T>& frame) const override {
-    const Plane<T> time = plane(frame, 0, in_);
-    if (shape_.timed) time.spread(team, frame.t, 1);
-    const Patches<T> patches =
-        input_patches(frame.x.data, shape_.inputs, shape_.timed ? time.data : nullptr);
     const auto apply = [&](Tile<T> to, bool of_direction) {
-      multiply_patches(team, to.data, matrix(frame, /*forward=*/true, of_direction), patches,
-                       room(frame));
-      const Planes<T> y = setting_.planes_in(to, setting_.output);
-      const T* const values = of_direction ? frame.direction : frame.values;
-      team.over(y.all.lanes)
-          .template for_each<T>(y.features, AddBias{}, y.all[0], values + shape_.bias.offset,
-                                y.features / shape_.outputs);
+      multiply(team, frame,
+               {to.data, filters(frame, /*forward=*/true, of_direction), input(frame)});
     };
     apply(frame.tape, /*of_direction=*/false);
     if (frame.direction == nullptr) return;
@@ -97,51 +88,26 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
   }
 
   void pull_back(SomeTeam team, const Frame<T>& frame) const override {
-    if (setting_.packing.is_pixel_major()) {
-      copy(team, frame.saved, frame.bar, this->sizes.saved);
-    } else {
-      team.template for_each<T>(this->sizes.saved, CopyOrZero{}, frame.saved, frame.bar,
-                                frame.active);
+    const Planes<T> saved = setting_.planes_in(frame.saved, setting_.output);
+    team.over(saved.all.lanes)
+        .template for_each<T>(saved.features, SaveBar{}, saved.all,
+                              setting_.planes_in(frame.bar, setting_.output).all,
+                              setting_.packing.is_pixel_major() ? Tile<T>{} : frame.active);
+    if (shape_.timed && frame.t_bar.data != nullptr) {
+      pull_back_channels(team, frame, frame.scratch, 0, 1);
+      plane(frame, 0, in_).add_sums(team, frame.t_bar, 1, 1);
     }
     pull_back_channels(team, frame, frame.bar, shape_.depth() - shape_.inputs, shape_.inputs);
-    if (!shape_.timed || frame.t_bar.data == nullptr) return;
-    pull_back_channels(team, frame, frame.scratch, 0, 1);
-    plane(frame, 0, in_).add_sums(team, frame.t_bar, 1, 1);
   }
 
   void accumulate(SomeTeam team, const Frame<T>& frame, Tile<T> weights,
                   T* gradient) const override {
-    const Plane<T> weighing = plane(frame, 0, in_);
-    const Tile<T> weighed{spare(frame).data, weighing.length()};
-    weighing.spread(team, weights, setting_.parts());
-    const SomeTeam over_input = team.over(weighing.length());
-    if (shape_.timed) {
-      Plane<T>{weighed.data, setting_.packing, in_.pixels()}.spread(team, frame.t, 1);
-      over_input.template for_each<T>(1, Weigh{}, weighed, weighed, weighing.places());
-    }
-    over_input.template for_each<T>(shape_.inputs, Weigh{},
-                                    weighed.from(shape_.depth() - shape_.inputs),
-                                    Tile<T>{frame.x.data, weighing.length()}, weighing.places());
-
-    const Plane<T> rows = plane(frame, 0, out_);
-    const Tile<T> bar{frame.saved.data, rows.length()};
-    if (setting_.packing.is_pixel_major()) {
-      rows.spread(team, weights, setting_.parts());
-      team.over(rows.length())
-          .template for_each<T>(shape_.outputs, ZeroUnless{}, bar, rows.places());
-    }
-    rows.spread(team, weights, 1);
-    team.over(rows.length())
-        .add_row_sums(MatrixView<T>{gradient + shape_.bias.offset, shape_.outputs, 1, 1, 1}, bar,
-                      rows.places());
-
-    const int columns = shape_.narrow() * shape_.taps();
-    const MatrixView<T> sums{gradient + shape_.weight.offset, shape_.wide(), columns, columns, 1};
-    if (shape_.window.mirrored) {
-      add_patch_products(team, sums, weighed.data, bar_patches(frame), room(frame));
+    const FilterGradient<T> terms{stored(gradient, /*forward=*/true), frame.saved.data,
+                                  input(frame), weights};
+    if constexpr (on_cpu) {
+      add_filter_gradient(team, terms, room(frame));
     } else {
-      add_patch_products(team, sums, bar.data, input_patches(weighed.data, shape_.depth()),
-                         room(frame));
+      team.add_filter_gradient(terms);
     }
   }
 
@@ -156,10 +122,10 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
       over_input.template for_each<T>(1, Add{}, inputs.places(), plane(frame, 1, in_).places());
     }
     const Plane<T> terms = plane(frame, 1, out_);
-    multiply_patches(
-        team, terms.data,
-        MatrixView<const T>{frame.derived + derived_at_, 1, shape_.taps(), shape_.taps(), 1},
-        input_patches(inputs.data, 1), room(frame));
+    multiply(team, frame,
+             {terms.data,
+              {frame.derived + derived_at_, 1, shape_.taps(), shape_.taps()},
+              {shape_.window, setting_.packing, in_, out_, inputs.data, 1}});
 
     const Plane<T> bars = plane(frame, 0, out_);
     const SomeTeam over_output = team.over(bars.length());
@@ -173,7 +139,7 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
   }
 
  private:
-  // The scratch holds a few planes, room for a copy of the input or the output, and the patches.
+  // The scratch holds a few planes, room for a copy of the input or the output, and panels.
   static constexpr int planes = 2;
 
   [[nodiscard]] Plane<T> plane(const Frame<T>& frame, int index, Extent extent) const {
@@ -182,9 +148,13 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
   [[nodiscard]] Tile<T> spare(const Frame<T>& frame) const {
     return frame.scratch.from(planes * plane_);
   }
-  [[nodiscard]] T* room(const Frame<T>& frame) const { return spare(frame).from(copy_).data; }
+  [[nodiscard]] PatchRoom<T> room(const Frame<T>& frame) const {
+    return {frame.scratch.data, spare(frame).data, spare(frame).from(copy_).data};
+  }
 
-  /// The mirrored window needs the weight with its first two axes exchanged.
+  /// For a mirrored window, the CPU needs the weight and any direction with their first two axes
+  /// exchanged.
+  static int copies(bool perturbed) { return on_cpu ? 1 + static_cast<int>(perturbed) : 0; }
   void exchange_axes(T* to, const T* from) const {
     for (int i = 0; i < shape_.wide(); ++i) {
       for (int j = 0; j < shape_.narrow(); ++j, from += shape_.taps())
@@ -192,26 +162,46 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
     }
   }
 
-  /// What multiplies the patches of the input, or those of the output's cotangent.
-  [[nodiscard]] MatrixView<const T> matrix(const Frame<T>& frame, bool forward,
-                                           bool of_direction) const {
-    const int size = shape_.weight.size;
-    if (forward == shape_.window.mirrored) {
-      const T* const exchanged =
-          frame.derived + derived_at_ + shape_.taps() + (of_direction ? size : 0);
-      return {exchanged, shape_.narrow(), size / shape_.narrow(), size / shape_.narrow(), 1};
-    }
-    return {(of_direction ? frame.direction : frame.values) + shape_.weight.offset, shape_.wide(),
-            size / shape_.wide(), size / shape_.wide(), 1};
+  /// What multiplies the patches of the input, or those of the output's cotangent, as it lies among
+  /// `values`.
+  template <class U>
+  [[nodiscard]] Filters<U> stored(U* values, bool forward) const {
+    Filters<U> filters{values + shape_.weight.offset, forward ? shape_.outputs : shape_.depth(),
+                       shape_.narrow() * shape_.taps(), shape_.taps(),
+                       forward ? values + shape_.bias.offset : nullptr};
+    if (forward == shape_.window.mirrored) std::swap(filters.filter_stride, filters.channel_stride);
+    return filters;
   }
 
-  [[nodiscard]] Patches<T> input_patches(const T* x, int channels, const T* time = nullptr) const {
-    return {shape_.window, setting_.packing, in_, out_, x, channels, time};
+  [[nodiscard]] Filters<const T> filters(const Frame<T>& frame, bool forward,
+                                         bool of_direction) const {
+    Filters<const T> result = stored(of_direction ? frame.direction : frame.values, forward);
+    if (on_cpu && forward == shape_.window.mirrored) {
+      result.weights =
+          frame.derived + derived_at_ + shape_.taps() + (of_direction ? shape_.weight.size : 0);
+      result.filter_stride = shape_.wide() * shape_.taps();
+      result.channel_stride = shape_.taps();
+    }
+    return result;
   }
-  [[nodiscard]] Patches<T> bar_patches(const Frame<T>& frame) const {
-    Window window = shape_.window;
-    window.mirrored = !window.mirrored;
-    return {window, setting_.packing, out_, in_, frame.saved.data, shape_.outputs};
+
+  [[nodiscard]] Patches<T> input(const Frame<T>& frame) const {
+    return {shape_.window,
+            setting_.packing,
+            in_,
+            out_,
+            frame.x.data,
+            shape_.inputs,
+            shape_.timed ? frame.t.data : nullptr};
+  }
+
+  void multiply(SomeTeam team, [[maybe_unused]] const Frame<T>& frame,
+                const Convolution<T>& product) const {
+    if constexpr (on_cpu) {
+      convolve(team, product, room(frame));
+    } else {
+      team.convolve(product);
+    }
   }
 
   /// Adds to one of the two parts of `to` the other part of `from`.
@@ -226,10 +216,11 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
   void pull_back_channels(SomeTeam team, const Frame<T>& frame, Tile<T> to, int first,
                           int count) const {
     const auto apply = [&](Tile<T> result, bool of_direction) {
-      MatrixView<const T> weights = matrix(frame, /*forward=*/false, of_direction);
-      weights.data += first * weights.row_stride;
-      weights.rows = count;
-      multiply_patches(team, result.data, weights, bar_patches(frame), room(frame));
+      Filters<const T> some = filters(frame, /*forward=*/false, of_direction);
+      some.weights += first * some.filter_stride;
+      some.count = count;
+      multiply(team, frame,
+               {result.data, some, input(frame).transposed(frame.saved.data, shape_.outputs)});
     };
     apply(to, /*of_direction=*/false);
     if (frame.direction == nullptr) return;
@@ -243,8 +234,7 @@ class ConvolutionLayer final : public WeightedLayer<T, SomeTeam> {
   Extent out_;
   int plane_;
   int copy_;
-  int derived_at_;  // The probe's vector for the taps, and then the exchanged weight and its
-                    // direction.
+  int derived_at_;  // The probe's vector for the taps, and then the exchanged copies.
 };
 
 }  // namespace costate::detail

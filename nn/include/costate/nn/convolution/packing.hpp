@@ -6,7 +6,7 @@
 // for each other's steps, so it uses the pixel-major layout (part, row, y, x), with lanes running
 // across pixels.
 
-#include <costate/math.hpp>
+#include <costate/tile/tile.hpp>
 
 namespace costate::detail {
 
@@ -27,6 +27,26 @@ struct Packing {
   [[nodiscard]] COSTATE_HD int plane(int pixels) const {
     return is_pixel_major() ? parts * part(pixels) : pixels * pitch();
   }
+
+  /// The values in one part of a plane, and where in the plane one of the first part lies.
+  [[nodiscard]] COSTATE_HD int part_size(int pixels) const { return plane(pixels) / parts; }
+  [[nodiscard]] COSTATE_HD int column_of(int value) const {
+    return is_pixel_major() ? value : value / lanes * pitch() + value % lanes;
+  }
 };
+
+/// Values of one shape in either packing, for an operation on each of them. A team must work `over`
+/// their lanes.
+template <class T>
+struct Planes {
+  WithTangents<T> all;
+  int features;
+};
+
+template <class T>
+COSTATE_HD Planes<T> planes_at(T* data, Packing packing, int channels, int pixels) {
+  return {{data, packing.parts, packing.part(pixels)},
+          packing.is_pixel_major() ? channels : channels * pixels};
+}
 
 }  // namespace costate::detail

@@ -1,10 +1,11 @@
 #pragma once
 
-// Products with a matrix of patches. A GPU writes the whole matrix, and hands it to cuBLAS. A CPU
-// thread writes a few columns at a time, and uses them up while they are in its cache.
+// Convolutions on the CPU. A thread writes a few columns of the matrix of patches at a time, and
+// uses them up while they are in its cache.
 
 #include <costate/matrix.hpp>
 #include <costate/nn/convolution/patches.hpp>
+#include <costate/nn/convolution/plane_rows.hpp>
 #include <costate/tile/cpu_team.hpp>
 
 #include <algorithm>
@@ -14,17 +15,21 @@ namespace costate::detail::inline COSTATE_VECTOR_ABI {
 /// The packs of columns that a CPU thread takes for a sum over columns.
 inline constexpr int patch_packs = 8;
 
-/// The features of a tile that the products need as their `room`.
-inline Index patch_room(Index rows, int columns, Packing packing, bool on_gpu) {
-  return rows * (on_gpu ? columns / packing.lanes : patch_packs);
-}
+template <class T>
+struct PatchRoom {
+  T* plane;
+  T* input;   // As large as the input with its channel for t.
+  T* panels;  // `patch_packs` features for each row of the matrix.
+};
 
 /// Writes a pack of columns of the matrix of patches.
 template <class T>
 class PatchPacker {
  public:
-  explicit PatchPacker(const Patches<T>& patches)
+  /// `time` is the plane of t, if the patches have that channel.
+  PatchPacker(const Patches<T>& patches, const T* time)
       : patches_(patches),
+        time_(time),
         length_(patches.packing.plane(patches.source.pixels())),
         shifts_(patches.window.stride == 1 && patches.source.height == patches.target.height &&
                 patches.source.width == patches.target.width) {}
@@ -61,7 +66,7 @@ class PatchPacker {
         *reinterpret_cast<P*>(row) = where(inside, values, 0);
       }
     };
-    if (patches_.leading != nullptr) copy(patches_.leading + place, 1);
+    if (patches_.t != nullptr) copy(time_ + place, 1);
     copy(patches_.planes + place, patches_.channels);
   }
 
@@ -104,7 +109,8 @@ class PatchPacker {
       for (int i = 0; i < P::width; ++i)
         places[i] = patches_.place(spots[i], tap / kernel(), tap % kernel());
       for (int c = 0; c < patches_.depth(); ++c) {
-        const T* const plane = patches_.plane(c, length_);
+        const std::ptrdiff_t channel = c - (patches_.depth() - patches_.channels);
+        const T* const plane = channel < 0 ? time_ : patches_.planes + channel * length_;
         T* const row = &to(c * patches_.taps() + tap, 0);
         for (int i = 0; i < P::width; ++i) row[i] = places[i] < 0 ? T(0) : plane[places[i]];
       }
@@ -112,61 +118,121 @@ class PatchPacker {
   }
 
   Patches<T> patches_;
+  const T* time_;
   int length_;
   bool shifts_;
 };
 
-/// Calls `use(panel, first column)` for all of the matrix, a few packs at a time.
+/// Calls `use(panel, first column)` for all of the matrix, a few packs at a time. nvcc's pass for
+/// the device would refuse the packs.
 template <class T, class Use>
-void for_each_panel(const Patches<T>& patches, int packs, T* room, const Use& use) {
+void for_each_panel([[maybe_unused]] const Patches<T>& patches, [[maybe_unused]] int packs,
+                    [[maybe_unused]] const PatchRoom<T>& room, [[maybe_unused]] const Use& use) {
+#ifndef __CUDA_ARCH__
   constexpr int width = Pack<T>::width;
-  const PatchPacker<T> pack(patches);
+  const PatchPacker<T> pack(patches, room.plane);
   for (int first = 0; first < patches.columns(); first += packs * width) {
-    const Tile<T> panel{room, std::min(packs * width, patches.columns() - first)};
+    const Tile<T> panel{room.panels, std::min(packs * width, patches.columns() - first)};
     for (int column = 0; column < panel.stride; column += width)
-      pack({room + column, panel.stride}, first + column);
+      pack({panel.data + column, panel.stride}, first + column);
     use(panel, first);
   }
+#endif
 }
 
-template <class T>
-WithTangents<T> write_patches(Team auto team, const Patches<T>& patches, T* room) {
-  team.for_each_index(patches.taps() * patches.columns(), WritePatches{},
-                      Tile<T>{room, patches.columns()}, patches);
-  return {room, 1, patches.columns()};
-}
-
-/// planes = weights patches.
-template <class T, Team SomeTeam>
-void multiply_patches(SomeTeam team, T* planes, MatrixView<const T> weights,
-                      const Patches<T>& patches, T* room) {
-  if constexpr (SomeTeam::has_packs) {
-    for_each_panel(patches, block_packs, room, [&](Tile<T> panel, int first) {
-      multiply(Tile<T>{planes + first, patches.columns()}, weights, panel, panel.stride,
-               team.lookahead());
-    });
-  } else {
-    team.multiply(WithTangents<T>{planes, 1, patches.columns()}, weights,
-                  write_patches(team, patches, room));
+struct AddBias {
+  template <class T>
+  COSTATE_HD void operator()(auto at, Tile<T> y, const T* bias, int per_channel) const {
+    y[at] += bias[at.feature / per_channel];
   }
+};
+
+/// The channels of each filter must follow one another.
+template <class T>
+void convolve(CpuTeam team, const Convolution<T>& product, const PatchRoom<T>& room) {
+  const Filters<const T>& filters = product.filters;
+  const Patches<T>& patches = product.patches;
+  if (patches.t != nullptr)
+    Plane<T>{room.plane, patches.packing, patches.source.pixels()}.spread(team, {patches.t}, 1);
+  const MatrixView<const T> matrix{filters.weights, filters.count, patches.rows(),
+                                   filters.filter_stride, 1};
+  for_each_panel(patches, block_packs, room, [&](auto panel, int first) {
+    multiply(Tile<T>{product.planes + first, patches.columns()}, matrix, panel, panel.stride,
+             team.lookahead());
+  });
+  if (filters.bias == nullptr) return;
+  const Planes<T> y =
+      planes_at(product.planes, patches.packing, filters.count, patches.target.pixels());
+  team.over(y.all.lanes)
+      .template for_each<T>(y.features, AddBias{}, y.all[0], filters.bias,
+                            y.features / filters.count);
 }
 
-/// sums += planes patches^T.
-template <class T, Team SomeTeam>
-void add_patch_products(SomeTeam team, MatrixView<T> sums, T* planes, const Patches<T>& patches,
-                        T* room) {
-  if constexpr (SomeTeam::has_packs) {
-    constexpr int width = Pack<T>::width;
-    alignas(Pack<T>) T ones[width];
-    std::fill_n(ones, width, T(1));
-    for_each_panel(patches, patch_packs, room, [&](Tile<T> panel, int first) {
-      add_outer_products(sums, WithTangents<T>{planes + first, 1, patches.columns()},
-                         WithTangents<T>{panel.data, panel.stride / width, width}, Tile<T>{ones, 0},
-                         team.lookahead());
-    });
+/// sums += planes patches^T, where `sums` has a row for each of `count` planes.
+template <class T>
+void add_patch_products(CpuTeam team, T* sums, T* planes, int count, const Patches<T>& patches,
+                        const PatchRoom<T>& room) {
+  constexpr int width = Pack<T>::width;
+  alignas(Pack<T>) T ones[width];
+  std::fill_n(ones, width, T(1));
+  for_each_panel(patches, patch_packs, room, [&](auto panel, int first) {
+    add_outer_products(MatrixView<T>{sums, count, patches.rows(), patches.rows(), 1},
+                       WithTangents<T>{planes + first, 1, patches.columns()},
+                       WithTangents<T>{panel.data, panel.stride / width, width}, Tile<T>{ones, 0},
+                       team.lookahead());
+  });
+}
+
+/// to = weight x from, and zero where the weight is.
+struct Weigh {
+  COSTATE_HD void operator()(auto at, auto to, auto from, auto weights) const {
+    to[at] = where(weights[at] != 0, weights[at] * from[at], 0);
+  }
+};
+
+/// The patches of the input in `room.input`, where each row is multiplied by its weight.
+template <class T>
+Patches<T> weigh_input(CpuTeam team, Patches<T> patches, Tile<T> weights,
+                       const PatchRoom<T>& room) {
+  const Plane<T> factors{room.plane, patches.packing, patches.source.pixels()};
+  const Tile<T> weighed{room.input, factors.length()};
+  factors.spread(team, weights, patches.packing.parts);
+  const CpuTeam over_input = team.over(factors.length());
+  if (patches.t != nullptr) {
+    Plane<T>{room.input, factors.packing, factors.pixels}.spread(team, {patches.t}, 1);
+    over_input.for_each<T>(1, Weigh{}, weighed, weighed, factors.places());
+  }
+  over_input.for_each<T>(patches.channels, Weigh{},
+                         weighed.from(patches.depth() - patches.channels),
+                         Tile<T>{patches.planes, factors.length()}, factors.places());
+  patches.planes = room.input;
+  patches.channels = patches.depth();
+  patches.t = nullptr;
+  return patches;
+}
+
+/// The sums have PyTorch's layout. Unless they are pixel-major, the bars are zero in rows of weight
+/// zero.
+template <class T>
+void add_filter_gradient(CpuTeam team, const FilterGradient<T>& terms, const PatchRoom<T>& room) {
+  const Filters<T>& sums = terms.sums;
+  const Patches<T> input = weigh_input(team, terms.patches, terms.weights, room);
+
+  const Plane<T> factors{room.plane, input.packing, input.target.pixels()};
+  const Tile<T> bars{terms.bars, factors.length()};
+  const CpuTeam over_output = team.over(factors.length());
+  if (input.packing.is_pixel_major()) {
+    factors.spread(team, terms.weights, input.packing.parts);
+    over_output.for_each<T>(sums.count, ZeroUnless{}, bars, factors.places());
+  }
+  factors.spread(team, terms.weights, 1);
+  over_output.add_row_sums(MatrixView<T>{sums.bias, sums.count, 1, 1, 1}, bars, factors.places());
+
+  if (input.window.mirrored) {
+    add_patch_products(team, sums.weights, input.planes, input.channels,
+                       input.transposed(terms.bars, sums.count), room);
   } else {
-    team.add_outer_products(sums, WithTangents<T>{planes, 1, patches.columns()},
-                            write_patches(team, patches, room), Tile<T>{});
+    add_patch_products(team, sums.weights, terms.bars, sums.count, input, room);
   }
 }
 

@@ -3,7 +3,7 @@
 // A convolution is a product with the matrix of patches (Chellapilla, Puri and Simard, "High
 // performance convolutional neural networks for document processing", 2006). That matrix has a
 // row for each channel and tap of the kernel, and a column for each place in the target's plane.
-// The transposed convolution is the same with a mirrored window.
+// The transposed convolution is the same with a mirrored window. Nobody stores the whole matrix.
 
 #include <costate/nn/convolution/packing.hpp>
 #include <costate/tile/tile.hpp>
@@ -49,18 +49,20 @@ struct Patches {
   Packing packing;
   Extent source;
   Extent target;
-  const T* planes;
+  T* planes;
   int channels;
-  const T* leading = nullptr;  // A further plane that comes before the others.
+  T* t = nullptr;  // A value for each row. If it is given, it is the first channel.
 
   [[nodiscard]] COSTATE_HD int taps() const { return window.kernel * window.kernel; }
-  [[nodiscard]] COSTATE_HD int depth() const { return channels + (leading != nullptr ? 1 : 0); }
+  [[nodiscard]] COSTATE_HD int depth() const { return channels + (t != nullptr ? 1 : 0); }
+  [[nodiscard]] COSTATE_HD int rows() const { return depth() * taps(); }
   [[nodiscard]] COSTATE_HD int columns() const { return packing.plane(target.pixels()); }
 
-  /// `length` is that of a source plane.
-  [[nodiscard]] COSTATE_HD const T* plane(int index, int length) const {
-    if (leading != nullptr && index-- == 0) return leading;
-    return planes + static_cast<std::ptrdiff_t>(index) * length;
+  /// Those of the transposed convolution, which takes `bars` on the target back to the source.
+  [[nodiscard]] Patches transposed(T* bars, int count) const {
+    Window mirror = window;
+    mirror.mirrored = !window.mirrored;
+    return {mirror, packing, target, source, bars, count};
   }
 
   [[nodiscard]] COSTATE_HD Spot spot(int column) const {
@@ -83,18 +85,31 @@ struct Patches {
   }
 };
 
-/// Writes one tap of one column, for every channel.
-struct WritePatches {
-  template <class T>
-  COSTATE_HD void operator()(int index, Tile<T> matrix, const Patches<T>& patches) const {
-    const int tap = index / matrix.stride;
-    const int column = index % matrix.stride;
-    const int kernel = patches.window.kernel;
-    const int place = patches.place(patches.spot(column), tap / kernel, tap % kernel);
-    const int length = patches.packing.plane(patches.source.pixels());
-    for (int c = 0; c < patches.depth(); ++c)
-      matrix(c * patches.taps() + tap, column) = place < 0 ? T(0) : patches.plane(c, length)[place];
-  }
+/// The weights of a convolution, or their gradient. The taps of a channel lie side by side.
+template <class T>
+struct Filters {
+  T* weights;
+  int count;
+  int filter_stride;
+  int channel_stride;
+  T* bias = nullptr;  // It is added to the value alone.
+};
+
+/// planes = filters patches.
+template <class T>
+struct Convolution {
+  T* planes;
+  Filters<const T> filters;
+  Patches<T> patches;
+};
+
+/// sums += the sum over rows of weight(row) bars patches^T. Rows of weight zero may hold anything.
+template <class T>
+struct FilterGradient {
+  Filters<T> sums;
+  T* bars;
+  Patches<T> patches;
+  Tile<T> weights;
 };
 
 }  // namespace costate::detail

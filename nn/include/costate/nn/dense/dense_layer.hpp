@@ -4,6 +4,9 @@
 
 #include <costate/nn/dense/dense_unit.hpp>
 #include <costate/nn/probes.hpp>
+#include <costate/sharding/calls/time_weights.hpp>
+
+#include <vector>
 
 namespace costate::detail {
 
@@ -27,15 +30,12 @@ struct DenseShape {
   [[nodiscard]] COSTATE_HD bool shifted() const { return shift != absent; }
   [[nodiscard]] bool is_timed() const { return gated() || shifted(); }
 
-  /// The largest |u| or |w|.
-  template <class T>
-  [[nodiscard]] double time_weight(const T* values) const {
-    T largest = 0;
-    for (int i = 0; i < outputs; ++i) {
-      if (shifted()) largest = larger(largest, fabs(values[shift + i * shift_stride]));
-      if (gated()) largest = larger(largest, fabs(values[gate_weight + i]));
-    }
-    return largest;
+  /// u and w.
+  [[nodiscard]] std::vector<TimeWeights> time_weights() const {
+    std::vector<TimeWeights> all;
+    if (gated()) all.push_back({gate_weight, outputs});
+    if (shifted()) all.push_back({shift, outputs, shift_stride});
+    return all;
   }
 };
 

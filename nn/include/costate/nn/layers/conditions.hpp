@@ -30,7 +30,7 @@ class TimeLayer : public LibraryLayer {
   template <class Builder>
   void add_to(Builder& builder) const {
     const int at = builder.plan().derive(count());
-    builder.read_time(count() == 0 ? "Time" : "FourierFeatures", 0);
+    builder.read_time(count() == 0 ? "Time" : "FourierFeatures", {});
     auto& steepness = builder.steepness();
     for (int i = 0; const double frequency : frequencies_) {
       *builder.plan().derived(at + i++) = static_cast<typename Builder::Scalar>(frequency);

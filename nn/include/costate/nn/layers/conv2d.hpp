@@ -77,7 +77,7 @@ class Conv2dLayer : public LibraryLayer {
 
   template <class Builder>
   void add_to(Builder& builder) const {
-    if (config_.timed) builder.read_time("Conv2d", largest_time_weight(builder.plan().values()));
+    if (config_.timed) builder.read_time("Conv2d", {time_weights()});
     builder.template add<ConvolutionLayer>(shape(), builder.setting(), builder.plan(),
                                            Builder::perturbed);
   }
@@ -92,17 +92,11 @@ class Conv2dLayer : public LibraryLayer {
             bias_};
   }
 
-  /// The most that t can count for in one pixel of the output.
-  template <class T>
-  [[nodiscard]] double largest_time_weight(const T* values) const {
+  /// t reaches a pixel of the output through all taps.
+  [[nodiscard]] TimeWeights time_weights() const {
     const int taps = shape().taps();
-    const Index stride = config_.transposed ? taps : Index{shape().depth()} * taps;
-    double largest = 0;
-    for (int i = 0; i < config_.outputs; ++i) {
-      const Eigen::Map<const Vector<T>> kernel(values + weight_.offset + i * stride, taps);
-      largest = std::max<double>(largest, kernel.cwiseAbs().sum());
-    }
-    return largest;
+    return {weight_.offset, config_.outputs, config_.transposed ? taps : shape().depth() * taps,
+            taps};
   }
 
   Conv2dConfig config_;

@@ -60,6 +60,18 @@ struct ForEachValue {
   }
 };
 
+/// Chooses the activation inside the operation, so that one kernel serves them all.
+template <class Op>
+struct WithActivation {
+  COSTATE_HD void operator()(auto at, Activation activation, const auto& tiles) const {
+    visit(activation, Chosen{}, at, tiles);
+  }
+
+  struct Chosen {
+    COSTATE_HD void operator()(auto phi, auto at, const auto& tiles) const { Op{}(at, phi, tiles); }
+  };
+};
+
 /// `Function` is an Activation, or one of the structs in activations.hpp.
 template <class Function>
 class Pointwise : public LibraryLayer {
@@ -111,7 +123,11 @@ class Pointwise : public LibraryLayer {
                                     {frame.tape.data, x.count, x.lanes},
                                     {frame.bar.data, x.count, x.lanes},
                                     {frame.tape.from(features_).data, x.lanes}};
-      with_function(ForEachValue<Op>{}, team.over(x.lanes), features, tiles);
+      if constexpr (std::is_same_v<Function, Activation> && !SomeTeam::has_packs) {
+        team.over(x.lanes).template for_each<T>(features, WithActivation<Op>{}, function_, tiles);
+      } else {
+        with_function(ForEachValue<Op>{}, team.over(x.lanes), features, tiles);
+      }
     }
 
     Function function_;

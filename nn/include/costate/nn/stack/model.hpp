@@ -91,7 +91,7 @@ class ModelBase : public AnyModelTag {
             " columns of context, but there are ", request.shape.context / parts,
             ", with any signal or means.");
     require_network_fits("The dynamics", stack.inputs(), stack.outputs(), parts, request);
-    return {stack, parts, request.shape.state, request.shape.context, stack.shape.time_weight};
+    return {stack, parts, request.shape.state, request.shape.context, request.time_weight};
   }
 
   ShapedLayers<List> costate_inner_;

@@ -23,7 +23,6 @@ enum class Use : std::uint8_t {
 
 /// What a solve must know of how quickly a network can change.
 struct Steepness {
-  double weight = 0;     // The largest factor on t in a layer.
   double rate = 0;       // The largest slope of a feature of t, which any weight may multiply.
   double frequency = 0;  // The highest of such a feature.
   bool has_norm = false;
@@ -86,7 +85,7 @@ class StackBuilder {
   /// It waits, in case an activation follows.
   void add_dense(const char* name, const DenseShape& shape) {
     add_waiting();
-    if (shape.is_timed()) read_time(name, shape.time_weight(plan_->values()));
+    if (shape.is_timed()) read_time(name, shape.time_weights());
     plan_->widest_factor = std::max(plan_->widest_factor, setting_.parts() * shape.inputs);
     waiting_ = shape;
     repeats_ = size_of(setting_.input) / setting_.input.back();
@@ -98,10 +97,10 @@ class StackBuilder {
     return true;
   }
 
-  void read_time(const char* name, double weight) const {
+  void read_time(const char* name, const std::vector<TimeWeights>& weights) const {
     require(setting_.has_time, name,
             ": it reads t, so it belongs in an OdeBlock, or in the dynamics of a solve.");
-    steepness_->weight = std::max(steepness_->weight, weight);
+    plan_->time_weights.insert(plan_->time_weights.end(), weights.begin(), weights.end());
   }
 
   /// The stack of some layers inside this one, which start from its input.
@@ -141,16 +140,15 @@ template <class SomeTeam, Use Purpose, class T, class Layers>
 StackShape plan_stack(LayerPlan<T>& plan, const Layers& layers, const LayerSummary& summary,
                       PassSetting first) {
   first.has_time = Purpose != Use::model;
+  const std::size_t earlier = plan.time_weights.size();
   Steepness found;
   StackBuilder<T, SomeTeam, Purpose> builder(plan, first, found);
   builder.append(layers);
   const auto stack = std::make_shared<const Stack<T, SomeTeam>>(builder.finish());
   plan.stacks.push_back(stack);
 
-  for (const Param block : found.rate > 0 ? summary.blocks() : std::vector<Param>()) {
-    const Eigen::Map<const Vector<T>> values(plan.values() + block.offset, block.size);
-    found.weight = std::max(found.weight, found.rate * values.cwiseAbs().maxCoeff());
-  }
+  for (const Param block : found.rate > 0 ? summary.blocks() : std::vector<Param>())
+    plan.time_weights.push_back({.offset = block.offset, .units = block.size, .slope = found.rate});
   return {.stack = stack.get(),
           .sizes = stack->sizes(),
           .x = size_of(first.input),
@@ -158,7 +156,8 @@ StackShape plan_stack(LayerPlan<T>& plan, const Layers& layers, const LayerSumma
           .y = size_of(builder.setting().input),
           .y_at = stack->output_at(),
           .parts = first.parts(),
-          .time_weight = found.weight,
+          .time_weight =
+              largest_time_weight(std::span(plan.time_weights).subspan(earlier), plan.values()),
           .frequency = found.frequency,
           .notes_sharpness = found.has_norm && first.has_time && plan.refines()};
 }

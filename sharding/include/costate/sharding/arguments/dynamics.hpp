@@ -67,7 +67,7 @@ struct FieldRequest {
   int lanes;
   Unread unread = {};
   bool context_is_for_loss = false;  // All of it, so the dynamics need not take it.
-  const void* values = nullptr;      // Of the parameters, in the solve's precision.
+  double time_weight = 0;            // The largest of its network.
   const void* stack = nullptr;       // The PlacedStack of dynamics that are `stacked`.
 };
 

@@ -40,7 +40,7 @@ class OdeintSystem {
     const auto size = static_cast<int>(x.size());
     const auto field = detail::field_for<T, false>(dynamics_, *values_->layout, size,
                                                    static_cast<int>(context_.size()), lanes,
-                                                   "OdeintSystem", nullptr, false, &stack_);
+                                                   "OdeintSystem", 0, false, &stack_);
     const Row row = lay_out(field.sizes());
     using Place = decltype(x.size());
     for (int lane = 0; lane < lanes; ++lane) {

@@ -17,7 +17,7 @@ class GradientJob : public ProblemJob<P> {
  public:
   using Task = GradientTask<T, FieldOf<P>, typename Seed::Bound, P::traits.piecewise>;
 
-  /// With `results`, what belongs to a row goes there or nowhere.
+  /// With `results`, the gradients by y0 and the context go there, and there are no reports.
   GradientJob(const P& problem, Seed seed, const char* operation,
               const std::optional<GpuRows>& results = {})
       : ProblemJob<P>(problem, operation), seed_(seed), results_(results) {
@@ -28,11 +28,11 @@ class GradientJob : public ProblemJob<P> {
     this->call.sums = {parameters.size, at_.reads + parameters.blocks};
     this->call.jump_stride = problem.options.allow_discontinuous ? 0 : 1;
     if (!shared) result_.row_times.resize(problem.rows(), problem.time_count());
+    samples_.resize(problem.rows(), this->schedule().samples.cols());
     if (results) return;
     result_.y0.resize(problem.rows(), problem.state_size());
     result_.context.resize(problem.rows(), problem.context_size());
     result_.reports.resize(static_cast<std::size_t>(problem.rows()));
-    samples_.resize(problem.rows(), this->schedule().samples.cols());
   }
 
   template <class Memory>
@@ -40,14 +40,16 @@ class GradientJob : public ProblemJob<P> {
     GradientRows<T, typename Seed::Bound> rows{
         bind_inputs(memory), seed_.bind(memory),
         parts_of(this->problem().dynamics).reach_beside(*this->problem().parameters.layout), at_};
-    if (this->problem().rows() > 0) rows.row_times_bar = output_to(memory, result_.row_times);
+    if (this->problem().rows() > 0) {
+      rows.row_times_bar = output_to(memory, result_.row_times);
+      rows.samples_bar = output_to(memory, samples_);
+    }
     if (results_) {
       rows.y0_bar = memory.template output<T>(results_->y0);
       rows.context_bar = memory.template output<T>(results_->context);
     } else if (this->problem().rows() > 0) {
       rows.y0_bar = output_to(memory, result_.y0);
       rows.context_bar = output_to(memory, result_.context);
-      rows.samples_bar = output_to(memory, samples_);
       rows.reports = memory.output(result_.reports.data(), 1);
     }
     const FieldOf<P> field = this->bind_field(memory, rows, /*differentiable=*/true);

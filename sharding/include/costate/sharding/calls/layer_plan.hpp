@@ -5,6 +5,7 @@
 #include <costate/autodiff/dual.hpp>
 #include <costate/registry/snapshot.hpp>
 #include <costate/sharding/calls/task.hpp>
+#include <costate/sharding/calls/time_weights.hpp>
 
 #include <functional>
 #include <map>
@@ -93,7 +94,8 @@ class LayerPlan {
   std::vector<LayOutSolve> solves;
   /// The columns of the context that hold the lengths of sequences, and the most that each may be.
   std::vector<std::pair<int, int>> lengths;
-  /// The most features, tangents included, on the right of an outer product.
+  std::vector<TimeWeights> time_weights;  // Of all its stacks.
+  /// The most features that a GPU stages for the gradient of one layer.
   int widest_factor = 0;
 
   /// `parameters` must outlive the plan.

@@ -22,10 +22,10 @@ Workload workload_of(const F& dynamics) {
 /// The field of `dynamics` for rows of so many features.
 template <class T, bool Tangent, class F>
 auto field_for(const F& dynamics, const Layout& layout, int state, int context, int lanes,
-               const char* operation, const T* values = nullptr, bool context_is_for_loss = false,
+               const char* operation, double time_weight = 0, bool context_is_for_loss = false,
                const PlacedStack<T>* stack = nullptr) {
   const FieldShape shape{state, context, state, parts_of(dynamics).reach_beside(layout)};
-  FieldRequest request{layout, shape, lanes, {}, context_is_for_loss, values, stack};
+  FieldRequest request{layout, shape, lanes, {}, context_is_for_loss, time_weight, stack};
   if (context > 0 && !context_is_for_loss)
     request.unread = {operation, "a context was given, but the dynamics take none"};
   return make_field<T, Tangent>(dynamics, request);
@@ -54,9 +54,10 @@ struct Problem {
   [[nodiscard]] int context_size() const { return static_cast<int>(initial.context.cols()); }
   [[nodiscard]] int time_count() const { return static_cast<int>(times.size()); }
 
-  [[nodiscard]] auto field(int lanes, const PlacedStack<T>* stack = nullptr) const {
+  [[nodiscard]] auto field(int lanes, double time_weight = 0,
+                           const PlacedStack<T>* stack = nullptr) const {
     return field_for<T, Tangent>(dynamics, *parameters.layout, state_size(), context_size(), lanes,
-                                 operation, parameters.values.data(), loss_reads_context, stack);
+                                 operation, time_weight, loss_reads_context, stack);
   }
 
   /// Keeps all that does not belong to a row, for calls whose rows are held elsewhere.
@@ -185,12 +186,15 @@ class ProblemJob {
         stack_ = network.template plan_dynamics<SomeTeam, perturbed>(
             *plan_, memory.lanes(), differentiable, call.operation);
         call.workload.widest_factor = plan_->widest_factor;
+        call.workload.time_weights = plan_->time_weights;
       }
       task.solver = stack_.solver_for(task);
       const PlacedStack<T> placed{stack_, plan_->bind(memory, task.parameters.values)};
-      return problem_.field(memory.lanes(), &placed);
+      return problem_.field(memory.lanes(), time_weight(stack_.time_weight), &placed);
     } else {
-      return problem_.field(memory.lanes());
+      return problem_.field(memory.lanes(),
+                            time_weight(largest_time_weight(call.workload.time_weights,
+                                                            problem_.parameters.values.data())));
     }
   }
 
@@ -200,6 +204,10 @@ class ProblemJob {
   }
 
  private:
+  [[nodiscard]] double time_weight(double on_host) const {
+    return call.workload.time_weight.value_or(on_host);
+  }
+
   /// A tangent solve also multiplies by the direction of each matrix.
   Workload workload(const P& problem) {
     Workload result = workload_of<T>(problem.dynamics);

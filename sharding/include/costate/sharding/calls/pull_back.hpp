@@ -24,6 +24,17 @@ bool solves_as_before(const Devices& devices, const P& problem, const RowStorage
   }
 }
 
+/// Whether the solve ran other code than its gradient will, which rounds otherwise.
+template <DeviceSet Devices, class T, class F>
+bool rounds_otherwise([[maybe_unused]] const Devices& devices,
+                      [[maybe_unused]] const Problem<T, F>& problem) {
+  if constexpr (traits_of<F>().network && requires { engine_of(devices).changes_kernels({}); }) {
+    return engine_of(devices).changes_kernels(workload_of<T>(problem.dynamics));
+  } else {
+    return traits_of<F>().fixed_size;
+  }
+}
+
 /// `states` are what the solve gave. Both they and `derivatives` have all times, or the last.
 template <DeviceSet Devices, class T, class F>
 Gradient<T> pull_back(const Devices& devices, const Problem<T, F>& problem,
@@ -39,8 +50,13 @@ Gradient<T> pull_back(const Devices& devices, const Problem<T, F>& problem,
         devices, problem, GivenSeed<T>{derivatives, states, by_events, slack, unchanged},
         "backward", results);
   };
-  // The backward pass may round otherwise than `solve` did, and always does after fixed-size steps.
-  if (traits_of<F>().fixed_size) return run(solves_as_before(devices, problem, states));
+  // Without reports, nobody would see that a changed row has been left out.
+  if (results && problem.options.keep_good_rows && !traits_of<F>().hand_written) {
+    require_same_solve(devices, problem, states);
+    return run(/*unchanged=*/true);
+  }
+  if (rounds_otherwise(devices, problem)) return run(solves_as_before(devices, problem, states));
+  // Any backward pass may round a little otherwise than `solve` did.
   try {
     return run(/*unchanged=*/false);
   } catch (const UsageError&) {

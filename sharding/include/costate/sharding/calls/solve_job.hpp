@@ -144,7 +144,7 @@ class SolveJob : public ProblemJob<P> {
   }
 
   Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {
-    if constexpr (P::traits.piecewise) {
+    if (P::traits.piecewise && given_.rows.columns == 0) {
       int events = std::min(1, this->schedule().discontinuities.most_events);
       for (const RowReport& report : solution_.reports) events = std::max(events, report.events);
       solution_.event_times.conservativeResize(Eigen::NoChange, events);

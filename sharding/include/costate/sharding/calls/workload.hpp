@@ -1,8 +1,9 @@
 #pragma once
 
 #include <costate/dynamics/traits.hpp>
+#include <costate/sharding/calls/time_weights.hpp>
 
-#include <cstdint>
+#include <optional>
 #include <span>
 
 namespace costate::detail {
@@ -26,14 +27,15 @@ struct Workload {
   int widest_factor = 0;  // That of a LayerPlan, once the job is bound.
   int chain_depth = 0;    // The layers of each Mlp, if the model has nothing else and no dropout.
   bool differentiable = true;
-  bool plans_from_values = false;  // The host works something out from the weights for each call.
+  std::span<const TimeWeights> time_weights = {};  // Those of layers are known once it is bound.
+  /// The largest of those, if GPUs have newer weights than the host.
+  std::optional<double> time_weight = {};
 
   template <class T>
   [[nodiscard]] Workload in(Traits of_dynamics) const {
     Workload result = *this;
     result.scalar_bytes = sizeof(T);
     result.traits = of_dynamics;
-    result.plans_from_values = plans_from_values || of_dynamics.stacked;
     return result;
   }
 };

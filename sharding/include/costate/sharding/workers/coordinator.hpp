@@ -4,6 +4,8 @@
 // at a time. The calling thread coordinates: once all tiles here have arrived, it joins their
 // numbers with the other processes', by the same integer collectives as the gradient's. A process
 // without tiles still coordinates, and a tile that throws ends the all-reduces for all.
+//
+// Numbers on GPUs stay there. The threads then meet only to queue the all-reduce on the streams.
 
 #include <costate/errors.hpp>
 #include <costate/sharding/sums/shared_sums.hpp>
@@ -11,11 +13,22 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <condition_variable>
+#include <exception>
+#include <functional>
 #include <mutex>
 #include <vector>
 
 namespace costate::detail {
+
+/// All-reduces of numbers that lie on GPUs.
+struct QueuedReductions {
+  /// Queues one behind the work of all tiles, and ahead of whatever they queue next.
+  std::function<void(Reduction, int count)> enqueue;
+  /// Waits for the latest. If it cannot finish, this releases the streams from it, and throws.
+  std::function<void()> await;
+};
 
 class Coordinator {
  public:
@@ -27,9 +40,10 @@ class Coordinator {
     return static_cast<int>(tiles);
   }
 
-  /// `others` is null for a single process.
-  Coordinator(int tiles, int at_a_time, ProcessGroup* others)
-      : others_(others), present_(tiles), permits_(at_a_time) {}
+  /// `others` is null for a single process, and `queued` on CPUs.
+  Coordinator(int tiles, int at_a_time, ProcessGroup* others,
+              const QueuedReductions* queued = nullptr)
+      : others_(others), queued_(queued), present_(tiles), permits_(at_a_time) {}
 
   /// Runs `tile(tile_rank)` on the calling thread.
   template <class Tile>
@@ -57,6 +71,7 @@ class Coordinator {
       throw;
     }
     release();
+    if (queue_error_) std::rethrow_exception(queue_error_);
     return !abandoned_;
   }
 
@@ -68,7 +83,13 @@ class Coordinator {
     Member(Coordinator& coordinator, double* reduce_buffer)
         : TileRank(reduce_buffer), coordinator_(coordinator) {}
     void all_reduce(Reduction reduction, int count) override {
+      if (coordinator_.queued_ != nullptr) return coordinator_.request(reduction, count);
       coordinator_.contribute(reduction, reduce_buffer(), static_cast<std::size_t>(count));
+    }
+    bool anywhere(bool condition) override {
+      double value = condition ? 1 : 0;
+      coordinator_.contribute(Reduction::largest, &value, 1);
+      return value != 0;
     }
 
    private:
@@ -79,7 +100,17 @@ class Coordinator {
   static constexpr std::size_t has_failed = 0;
   static constexpr std::size_t goes_on = 1;
   static constexpr std::size_t sum_count = 2;
-  static constexpr std::size_t ranks = 3;
+  static constexpr std::size_t queued_count = 3;
+  static constexpr std::size_t queued_kind = 4;
+  static constexpr std::size_t ranks = 5;
+
+  void request(Reduction reduction, int count) {
+    release_permit();
+    std::unique_lock lock(mutex_);
+    header_[queued_count] = count;
+    header_[queued_kind] = static_cast<std::int32_t>(reduction);
+    meet(lock, nullptr, 0);
+  }
 
   void contribute(Reduction reduction, double* values, std::size_t count) {
     release_permit();
@@ -92,6 +123,11 @@ class Coordinator {
         header_.at(ranks + i) = std::max(header_.at(ranks + i), key_of(values[i]));
       }
     }
+    meet(lock, values, count);
+  }
+
+  /// Waits for the other tiles, and then takes so many results.
+  void meet(std::unique_lock<std::mutex>& lock, double* values, std::size_t count) {
     if (++waiting_ == present_) all_here_.notify_one();
     const std::uint64_t number = held_;
     released_.wait(lock, [&] { return held_ != number; });
@@ -116,13 +152,25 @@ class Coordinator {
   }
 
   bool reduce_once(std::unique_lock<std::mutex>& lock) {
-    all_here_.wait(lock, [&] { return waiting_ == present_; });
+    const auto are_here = [&] { return waiting_ == present_; };
+    // A tile may be waiting for its stream, which a lost GPU would hold up for ever.
+    constexpr std::chrono::milliseconds patience(20);
+    if (queued_ != nullptr && (present_ == 0 || !all_here_.wait_for(lock, patience, are_here)))
+      use_queue(queued_->await);
+    all_here_.wait(lock, are_here);
+    if (queue_error_) header_[has_failed] = 1;
     header_[goes_on] = present_ > 0 ? 1 : 0;
     const bool has_sums = header_[sum_count] > 0;
     if (others_ != nullptr) others_->all_reduce_max(header_);
     abandoned_ = header_[has_failed] != 0;
     if (abandoned_ || header_[goes_on] == 0) return false;
 
+    if (header_[queued_count] > 0) {
+      use_queue([&] {
+        queued_->enqueue(static_cast<Reduction>(header_[queued_kind]), header_[queued_count]);
+      });
+      return true;
+    }
     const auto count = static_cast<std::size_t>(header_[sum_count]);
     if (count > 0 && !has_sums) open_sums(count);
     if (count > 0 && others_ != nullptr) sums_.all_reduce(*others_);
@@ -130,6 +178,15 @@ class Coordinator {
     for (std::size_t i = 0; i < results_.size(); ++i)
       results_[i] = count > 0 ? sums_[i].value() : value_of_key(header_.at(ranks + i));
     return true;
+  }
+
+  /// An error waits for the next header, which the other processes expect.
+  void use_queue(const std::function<void()>& call) {
+    try {
+      if (!queue_error_) call();
+    } catch (...) {
+      queue_error_ = std::current_exception();
+    }
   }
 
   void release() {
@@ -151,6 +208,8 @@ class Coordinator {
   }
 
   ProcessGroup* others_;
+  const QueuedReductions* queued_;
+  std::exception_ptr queue_error_;
   std::mutex mutex_;
   std::condition_variable all_here_;
   std::condition_variable released_;

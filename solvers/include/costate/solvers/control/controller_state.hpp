@@ -49,11 +49,12 @@ struct ControllerValues {
   V& rejections;   // Since the last accepted step.
   V& running;      // 1 or 0.
 
-  /// Those that lie `stride` apart.
-  COSTATE_HD COSTATE_INLINE static ControllerValues in(V* first, std::ptrdiff_t stride) {
-    return {first[0],          first[stride],     first[2 * stride], first[3 * stride],
-            first[4 * stride], first[5 * stride], first[6 * stride], first[7 * stride],
-            first[8 * stride], first[9 * stride]};
+  /// Those that lie `stride` doubles apart.
+  COSTATE_HD COSTATE_INLINE static ControllerValues in(void* first, int stride) {
+    const Tile<double> values{static_cast<double*>(first), stride};
+    const auto value = [&](int i) -> V& { return values[TileIndex<V>{i, 0}]; };
+    return {value(0), value(1), value(2), value(3), value(4),
+            value(5), value(6), value(7), value(8), value(9)};
   }
 
   [[nodiscard]] COSTATE_HD auto moving() const { return running != 0; }
@@ -94,8 +95,7 @@ class ControllerStates {
 
   template <class V>
   COSTATE_HD COSTATE_INLINE ControllerValues<V> operator[](TileIndex<V> at) const {
-    return {value(at, 0), value(at, 1), value(at, 2), value(at, 3), value(at, 4),
-            value(at, 5), value(at, 6), value(at, 7), value(at, 8), value(at, 9)};
+    return ControllerValues<V>::in(&value(at, 0), values_.stride);
   }
   COSTATE_HD COSTATE_INLINE ControllerState operator[](int row) const {
     return {(*this)[TileIndex<double>{0, row}], notes_[row]};

@@ -8,10 +8,6 @@
 
 namespace costate::detail {
 
-/// More would not stay in a thread's registers.
-template <class T>
-inline constexpr int most_columns_in_registers = 48 / sizeof(T);
-
 /// `slope(row, t, y, dy)` evaluates the dynamics on arrays of `Size`.
 template <class T, int Size>
 COSTATE_HD void take_steps_in_registers(const StepRange<T>& range, int row, const auto& slope) {

@@ -6,8 +6,7 @@
 // leave those steps to the stepper.
 
 #include <costate/solvers/control/error_control.hpp>
-
-#include <utility>
+#include <costate/solvers/steps/stages_in_registers.hpp>
 
 namespace costate::detail {
 
@@ -19,22 +18,9 @@ struct StepRange {
   Tile<double> due;  // The time of the next output.
 
   [[nodiscard]] COSTATE_HD bool suits_fixed_size() const {
-    const Method<T>& method = error_control.method();
-    return method.stages <= Scheme<T>::few_stages && method.stages == method.last + 1 &&
-           method.estimates == 1;
+    return error_control.method().has_few_stages() && error_control.method().estimates == 1;
   }
 };
-
-// Not a lambda with template parameters, which nvcc 12 cannot compile here.
-template <class Body, int... I>
-COSTATE_HD COSTATE_INLINE void call_with_each(const Body& body,
-                                              std::integer_sequence<int, I...> /*indices*/) {
-  (body(I), ...);
-}
-template <int Count, class Body>
-COSTATE_HD COSTATE_INLINE void unrolled(const Body& body) {
-  call_with_each(body, std::make_integer_sequence<int, Count>{});
-}
 
 /// Time and V hold a double and a T for the same rows: packs on the CPU, and one row on a GPU.
 template <class T, int Size, class Time, class V>
@@ -165,7 +151,7 @@ class FixedSizeSteps {
   }
 
   COSTATE_HD static ControllerValues<Time> control_of(Rows& rows) {
-    return ControllerValues<Time>::in(rows.controls, 1);
+    return ControllerValues<Time>::in(rows.controls, width);
   }
 
   template <bool FollowsSizes>

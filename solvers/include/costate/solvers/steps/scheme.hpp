@@ -62,6 +62,9 @@ struct Scheme {
   double b[Tableau::max_stages] = {};
   double dense[4][Tableau::max_stages] = {};
   FirstStages first_stages;
+  /// Again for few stages: a(i + 1 + j, i) and a(i, i - 1 - j) at [i][j], with zeros beyond them.
+  T ahead[few_stages][few_stages - 1] = {};
+  T behind[few_stages][few_stages - 1] = {};
 
   explicit Scheme(const Tableau& tableau) {
     for (int i = 0; i < stage_count(tableau); ++i) {
@@ -69,7 +72,9 @@ struct Scheme {
       for (int j = 0; j < i; ++j) {
         earlier[i].add(j, row[j]);
         later[j].add(i, row[j]);
-        if (i < few_stages) first_stages.couplings[i][j] = static_cast<T>(row[j]);
+        if (i >= few_stages) continue;
+        first_stages.couplings[i][j] = ahead[j][i - 1 - j] = behind[i][i - 1 - j] =
+            static_cast<T>(row[j]);
       }
       if (i < few_stages) first_stages.estimate[i] = static_cast<T>(tableau.error[i]);
       estimates[0].add(i, tableau.error[i]);
@@ -105,6 +110,10 @@ struct Method {
         estimates(tableau.coarse_order > 0 ? 2 : 1),
         ends_twice(tableau.c[last - 1] == 1) {
     for (int i = 0; i < last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;
+  }
+
+  [[nodiscard]] COSTATE_HD bool has_few_stages() const {
+    return stages <= Scheme<T>::few_stages && stages == last + 1;
   }
 
   /// The h |lambda| that nears the edge of the stability region, which grows from 2 at order 2 to

@@ -123,19 +123,25 @@ struct Step {
     return t == end(row) ? 1.0 : (t - start(row)) / (end(row) - start(row));
   }
 
+  /// What dense output adds to the first state at an index.
+  template <class V>
+  [[nodiscard]] COSTATE_HD COSTATE_INLINE DenseTerms<V> dense_terms(const Scheme<T>& scheme,
+                                                                    TileIndex<V> at) const {
+    const V length = h[at];
+    return {state(last)[at] - states[at],
+            length * slopes[at],
+            length * slope(last)[at],
+            {length * scheme.dense_sums[0](at, slopes, size),
+             length * scheme.dense_sums[1](at, slopes, size),
+             length * scheme.dense_sums[2](at, slopes, size),
+             length * scheme.dense_sums[3](at, slopes, size)}};
+  }
+
   /// Dense output at an index, a fraction `theta` through the step.
   template <class V>
   [[nodiscard]] COSTATE_HD V interpolate(const Scheme<T>& scheme, TileIndex<V> at,
                                          const V& theta) const {
-    const V length = h[at];
-    const DenseTerms<V> terms{state(last)[at] - states[at],
-                              length * slopes[at],
-                              length * slope(last)[at],
-                              {length * scheme.dense_sums[0](at, slopes, size),
-                               length * scheme.dense_sums[1](at, slopes, size),
-                               length * scheme.dense_sums[2](at, slopes, size),
-                               length * scheme.dense_sums[3](at, slopes, size)}};
-    return states[at] + terms.value(theta);
+    return states[at] + dense_terms(scheme, at).value(theta);
   }
 
   /// The size of the step's error at an index, as the embedded method estimates it, with rounding.

@@ -7,6 +7,9 @@
 //   system(team, step, stage)        which fills `step.slope(stage)`;
 //   system.wants_dense(team, step)   which fills `step.dense`, and says if any row might be in it;
 //   system.review(team, step)        which may withdraw rows once the error is measured.
+//
+// It may also have `system.solve_in_registers(team, step)`, which solves all stages or returns
+// false.
 
 #include <costate/solvers/control/error_control.hpp>
 #include <costate/solvers/steps/explicit_stages.hpp>
@@ -45,7 +48,10 @@ COSTATE_OUTLINED COSTATE_HD void attempt_step(Team auto team, const ErrorControl
   system.shorten(team, step);
   team.template for_each<T>(step.size, CopyStart{}, step.states, step.slopes, progress.y,
                             progress.slope);
-  solve_stages(team, error_control.method(), system, step, slope_is_known ? 1 : 0);
+  bool is_solved = false;
+  if constexpr (requires { system.solve_in_registers(team, step); })
+    is_solved = system.solve_in_registers(team, step);
+  if (!is_solved) solve_stages(team, error_control.method(), system, step, slope_is_known ? 1 : 0);
   error_control.measure_error(team, step);
   system.review(team, step);
   error_control.accept(team, progress.controls, step);
