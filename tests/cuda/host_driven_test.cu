@@ -2,6 +2,8 @@
 
 #include <costate/cuda.cuh>
 
+#include <atomic>
+
 #include "cuda/coupled.hpp"
 #include "cuda/models.hpp"
 #include "support/hard_cases.hpp"
@@ -84,19 +86,42 @@ TEST_F(GpuHostDriven, ARowThatFailsInLockStepLeavesTheGpusUsable) {
 TEST(Failing, LockStepThrowsAndRetiresTheGpus) {
   const cuda::Gpus gpus;
   const auto run = [&] { return decay_toward_mean(gpus, normal_rows<float>(5, 1)); };
-  EXPECT_TRUE(throws<DeviceError>("a rank or a link has failed", run));
+  EXPECT_TRUE(throws<DeviceError>("in lock-step, because a rank or a link has failed", run));
   EXPECT_TRUE(throws<DeviceError>("cannot be used any more", run));
 }
 
-/// counts_test.cpp takes the difference between two numbers of steps.
-void count_lock_step(int steps) {
-  const auto path =
-      solve_toward_mean(first_gpus(2), Eigen::Vector2f(1, 3), {.steps = steps, .tile_rows = 1});
-  EXPECT_NEAR(path.final_y()(1, 0), 2 + std::exp(-1), 1e-4);
-  std::cout << "units " << path.reports()[0].evaluations << '\n';
+/// y' = the mean of y. It counts the evaluations that the GPU has finished.
+__global__ void follow_mean(cuda::Batch<float> in, cuda::Columns<float> dy, int* finished) {
+  const auto row = static_cast<int>(threadIdx.x);
+  dy(row, 0) = in.context(row, 0);
+  if (row == 0) atomicAdd(finished, 1);
 }
-TEST(CountedLockStep, Short) { count_lock_step(2); }
-TEST(CountedLockStep, Long) { count_lock_step(4); }
+
+struct FollowMean {
+  int* finished;  // In pinned memory.
+  std::atomic<int>* queued;
+  std::atomic<int>* longest_lead;
+
+  void evaluate(const cuda::Batch<float>& in, cuda::Columns<float> dy) const {
+    *longest_lead = std::max<int>(*longest_lead, (*queued)++ - std::atomic_ref(*finished));
+    follow_mean<<<1, static_cast<unsigned>(in.rows), 0, in.stream>>>(in, dy, finished);
+  }
+};
+
+// program_test.cpp runs this on the simulator, where a kernel runs only once the host waits for it.
+TEST(Lagging, TheHostQueuesAWholeStepInLockStep) {
+  const detail::PinnedBuffer finished(0, sizeof(int));
+  *finished.get<int>() = 0;
+  std::atomic<int> queued = 0;
+  std::atomic<int> lead = 0;
+  const Coupled f(cuda::HandWritten(FollowMean{finished.get<int>(), &queued, &lead}), FirstColumn{},
+                  1);
+  // The second GPU has no rows, but takes part in every all-reduce.
+  const auto path =
+      solve(first_gpus(2), f, Parameters<float>(), Matrix<float>::Ones(1, 1), {0, 1}, {.steps = 8});
+  EXPECT_NEAR(path.final_y()(0, 0), std::exp(1), 1e-5);
+  EXPECT_GE(lead, 5);
+}
 
 TEST_F(GpuHostDriven, HandWrittenKernelsHaveErrorControl) {
   const ForcedDecay kernels{parameters_.add("k", 0)};

@@ -42,6 +42,18 @@ TEST(ConvolutionsOnGpu, MatchTheCpuOnRandomShapes) {
   }
 }
 
+// y = w x + b, whose sums over so many pixels go in several slices and runs.
+TEST(ConvolutionsOnGpu, SumOverManyPixels) {
+  Parameters<float> p;
+  const Sequential model{{1, 66, 66}, Conv2d(p, "", {1, 1, 1})};
+  const Matrix<double> x = normal_rows(32, 66 * 66);
+  const Eigen::ArrayXXd y = p[p.find("weight")].value() * x.array() + p[p.find("bias")].value();
+  const auto gradient = loss_gradient(first_gpus(1), model, p, x, MeanSquaredError{},
+                                      Matrix<double>::Zero(x.rows(), x.cols()));
+  EXPECT_NEAR(gradient[p.find("weight")].value() / (2 * y * x.array()).mean(), 1, 1e-5);
+  EXPECT_NEAR(gradient[p.find("bias")].value() / (2 * y).mean(), 1, 1e-5);
+}
+
 class DataParallelOnGpus : public testing::TestWithParam<const char*> {};
 
 TEST_P(DataParallelOnGpus, GivesTheSameBitsOnAnyGpus) {

@@ -117,9 +117,10 @@ TEST_F(OnDevice, AdjointsInRegistersAreTheGeneralOnes) {
     options.keep_good_rows = true;
     const Index rows = draw < 2 ? 70 : 6 + static_cast<Index>(30 * Random(1).uniform(draw));
     std::vector<std::vector<double>> times;
+    times.reserve(static_cast<std::size_t>(rows));
     for (Index row = 0; row < rows; ++row)
       times.push_back(
-          {0, 0.1 * Random(2).uniform(draw, row), 0.15 + 0.05 * Random(3).uniform(row)});
+          {0, 0.1 * Random(2).uniform(row, draw), 0.15 + 0.05 * Random(3).uniform(row)});
     const auto run = [&](const auto& devices, const auto& dynamics) {
       return solve(devices, dynamics, parameters_, {y0_.topRows(rows), rho_.topRows(rows)}, times,
                    options)
@@ -208,6 +209,10 @@ TEST_F(OnDevice, DoesNotDropARowThatFailsOnlyInBackward) {
   const auto path = solve(first_gpus(1), f_, parameters_, {cuda::rows(y0, 3), cuda::rows(rho, 1)},
                           {0, 0.01}, cuda::output(states, 3), {.keep_good_rows = true});
   EXPECT_GT(path.backward(cuda::rows(seeds, 3))[f_.sigma].value(), 0);
+  EXPECT_EQ(path.backward(cuda::rows(seeds, 3)).failed_rows, 1);
+  Values spoilt = seeds;
+  spoilt[0] = NAN;
+  EXPECT_EQ(path.backward(cuda::rows(spoilt, 3)).failed_rows, 2);
   y0[4] = NAN;
   EXPECT_TRUE(throws<UsageError>("does not solve as it did",
                                  [&] { return path.backward(cuda::rows(seeds, 3)); }));

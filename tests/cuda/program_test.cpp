@@ -26,6 +26,15 @@ class Simulated : public Program {
     return Json::parse(file("report")).at("devices");
   }
 
+  /// Runs one of the tests of dynamics that only the simulator can.
+  void expect_to_pass(const char* test, const std::string& options) const {
+    const Result result =
+        shell("timeout 300 '" COSTATE_GPUSIM "' --pedantic " + options +
+              " '" COSTATE_GPU_TESTS "/cuda_dynamics_test' --gtest_filter=" + test);
+    EXPECT_EQ(result.status, 0) << options << '\n' << result.out << result.err;
+    EXPECT_TRUE(contains(result.out, "PASSED  ] 1 test"));
+  }
+
   /// Two tiles in a step, and little else to do.
   std::string brief = "train few.csv --dims 2 --validation 0 --tile-rows 2 --batch-size 4 --out m ";
   void SetUp() override { write_file(directory_ / "few.csv", "1\n2\n4\n3\n7\n"); }
@@ -99,13 +108,13 @@ TEST_F(Simulated, TheFusedKernelHasNoBankConflicts) {
 }
 
 TEST_F(Simulated, AFailedCollectiveEndsLockStep) {
-  for (const char* fault : {"--fail-collective 2", "--kill-rank 1 --at-collective 9"}) {
-    const Result result = shell(
-        detail::message("timeout 300 '" COSTATE_GPUSIM "' --pedantic --devices 3 ", fault,
-                        " '" COSTATE_GPU_TESTS "/cuda_dynamics_test' --gtest_filter=Failing.*"));
-    EXPECT_EQ(result.status, 0) << result.out << result.err;
-    EXPECT_TRUE(contains(result.out, "PASSED  ] 1 test"));
-  }
+  for (const char* fault : {"--fail-collective 1", "--fail-collective 2", "--fail-collective 7",
+                            "--kill-rank 1 --at-collective 9"})
+    expect_to_pass("Failing.*", std::string("--devices 3 ") + fault);
+}
+
+TEST_F(Simulated, LockStepDoesNotWaitForItsAllReduces) {
+  expect_to_pass("Lagging.*", "--devices 2");
 }
 
 TEST_F(Simulated, EveryFailedAllocationSaysWhatItNeeded) {

@@ -30,7 +30,7 @@ struct ReverseInRegisters {
   COSTATE_OUTLINED COSTATE_HD void operator()(int row, const Forward& forward, const Step<T> step,
                                               const ReverseTiles<T> tiles) const {
     const auto field = forward.field();
-    const Setting<T> setting = forward.setting();
+    const Setting<T>& setting = forward.setting();
     constexpr int size = columns_in_registers<std::remove_const_t<decltype(field)>>;
     const int parameters = forward.sizes().pullback;
     clear_row(tiles.parameter_sums, parameters, row);
@@ -71,12 +71,12 @@ struct ReverseInRegisters {
 /// any probes. The tape of stage 0 receives the sum over stages of b x the parameters' slopes.
 struct SolveAdjointInRegisters {
   template <class T, class Forward>
-  COSTATE_OUTLINED COSTATE_HD void operator()(int row, const Forward& forward, const Step<T> step,
+  COSTATE_OUTLINED COSTATE_HD void operator()(int row, const Forward& forward, const Step<T>& step,
                                               const Step<T>& crossed,
                                               const InterpolatedState<T>& interpolated,
                                               Tile<T> errors) const {
     const auto field = forward.field();
-    const Setting<T> setting = forward.setting();
+    const Setting<T>& setting = forward.setting();
     constexpr int size = columns_in_registers<std::remove_const_t<decltype(field)>>;
     const Method<T>& method = forward.method();
     const Scheme<T>& scheme = *method.scheme;

@@ -161,8 +161,7 @@ struct GradientSlices {
   GradientSlices(int filter_count, int patch_rows, int columns)
       : filters(filter_count),
         pitch(round_up(patch_rows + 1, 4)),
-        length(
-            round_up((columns - 1) / std::max(1, enough_blocks / grid().blocks()) + 1, shortest)),
+        length(round_up((columns - 1) / ((enough_blocks - 1) / grid().blocks() + 1) + 1, shortest)),
         count((columns - 1) / length + 1) {}
 
   [[nodiscard]] COSTATE_HD BlockGrid grid() const { return {filters, pitch}; }
@@ -195,22 +194,22 @@ struct FilterGradientStep {
     const int end =
         smaller((slice + 1) * slices.length, packing.part_size(terms.patches.target.pixels()));
 
-    Vector4<T> sums[1][warp_filters] = {};
+    // A long sum goes in runs, which keeps its rounding small.
+    constexpr int run = 1024;
 #pragma unroll 1
-    for (int value = slice * slices.length; value < end; value += Staged::terms) {
+    for (int first = slice * slices.length; first < end; first += run) {
+      Vector4<T> sums[1][warp_filters] = {};
 #pragma unroll 1
-      for (int part = 0; part < packing.parts; part += 2) {
-        const bool is_pair = part + 1 < packing.parts;
-        is_pair ? stage<2>(value, part, first_filter, first_row)
-                : stage<1>(value, part, first_filter, first_row);
-        if (has_sums) shared_object<Staged>().add_products(sums, (is_pair ? 2 : 1) * Staged::terms);
-      }
-    }
+      for (int value = first; value < smaller(first + run, end); value += Staged::terms)
+        add_terms(sums, has_sums, value, first_filter, first_row);
 #pragma unroll
-    for (int i = 0; i < warp_filters; ++i) {
-      if (has_sums && filter + i < slices.filters)
-        vector4_at(partial + slice * slices.size() + (filter + i) * slices.pitch + row) =
-            sums[0][i];
+      for (int i = 0; i < warp_filters; ++i) {
+        if (!has_sums || filter + i >= slices.filters) break;
+        Vector4<T>& total =
+            vector4_at(partial + slice * slices.size() + (filter + i) * slices.pitch + row);
+        if (first > slice * slices.length) sums[0][i] += total;
+        total = sums[0][i];
+      }
     }
   }
 
@@ -228,6 +227,17 @@ struct FilterGradientStep {
 
  private:
   /// The terms are the columns from `value` on, in each part.
+  __device__ void add_terms(Vector4<T> (&sums)[1][warp_filters], bool has_sums, int value,
+                            int first_filter, int first_row) const {
+#pragma unroll 1
+    for (int part = 0; part < terms.patches.packing.parts; part += 2) {
+      const bool is_pair = part + 1 < terms.patches.packing.parts;
+      is_pair ? stage<2>(value, part, first_filter, first_row)
+              : stage<1>(value, part, first_filter, first_row);
+      if (has_sums) shared_object<Staged>().add_products(sums, (is_pair ? 2 : 1) * Staged::terms);
+    }
+  }
+
   template <int Parts>
   __device__ void stage(int value, int first_part, int first_filter, int first_row) const {
     const Patches<T>& patches = terms.patches;

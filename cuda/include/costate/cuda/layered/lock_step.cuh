@@ -7,6 +7,7 @@
 #include <costate/cuda/runtime/gpu_engine.hpp>
 #include <costate/cuda/runtime/join.cuh>
 
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -62,37 +63,94 @@ struct HandToTiles {
   }
 };
 
-/// Queues one all-reduce of `count` numbers, which each GPU has at its place in `posted`.
+/// The all-reduces of one call. It is a template so that only such a call compiles the kernels.
 template <class = void>
-void all_reduce_posted(std::span<Gpu> gpus, Collectives& collectives,
-                       const std::vector<PostedNumbers>& posted, Reduction reduction, int count) {
-  const auto on_each_gpu = [&]<class Op>(Op /*op*/) {
-    using Call = Bound<Op, PostedNumbers, Reduction>;
-    for (std::size_t i = 0; i < gpus.size(); ++i) {
-      const OnDevice on(gpus[i].device);
-      launch(each_index<Call>, blocks_for(count), gpus[i].stream.get(), count,
-             Call(posted[i], reduction));
+class LockStepSums {
+ public:
+  /// Makes ready the current GPU, since nothing may be allocated or loaded between collectives.
+  static void prepare(Gpu& gpu, int tiles) {
+    place_in<PostedNumbers>(gpu.posted, tiles);
+    while (gpu.marks.size() < 2 * most_queued) gpu.marks.push_back(make_event(gpu.device));
+    preload(each_index<Call<CombineTiles>>);
+    preload(each_index<Call<RaiseToAgreedBin>>);
+    preload(each_index<Call<HandToTiles>>);
+  }
+
+  /// `tiles(index)` is the number that a GPU was prepared for.
+  LockStepSums(std::span<Gpu> gpus, const auto& tiles, Collectives& collectives, double timeout)
+      : gpus_(gpus), collectives_(collectives), timeout_(timeout) {
+    posted_.reserve(gpus.size());
+    for (std::size_t i = 0; i < gpus.size(); ++i)
+      posted_.push_back(place_in<PostedNumbers>(gpus[i].posted, tiles(i)));
+  }
+
+  [[nodiscard]] double* reduce_buffer(std::size_t gpu, int tile) const {
+    return posted_[gpu].of(tile);
+  }
+
+  /// Queues an all-reduce of `count` numbers on the GPUs' own streams.
+  void enqueue(Reduction reduction, int count) {
+    on_each_gpu<CombineTiles>(reduction, count);
+    if (collectives_.ranks() > 1) {
+      if (queued_ - finished_ == most_queued) await_oldest();
+      const auto words = static_cast<std::size_t>(count);
+      mark(2 * queued_);
+      collectives_.all_reduce_max(words, [&](std::size_t i) { return posted_[i].keys; }, action);
+      if (reduction == Reduction::sums) {
+        on_each_gpu<RaiseToAgreedBin>(reduction, count);
+        collectives_.all_reduce_sum(
+            words * bins_for<double>, [&](std::size_t i) { return posted_[i].sums.totals; },
+            action);
+      }
+      mark(2 * queued_++ + 1);
     }
-  };
-  const auto words = static_cast<std::size_t>(count);
-  on_each_gpu(CombineTiles{});
-  if (collectives.ranks() > 1) {
-    collectives.all_reduce_max(words, [&](std::size_t i) { return posted[i].keys; });
-    if (reduction == Reduction::sums) {
-      on_each_gpu(RaiseToAgreedBin{});
-      collectives.all_reduce_sum(words * bins_for<double>,
-                                 [&](std::size_t i) { return posted[i].sums.totals; });
+    on_each_gpu<HandToTiles>(reduction, count);
+  }
+
+  void await() {
+    while (finished_ < queued_) await_oldest();
+  }
+
+ private:
+  static constexpr std::size_t most_queued = 64;
+  static constexpr const char* action = "keep the GPUs in lock-step";
+
+  template <class Op>
+  using Call = Bound<Op, PostedNumbers, Reduction>;
+
+  template <class Op>
+  void on_each_gpu(Reduction reduction, int count) const {
+    for (std::size_t i = 0; i < gpus_.size(); ++i) {
+      const OnDevice on(gpus_[i].device);
+      launch(each_index<Call<Op>>, blocks_for(count), gpus_[i].stream.get(), count,
+             Call<Op>(posted_[i], reduction));
     }
   }
-  on_each_gpu(HandToTiles{});
-}
 
-/// Loads those kernels on the current GPU, which is not safe between the collectives.
-template <class = void>
-void preload_all_reduce() {
-  preload(each_index<Bound<CombineTiles, PostedNumbers, Reduction>>);
-  preload(each_index<Bound<RaiseToAgreedBin, PostedNumbers, Reduction>>);
-  preload(each_index<Bound<HandToTiles, PostedNumbers, Reduction>>);
-}
+  void mark(std::size_t number) const {
+    for (const Gpu& gpu : gpus_) {
+      const OnDevice on(gpu.device);
+      record(gpu.marks[number % gpu.marks.size()], gpu.stream.get());
+    }
+  }
+
+  /// The GPUs' own work before it is bounded, so only the wait for others has a deadline.
+  void await_oldest() {
+    std::size_t number = 2 * finished_++;
+    const auto is_reached = [&](std::size_t i) {
+      return is_done(cudaEventQuery(gpus_[i].marks[number % gpus_[i].marks.size()].get()));
+    };
+    collectives_.wait(is_reached, std::numeric_limits<double>::max(), action);
+    ++number;
+    collectives_.wait(is_reached, timeout_, action);
+  }
+
+  std::span<Gpu> gpus_;
+  Collectives& collectives_;
+  double timeout_;
+  std::vector<PostedNumbers> posted_;
+  std::size_t queued_ = 0;
+  std::size_t finished_ = 0;
+};
 
 }  // namespace costate::detail

@@ -78,8 +78,10 @@ struct TileStream {
   /// they fit.
   template <class T>
   [[nodiscard]] T* stage(int count) const {
-    T* const next = reinterpret_cast<T*>(queue.end_of_writes_within(staging.get(), staging_bytes));
-    return next + count <= staging.get<T>() + staging_bytes / sizeof(T) ? next : staging.get<T>();
+    std::byte* const next = queue.end_of_writes_within(staging.get(), staging_bytes);
+    const std::size_t bytes = sizeof(T) * static_cast<std::size_t>(count);
+    return reinterpret_cast<T*>(next + bytes <= staging.get() + staging_bytes ? next
+                                                                              : staging.get());
   }
 
   int wait_for_yes_count(Question question) {

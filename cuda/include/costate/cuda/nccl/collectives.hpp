@@ -71,11 +71,11 @@ class Collectives {
 
   /// These queue an all-reduce, in place, of `count` words at `buffer_of(index)` on each GPU: of
   /// int32 for the maximum, and of int64 for the sum.
-  void all_reduce_max(std::size_t count, const auto& buffer_of) {
-    all_reduce(ncclInt32, ncclMax, count, buffer_of);
+  void all_reduce_max(std::size_t count, const auto& buffer_of, const char* action = reducing) {
+    all_reduce(ncclInt32, ncclMax, count, buffer_of, action);
   }
-  void all_reduce_sum(std::size_t count, const auto& buffer_of) {
-    all_reduce(ncclInt64, ncclSum, count, buffer_of);
+  void all_reduce_sum(std::size_t count, const auto& buffer_of, const char* action = reducing) {
+    all_reduce(ncclInt64, ncclSum, count, buffer_of, action);
   }
 
   /// Waits for `done(index)` on every GPU, while watching for a failure.
@@ -102,14 +102,14 @@ class Collectives {
 
   template <class BufferOf>
   void all_reduce(ncclDataType_t type, ncclRedOp_t operation, std::size_t count,
-                  const BufferOf& buffer_of) {
+                  const BufferOf& buffer_of, const char* action) {
     in_group(
         [&](Member& member, int index) {
           void* const buffer = buffer_of(static_cast<std::size_t>(index));
           return ncclAllReduce(buffer, buffer, count, type, operation, member.communicator,
                                member.stream);
         },
-        reducing);
+        action);
     call_timeout_ = timeout_;
   }
 

@@ -27,9 +27,9 @@ class Collectives {
 
   static int ranks() { return 1; }
   static void connect() {}
-  static void all_reduce_max(std::size_t /*count*/, const auto& /*buffer_of*/) {}
-  static void all_reduce_sum(std::size_t /*count*/, const auto& /*buffer_of*/) {}
-  static void wait(const auto& /*done*/, double /*timeout*/) {}
+  static void all_reduce_max(const auto&... /*arguments*/) {}
+  static void all_reduce_sum(const auto&... /*arguments*/) {}
+  static void wait(const auto&... /*arguments*/) {}
   static void abort() noexcept {}
 };
 

@@ -11,6 +11,16 @@
 
 namespace costate::detail {
 
+/// Lays out a `Layout(arena, arguments...)` in `buffer`.
+template <class Layout, class... Arguments>
+Layout place_in(Buffer& buffer, const Arguments&... arguments) {
+  Arena counting = Arena::measuring(0);
+  static_cast<void>(Layout(counting, arguments...));
+  buffer.reserve(counting.used().main, purpose::model);
+  Arena arena(buffer.get(), 0);
+  return Layout(arena, arguments...);
+}
+
 struct Gpu {
   struct Download {
     void* to;
@@ -26,15 +36,16 @@ struct Gpu {
   Event ordering = make_event(device);
   Event computed = make_event(device, cudaEventDefault);  // Its tiles are done.
   Event joined = make_event(device, cudaEventDefault);    // So is the sum over all GPUs.
-  Event reduced = make_event(device);  // So is the latest all-reduce of lock-step.
   Buffer workspace{device};
-  Buffer posted{device};  // For lock-step.
   Buffer accumulators{device};
   Buffer sums{device};
   PinnedBuffer verdict{device, sizeof(Verdict)};
   std::vector<Buffer> row_buffers;
   std::vector<Download> downloads;
   std::deque<TileStream> tile_streams;
+  // For lock-step: the tiles' numbers, and an event before and after each recent all-reduce.
+  Buffer posted{device};
+  std::vector<Event> marks;
   std::vector<const void*> checks_passed;
 
   explicit Gpu(int number) : device(number) {}

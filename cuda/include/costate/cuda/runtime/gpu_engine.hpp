@@ -241,17 +241,6 @@ class GpuEngine {
     }
   }
 
-  /// Waits for the latest all-reduce of lock-step.
-  void await_all_reduce() {
-    const bool shared = collectives_.ranks() > 1;
-    or_abort(shared, [&] {
-      const auto is_reduced = [&](std::size_t i) {
-        return is_done(cudaEventQuery(gpus_[i].reduced.get()));
-      };
-      if (shared) collectives_.wait(is_reduced, timeout_);
-    });
-  }
-
   /// Runs `work` for each driver on a thread of its own. In lock-step there is a `coordinator`, and
   /// the calling thread only runs that.
   void run_drivers(const std::vector<Driver>& drivers, Coordinator* coordinator,

@@ -62,16 +62,6 @@ std::size_t fit_workspaces(const Gpu& gpu, Task& task, int lanes, SharedMemory s
   return bytes;
 }
 
-/// Lays out a `Layout(arena, arguments...)` in `buffer`.
-template <class Layout, class... Arguments>
-Layout place_in(Buffer& buffer, const Arguments&... arguments) {
-  Arena counting = Arena::measuring(0);
-  static_cast<void>(Layout(counting, arguments...));
-  buffer.reserve(counting.used().main, purpose::model);
-  Arena arena(buffer.get(), 0);
-  return Layout(arena, arguments...);
-}
-
 template <class Kernel, class Job>
 auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, std::size_t index) {
   using T = typename Job::Scalar;
@@ -124,10 +114,7 @@ auto GpuEngine::assign(Job& job, const Tiling& tiling, const KernelPlan& plan, s
     stream.staging_bytes = 3 * sizeof(T) * static_cast<std::size_t>(staged * lanes);
     stream.staging.reserve(stream.staging_bytes, purpose::workspace);
   }
-  if constexpr (Job::traits.lock_step) {
-    place_in<PostedNumbers>(gpu.posted, teams);
-    preload_all_reduce();
-  }
+  if constexpr (Job::traits.lock_step) LockStepSums<>::prepare(gpu, teams);
   preload(add_totals<>);
   preload(read_values<>);
   return Assignment<Task>{task,
@@ -180,37 +167,32 @@ void GpuEngine::compute_layered(const std::vector<Assignment<Task>>& assignments
 template <class Task>
 void GpuEngine::compute_in_lock_step(const std::vector<Assignment<Task>>& assignments) {
   const std::vector<Driver> drivers = drivers_of(assignments);
-  std::vector<PostedNumbers> posted;
-  posted.reserve(gpus_.size());
-  for (std::size_t i = 0; i < gpus_.size(); ++i)
-    posted.push_back(place_in<PostedNumbers>(gpus_[i].posted, assignments[i].accumulators.teams));
-
+  LockStepSums<> sums(
+      gpus_, [&](std::size_t i) { return assignments[i].accumulators.teams; }, collectives_,
+      timeout_);
   ProcessGroup* const others = group_of(processes_);
+  const bool uses_nccl = collectives_.ranks() > 1;
   const auto enqueue = [&](Reduction reduction, int count) {
-    or_abort(collectives_.ranks() > 1, [&] {
+    or_abort(uses_nccl, [&] {
       order_streams(drivers, /*before_work=*/false);
-      all_reduce_posted(gpus_, collectives_, posted, reduction, count);
-      for (const Gpu& gpu : gpus_) {
-        const OnDevice on(gpu.device);
-        record(gpu.reduced, gpu.stream.get());
-      }
+      sums.enqueue(reduction, count);
       order_streams(drivers, /*before_work=*/true);
+      // Where the hosts talk through NCCL too, two communicators must not be busy at once.
+      if (others != nullptr && others->place().gpu >= 0) sums.await();
     });
-    // Where the hosts talk through NCCL too, two communicators must not be busy at once.
-    if (others != nullptr && others->place().gpu >= 0) await_all_reduce();
   };
-  const QueuedReductions queued{enqueue, [&] { await_all_reduce(); }};
+  const QueuedReductions queued{enqueue, [&] { or_abort(uses_nccl, [&] { sums.await(); }); }};
   const auto tiles = static_cast<int>(drivers.size());
   Coordinator coordinator(tiles, tiles, others, &queued);
   std::vector<std::atomic<Index>> next_tiles(gpus_.size());
   order_streams(drivers, /*before_work=*/true);
   run_drivers(drivers, &coordinator, [&](Driver driver) {
-    coordinator.take_part(posted[driver.gpu].of(driver.team), [&](TileRank& tile_rank) {
+    coordinator.take_part(sums.reduce_buffer(driver.gpu, driver.team), [&](TileRank& tile_rank) {
       drive(gpus_[driver.gpu], driver.team, assignments[driver.gpu], next_tiles[driver.gpu],
             &tile_rank);
     });
   });
-  await_all_reduce();
+  queued.await();
   order_streams(drivers, /*before_work=*/false);
 }
 

@@ -88,8 +88,9 @@ class RowField {
         if (first + k < size) y_bar[first + k] = sum.slope[k];
       });
     });
+    using OfInputs = Dual<T, 16 / sizeof(T)>;  // More directions would spill registers.
     store_cotangents(pullback.t.data != nullptr ? size : size + 1, TileIndex<T>{0, row}, setting,
-                     pullback, [&](int first) { return weigh(Dual<T>(0), first); });
+                     pullback, [&](int first) { return weigh(OfInputs(0), first); });
   }
 
   template <Team SomeTeam>
@@ -369,7 +370,7 @@ class RowField {
   COSTATE_HD COSTATE_INLINE void store_cotangents(int begin, At at, const Setting<T>& setting,
                                                   const Pullback<T>& pullback,
                                                   const auto& weigh) const {
-    constexpr int count = Dual<T>::directions;
+    constexpr int count = decltype(weigh(0))::directions;
     COSTATE_ROLLED
     for (int first = begin; first < parameter_direction() + shape_.reach.size; first += count) {
       Tile<T> targets[count];

@@ -67,6 +67,8 @@ class GradientJob : public ProblemJob<P> {
     result_.times = Eigen::Map<const Vector<double>>(statistics + GradientStatistics::times,
                                                      at_.jumps - GradientStatistics::times);
     result_.loss = statistics[GradientStatistics::loss];
+    result_.failed_rows =
+        tiling.batch_rows - static_cast<Index>(statistics[GradientStatistics::live_rows]);
     // Where nothing was solved, nothing could have been read.
     if (tiling.batch_rows > 0) check_reads(statistics, tiling);
     return std::move(result_);

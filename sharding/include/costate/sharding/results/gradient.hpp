@@ -27,6 +27,8 @@ class Gradient : public ParameterGradient<T> {
   /// By `Signal::samples`.
   std::vector<Matrix<T>> signal;
   std::vector<RowReport> reports;
+  /// Those of the whole batch that `keep_good_rows` has left out.
+  Index failed_rows = 0;
   /// The trained blocks that the dynamics never read. Empty unless `allow_unread` is set.
   std::vector<std::string> unread;
 

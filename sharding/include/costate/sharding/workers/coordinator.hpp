@@ -26,7 +26,7 @@ namespace costate::detail {
 struct QueuedReductions {
   /// Queues one behind the work of all tiles, and ahead of whatever they queue next.
   std::function<void(Reduction, int count)> enqueue;
-  /// Waits for the latest. If it cannot finish, this releases the streams from it, and throws.
+  /// Waits for all that are queued. If one cannot finish, this releases the streams, and throws.
   std::function<void()> await;
 };
 
@@ -151,6 +151,7 @@ class Coordinator {
     if (--present_ == waiting_) all_here_.notify_one();
   }
 
+  // NOLINTNEXTLINE(misc-no-recursion): at most once
   bool reduce_once(std::unique_lock<std::mutex>& lock) {
     const auto are_here = [&] { return waiting_ == present_; };
     // A tile may be waiting for its stream, which a lost GPU would hold up for ever.
@@ -169,7 +170,10 @@ class Coordinator {
       use_queue([&] {
         queued_->enqueue(static_cast<Reduction>(header_[queued_kind]), header_[queued_count]);
       });
-      return true;
+      if (!queue_error_) return true;
+      // The tiles' streams are out of order now, so they must not go on.
+      header_.fill(0);
+      return reduce_once(lock);
     }
     const auto count = static_cast<std::size_t>(header_[sum_count]);
     if (count > 0 && !has_sums) open_sums(count);
