@@ -59,7 +59,8 @@ struct TrainArguments {
   bool batch_norm = false;
   double end_time = 1;
   bool train_end_time = false;
-  std::int64_t iters = 3000;
+  std::string objective = "likelihood";
+  std::int64_t iters = 0;  // 0 until the objective has given its default.
   std::optional<int> batch_size;
   std::string optimizer = "adamw";
   std::optional<double> lr;
@@ -79,6 +80,8 @@ struct TrainArguments {
   Flags deciding_flags;
   ReadOptions reading;
   SolverArguments solver;
+
+  [[nodiscard]] bool matches() const { return objective == "matching"; }
 };
 
 /// A model and rows to evaluate it on.

@@ -86,7 +86,7 @@ Result measure(const Workers& workers, const Flow<T>& flow, const Matrix<double>
   for (const char* name : column_names) result[name] = nullptr;
   result["device"] = workers.on_gpus() ? "cuda" : "cpu";
   result["workers"] = workers.count();
-  if (workers.on_gpus()) result["kernels"] = workers.kernels(flow, options.trace);
+  if (workers.on_gpus()) result["kernels"] = workers.kernels(flow, options);
   result["solver"] = solver.method.name;
   result["adjoint"] = adjoint_names.at(static_cast<std::size_t>(solver.adjoint));
   result[solver.steps > 0 ? "steps" : "rtol"] =

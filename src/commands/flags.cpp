@@ -161,12 +161,20 @@ void add_flags(CLI::App& command, TrainArguments& to) {
   command.add_flag("--batch-norm", to.batch_norm, "Put moving batch norms around the blocks");
   command.add_option("--end-time", to.end_time, "Of each block")->check(positive());
   command.add_flag("--train-end-time", to.train_end_time, "Learn each block's end time");
-  command.add_option("--iters", to.iters, "Training steps in all")->check(count());
-  command.add_option("--batch-size", to.batch_size, "Rows a step; 128, or 200 images")
+  command.add_option("--objective", to.objective, "Maximum likelihood, or flow matching")
+      ->check(CLI::IsMember({"likelihood", "matching"}));
+  command.add_option("--iters", to.iters, "Training steps in all; 3000, or 20000 for matching")
+      ->default_str("")
+      ->check(count());
+  command
+      .add_option("--batch-size", to.batch_size,
+                  "Rows a step; 128, 512 for matching, or 200 images")
       ->check(count());
   command.add_option("--optimizer", to.optimizer, "The update rule")
       ->check(CLI::IsMember({"adamw", "sgd"}));
-  command.add_option("--lr", to.lr, "Peak learning rate; 0.01, or 0.001 for images")
+  command
+      .add_option("--lr", to.lr,
+                  "Peak learning rate; 0.01, 0.006 for matching, or 0.001 for images")
       ->check(positive());
   command.add_option("--weight-decay", to.weight_decay, "Decoupled weight decay")
       ->check(not_negative());

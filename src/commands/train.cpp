@@ -4,6 +4,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "commands/check_scores.hpp"
 #include "commands/checkpoint.hpp"
 #include "commands/held_out.hpp"
 #include "commands/interruption.hpp"
@@ -31,6 +32,11 @@ std::optional<std::string> numerical_failure(const auto& action) {
   }
 }
 
+bool is_matching(const Flags& flags) {
+  const auto objective = flags.find("--objective");
+  return objective != flags.end() && objective->second == std::vector<std::string>{"matching"};
+}
+
 constexpr int most_skips_in_a_row = 10;
 constexpr int most_bad_checks_in_a_row = 3;
 
@@ -48,7 +54,7 @@ class Training {
             model_.flow,
             Optimizer<T>(optimizer_, model_.optimizer.value_or(typename Optimizer<T>::State{})),
             training_options(arguments, model_.flow))),
-        batch_size_(arguments.batch_size.value_or(images_ ? 200 : 128)),
+        batch_size_(batch_size(arguments, model_.flow.config())),
         metrics_(std::move(metrics)),
         checkpoint_(leads() ? checkpoint_file(arguments.out, arguments.resume) : arguments.out) {
     detail::Fingerprint fingerprint;
@@ -92,9 +98,9 @@ class Training {
   [[nodiscard]] bool leads() const { return workers_.processes().rank() == 0; }
   /// As many rows as are quick to score.
   [[nodiscard]] Index quick_rows() const { return images_ ? 16 : 256; }
-  /// Progress is shown in bits a dimension for images, and otherwise in nats.
+  /// The likelihood of images is shown in bits a dimension.
   [[nodiscard]] std::optional<double> shown(std::optional<double> loss) const {
-    return images_ && loss ? bits_per_dimension(model_.flow, *loss) : loss;
+    return images_ && !arguments_.matches() && loss ? bits_per_dimension(model_.flow, *loss) : loss;
   }
   [[nodiscard]] std::int64_t steps() const { return trainer_.steps(); }
   [[nodiscard]] FlowModel<T> current() const {
@@ -105,7 +111,7 @@ class Training {
     return some_training_.topRows(std::min(some_training_.rows(), quick_rows()));
   }
   [[nodiscard]] Vector<double> score(const Flow<T>& flow, const Matrix<double>& rows) const {
-    return workers_.log_density(flow, rows, evaluation_options(arguments_, flow.config()));
+    return check_scores(arguments_, workers_, flow, rows);
   }
 
   void announce() const {
@@ -116,10 +122,9 @@ class Training {
         images_ ? detail::message(detail::shape_text(flow.config().image.shape))
                 : fmt::to_string(flow.columns()),
         held_out_.rows(), workers_.description(),
-        workers_.on_gpus()
-            ? fmt::format(", with the {} kernels",
-                          workers_.kernels(flow, training_options(arguments_, flow).trace))
-            : "");
+        workers_.on_gpus() ? fmt::format(", with the {} kernels",
+                                         workers_.kernels(flow, training_options(arguments_, flow)))
+                           : "");
     if (checkpoint_ != arguments_.out) {
       std::cerr << fmt::format(
           "Checkpoints go to {}, and {} is written when the run has finished.\n", checkpoint_,
@@ -130,18 +135,21 @@ class Training {
   void begin(Progress& progress) {
     metrics_.write(arguments_.resume ? "resume" : "start", steps());
     const bool same_data = earlier_ && earlier_->state.data_fingerprint == run_.data_fingerprint;
+    const bool same_loss = earlier_ && is_matching(earlier_->state.flags) == arguments_.matches();
     if (std::optional<UnfinishedRun<T>> earlier = std::exchange(earlier_, {})) {
       progress.say(fmt::format("Going on from step {} with that run's flags{}.", steps(),
                                same_data ? "" : ", but on other rows, or in another order"));
       earlier->state.flags = run_.flags;
       earlier->state.data_fingerprint = run_.data_fingerprint;
       run_ = std::move(earlier->state);
+      if (!same_loss) run_.curves = {};
       trainer_.skip(run_.skipped);
       if (auto& best = earlier->best)
         best_.offer(score(best->flow, held_out_.rows() > 0 ? held_out_ : watched_rows()),
                     [&] { return std::move(*best); });
     }
-    if (same_data) return;
+    if (arguments_.matches()) run_.curves.quantity = "loss of flow matching";
+    if (same_data && same_loss) return;
     run_.starting_loss = -score(model_.flow, watched_rows()).mean();
     // Going on must not replace a model by a worse one.
     if (arguments_.resume) check(progress);
@@ -189,7 +197,9 @@ class Training {
                     {"nll", loss.nll},
                     {"evaluations", loss.evaluations},
                     {"learning_rate", detail::scheduled_rate(optimizer_, step - 1)}});
-    if (arguments_.plot) run_.curves.training.push_back({static_cast<double>(step), loss.nll});
+    if (arguments_.plot)
+      run_.curves.training.push_back(
+          {static_cast<double>(step), arguments_.matches() ? loss.loss : loss.nll});
     if (step == arguments_.iters || step % steps_between_checks() == 0) check(progress);
     progress.update(step, shown(loss.loss).value_or(0), loss.evaluations, shown(held_out_loss_),
                     step == steps());
@@ -201,8 +211,9 @@ class Training {
     Vector<double> scores;
     std::optional<std::string> fault =
         numerical_failure([&] { scores = score(model_.flow, watched_rows()); });
-    // Chance does not cost a nat a column.
-    if (!fault && -scores.mean() > run_.starting_loss + model_.flow.features())
+    // Chance does not cost a nat a column, nor as much as the variance of the noise.
+    const int slack = arguments_.matches() ? 1 : model_.flow.features();
+    if (!fault && -scores.mean() > run_.starting_loss + slack)
       fault =
           fmt::format("The loss rose from {:.12g} to {:.12g}.", run_.starting_loss, -scores.mean());
     run_.bad_checks_in_a_row = fault ? run_.bad_checks_in_a_row + 1 : 0;
@@ -214,7 +225,8 @@ class Training {
     }
     if (held_out_.rows() > 0) {
       held_out_loss_ = -scores.mean();
-      metrics_.write("validation", steps(), {{"nll", -scores.mean()}});
+      metrics_.write("validation", steps(),
+                     {{arguments_.matches() ? "loss" : "nll", -scores.mean()}});
       run_.curves.validation.push_back({static_cast<double>(steps()), -scores.mean()});
     }
     best_.offer(std::move(scores), [&] { return current(); });
@@ -265,6 +277,20 @@ class Training {
                     steps(), cause, kept));
   }
 
+  /// Under flow matching no check has found a density, so a few rows are scored now.
+  [[nodiscard]] std::string held_out_text(const Flow<T>& flow) const {
+    const std::string label = ", held-out negative log density ";
+    if (!arguments_.matches()) return label + density_text(flow, best_.loss());
+    const Matrix<double> rows = random_rows(held_out_, quick_rows(), Random(0));
+    double loss = 0;
+    if (const auto fault = numerical_failure([&] {
+          loss = -workers_.log_density(flow, rows, evaluation_options(arguments_, flow.config()))
+                      .mean();
+        }))
+      return ", but held-out rows could not be scored. " + *fault;
+    return fmt::format("{}{} on {} rows", label, density_text(flow, loss), rows.rows());
+  }
+
   int finish() {
     // Where no row could be held out, the training rows still show a model that got worse.
     const bool compared = held_out_loss_ || (held_out_.rows() == 0 && arguments_.validation > 0);
@@ -278,13 +304,11 @@ class Training {
     metrics_.write("end", steps(), {{"kept_step", steps_of(kept)}, {"skipped", run_.skipped}});
     if (run_.skipped > 0) std::cerr << fmt::format("Skipped {} of the batches.\n", run_.skipped);
     if (earlier)
-      std::cerr << fmt::format(
-          "The {} rows got less likely later on, so an earlier model is kept.\n",
-          held_out_loss_ ? "held-out" : "training");
+      std::cerr << fmt::format("The {} rows got {} later on, so an earlier model is kept.\n",
+                               held_out_loss_ ? "held-out" : "training",
+                               arguments_.matches() ? "a higher loss" : "less likely");
     std::cout << fmt::format("Wrote {}: step {}{}\n", arguments_.out, steps_of(kept),
-                             held_out_loss_ ? ", held-out negative log density " +
-                                                  density_text(model_.flow, best_.loss())
-                                            : "");
+                             held_out_loss_ ? held_out_text(kept.flow) : "");
     if (!arguments_.plot) return 0;
     const std::string png =
         picture_of(workers_, kept, some_training_, run_.curves, arguments_.seed);
@@ -316,6 +340,7 @@ class Training {
 }  // namespace
 
 int run_train(TrainArguments arguments, const Launch& launch) {
+  arguments.iters = steps_in_all(arguments);
   const Workers workers = make_workers(arguments.solver, launch);
   const auto locks = claim_outputs(workers.processes(),
                                    {{arguments.out, FileKind::model},

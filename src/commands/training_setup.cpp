@@ -1,5 +1,7 @@
 #include "commands/training_setup.hpp"
 
+#include <costate/models/flows/residual_network.hpp>
+
 #include "commands/checkpoint.hpp"
 #include "commands/column_checks.hpp"
 #include "commands/images.hpp"
@@ -25,15 +27,36 @@ void require_same_architecture(const TrainArguments& arguments, const FlowConfig
   }
 }
 
-void refuse_layer_flags(const TrainArguments& arguments) {
+/// One of the flags that describe layers, or null if none was given.
+const char* layer_flag(const TrainArguments& arguments) {
   for (const char* flag : {"--dims", "--layer-type", "--nonlinearity", "--strides"}) {
-    if (arguments.deciding_flags.contains(flag))
-      fail_file(resumed_file(arguments.out), "it has networks of its own, which ", flag,
-                " does not describe. Leave that out.");
+    if (arguments.deciding_flags.contains(flag)) return flag;
   }
+  return nullptr;
+}
+
+void refuse_layer_flags(const TrainArguments& arguments) {
+  if (const char* const flag = layer_flag(arguments))
+    fail_file(resumed_file(arguments.out), "it has networks of its own, which ", flag,
+              " does not describe. Leave that out.");
+}
+
+double learning_rate(const TrainArguments& arguments, const FlowConfig& flow) {
+  if (!flow.image.shape.empty()) return arguments.lr.value_or(0.001);
+  return arguments.lr.value_or(arguments.matches() ? 0.006 : 0.01);
 }
 
 }  // namespace
+
+std::int64_t steps_in_all(const TrainArguments& arguments) {
+  if (arguments.iters > 0) return arguments.iters;
+  return arguments.matches() ? 20'000 : 3000;
+}
+
+int batch_size(const TrainArguments& arguments, const FlowConfig& flow) {
+  if (!flow.image.shape.empty()) return arguments.batch_size.value_or(200);
+  return arguments.batch_size.value_or(arguments.matches() ? 512 : 128);
+}
 
 Table read_training_data(const TrainArguments& arguments) {
   Table table = read_data(arguments.data, {arguments.columns, false, arguments.conditions},
@@ -91,6 +114,9 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
     return model;
   }
   const ImageConfig image = image_config(arguments.image, table);
+  typename Flow<T>::MakeNetwork make_network;
+  if (arguments.matches() && image.shape.empty() && layer_flag(arguments) == nullptr)
+    make_network = ResidualNetwork{.conditions = conditions, .seed = arguments.seed};
   Flow<T> flow({.features = features,
                 .conditions = conditions,
                 .hidden = arguments.dims,
@@ -101,7 +127,8 @@ FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table)
                 .end_time = arguments.end_time,
                 .train_end_time = arguments.train_end_time,
                 .seed = arguments.seed,
-                .image = image});
+                .image = image},
+               make_network);
   require_images(arguments.data, table, image);
   if (!flow.is_for_images()) flow.set_standardization(Standardization::of(table.values));
   return {std::move(flow), table.columns};
@@ -118,6 +145,7 @@ FlowOptions training_options(const TrainArguments& arguments, const Flow<T>& flo
   options.noise_seed = arguments.seed;
   options.kinetic_weight = arguments.kinetic;
   options.jacobian_weight = arguments.jacobian;
+  options.objective = arguments.matches() ? FlowObjective::matching : FlowObjective::likelihood;
   return options;
 }
 
@@ -133,7 +161,7 @@ FlowOptions evaluation_options(const TrainArguments& arguments, const FlowConfig
 
 OptimizerConfig optimizer_config(const TrainArguments& arguments, const FlowConfig& flow) {
   return {.rule = arguments.optimizer == "sgd" ? OptimizerRule::sgd : OptimizerRule::adamw,
-          .learning_rate = arguments.lr.value_or(flow.image.shape.empty() ? 0.01 : 0.001),
+          .learning_rate = learning_rate(arguments, flow),
           .variance_decay = 0.99,
           .weight_decay = arguments.weight_decay,
           .clip_norm = arguments.clip,

@@ -10,6 +10,9 @@
 
 namespace costate::program {
 
+std::int64_t steps_in_all(const TrainArguments& arguments);
+int batch_size(const TrainArguments& arguments, const FlowConfig& flow);
+
 Table read_training_data(const TrainArguments& arguments);
 
 template <class T>

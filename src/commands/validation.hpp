@@ -9,14 +9,14 @@
 
 namespace costate::program {
 
-/// Remembers the checkpoint under which the held-out rows were likeliest.
+/// Remembers the checkpoint under which the held-out rows scored best.
 template <class Checkpoint>
 class BestCheckpoint {
  public:
-  /// `make()` gives the checkpoint that `log_densities` were scored under.
+  /// `make()` gives the checkpoint that `scores` belong to.
   template <class Make>
-  void offer(Vector<double> log_densities, const Make& make) {
-    latest_ = std::move(log_densities);
+  void offer(Vector<double> scores, const Make& make) {
+    latest_ = std::move(scores);
     if (checkpoint_ && latest_.mean() <= best_.mean()) return;
     best_ = latest_;
     checkpoint_.emplace(make());
@@ -40,7 +40,7 @@ class BestCheckpoint {
     return std::move(checkpoint_);
   }
 
-  /// The mean negative log density under the latest checkpoint, or under the one taken.
+  /// The mean loss under the latest checkpoint, or under the one taken.
   [[nodiscard]] double loss() const { return -latest_.mean(); }
 
  private:

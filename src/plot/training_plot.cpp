@@ -165,7 +165,7 @@ void draw_losses(Canvas& canvas, const LossCurves& curves) {
   }
   const Panel panel{panel_box(1, 1),
                     {curves.training.front().x - 1, curves.training.back().x, "step"},
-                    axis_over(losses, 0, "negative log density (nats)")};
+                    axis_over(losses, 0, curves.quantity)};
   draw_curve(canvas, panel, curves.training, 1, pale_blue);
   draw_curve(canvas, panel, means, 2, blue);
   draw_curve(canvas, panel, curves.validation, 3, orange);

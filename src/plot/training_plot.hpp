@@ -13,6 +13,7 @@ namespace costate::program {
 struct LossCurves {
   std::vector<CurvePoint> training;
   std::vector<CurvePoint> validation;
+  const char* quantity = "negative log density (nats)";
 };
 
 struct TrainingResults {

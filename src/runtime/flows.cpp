@@ -5,6 +5,6 @@
 namespace costate::detail {
 
 COSTATE_FLOWS(, CpuEngine, COSTATE_SCALAR)
-template class CpuUpdater<Likelihood<COSTATE_SCALAR>>;
+template class CpuUpdater<FlowFit<COSTATE_SCALAR>>;
 
 }  // namespace costate::detail

@@ -14,17 +14,21 @@
 #define COSTATE_FLOW_JOBS(linkage, Engine, T, ...)                                 \
   linkage template Totals Engine::run(FlowMapJob<T, __VA_ARGS__>&, const Tiling&); \
   linkage template Totals Engine::run(FlowGradientJob<T, __VA_ARGS__>&, const Tiling&);
+#define COSTATE_MATCHING_JOB(linkage, Engine, T)                                               \
+  linkage template Totals Engine::run(FlowGradientJob<T, MatchingChain<T, Engine::HostTeam>>&, \
+                                      const Tiling&);
 #define COSTATE_FLOWS(linkage, Engine, T)                                \
   COSTATE_FLOW_JOBS(linkage, Engine, T, DenseChain<T, Engine::HostTeam>) \
   COSTATE_FLOW_JOBS(linkage, Engine, T, StackChain<T, Engine::HostTeam>) \
-  COSTATE_FLOW_JOBS(linkage, Engine, T, ImageChain<T, Engine::HostTeam>)
+  COSTATE_FLOW_JOBS(linkage, Engine, T, ImageChain<T, Engine::HostTeam>) \
+  COSTATE_MATCHING_JOB(linkage, Engine, T)
 // NOLINTEND(bugprone-macro-parentheses)
 
 namespace costate::detail {
 
 COSTATE_FLOWS(extern, CpuEngine, float)
 COSTATE_FLOWS(extern, CpuEngine, double)
-extern template class CpuUpdater<Likelihood<float>>;
-extern template class CpuUpdater<Likelihood<double>>;
+extern template class CpuUpdater<FlowFit<float>>;
+extern template class CpuUpdater<FlowFit<double>>;
 
 }  // namespace costate::detail

@@ -21,6 +21,7 @@ COSTATE_FLOW_UPDATER(, Scalar)
 COSTATE_STACK_TRAINING(, Scalar)
 COSTATE_FLOW_JOBS(, GpuEngine, Scalar, StackChain<Scalar, StreamTeam>)
 COSTATE_FLOW_JOBS(, GpuEngine, Scalar, ImageChain<Scalar, StreamTeam>)
+COSTATE_MATCHING_JOB(, GpuEngine, Scalar)
 #endif
 
 }  // namespace costate::detail

@@ -11,9 +11,11 @@
   linkage template Exclusive::Entry GpuEngine::run(FlowGradientJob<T, StackChain<T, StreamTeam>>&, \
                                                    const Tiling&, const Epilogue&);                \
   linkage template Exclusive::Entry GpuEngine::run(FlowGradientJob<T, ImageChain<T, StreamTeam>>&, \
-                                                   const Tiling&, const Epilogue&);
-#define COSTATE_FLOW_UPDATER(linkage, T)                                                \
-  linkage template std::unique_ptr<Updater<Likelihood<T>>> make_updater<Likelihood<T>>( \
+                                                   const Tiling&, const Epilogue&);                \
+  linkage template Exclusive::Entry GpuEngine::run(                                                \
+      FlowGradientJob<T, MatchingChain<T, StreamTeam>>&, const Tiling&, const Epilogue&);
+#define COSTATE_FLOW_UPDATER(linkage, T)                                          \
+  linkage template std::unique_ptr<Updater<FlowFit<T>>> make_updater<FlowFit<T>>( \
       const cuda::Gpus&, GpuEngine&, Optimizer<T>);
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -32,9 +32,9 @@ class Workers {
   }
   /// Only for GPUs.
   template <class T>
-  [[nodiscard]] const char* kernels(const Flow<T>& flow, Trace trace) const {
-    return backend_->kernels(detail::flow_workload(
-        flow, {.hutchinson = trace == Trace::hutchinson, .differentiable = true}));
+  [[nodiscard]] const char* kernels(const Flow<T>& flow, const FlowOptions& options) const {
+    return backend_->kernels(
+        detail::flow_workload(flow, detail::flow_terms(options, /*differentiable=*/true)));
   }
 
   template <class T>

@@ -1,5 +1,6 @@
 add_executable(cuda_flows_test
-  counted_flows_test.cpp flows_test.cpp images_test.cpp resident_test.cpp sharding_test.cpp)
+  counted_flows_test.cpp flows_test.cpp images_test.cpp matching_test.cpp resident_test.cpp
+  sharding_test.cpp)
 target_link_libraries(cuda_flows_test PRIVATE test_support costate_gpu_flows)
 foreach(path fused layered)
   costate_add_gpu_test(cuda.ffjord.${path} 1 cuda_flows_test --gtest_filter=*Ffjord*/${path})
@@ -9,18 +10,26 @@ endforeach()
 costate_add_gpu_test(cuda.resident 1 cuda_flows_test --gtest_filter=Resident.*)
 costate_add_gpu_test(cuda.sharding.resident 2-8 cuda_flows_test --gtest_filter=*ManyGpus.*/resident)
 costate_add_gpu_test(cuda.images 1-8 cuda_flows_test --gtest_filter=GpuImages.*)
+costate_add_gpu_test(cuda.matching 1-8 cuda_flows_test --gtest_filter=GpuMatching.*)
 costate_add_gpu_test(cuda.choice 1 cuda_flows_test --gtest_filter=OneGpuChoice.*)
 costate_add_gpu_test(cuda.runs 1-2 cuda_flows_test --gtest_filter=Runs.*:Steps.*:Launches.*)
 costate_add_gpu_test(cuda.rows 2 cuda_flows_test --gtest_filter=ManyGpusRows.*)
 
-# As one file, these share their layered kernels. gpu-check has cores to spare, and machine code to make.
-set(sources dynamics_test.cu host_driven_test.cu hybrids_test.cu on_device_test.cu systems_test.cu)
-if(NOT COSTATE_GPU_TESTS_ONLY)
-  list(TRANSFORM sources REPLACE "(.+)" "#include \"cuda/\\1\"\n")
-  list(JOIN sources "" includes)
-  set(sources "${CMAKE_CURRENT_BINARY_DIR}/all_dynamics.cu")
-  file(CONFIGURE OUTPUT "${sources}" CONTENT "${includes}")
-endif()
+# Sets `variable` to sources that are compiled as one file, and so share their layered kernels.
+# gpu-check has cores to spare, and machine code to make.
+function(costate_join_sources variable file)
+  set(sources ${ARGN})
+  if(NOT COSTATE_GPU_TESTS_ONLY)
+    list(TRANSFORM sources REPLACE "(.+)" "#include \"cuda/\\1\"\n")
+    list(JOIN sources "" includes)
+    set(sources "${CMAKE_CURRENT_BINARY_DIR}/${file}")
+    file(CONFIGURE OUTPUT "${sources}" CONTENT "${includes}")
+  endif()
+  set(${variable} ${sources} PARENT_SCOPE)
+endfunction()
+
+costate_join_sources(sources all_dynamics.cu
+  dynamics_test.cu host_driven_test.cu hybrids_test.cu on_device_test.cu systems_test.cu)
 add_library(cuda_dynamics OBJECT ${sources})
 target_link_libraries(cuda_dynamics PUBLIC test_support costate_cuda_settings)
 add_executable(cuda_dynamics_test)
@@ -29,19 +38,15 @@ costate_add_gpu_test(cuda.dynamics 1-3 cuda_dynamics_test --gtest_filter=Gpu*-*C
 costate_add_gpu_test(cuda.lock_step 1-8 cuda_dynamics_test --gtest_filter=*CoupledRows*)
 costate_add_gpu_test(cuda.on_device 1-8 cuda_dynamics_test --gtest_filter=OnDevice.*)
 
-add_executable(cuda_layers_test layers_test.cu)
+costate_join_sources(sources all_layers.cu layers_test.cu networks_test.cu)
+add_executable(cuda_layers_test ${sources})
 target_link_libraries(cuda_layers_test
-  PRIVATE test_data_parallel test_support costate_gpu_flows costate_cuda_settings)
-costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParallel*)
+  PRIVATE test_data_parallel test_network_cases test_support costate_gpu_flows costate_cuda_settings)
+costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParallel*:*Networks*:Counted*)
 costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*DataParallel*)
+costate_add_gpu_test(cuda.networks 1-3 cuda_layers_test --gtest_filter=*NetworksOnGpus*)
 
-add_executable(cuda_networks_test networks_test.cu)
-target_link_libraries(cuda_networks_test
-  PRIVATE test_network_cases test_support costate_gpu_flows costate_cuda_settings)
-costate_add_gpu_test(cuda.networks 1-3 cuda_networks_test --gtest_filter=-*AtLength*:Counted*)
-
-add_custom_target(cuda_tests
-  DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test cuda_networks_test gpusim)
+add_custom_target(cuda_tests DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test gpusim)
 if(NOT COSTATE_HAS_NCCL)
   return()
 endif()

@@ -116,7 +116,7 @@ TEST_F(Counts, OfTheLayeredPath) {
 
 TEST_F(Counts, OfBytesCopiedInsideARunAreZero) {
   EXPECT_EQ(difference("cuda_flows_test", "Counted.Run").each("bytes_copied"), 0);
-  EXPECT_EQ(difference("cuda_networks_test", "CountedSeries.").each("bytes_copied"), 0);
+  EXPECT_EQ(difference("cuda_layers_test", "CountedSeries.").each("bytes_copied"), 0);
 }
 
 TEST_F(Counts, OfBytesCopiedDoNotGrowWithRowsOnTheDevice) {

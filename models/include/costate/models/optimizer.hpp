@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/registry/parameter_gradient.hpp>
+#include <costate/simd/pack_math.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -66,13 +67,35 @@ class Update {
     return static_cast<T>(clipped ? config_.clip_norm / norm : 1);
   }
 
-  COSTATE_HD void operator()(T& value, T& velocity, T& variance, T slope) const {
-    value *= static_cast<T>(1 - rate_ * config_.weight_decay);
-    value -= static_cast<T>(rate_) * direction(velocity, variance, slope);
+  /// V is a T, or a pack of them.
+  template <class V>
+  COSTATE_HD COSTATE_INLINE void operator()(V& value, V& velocity, V& variance, V slope) const {
+    value = value * static_cast<T>(1 - rate_ * config_.weight_decay);
+    value = value - static_cast<T>(rate_) * direction(velocity, variance, slope);
+  }
+
+  /// The same for `count` values on the CPU, whose slopes are first multiplied by `scale`.
+  void on_all(T* values, T* velocities, T* variances, const T* slopes, T scale, int count) const {
+    const Update own = *this;  // It is known not to change.
+    int i = 0;
+#ifndef __CUDA_ARCH__
+    using P = Pack<T>;
+    for (; i + P::width <= count; i += P::width) {
+      P value = P::read(values + i);
+      P velocity = P::read(velocities + i);
+      P variance = P::read(variances + i);
+      own(value, velocity, variance, scale * P::read(slopes + i));
+      value.write(values + i);
+      velocity.write(velocities + i);
+      variance.write(variances + i);
+    }
+#endif
+    for (; i < count; ++i) own(values[i], velocities[i], variances[i], scale * slopes[i]);
   }
 
  private:
-  COSTATE_HD T direction(T& velocity, T& variance, T slope) const {
+  template <class V>
+  COSTATE_HD COSTATE_INLINE V direction(V& velocity, V& variance, V slope) const {
     if (config_.rule == OptimizerRule::sgd)
       return velocity = static_cast<T>(config_.momentum) * velocity + slope;
     velocity += static_cast<T>(1 - config_.momentum) * (slope - velocity);
@@ -167,11 +190,9 @@ class Optimizer {
     const T scale = update.clipping(gradient.flat().template cast<double>().norm());
     for (const ParameterBlock& block : parameters.blocks()) {
       if (block.role != Role::trained) continue;
-      auto values = parameters.edit(block.handle);
-      for (int i = 0; i < block.handle.size; ++i) {
-        const int at = block.handle.offset + i;
-        update(values[i], state_.velocity[at], state_.variance[at], scale * gradient.flat()[at]);
-      }
+      const int at = block.handle.offset;
+      update.on_all(parameters.edit(block.handle).data(), &state_.velocity[at],
+                    &state_.variance[at], &gradient.flat()[at], scale, block.handle.size);
     }
     for (const auto& [block, values] : detail::Access::next_state(gradient))
       parameters.edit(gradient.blocks()[static_cast<std::size_t>(block)].handle) = values;

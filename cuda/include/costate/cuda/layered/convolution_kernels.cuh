@@ -278,8 +278,7 @@ template <class T>
 __global__ __launch_bounds__(stream_threads, sizeof(T) == 4 ? 2 : 1) void sum_filter_slices(
     const __grid_constant__ MergedSteps all) {
   const SideBySide own(all);
-  const FilterGradientStep<T> step = all.argument<FilterGradientStep<T>>(own.step);
-  step.sum_slice(own.block);
+  all.argument<FilterGradientStep<T>>(own.step).sum_slice(own.block);
 }
 
 template <class T>

@@ -21,9 +21,11 @@ GradientCheck check_flow_gradient(const Devices& devices, const Flow<T>& flow, c
   if (tight.solver.steps == 0 && activation != Activation::relu && activation != Activation::elu)
     tight.solver.method = dop853;
   const auto loss = [&] {
-    // Only the gradient's pass integrates the penalties, and sums over processes.
+    // Only the gradient's pass has the penalties or flow matching, and sums over processes.
     const bool penalised = options.kinetic_weight != 0 || options.jacobian_weight != 0;
-    if (penalised || gradient.failed_rows > 0 || engine_of(devices).processes().size() > 1)
+    const bool matches = options.objective == FlowObjective::matching;
+    if (penalised || matches || gradient.failed_rows > 0 ||
+        engine_of(devices).processes().size() > 1)
       return loss_gradient(devices, reference, data, tight).loss;
     return -log_density(devices, reference, data, tight).mean();
   };

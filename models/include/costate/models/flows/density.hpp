@@ -117,7 +117,8 @@ Matrix<double> decode(const Devices& devices, const Flow<T>& flow, const Rows& z
 template <class T, detail::DeviceSet Devices>
 RowShare local_rows(const Devices& devices, const Flow<T>& flow, Index rows,
                     const FlowOptions& options = {}) {
-  return detail::proposed_tiling(devices, detail::Access::workload(flow), options.solver, rows)
+  return detail::proposed_tiling(devices, detail::batch_workload(flow, options.objective),
+                                 options.solver, rows)
       .share();
 }
 

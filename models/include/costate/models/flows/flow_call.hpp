@@ -6,9 +6,27 @@
 
 namespace costate::detail {
 
+inline FlowTerms flow_terms(const FlowOptions& options, bool differentiable) {
+  return {
+      .hutchinson = options.trace == Trace::hutchinson,
+      .penalties = differentiable && (options.kinetic_weight != 0 || options.jacobian_weight != 0),
+      .differentiable = differentiable,
+      .has_trace = !differentiable || options.objective != FlowObjective::matching};
+}
+
+/// What decides the tiles of a batch, whichever call it is for.
+template <class T>
+Workload batch_workload(const Flow<T>& flow, FlowObjective objective) {
+  const Workload own = Access::workload(flow);
+  if (objective == FlowObjective::likelihood || flow.is_for_images()) return own;
+  // One evaluation is so cheap that adding up a tile's gradient would outweigh it with fewer rows.
+  return Workload{.cpu_tile_rows = 128}.in<T>({.streamed = true});
+}
+
 template <class T>
 Workload flow_workload(const Flow<T>& flow, FlowTerms terms) {
-  Workload workload = Access::workload(flow);
+  Workload workload =
+      batch_workload(flow, terms.has_trace ? FlowObjective::likelihood : FlowObjective::matching);
   workload.parts = FlowField<T>::parts_for(flow.features(), terms);
   workload.differentiable = terms.differentiable;
   return workload;
@@ -32,19 +50,21 @@ class FlowJob {
         batch_(batch),
         options_(options),
         noise_(noise),
-        terms_{options.trace == Trace::hutchinson,
-               differentiable && (options.kinetic_weight != 0 || options.jacobian_weight != 0),
-               differentiable} {
+        terms_(flow_terms(options, differentiable)) {
     values.take(flow.parameters(), name);
     check(name, batch.rows.rows, batch.rows.columns);
-    if (differentiable) require_continuous_trace(name);
+    if (!terms_.has_trace) {
+      require_matching(name);
+    } else if (differentiable) {
+      require_continuous_trace(name);
+    }
     if (flow.is_for_images()) {
       const FlowConfig config = flow.config();
       call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
     }
     call.workload = flow_workload(flow, terms_);
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
-                              noise.uniform(0),
+                              noise.uniform(0), terms_.has_trace,
                               Access::inner(flow).blocks[0].network.layers[0].activation);
     call.particulars.add_all(flow.standardization().mean);
     call.particulars.add_all(flow.standardization().scale);
@@ -82,6 +102,25 @@ class FlowJob {
             "jumps move. Use a smooth activation, such as softplus or tanh, or set "
             "allow_discontinuous. If a layer of your own is smooth, give it `static bool "
             "has_kink() { return false; }`.");
+  }
+
+  /// Only a solve gives any of these a meaning.
+  void require_matching(const char* name) const {
+    const FlowStructure& structure = Access::inner(flow_);
+    const auto refuse = [&](bool present, const char* what, const char* remedy) {
+      require(!present, name, ": flow matching cannot train ", what, ". ", remedy,
+              ", or train by likelihood.");
+    };
+    refuse(!structure.norms.empty(), "a flow with batch norm", "Leave that out");
+    refuse(std::ranges::any_of(structure.image_blocks, &ImageBlock::follows_squeeze),
+           "a multiscale flow", "Use one scale, with strides");
+    refuse(terms_.penalties, "with the kinetic or the Jacobian penalty",
+           "Leave their weights at 0");
+    refuse(options_.noise != nullptr, "with given noise", "Set noise_seed in its place");
+    for (const FlowBlock& block : structure.blocks) {
+      refuse(flow_.parameters().block(block.sqrt_end_time).role == Role::trained, "an end time",
+             "Freeze it");
+    }
   }
 
   void check(const char* name, Index rows, Index columns) const {

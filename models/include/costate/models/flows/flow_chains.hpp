@@ -2,13 +2,13 @@
 
 // The three kinds of flow: for tables over an Mlp or over any network, and for images. A chain
 // completes a FlowTask, and names the tiles that carry it out: one to map rows, and one for a
-// gradient.
+// gradient. Flow matching has one more chain, which serves all three kinds.
 
 #include <costate/models/flows/dense_block.hpp>
 #include <costate/models/flows/flow.hpp>
 #include <costate/models/flows/flow_tile.hpp>
 #include <costate/models/flows/image_layers.hpp>
-#include <costate/models/flows/image_tile.hpp>
+#include <costate/models/flows/matching_tile.hpp>
 #include <costate/sharding/calls/job.hpp>
 
 #include <memory>
@@ -57,13 +57,16 @@ class StackChain {
     const FlowStructure& structure = Access::inner(flow);
     const FlowTerms terms = task.terms;
     plan_ = std::make_unique<LayerPlan<T>>(call.parameters, task.refinement.refines);
-    for (const Network& network : structure.networks) {
+    std::vector<Network> of_mlps;
+    for (int b = 0; structure.networks.empty() && b < task.blocks.size; ++b)
+      of_mlps.emplace_back(Shape{flow.columns()}, flow.network(b));
+    for (const Network& network : of_mlps.empty() ? structure.networks : of_mlps) {
       const ShapedLayers<LayerVector>& own = Access::inner(network);
       const WrappedLayers<LayerVector> layers{
           {},
           own.layers,
           structure.pixel_major ? tile_rows : 0,
-          flow.is_for_images() && terms.differentiable && !terms.hutchinson};
+          flow.is_for_images() && terms.differentiable && terms.has_trace && !terms.hutchinson};
       const PassSetting first{{own.input, {}, terms.differentiable, terms.differentiable},
                               {lanes, FlowField<T>::parts_for(own.outputs(), terms)}};
       stacks_.push_back(plan_stack<SomeTeam, Use::dynamics>(*plan_, layers, own.summary, first));
@@ -119,6 +122,28 @@ class ImageChain {
  private:
   StackChain<T, SomeTeam> stacks_;
   std::vector<Squeeze> squeezes_;
+};
+
+template <class T, class SomeTeam>
+class MatchingChain {
+ public:
+  using Task = MatchingTask<T>;
+  using GradientTile = MatchingTile<T>;
+  static constexpr Traits traits = Traits{.streamed = true};
+
+  template <class Memory>
+  Task bind(FlowTask<T> task, const Flow<T>& flow, Call<T>& call, Memory& memory) {
+    task.refinement.refines = false;  // There is no solve to repeat.
+    const ImageConfig image = flow.config().image;
+    return {
+        stacks_.bind(task, flow, call, memory), flow.is_for_images(), {image.alpha, image.levels}};
+  }
+
+  [[nodiscard]] bool concludes() const { return stacks_.concludes(); }
+  void conclude(const Conclusion<T>& results) const { stacks_.conclude(results); }
+
+ private:
+  StackChain<T, SomeTeam> stacks_;
 };
 
 /// Returns `action(std::type_identity<Chain>())`, for the kind of flow that this is.

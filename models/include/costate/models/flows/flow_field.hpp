@@ -19,6 +19,7 @@ struct FlowTerms {
   bool penalties = false;
   /// Without a backward pass, the chunks take turns on one tape.
   bool differentiable = false;
+  bool has_trace = true;  // Flow matching needs only the network's value.
 };
 
 /// What a team does around the network, whichever that is.
@@ -115,10 +116,11 @@ class FlowField : public FlowOperations<T> {
 
   COSTATE_HD static int chunks_for(int size, FlowTerms terms) {
     constexpr int longest = Net::most_tangents;
-    return terms.hutchinson ? 1 : (size + longest - 1) / longest;
+    return terms.hutchinson || !terms.has_trace ? 1 : (size + longest - 1) / longest;
   }
 
   COSTATE_HD static int parts_for(int size, FlowTerms terms) {
+    if (!terms.has_trace) return 1;
     const int chunks = chunks_for(size, terms);
     return 1 + (terms.hutchinson ? 1 : (size + chunks - 1) / chunks);
   }

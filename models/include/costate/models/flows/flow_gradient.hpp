@@ -13,9 +13,9 @@ class FlowGradientJob;
 
 /// Means over the rows of a batch that did not fail.
 struct FlowLoss {
-  /// `nll` plus the weighted penalties.
+  /// `nll` plus the weighted penalties, or the mean squared error of flow matching.
   double loss = 0;
-  /// The negative log-likelihood, in nats and in the units of the data.
+  /// The negative log-likelihood, in nats and in the units of the data. NaN under flow matching.
   double nll = 0;
   /// The penalties without their weights; 0 if both weights are.
   double kinetic = 0;
@@ -142,6 +142,7 @@ class FlowGradientJob : public FlowJob<T, Chain> {
                     .failed_rows = tiling.batch_rows - static_cast<Index>(rows)};
     result.loss = result.nll + this->options().kinetic_weight * result.kinetic +
                   this->options().jacobian_weight * result.jacobian;
+    if (this->options().objective == FlowObjective::matching) result.nll = not_a_number<double>();
     return result;
   }
 
@@ -172,10 +173,13 @@ template <class T, DeviceSet Devices, class Run>
 FlowLoss with_gradient_job(const Devices& devices, const Run& run, const char* operation,
                            const Flow<T>& flow, const BatchSource& batch,
                            const FlowOptions& options, Random noise, FlowGradient<T>& result) {
-  return with_chain<HostTeamOf<Devices>>(flow, [&]<class Chain>(std::type_identity<Chain>) {
+  const auto with = [&]<class Chain>(std::type_identity<Chain>) {
     return with_job<FlowGradientJob<T, Chain>>(devices, run, operation, flow, batch, options, noise,
                                                result);
-  });
+  };
+  if (options.objective == FlowObjective::matching)
+    return with(std::type_identity<MatchingChain<T, HostTeamOf<Devices>>>());
+  return with_chain<HostTeamOf<Devices>>(flow, with);
 }
 
 }  // namespace detail

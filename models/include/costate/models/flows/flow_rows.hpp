@@ -123,17 +123,16 @@ class FlowRows : public WorkBase<T> {
                         sqrt_end_time(b), this->rows, bars.times);
   }
 
+  [[nodiscard]] COSTATE_HD const T* sqrt_end_time(int b) const {
+    return task_.parameters[task_.blocks[b].sqrt_end_time];
+  }
+  COSTATE_HD static double end_time(const T* root) { return static_cast<double>(*root) * *root; }
+
   // NOLINTBEGIN(readability-identifier-naming): they are private but to the tiles built on this
   const FlowTask<T>& task_;
   Tile<T> z_;
   Tile<double> totals_;
   // NOLINTEND(readability-identifier-naming)
-
- private:
-  [[nodiscard]] COSTATE_HD const T* sqrt_end_time(int b) const {
-    return task_.parameters[task_.blocks[b].sqrt_end_time];
-  }
-  COSTATE_HD static double end_time(const T* root) { return static_cast<double>(*root) * *root; }
 };
 
 }  // namespace costate::detail

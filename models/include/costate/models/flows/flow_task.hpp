@@ -14,6 +14,23 @@ struct FlowBlock {
   Param sqrt_end_time;  // Training the root keeps the end time positive.
 };
 
+/// The rows of a batch of a table, as the first block sees them.
+struct Standardized {
+  BatchView batch;
+  const double* mean;
+  const double* scale;
+  int first;  // Earlier columns are left as they are.
+
+  struct Row {
+    AnyRowsView::Row values;
+    const Standardized& units;
+    COSTATE_HD double operator[](int i) const {
+      return i < units.first ? values[i] : (values[i] - units.mean[i]) / units.scale[i];
+    }
+  };
+  [[nodiscard]] COSTATE_HD Row row(Index index) const { return {batch.row(index), *this}; }
+};
+
 template <class T>
 struct FlowTask : TaskBase<T> {
   int features;

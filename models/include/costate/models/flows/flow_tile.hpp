@@ -61,22 +61,6 @@ class FlowTile : public FlowRows<T> {
 
   // The operations of a team, which nvcc needs to be public.
 
-  struct Standardized {
-    BatchView batch;
-    const double* mean;
-    const double* scale;
-    int first;  // Earlier columns are left as they are.
-
-    struct Row {
-      AnyRowsView::Row values;
-      const Standardized& units;
-      COSTATE_HD double operator[](int i) const {
-        return i < units.first ? values[i] : (values[i] - units.mean[i]) / units.scale[i];
-      }
-    };
-    [[nodiscard]] COSTATE_HD Row row(Index index) const { return {batch.row(index), *this}; }
-  };
-
   /// The constant is the part of the log density that all rows share.
   struct FindConstant {
     COSTATE_HD void operator()(int /*index*/, double* constant, const double* scale, int size,

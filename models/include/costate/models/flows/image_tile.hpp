@@ -37,6 +37,30 @@ struct PixelMap {
   [[nodiscard]] COSTATE_HD double unit() const { return levels == 0 ? 1 : levels; }
 };
 
+/// Adds the log determinant of the map to `log_dets`.
+struct LoadPixels {
+  template <class T>
+  COSTATE_HD void operator()(int row, Tile<T> z, int features, RowRange range,
+                             const BatchView& batch, PixelMap map, Random noise,
+                             Tile<double> log_dets, Outcome* outcomes) const {
+    const Index place = range.first + row;
+    const AnyRowsView::Row pixels = batch.row(place);
+    for (int i = 0; i < features; ++i) {
+      if (!map.covers(pixels[i])) return outcomes[row].fail(Status::pixel_range, 0);
+      z(i, row) = static_cast<T>(map(pixels[i], noise.uniform(place, i), log_dets(0, row)));
+    }
+  }
+};
+
+template <class T>
+COSTATE_HD void load_pixels(Team auto team, Tile<T> z, RowRange range, const FlowTask<T>& task,
+                            PixelMap map, Tile<double> log_dets, Outcome* outcomes) {
+  fill(team, z, task.features, 0);
+  const Random noise = task.random.stream(static_cast<std::uint64_t>(task.blocks.size));
+  team.for_each_index(range.count, LoadPixels{}, z, task.features, range, task.batch, map, noise,
+                      log_dets, outcomes);
+}
+
 /// Channel c at offset (i, j) of each 2 x 2 square becomes channel 4 c + 2 i + j.
 struct Squeeze {
   int height = 0;  // Afterwards. 0 for no squeeze.
@@ -100,10 +124,8 @@ class ImageTile : public FlowRows<T> {
 
   COSTATE_HD void forward(Team auto team, RowRange range) {
     this->clear_totals(team);
-    fill(team, z_, features(), 0);
-    const Random noise = task().random.stream(static_cast<std::uint64_t>(task().blocks.size));
-    team.for_each_index(range.count, LoadPixels{}, z_, features(), range, task().batch,
-                        task().pixels, noise, this->totals(), this->rows.outcomes());
+    load_pixels<T>(team, z_, range, task(), task().pixels,
+                   this->totals().from(FlowField<T>::log_det), this->rows.outcomes());
     for (int b = 0; b < task().blocks.size; ++b) {
       squeeze(team, b, /*undo=*/false);
       this->cross(team, blocks_[b], b, range, /*inverse=*/false);
@@ -132,20 +154,6 @@ class ImageTile : public FlowRows<T> {
   }
 
   // The operations of a team, which nvcc needs to be public.
-
-  struct LoadPixels {
-    COSTATE_HD void operator()(int row, Tile<T> z, int features, RowRange range,
-                               const BatchView& batch, PixelMap map, Random noise,
-                               Tile<double> totals, Outcome* outcomes) const {
-      const Index place = range.first + row;
-      const AnyRowsView::Row pixels = batch.row(place);
-      for (int i = 0; i < features; ++i) {
-        if (!map.covers(pixels[i])) return outcomes[row].fail(Status::pixel_range, 0);
-        z(i, row) = static_cast<T>(
-            map(pixels[i], noise.uniform(place, i), totals(FlowField<T>::log_det, row)));
-      }
-    }
-  };
 
   struct MakePixels {
     COSTATE_HD void operator()(int row, Tile<T> pixels, Tile<T> z, int features,

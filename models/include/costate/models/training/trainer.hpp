@@ -1,6 +1,6 @@
 #pragma once
 
-#include <costate/models/training/likelihood.hpp>
+#include <costate/models/training/flow_fit.hpp>
 #include <costate/models/training/series_fit.hpp>
 #include <costate/models/training/training_loop.hpp>
 
@@ -21,10 +21,10 @@ namespace costate {
 template <class T, class... Fit>
 class Trainer;
 
-/// Trains a flow by maximum likelihood.
+/// Trains a flow by maximum likelihood or by flow matching, as `options.objective` says.
 template <class T>
-class Trainer<T> : public detail::TrainingLoop<detail::Likelihood<T>> {
-  using Loop = detail::TrainingLoop<detail::Likelihood<T>>;
+class Trainer<T> : public detail::TrainingLoop<detail::FlowFit<T>> {
+  using Loop = detail::TrainingLoop<detail::FlowFit<T>>;
 
  public:
   /// `flow` must outlive the trainer.

@@ -1,6 +1,7 @@
 #pragma once
 
-// The objective of a flow: the negative log-likelihood of the rows, and the penalties.
+// The objective of a flow: the negative log-likelihood of the rows with the penalties, or the loss
+// of flow matching.
 
 #include <costate/models/flows/flow_gradient.hpp>
 
@@ -10,17 +11,17 @@
 namespace costate::detail {
 
 template <class T>
-class Likelihood {
+class FlowFit {
  public:
   using Scalar = T;
   using Batch = BatchSource;
   using Loss = FlowLoss;
 
-  Likelihood(Flow<T>& flow, FlowOptions options) : flow_(&flow), options_(std::move(options)) {}
+  FlowFit(Flow<T>& flow, FlowOptions options) : flow_(&flow), options_(std::move(options)) {}
 
   [[nodiscard]] const Flow<T>& flow() const { return *flow_; }
   [[nodiscard]] Parameters<T>& parameters() const { return flow_->parameters(); }
-  [[nodiscard]] Workload workload() const { return Access::workload(flow()); }
+  [[nodiscard]] Workload workload() const { return batch_workload(flow(), options_.objective); }
   [[nodiscard]] const Options& options() const { return options_.solver; }
   [[nodiscard]] const ParameterGradient<T>& gradient() const { return gradient_; }
 
