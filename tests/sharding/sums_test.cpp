@@ -1,4 +1,5 @@
 #include <costate/sharding/sums/shared_sums.hpp>
+#include <costate/sharding/sums/tile_terms.hpp>
 #include <costate/sharding/workers/thread_group.hpp>
 
 #include <rapidcheck.h>
@@ -22,9 +23,9 @@ double sum_on(int workers, const std::vector<double>& terms, std::uint64_t seed,
   return sums.back()[0].value();
 }
 
-/// Terms whose exponents cluster anywhere in the range of double.
-std::vector<double> any_terms() {
-  const int centre = *rc::gen::resize(100, rc::gen::inRange(-1060, 900));
+/// Terms whose exponents cluster anywhere in a range, which by default is that of double.
+std::vector<double> any_terms(int lowest = -1060, int highest = 900) {
+  const int centre = *rc::gen::resize(100, rc::gen::inRange(lowest, highest));
   const auto term = rc::gen::apply(
       [=](std::int64_t digits, int offset) {
         return std::ldexp(static_cast<double>(digits), centre + offset - 63);
@@ -76,6 +77,36 @@ TEST(SharedSums, AddManyTermsAsTheyAddOne) {
     }
     RC_ASSERT(std::equal(sums[0].view().totals, sums[0][count].totals, sums[1].view().totals));
     RC_ASSERT(std::equal(sums[0].view().leading, sums[0][count].leading, sums[1].view().leading));
+  }));
+}
+
+template <class T>
+void kept_terms_give_the_same_bits() {
+  constexpr std::size_t count = 19;
+  std::vector<double> terms = any_terms(sizeof(T) == 4 ? -170 : -1060, sizeof(T) == 4 ? 20 : 900);
+  terms.push_back(*rc::gen::element(0.0, HUGE_VAL, -1e30));
+  const Index tiles = *rc::gen::inRange(1, 9);
+  SharedSums sums;
+  sums.reset({count, bins_for<T>});
+  TileTerms kept;
+  kept.reset(tiles, count, bins_for<T>);
+  for (std::size_t tile = 0; std::cmp_less(tile, tiles); ++tile) {
+    T* const own = static_cast<T*>(kept.of(static_cast<Index>(tile)));
+    for (std::size_t i = 0; i < count; ++i) {
+      own[i] = static_cast<T>(terms[(tile + 3 * i) % terms.size()]);
+      sums[i].add(own[i]);
+    }
+  }
+  std::array<double, count> totals{};
+  for (std::size_t slice = 0; slice < 3; ++slice) kept.sum(slice, 3, totals.data());
+  for (std::size_t i = 0; i < count; ++i)
+    RC_ASSERT(word_of(totals.at(i)) == word_of(sums[i].value()));
+}
+
+TEST(TileTerms, AddUpToTheBitsOfBinnedSums) {
+  EXPECT_TRUE(rc::check([] {
+    kept_terms_give_the_same_bits<double>();
+    kept_terms_give_the_same_bits<float>();
   }));
 }
 

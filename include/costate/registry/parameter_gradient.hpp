@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/registry/parameters.hpp>
+#include <costate/simd/pack.hpp>
 
 #include <map>
 #include <memory>
@@ -53,15 +54,13 @@ class ParameterGradient {
   void assign(std::shared_ptr<const detail::Layout> layout, const double* sums, double scale,
               const char* operation) {
     layout_ = std::move(layout);
-    values_.setZero(layout_->size);
+    values_ = (scale * Eigen::Map<const Vector<double>>(sums, layout_->size)).template cast<T>();
     for (const ParameterBlock& block : blocks()) {
-      if (block.role != Role::trained) continue;
-      for (int i = block.handle.offset; i < block.handle.offset + block.handle.size; ++i) {
-        values_[i] = static_cast<T>(scale * sums[i]);
-        if (!detail::is_finite(values_[i])) {
-          throw Error(detail::message(operation, ": the gradient of '", block.name,
-                                      "' overflowed or is NaN. Scale the loss, or use double."));
-        }
+      auto own = values_.segment(block.handle.offset, block.handle.size);
+      if (block.role != Role::trained) own.setZero();
+      if (!detail::all_finite(own.data(), block.handle.size)) {
+        throw Error(detail::message(operation, ": the gradient of '", block.name,
+                                    "' overflowed or is NaN. Scale the loss, or use double."));
       }
     }
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/registry/parameters.hpp>
+#include <costate/simd/pack.hpp>
 
 #include <algorithm>
 #include <cstdint>
@@ -27,8 +28,8 @@ struct Snapshot {
     for (const ParameterBlock& block : layout->blocks) {
       const Param handle = block.handle;
       const T* const data = source->data(handle);
-      require(std::all_of(data, data + handle.size, is_finite<T>), operation, ": parameter '",
-              block.name, "' holds NaN or infinity.");
+      require(all_finite(data, handle.size), operation, ": parameter '", block.name,
+              "' holds NaN or infinity.");
       std::copy_n(data, handle.size, values.data() + handle.offset);
       std::fill_n(trainable.begin() + handle.offset, handle.size, block.role == Role::trained);
     }

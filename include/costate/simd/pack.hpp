@@ -140,4 +140,17 @@ struct __attribute__((may_alias)) Pack {
   }
 };
 
+template <Real T>
+bool all_finite(const T* values, int count) {
+  int i = 0;
+#ifndef __CUDA_ARCH__
+  typename Pack<T>::Mask found{};
+  for (; i + Pack<T>::width <= count; i += Pack<T>::width)
+    found = found || !is_finite(Pack<T>::read(values + i));
+  if (found.any()) return false;
+#endif
+  while (i < count && detail::is_finite(values[i])) ++i;
+  return i == count;
+}
+
 }  // namespace costate::detail::inline COSTATE_VECTOR_ABI

@@ -97,6 +97,8 @@ class LayerPlan {
   std::vector<TimeWeights> time_weights;  // Of all its stacks.
   /// The most features that a GPU stages for the gradient of one layer.
   int widest_factor = 0;
+  /// False if the stacks are only evaluated, which spares a pass over their weights.
+  bool is_solved = true;
 
   /// `parameters` must outlive the plan.
   LayerPlan(const Snapshot<T>& parameters, bool refines)

@@ -10,6 +10,8 @@
 #include <costate/sharding/sums/binned_sum.hpp>
 #include <costate/sharding/tiles/tile_rows.hpp>
 
+#include <algorithm>
+
 namespace costate::detail {
 
 /// What is summed over all tiles: a gradient, and then a few statistics.
@@ -74,12 +76,18 @@ struct KeepTerm {
   }
 };
 
-struct AddTerms {
+/// What `AddTerm` or `KeepTerm` does, for a whole gradient on the CPU.
+struct TakeTerms {
   template <class T>
-  COSTATE_HD void operator()([[maybe_unused]] BinnedSums sums, [[maybe_unused]] const T* terms,
-                             [[maybe_unused]] int count) const {
+  COSTATE_HD void operator()([[maybe_unused]] const Accumulator& to,
+                             [[maybe_unused]] const T* terms, [[maybe_unused]] int count,
+                             [[maybe_unused]] bool are_valid) const {
 #ifndef __CUDA_ARCH__
-    sums.add(terms, static_cast<std::size_t>(count));
+    if (T* const kept = static_cast<T*>(to.terms)) {
+      are_valid ? std::copy_n(terms, count, kept) : std::fill_n(kept, count, T(0));
+    } else if (are_valid) {
+      to.sums.add(terms, static_cast<std::size_t>(count));
+    }
 #endif
   }
 };
@@ -89,14 +97,13 @@ COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range,
                          const Accumulator& accumulator) {
   work.rows.start(team, range);
   const bool has_sums = work.run(team, range);
-  int first_statistic = work.counts.gradient;
+  const int first_statistic = accumulator.terms != nullptr ? 0 : work.counts.gradient;
   if constexpr (decltype(team)::has_packs) {
-    if (has_sums) team.once(AddTerms{}, accumulator.sums, work.gradient, work.counts.gradient);
+    team.once(TakeTerms{}, accumulator, work.gradient, work.counts.gradient, has_sums);
   } else if (accumulator.terms != nullptr) {
     team.for_each_index(work.counts.gradient, KeepTerm{},
                         static_cast<decltype(work.gradient)>(accumulator.terms), work.gradient,
                         has_sums);
-    first_statistic = 0;
   } else if (has_sums) {
     team.for_each_index(work.counts.gradient, AddTerm{}, accumulator.sums, 0, work.gradient);
   }

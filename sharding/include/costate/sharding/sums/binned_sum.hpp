@@ -23,6 +23,8 @@ inline constexpr int bins_for = sizeof(T) == 4 ? 2 : 3;
 struct BinnedSum {
   static constexpr int digits = 40;
   static constexpr std::int64_t max_terms = std::int64_t{1} << (63 - digits);
+  /// Bin 0 counts units of 2^-1000; smaller digits reach only the bins below it.
+  static constexpr int lowest_exponent = -1000;
 
   std::int32_t* leading;  // The number of the highest bin.
   std::int64_t* totals;   // From the highest bin down.
@@ -75,8 +77,6 @@ struct BinnedSum {
   friend struct BinnedSums;
 
   static constexpr std::int32_t not_finite = 1000;
-  /// Bin 0 counts units of 2^-1000; smaller digits reach only the bins below it.
-  static constexpr int lowest_exponent = -1000;
 
   [[nodiscard]] COSTATE_HD int exponent() const { return lowest_exponent + *leading * digits; }
 

@@ -4,6 +4,7 @@
 
 #include <costate/registry/solve_mark.hpp>
 #include <costate/sharding/calls/job.hpp>
+#include <costate/sharding/sums/tile_terms.hpp>
 #include <costate/sharding/tiles/host_memory.hpp>
 #include <costate/sharding/workers/coordinator.hpp>
 #include <costate/sharding/workers/exclusive.hpp>
@@ -95,7 +96,8 @@ class CpuEngine {
   struct Tiles {
     struct Needs {
       std::size_t workspace_bytes;
-      SumShape sums;
+      SumCounts sums;
+      int bins;
     };
 
     const char* operation = nullptr;
@@ -133,7 +135,10 @@ class CpuEngine {
     together(processes_, [&] {
       const Tiles::Needs needs = tiles.bind({tiling.first, tiling.tile_rows, tiles.lanes});
       workers = engage(tiling, LockStep);
-      prepare(workers, needs.workspace_bytes, needs.sums);
+      const bool keeps = !LockStep && keeps_terms(tiling.tiles(), needs.sums.gradient);
+      terms_.reset(tiling.tiles(), static_cast<std::size_t>(keeps ? needs.sums.gradient : 0),
+                   needs.bins);
+      prepare(workers, needs.workspace_bytes, {needs.sums.total() - terms_.count(), needs.bins});
     });
     if constexpr (LockStep) {
       return {deal_in_lock_step(workers, tiles, tiling), std::move(entry)};
@@ -142,11 +147,18 @@ class CpuEngine {
     }
   }
 
-  void run_one(const Tiles& tiles, RowRange rows, Worker& worker, TileRank* rank) {
+  /// The terms of so few tiles take about as much memory as every thread's sums would.
+  [[nodiscard]] bool keeps_terms(Index tiles, int gradient) const {
+    return group_of(processes_) == nullptr && gradient >= 256 && tiles > 0 &&
+           tiles <= std::min(Index{8} * threads(), TileTerms::most_tiles);
+  }
+
+  void run_one(const Tiles& tiles, const Tiling& tiling, Index tile, Worker& worker,
+               TileRank* rank) {
     const SolveMark mark(tiles.registry);
     Failure failure{};
-    multiply_adds_ +=
-        tiles.run(rows, Arena(worker.memory, tiles.lanes), {worker.sums.view(), &failure}, rank);
+    multiply_adds_ += tiles.run(tiling[tile], Arena(worker.memory, tiles.lanes),
+                                {worker.sums.view(), &failure, terms_.of(tile)}, rank);
     failure.throw_if_occurred(tiles.operation);
   }
 
@@ -169,7 +181,7 @@ class CpuEngine {
       worker.sums.reset(shape);
       worker.error = nullptr;
     }
-    totals_.resize(shape.count);
+    totals_.resize(terms_.count() + shape.count);
     next_tile_ = 0;
     multiply_adds_ = 0;
   }
@@ -179,11 +191,13 @@ class CpuEngine {
   const double* deal(std::span<Worker> workers, const Tiles& tiles, const Tiling& tiling) {
     if (workers.size() == 1) {
       work(workers[0], tiles, tiling);
+      terms_.sum(0, 1, totals_.data());
     } else {
       group_.run([&](int rank, Communicator& communicator) {
         Worker& worker = workers[static_cast<std::size_t>(rank)];
         work(worker, tiles, tiling);
-        worker.sums.all_reduce(communicator);
+        worker.sums.all_reduce(communicator);  // After this, every tile is done.
+        terms_.sum(static_cast<std::size_t>(rank), workers.size(), totals_.data());
       });
     }
     return join(workers);
@@ -195,7 +209,7 @@ class CpuEngine {
     tile_threads_->run([&](int rank, Communicator& communicator) {
       Worker& worker = workers[static_cast<std::size_t>(rank)];
       const auto tile = [&](TileRank& tile_rank) {
-        run_one(tiles, tiling[rank - 1], worker, &tile_rank);
+        run_one(tiles, tiling, rank - 1, worker, &tile_rank);
       };
       attempt(worker, rank - 1, [&] {
         if (rank == 0) return static_cast<void>(coordinator.run());
@@ -216,13 +230,14 @@ class CpuEngine {
     all_reduce_seconds_ = std::chrono::duration<double>(Time::now() - last_done.done_at).count();
 
     if (sums.failed()) together(processes_, [&] { rethrow_first(workers); });
-    for (std::size_t i = 0; i < totals_.size(); ++i) totals_[i] = sums[i].value();
+    for (std::size_t i = terms_.count(); i < totals_.size(); ++i)
+      totals_[i] = sums[i - terms_.count()].value();
     return totals_.data();
   }
 
   void work(Worker& worker, const Tiles& tiles, const Tiling& tiling) {
     for (Index tile = next_tile_++; tile < tiling.tiles(); tile = next_tile_++)
-      attempt(worker, tile, [&] { run_one(tiles, tiling[tile], worker, nullptr); });
+      attempt(worker, tile, [&] { run_one(tiles, tiling, tile, worker, nullptr); });
     worker.done_at = Time::now();
   }
 
@@ -250,6 +265,7 @@ class CpuEngine {
   ThreadGroup group_;
   std::unique_ptr<ThreadGroup> tile_threads_;  // For lock-step.
   std::vector<Worker> workers_;
+  TileTerms terms_;
   std::vector<double> totals_;
   std::atomic<Index> next_tile_{0};
   std::atomic<std::int64_t> multiply_adds_{0};
@@ -272,7 +288,7 @@ Totals CpuEngine::run(Job& job, const Tiling& tiling) {
 
     Needs bind(HostMemory memory) override {
       const Driven& own = driven.emplace(driven_by_host<SomeTeam>(task.emplace(job->bind(memory))));
-      return {footprint(own, lanes).main, {own.sums.total(), bins_for<T>}};
+      return {footprint(own, lanes).main, own.sums, bins_for<T>};
     }
     std::int64_t run(RowRange rows, Arena arena, const Accumulator& sums,
                      TileRank* rank) const override {
