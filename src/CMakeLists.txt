@@ -17,10 +17,11 @@ endforeach()
 add_executable(costate_program
   commands/activity.cpp commands/bench.cpp commands/check.cpp commands/checkpoint.cpp
   commands/column_checks.cpp commands/conditions.cpp commands/files.cpp commands/held_out.cpp
-  commands/images.cpp commands/inputs.cpp commands/interruption.cpp commands/outputs.cpp
-  commands/progress.cpp commands/score.cpp commands/setup.cpp commands/train.cpp
-  commands/training_setup.cpp commands/use_model.cpp
-  plot/image_grid.cpp plot/scaling_plot.cpp plot/training_plot.cpp)
+  commands/images.cpp commands/inputs.cpp commands/interruption.cpp commands/map_rows.cpp
+  commands/model_columns.cpp commands/outputs.cpp commands/plan.cpp commands/plot.cpp
+  commands/progress.cpp commands/row_weights.cpp commands/setup.cpp commands/train.cpp
+  commands/training_rows.cpp commands/training_setup.cpp commands/transforms.cpp commands/use_model.cpp
+  plot/histograms.cpp plot/image_grid.cpp plot/pair_plot.cpp plot/scaling_plot.cpp plot/training_plot.cpp)
 
 add_library(costate_solves STATIC runtime/solves.cpp)
 target_include_directories(costate_solves PUBLIC .)
@@ -29,12 +30,21 @@ target_compile_options(costate_solves PRIVATE -O1)
 
 # What the program shares with the tests and benchmarks.
 add_library(costate_files STATIC runtime/model_files.cpp
-  data/array.cpp data/cells.cpp data/columns.cpp data/csv.cpp data/dialect.cpp data/encoding.cpp
-  data/gzip.cpp data/idx.cpp data/input.cpp data/npy.cpp data/records.cpp data/split.cpp
-  data/summary.cpp data/table.cpp data/toys.cpp data/units.cpp)
+  data/array.cpp data/cells.cpp data/column_kinds.cpp data/columns.cpp data/csv.cpp data/dialect.cpp data/encoding.cpp
+  data/grids.cpp data/gzip.cpp data/idx.cpp data/input.cpp data/npy.cpp data/npz.cpp data/records.cpp
+  data/split.cpp data/summary.cpp data/table.cpp data/toys.cpp data/units.cpp data/writing.cpp)
 target_include_directories(costate_files PUBLIC .)
 target_link_libraries(costate_files
   PUBLIC costate::costate costate_build_settings nlohmann_json::nlohmann_json fmt::fmt ZLIB::ZLIB Iconv::Iconv)
+find_path(ZIP_INCLUDE_DIR zip.h)
+find_library(ZIP_LIBRARY zip)
+if(ZIP_INCLUDE_DIR AND ZIP_LIBRARY AND NOT COSTATE_KIT)
+  target_include_directories(costate_files SYSTEM PRIVATE "${ZIP_INCLUDE_DIR}")
+  target_link_libraries(costate_files PRIVATE "${ZIP_LIBRARY}")
+  target_compile_definitions(costate_files PRIVATE COSTATE_WITH_LIBZIP)
+else()
+  message(STATUS "libzip is left out: the program will refuse .npz files")
+endif()
 
 # Appends to the list `sources` a file that compiles `source` for `scalar`, with further macros set.
 function(costate_add_instance sources source scalar)

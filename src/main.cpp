@@ -36,7 +36,10 @@ int run(int argc, char** argv, const Launch& launch) {
   };
   add("train", "Fit a flow to data", run_train);
   add("score", "Print the log density of each row", run_score);
-  add("sample", "Draw rows from a model, as CSV", run_sample);
+  add("sample", "Draw rows from a model", run_sample);
+  add("encode", "Map rows to the standard normal distribution", run_encode);
+  add("decode", "Map rows back from the standard normal distribution", run_decode);
+  add("plot", "Draw the marginals and pairs of data and samples", run_plot);
   add("check", "Test the gradient against finite differences and one worker", run_check);
   add("bench", "Time the gradient by solver, adjoint and workers", run_bench);
   add("import", "Convert an FFJORD state dict", run_import);

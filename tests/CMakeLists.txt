@@ -80,12 +80,13 @@ target_link_libraries(references_test PRIVATE test_network_cases costate_flows)
 costate_add_test(data_parallel nn/data_parallel_test.cpp)
 target_link_libraries(data_parallel_test PRIVATE test_data_parallel costate_flows)
 costate_add_test(models models/flow_test.cpp models/image_flow_test.cpp
-  models/matching_test.cpp models/model_file_test.cpp models/training_test.cpp)
+  models/matching_test.cpp models/model_file_test.cpp models/training_test.cpp
+  models/transform_test.cpp)
 target_link_libraries(models_test PRIVATE costate_flows)
 costate_add_test(readers program/array_files_test.cpp program/data_sets_test.cpp
   program/reader_properties_test.cpp program/text_files_test.cpp)
 costate_add_test(program program/commands_test.cpp program/images_test.cpp
-  program/long_runs_test.cpp program/matching_test.cpp program/validation_test.cpp)
+  program/long_runs_test.cpp program/tables_test.cpp program/validation_test.cpp)
 costate_runs_program(program_test)
 
 if(COSTATE_HAS_MPI)

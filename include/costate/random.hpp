@@ -54,6 +54,13 @@ class Random {
     return sqrt(-2 * log(unit(join(bits, 0)))) * cos(6.28318530717958647693 * unit(join(bits, 2)));
   }
 
+  /// Four uniform numbers of 32 bits for the price of one `uniform`, in its place in the table.
+  template <class Take>
+  COSTATE_HD constexpr void four_uniforms(std::int64_t row, int column, Take take) const {
+    const detail::PhiloxBlock bits = draw(row, column);
+    for (int i = 0; i < 4; ++i) take(i, (bits.word[i] + 0.5) * 0x1p-32);
+  }
+
   /// -1 or +1.
   [[nodiscard]] COSTATE_HD constexpr int sign(std::int64_t row, int column = 0) const {
     return (draw(row, column).word[0] & 1U) != 0 ? 1 : -1;

@@ -45,12 +45,19 @@ struct ImageArguments {
   std::optional<int> levels;
 };
 
-/// What is left out here depends on whether the rows are images.
+/// plan.hpp chooses what is left out here.
 struct TrainArguments {
   std::string data;
   std::string out;
   std::vector<std::string> columns;
   std::vector<std::string> conditions;
+  std::vector<std::string> categories;
+  std::optional<std::string> weights;
+  std::vector<std::string> bounds;
+  std::vector<std::string> transforms = {"powers", "whitening", "tails", "rounding"};
+  std::optional<std::string> network;
+  std::optional<int> width;
+  std::optional<int> depth;
   std::vector<int> dims = {64, 64, 64};
   int num_blocks = 1;
   std::optional<std::string> layer_type;
@@ -59,12 +66,13 @@ struct TrainArguments {
   bool batch_norm = false;
   double end_time = 1;
   bool train_end_time = false;
-  std::string objective = "likelihood";
-  std::int64_t iters = 0;  // 0 until the objective has given its default.
+  std::optional<std::string> objective;
+  std::optional<std::int64_t> iters;
+  std::optional<double> seconds;
   std::optional<int> batch_size;
   std::string optimizer = "adamw";
   std::optional<double> lr;
-  double weight_decay = 0;
+  std::optional<double> weight_decay;
   double clip = 1;
   double kinetic = 0;
   double jacobian = 0;
@@ -80,8 +88,6 @@ struct TrainArguments {
   Flags deciding_flags;
   ReadOptions reading;
   SolverArguments solver;
-
-  [[nodiscard]] bool matches() const { return objective == "matching"; }
 };
 
 /// A model and rows to evaluate it on.
@@ -90,9 +96,26 @@ struct ScoreArguments {
   std::string data;
   std::vector<std::string> columns;
   std::vector<std::string> conditions;
+  std::optional<std::string> weights;
   std::uint64_t seed = 0;
   ReadOptions reading;
   SolverArguments solver;
+};
+
+/// Of a command that writes a row for each one that it reads.
+struct MapArguments : ScoreArguments {
+  std::optional<std::string> out;
+  bool force = false;
+};
+
+struct DensityArguments : MapArguments {
+  bool gradient = false;
+};
+
+struct PlotArguments : ScoreArguments {
+  std::string out;
+  std::vector<std::string> shown;
+  bool force = false;
 };
 
 struct SampleArguments {
@@ -100,6 +123,8 @@ struct SampleArguments {
   std::optional<std::int64_t> count;
   std::vector<std::string> conditions;  // Values, with or without their names.
   std::optional<std::string> given;
+  bool log_density = false;
+  std::optional<std::string> out;
   ReadOptions reading;
   std::optional<std::string> plot;
   bool force = false;
@@ -140,7 +165,10 @@ Flags flags_to_resume(const std::string& out);
 
 // Each command returns the program's exit status.
 int run_train(TrainArguments arguments, const Launch& launch);
-int run_score(const ScoreArguments& arguments, const Launch& launch);
+int run_score(const DensityArguments& arguments, const Launch& launch);
+int run_encode(const MapArguments& arguments, const Launch& launch);
+int run_decode(const MapArguments& arguments, const Launch& launch);
+int run_plot(const PlotArguments& arguments, const Launch& launch);
 int run_sample(const SampleArguments& arguments, const Launch& launch);
 int run_check(const CheckArguments& arguments, const Launch& launch);
 int run_bench(const BenchArguments& arguments, const Launch& launch);

@@ -148,7 +148,7 @@ int bench(const BenchArguments& arguments, const Launch& launch) {
       {arguments.model, arguments.data, arguments.solver.noise.value_or("")}, arguments.force);
   const FlowModel<T> model = load_model<T>(arguments.model);
   const std::vector<FlowOptions> all_cases = cases(arguments.solver, arguments.rtols, model.flow);
-  const Inputs given = read_inputs(arguments, model.columns, model.flow.config(), model.notes);
+  const Inputs given = read_inputs(arguments, model);
   const Index rows = batch_rows(arguments, all, model.flow.is_for_images(), given.data.rows());
   const bool weak = arguments.scaling == "weak";
   // The launcher has fixed the number of processes.

@@ -29,16 +29,7 @@ void print(const GradientCheck& check) {
   }
 }
 
-/// Roughly the multiply-adds in one evaluation of the network and its trace on one row.
-template <class T>
-double cost_of_row(const Flow<T>& flow, Trace trace) {
-  const std::vector<int> shape = flow.config().image.shape;
-  const double pixels = shape.empty() ? 1 : flow.features() / static_cast<double>(shape[0]);
-  return static_cast<double>(flow.parameters().size()) * pixels *
-         (trace == Trace::exact ? 1 + flow.features() : 2);
-}
-
-// Limits on that cost, which keep a check to seconds on a CPU: for a row's exact trace, for the
+// Limits on `cost_of_row`, which keep a check to seconds on a CPU: for a row's exact trace, for the
 // rows that differences are taken on, and for those whose gradient one worker repeats.
 constexpr double exact_trace_limit = 4e6;
 constexpr double differences_limit = 1.4e7;
@@ -46,7 +37,10 @@ constexpr double repetition_limit = 2.5e8;
 
 template <class T>
 FlowOptions options_to_check(const CheckArguments& arguments, const Flow<T>& flow) {
-  FlowOptions options = gradient_options(arguments.solver, fine_tolerance(arguments.solver), flow);
+  // Each block is judged alone, and a residual network has some whose gradient is tiny.
+  const bool finer = detail::Access::inner(flow).has_own_networks && !arguments.solver.tf32;
+  FlowOptions options =
+      gradient_options(arguments.solver, fine_tolerance(arguments.solver) / (finer ? 10 : 1), flow);
   // A gradient that is saved must not depend on the size of the model for its meaning.
   if (!arguments.solver.trace && !arguments.save_gradient &&
       cost_of_row(flow, Trace::exact) > exact_trace_limit)
@@ -115,7 +109,7 @@ int check(const CheckArguments& arguments, const Launch& launch) {
       {arguments.model, arguments.data, arguments.solver.noise.value_or("")}, arguments.force);
   const FlowModel<T> model = load_model<T>(arguments.model);
   const FlowOptions options = options_to_check(arguments, model.flow);
-  const Inputs all = read_inputs(arguments, model.columns, model.flow.config(), model.notes);
+  const Inputs all = read_inputs(arguments, model);
   const Findings found = examine(arguments, workers, model.flow, all, options);
   const bool accurate = found.differences.passed(arguments.tolerance);
 

@@ -1,5 +1,6 @@
 #include "commands/checkpoint.hpp"
 
+#include "commands/flow_weights.hpp"
 #include "commands/outputs.hpp"
 
 namespace costate::program {
@@ -7,6 +8,7 @@ namespace {
 
 constexpr const char* run_note = "training";
 constexpr const char* finish_note = "finished";
+constexpr const char* average_attachment = "training.average";
 constexpr const char* held_out_attachment = "training.held_out";
 
 std::string note_text(const nlohmann::json& note) {
@@ -33,10 +35,8 @@ std::vector<CurvePoint> curve_in(const Tensor& tensor) {
 /// A row each for the values, the velocity and the variance.
 template <class T>
 Tensor weights_tensor(const FlowModel<T>& model) {
-  const Parameters<T>& parameters = model.flow.parameters();
-  Matrix<T> rows = Matrix<T>::Zero(3, parameters.size());
-  for (const ParameterBlock& block : parameters.blocks())
-    rows.row(0).segment(block.handle.offset, block.handle.size) = parameters[block.handle];
+  Matrix<T> rows = Matrix<T>::Zero(3, model.flow.parameters().size());
+  rows.row(0) = flat_weights(model.flow);
   if (model.optimizer && model.optimizer->steps > 0) {
     rows.row(1) = model.optimizer->velocity;
     rows.row(2) = model.optimizer->variance;
@@ -47,7 +47,7 @@ Tensor weights_tensor(const FlowModel<T>& model) {
 }
 
 template <class T>
-FlowModel<T> with_weights(const FlowModel<T>& like, const Tensor& weights, std::int64_t steps) {
+FlowModel<T> best_model(const FlowModel<T>& like, const Tensor& weights, std::int64_t steps) {
   const Index size = like.flow.parameters().size();
   detail::require(
       weights.shape == std::vector<Index>{3, size} && weights.values.allFinite() && steps >= 0,
@@ -55,11 +55,7 @@ FlowModel<T> with_weights(const FlowModel<T>& like, const Tensor& weights, std::
   const auto row = [&](Index i) -> Vector<T> {
     return weights.values.segment(i * size, size).template cast<T>();
   };
-  FlowModel<T> model{like.flow.copy(), like.columns, {}, like.notes, like.attachments};
-  const Vector<T> values = row(0);
-  for (const ParameterBlock& block : model.flow.parameters().blocks())
-    model.flow.parameters().set(block.handle,
-                                values.segment(block.handle.offset, block.handle.size));
+  FlowModel<T> model = model_like(like, with_weights(like.flow, row(0)), {});
   if (like.optimizer) model.optimizer = {like.optimizer->rule, steps, row(1), row(2)};
   return model;
 }
@@ -80,19 +76,25 @@ auto read_note(const std::string& path, const std::string& note, const auto& rea
 void rewind_run(RunState& state, std::int64_t step) {
   state.skipped_in_a_row = 0;
   state.bad_checks_in_a_row = 0;
+  if (state.took_over_at > step) state.took_over_at = step;
   for (std::vector<CurvePoint>* const curve : {&state.curves.training, &state.curves.validation})
     std::erase_if(*curve,
                   [&](const CurvePoint& point) { return point.x > static_cast<double>(step); });
 }
 
 template <class T>
-void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* best) {
+void attach_run(FlowModel<T>& model, const RunState& state, const Vector<T>& average,
+                const FlowModel<T>* best) {
   nlohmann::json note{{"flags", state.flags},
                       {"data_fingerprint", state.data_fingerprint},
                       {"starting_loss", state.starting_loss},
                       {"skipped", state.skipped},
                       {"skipped_in_a_row", state.skipped_in_a_row},
                       {"bad_checks_in_a_row", state.bad_checks_in_a_row}};
+  if (state.seconds > 0) note["seconds"] = state.seconds;
+  if (state.took_over_at) note["took_over_at"] = *state.took_over_at;
+  model.attachments[average_attachment] =
+      detail::finite_tensor("train", average_attachment, {average.size()}, average);
   if (best != nullptr) {
     note["best_steps"] = steps_of(*best);
     model.attachments["training.best"] = weights_tensor(*best);
@@ -123,29 +125,48 @@ std::optional<UnfinishedRun<T>> detach_run(const std::string& path, FlowModel<T>
     detail::require(state.skipped >= 0 && state.skipped < std::int64_t{1} << 40, "it has skipped ",
                     state.skipped, " batches.");
     state.curves = {curve_in(take("training.losses")), curve_in(take("training.validation"))};
+    state.seconds = note.value("seconds", 0.0);
+    run.average = flat_weights(model.flow);
+    if (model.attachments.contains(average_attachment)) {
+      const Vector<double> average = take(average_attachment).values;
+      detail::require(average.size() == run.average.size() && average.allFinite(),
+                      "its average does not fit the flow.");
+      run.average = average.cast<T>();
+    } else {
+      state.took_over_at = steps_of(model);
+    }
+    if (note.contains("took_over_at")) {
+      state.took_over_at = detail::integer_in<std::int64_t>(note.at("took_over_at"));
+      detail::require(state.took_over_at >= 0 && state.took_over_at <= steps_of(model),
+                      "its run begins after its last step.");
+    }
     if (note.contains("best_steps")) {
       const Tensor weights = take("training.best");
       run.best =
-          with_weights(model, weights, detail::integer_in<std::int64_t>(note.at("best_steps")));
+          best_model(model, weights, detail::integer_in<std::int64_t>(note.at("best_steps")));
     }
     return run;
   });
 }
 
-template void attach_run(FlowModel<float>&, const RunState&, const FlowModel<float>*);
-template void attach_run(FlowModel<double>&, const RunState&, const FlowModel<double>*);
+template void attach_run(FlowModel<float>&, const RunState&, const Vector<float>&,
+                         const FlowModel<float>*);
+template void attach_run(FlowModel<double>&, const RunState&, const Vector<double>&,
+                         const FlowModel<double>*);
 template std::optional<UnfinishedRun<float>> detach_run(const std::string&, FlowModel<float>&);
 template std::optional<UnfinishedRun<double>> detach_run(const std::string&, FlowModel<double>&);
 
-void note_finish(Notes& notes, const Flags& flags, std::int64_t steps) {
-  notes[finish_note] = note_text({{"flags", flags}, {"steps", steps}});
+void note_finish(Notes& notes, const Flags& flags, Finish finish) {
+  nlohmann::json note{{"flags", flags}, {"steps", finish.steps}};
+  if (finish.seconds > 0) note["seconds"] = finish.seconds;
+  notes[finish_note] = note_text(note);
 }
 
-std::optional<std::int64_t> detach_finish(const std::string& path, Notes& notes) {
+std::optional<Finish> detach_finish(const std::string& path, Notes& notes) {
   const auto entry = notes.extract(finish_note);
   if (entry.empty()) return std::nullopt;
   return read_note(path, entry.mapped(), [](const nlohmann::json& note) {
-    return detail::integer_in<std::int64_t>(note.at("steps"));
+    return Finish{detail::integer_in<std::int64_t>(note.at("steps")), note.value("seconds", 0.0)};
   });
 }
 
@@ -194,7 +215,13 @@ Flags flags_to_resume(const std::string& out) {
     detail::fail_file(
         path,
         "--resume reads --out back, so it must be an ordinary file, and not standard output.");
-  return flags_in(path, load_model<double>(path).notes);
+  const Notes notes = load_model<double>(path).notes;
+  Flags flags = flags_in(path, notes);
+  // A finished run has used up its length, which must not cut short a new one of the other kind.
+  if (!is_checkpoint(notes)) {
+    for (const char* length : {"--iters", "--seconds"}) flags.erase(length);
+  }
+  return flags;
 }
 
 }  // namespace costate::program

@@ -25,6 +25,9 @@ struct RunState {
   std::int64_t skipped = 0;
   int skipped_in_a_row = 0;
   int bad_checks_in_a_row = 0;
+  double seconds = 0;  // Those spent so far, if there is a budget.
+  /// The step at which the run took over weights that it had not made from this data and loss.
+  std::optional<std::int64_t> took_over_at = {};
   LossCurves curves = {};
 };
 
@@ -34,12 +37,22 @@ void rewind_run(RunState& state, std::int64_t step);
 template <class T>
 struct UnfinishedRun {
   RunState state;
+  Vector<T> average;  // Of the weights.
   std::optional<FlowModel<T>> best;
 };
 
+/// A model like another, but for its flow and its optimiser.
+template <class T>
+FlowModel<T> model_like(const FlowModel<T>& like, Flow<T> flow,
+                        std::optional<typename Optimizer<T>::State> optimizer) {
+  return {std::move(flow), like.columns,     std::move(optimizer),
+          like.notes,      like.attachments, like.categories};
+}
+
 /// `best` may be null.
 template <class T>
-void attach_run(FlowModel<T>& model, const RunState& state, const FlowModel<T>* best);
+void attach_run(FlowModel<T>& model, const RunState& state, const Vector<T>& average,
+                const FlowModel<T>* best);
 
 /// Takes the run out of a model that was read from `path`, if it holds one.
 template <class T>
@@ -54,10 +67,15 @@ bool is_checkpoint(const Notes& notes);
 Flags flags_in(const std::string& path, const Notes& notes);
 
 /// What a finished run leaves in its model, which may be that of an earlier step.
-void note_finish(Notes& notes, const Flags& flags, std::int64_t steps);
+struct Finish {
+  std::int64_t steps = 0;
+  double seconds = 0;  // Of its budget, if it has used one up.
+};
 
-/// Takes that out of the notes of a model that was read from `path`, and returns its steps.
-std::optional<std::int64_t> detach_finish(const std::string& path, Notes& notes);
+void note_finish(Notes& notes, const Flags& flags, Finish finish);
+
+/// Takes that out of the notes of a model that was read from `path`.
+std::optional<Finish> detach_finish(const std::string& path, Notes& notes);
 
 using Attachments = std::map<std::string, Tensor>;
 

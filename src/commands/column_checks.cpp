@@ -2,79 +2,86 @@
 
 #include <costate/models/files/files.hpp>
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <iostream>
+#include <map>
 
+#include "data/column_kinds.hpp"
 #include "data/columns.hpp"
-#include "data/split.hpp"
 
 namespace costate::program {
 namespace {
 
-void leave_out_constants(const TrainArguments& arguments, Table& table) {
-  const Vector<double> least = table.values.colwise().minCoeff();
-  const Vector<double> most = table.values.colwise().maxCoeff();
-  const Index features = least.size() - std::ssize(arguments.conditions);
-  // Only names let `score` find the remaining columns again.
-  const bool may_leave_out = arguments.columns.empty() && !table.columns.empty() &&
-                             (least.array() < most.array()).head(features).any();
-  std::vector<std::size_t> varying;
-  std::vector<std::size_t> constant;
-  for (Index i = 0; i < least.size(); ++i) {
-    const auto index = static_cast<std::size_t>(i);
-    (least[i] < most[i] ? varying : constant).push_back(index);
-    if (least[i] < most[i] || (may_leave_out && i < features)) continue;
-    detail::fail_file(arguments.data, "column ", column_label(table.columns, index), " is ",
-                      least[i],
-                      " in every row, so it has no density, and tells nothing as a condition. "
-                      "Leave it out with --columns.");
-  }
-  if (constant.empty()) return;
-  std::cerr << arguments.data << ": left out the constant columns, which have no density: "
-            << column_labels(table.columns, constant) << ".\n";
-  table.keep_columns(varying);
+using detail::fail_file;
+
+void check_codes(const TrainArguments& arguments, const Table& table, Index column, bool chosen) {
+  const std::optional<MissingCode> code = missing_code_in(table.values.col(column));
+  if (!code) return;
+  const std::string finding = fmt::format(
+      "column {} is {} in {} of its rows, far from its other values, so that may be a code for a "
+      "missing value. Give --missing {} --drop-missing to leave those rows out",
+      table.label_of(column), shortest(code->value), code->rows, shortest(code->value));
+  if (!chosen)
+    fail_file(arguments.data, finding,
+              ", or choose the column with --columns to model it as it is.");
+  std::cerr << "Warning: " << finding << ".\n";
 }
 
-bool is_discrete(const Vector<double>& sorted) {
-  const Index others = sorted.size() - 1;
-  const Index distinct = 1 + (sorted.head(others).array() != sorted.tail(others).array()).count();
-  return (sorted.array() == sorted.array().floor()).all() || 50 * distinct < sorted.size();
+[[noreturn]] void refuse(const std::string& source, const Table& table, Index column,
+                         const std::string& kind) {
+  if (kind != "constant")
+    fail_file(source, "column ", table.label_of(column), " looks like ", kind,
+              ". Say with --columns which columns to model, with it or without.");
+  const std::vector<std::string>& labels = table.labels_of(column);
+  fail_file(source, "column ", table.label_of(column), " is ",
+            labels.empty() ? shortest(table.values(0, column)) : quote(labels[0]),
+            " in every row, so it has no density, and tells nothing as a condition. Leave it "
+            "out with --columns.");
 }
 
-/// `sorted` is a sample of `column`. No normal distribution reaches ten interquartile ranges out.
-bool has_far_values(const Vector<double>& sorted, const auto& column) {
-  const auto quartile = [&](Index k) { return sorted[k * (sorted.size() - 1) / 4]; };
-  const double reach = 10 * (quartile(3) - quartile(1));
-  return reach > 0 && (column.array() - quartile(2)).abs().maxCoeff() > reach;
+void report(const std::string& source, const std::string& kind,
+            const std::vector<std::string>& labels) {
+  std::cerr << fmt::format(
+      fmt::runtime(kind == "constant"
+                       ? "{0}: left out the constant columns, which have no density: {2}.\n"
+                       : "{0}: left out what looks like {1}: {2}. Choose it with --columns to "
+                         "model it.\n"),
+      source, kind, fmt::join(labels, ", "));
 }
 
 }  // namespace
 
-void vet_columns(const TrainArguments& arguments, Table& table) {
-  leave_out_constants(arguments, table);
-  const Matrix<double> some = random_rows(table.values, 10'000, Random(0));
-  std::vector<std::size_t> discrete;
-  std::vector<std::size_t> far;
-  for (Index i = 0; i < some.cols(); ++i) {
-    Vector<double> sorted = some.col(i);
-    std::ranges::sort(sorted);
-    const bool modelled = i < some.cols() - std::ssize(arguments.conditions);
-    if (modelled && is_discrete(sorted)) discrete.push_back(static_cast<std::size_t>(i));
-    if (has_far_values(sorted, table.values.col(i))) far.push_back(static_cast<std::size_t>(i));
+void vet_columns(const TrainArguments& arguments, Table& table,
+                 const std::optional<std::vector<std::string>>& resumed) {
+  const Index conditions_end = table.values.cols() - (arguments.weights ? 1 : 0);
+  const Index features = conditions_end - std::ssize(arguments.conditions);
+  std::vector<std::size_t> kept;
+  std::map<std::string, std::vector<std::string>> left_out;
+  for (Index i = 0; i < table.values.cols(); ++i) {
+    const Vector<double> values = table.values.col(i);
+    const std::string name =
+        table.columns.empty() ? "" : table.columns[static_cast<std::size_t>(i)];
+    const bool chosen =
+        i >= features || !arguments.columns.empty() ||
+        (resumed && (resumed->empty() || name.empty() || place_of_name(*resumed, name)));
+    const bool constant = i < conditions_end && values.minCoeff() == values.maxCoeff();
+    const char* kind = constant ? "constant" : nullptr;
+    if (!constant && !chosen) kind = bookkeeping_kind(name, values);
+    if (kind == nullptr) {
+      if (i < conditions_end && table.labels_of(i).empty())
+        check_codes(arguments, table, i, chosen);
+      kept.push_back(static_cast<std::size_t>(i));
+      continue;
+    }
+    // Only names let `score` find the remaining columns again.
+    if (chosen || table.columns.empty() || (i + 1 == features && kept.empty()))
+      refuse(arguments.data, table, i, kind);
+    left_out[kind].push_back(table.label_of(i));
   }
-  if (!discrete.empty()) {
-    std::cerr << "Warning: these columns hold whole numbers or few different values: "
-              << column_labels(table.columns, discrete)
-              << ". A density can grow spikes on them, which flatter the score. Add noise as wide "
-                 "as their rounding, or make them a --condition.\n";
-  }
-  if (!far.empty()) {
-    std::cerr << "Warning: these columns have heavy tails or outliers, over ten interquartile "
-                 "ranges from the median: "
-              << column_labels(table.columns, far)
-              << ". Those rows will be fitted badly, and can dominate the loss. Take logarithms, "
-                 "or remove them.\n";
-  }
+  for (const auto& [kind, labels] : left_out) report(arguments.data, kind, labels);
+  table.keep_columns(kept);
 }
 
 }  // namespace costate::program

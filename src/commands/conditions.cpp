@@ -14,53 +14,72 @@ namespace {
 
 using detail::require;
 
-/// Each of `given` is `value` or `name=value`. A name may hold '=' itself; a value cannot.
-Vector<double> parse_conditions(const std::vector<std::string>& given,
-                                const std::vector<std::string>& names) {
-  Vector<double> values =
-      Vector<double>::Constant(std::ssize(given), detail::not_a_number<double>());
-  for (const std::string& text : given) {
-    const std::size_t equals = text.rfind('=');
-    Index place = &text - given.data();
-    if (equals != std::string::npos) {
-      const auto found = place_of_name(names, text.substr(0, equals));
-      require(found.has_value(), "--condition: the model has no condition named ",
-              quote(text.substr(0, equals)), ".");
-      place = static_cast<Index>(found.value_or(0));
+/// The place of the condition that `text` names, and its value. Names and labels may hold '='.
+std::pair<std::optional<std::size_t>, std::string> split_condition(
+    const std::string& text, const std::vector<std::string>& names, const Labels& own_labels) {
+  for (std::size_t at = text.find('='); at != std::string::npos; at = text.find('=', at + 1)) {
+    if (const auto place = place_of_name(names, text.substr(0, at)))
+      return {place, text.substr(at + 1)};
+  }
+  require(text.find('=') == std::string::npos || std::ranges::count(own_labels, text) > 0,
+          "--condition: the model has no condition named ", quote(text.substr(0, text.rfind('='))),
+          ".");
+  return {std::nullopt, text};
+}
+
+/// Each of `given` is `value` or `name=value`.
+Table parse_conditions(const std::vector<std::string>& given, const ModelColumns& model) {
+  Table table{Matrix<double>::Constant(1, std::ssize(given), detail::not_a_number<double>()), {}};
+  table.labels.resize(given.size());
+  for (int order = 0; const std::string& text : given) {
+    const auto [named, value] = split_condition(text, model.condition_names(), model.labels(order));
+    const int place = named ? static_cast<int>(*named) : order;
+    ++order;
+    double& number = table.values(0, place);
+    require(!detail::is_finite(number), "--condition: ", quote(text), " gives a condition again.");
+    if (!model.labels(place).empty()) {
+      table.labels[static_cast<std::size_t>(place)] = {value};
+      number = 0;
+      continue;
     }
-    require(!detail::is_finite(values[place]), "--condition: ", quote(text),
-            " gives a condition again.");
-    const char* const end = text.data() + text.size();
-    const auto parsed = std::from_chars(text.data() + (equals + 1), end, values[place]);
-    require(parsed.ec == std::errc{} && parsed.ptr == end && detail::is_finite(values[place]),
+    const char* const end = value.data() + value.size();
+    const auto parsed = std::from_chars(value.data(), end, number);
+    require(parsed.ec == std::errc{} && parsed.ptr == end && detail::is_finite(number),
             "--condition: ", quote(text),
             " gives no number. Write name=value, or the values in order.");
   }
-  return values;
+  return table;
+}
+
+Matrix<double> each_repeated(const Matrix<double>& rows, Index times) {
+  return rows.replicate(1, times).reshaped<Eigen::RowMajor>(rows.rows() * times, rows.cols());
 }
 
 }  // namespace
 
-Matrix<double> conditions_to_sample(const SampleArguments& arguments,
-                                    const std::vector<std::string>& model_columns, int count,
+Matrix<double> conditions_to_sample(const SampleArguments& arguments, const ModelColumns& model,
                                     Index usual_rows) {
-  const std::vector<std::string> names(model_columns.end() - (model_columns.empty() ? 0 : count),
-                                       model_columns.end());
+  const std::vector<std::string> names = model.condition_names();
+  const int count = model.conditions();
   require(count > 0 || (!arguments.given && arguments.conditions.empty()),
           "the model has no conditions.");
   if (arguments.given) {
-    Matrix<double> rows =
-        read_data(*arguments.given, {names, true}, {1, 0}, arguments.reading).values;
-    if (rows.cols() == count) return rows;
-    detail::fail_file(*arguments.given, "it gives ", rows.cols(), " columns, but the model has ",
-                      count, " conditions.");
+    Table table = read_data(
+        *arguments.given, {.wanted = names, .from_model = true, .labelled = model.category_names()},
+        {1, 0}, arguments.reading);
+    if (table.values.cols() != count) {
+      detail::fail_file(*arguments.given, "it gives ", table.values.cols(),
+                        " columns, but the model has ", count, " conditions.");
+    }
+    return each_repeated(model.for_flow(*arguments.given, std::move(table), 0),
+                         arguments.count.value_or(1));
   }
   std::string listed;
   for (const std::string& name : names) listed += (listed.empty() ? ": " : ", ") + quote(name);
   require(std::ssize(arguments.conditions) == count, "the model has ", count, " conditions", listed,
-          ". Give their values with --condition, or a file of them with --given.");
-  return parse_conditions(arguments.conditions, names)
-      .transpose()
+          ". Give their values with --condition, or a file of them with --given.",
+          std::ssize(arguments.conditions) > count ? " A label with a comma needs the file." : "");
+  return model.for_flow("--condition", parse_conditions(arguments.conditions, model), 0)
       .replicate(arguments.count.value_or(usual_rows), 1);
 }
 

@@ -1,18 +1,13 @@
 #pragma once
 
-#include <costate/matrix.hpp>
-
-#include <string>
-#include <vector>
-
 #include "commands/arguments.hpp"
+#include "commands/model_columns.hpp"
 
 namespace costate::program {
 
-/// A row of conditions for each row that `sample` is to draw. `model_columns` ends in their names,
-/// unless it is empty. `usual_rows` stands in for a missing -n.
-Matrix<double> conditions_to_sample(const SampleArguments& arguments,
-                                    const std::vector<std::string>& model_columns, int count,
+/// A row of the flow's conditions for each row that `sample` is to draw. `usual_rows` stands in for
+/// a missing -n, unless a file gives the conditions.
+Matrix<double> conditions_to_sample(const SampleArguments& arguments, const ModelColumns& model,
                                     Index usual_rows);
 
 }  // namespace costate::program

@@ -114,7 +114,8 @@ void add_image_flags(CLI::App& command, ImageArguments& to) {
                    "Of whole-number pixels, such as 256; 0 for reals from 0 to 1");
 }
 
-constexpr const char* data_help = "A CSV, TSV, .npy or IDX file, or a toy name such as 8gaussians";
+constexpr const char* data_help =
+    "A CSV, TSV, .npy, .npz or IDX file, or a toy name such as 8gaussians";
 
 void add_reading_flags(CLI::App& command, ReadOptions& to) {
   command.add_flag("--drop-missing", to.drop_missing,
@@ -126,6 +127,27 @@ void add_reading_flags(CLI::App& command, ReadOptions& to) {
       .add_option_function<std::string>("--decimal", set_mark,
                                         "The decimal mark, if the file does not show it")
       ->check(CLI::IsMember({"point", "comma"}));
+  add_list(command, "--missing", to.missing_codes, "Numbers that stand for a missing value");
+  add_list(command, "--arrays", to.arrays, "Those of a .npz file to read, side by side");
+}
+
+void add_input_flags(CLI::App& command, ScoreArguments& to) {
+  command.add_option("MODEL", to.model, "A model file")->required();
+  command.add_option("DATA", to.data, data_help)->required();
+  add_column_flags(command, to.columns, to.conditions);
+  add_reading_flags(command, to.reading);
+  add_seed_flag(command, to.seed);
+  add_solver_flags(command, to.solver);
+}
+
+void add_scoring_flags(CLI::App& command, ScoreArguments& to) {
+  add_input_flags(command, to);
+  command.add_option("--noise", to.solver.noise, "Hutchinson's vectors, a column a feature");
+}
+
+void add_rows_output_flags(CLI::App& command, std::optional<std::string>& out, bool& force) {
+  command.add_option("--out", out, "A CSV or .npy file to write, in place of standard output");
+  add_force_flag(command, force);
 }
 
 /// The options of `train`, without those that say where it runs and what it writes.
@@ -150,6 +172,20 @@ void add_flags(CLI::App& command, TrainArguments& to) {
   command.add_option("--out", to.out, "The model file to write")->required();
   add_column_flags(command, to.columns, to.conditions);
   add_reading_flags(command, to.reading);
+  add_list(command, "--categories", to.categories,
+           "Conditions whose numbers are labels, as text always is");
+  command.add_option("--weights", to.weights, "The column that holds each row's weight");
+  add_list(command, "--bounds", to.bounds, "Limits of columns, as in a=0:1,b=0: or 0:1 for all");
+  add_list(command, "--transforms", to.transforms, "Those that may be chosen; all if left out")
+      ->check(CLI::IsMember({"powers", "whitening", "tails", "rounding", "none"}));
+  command
+      .add_option("--network", to.network,
+                  "FFJORD's chain of layers, or residual blocks; chosen if left out")
+      ->check(CLI::IsMember({"ffjord", "residual"}));
+  command.add_option("--width", to.width, "Of a residual network, in channels for images")
+      ->check(within(1, 65536, "a whole number from 1 to 65536"));
+  command.add_option("--depth", to.depth, "The blocks of a residual network for tables")
+      ->check(within(0, 1000, "a whole number from 0 to 1000"));
   command.add_option("--dims", to.dims, "Hidden widths, or channels for images")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -161,22 +197,21 @@ void add_flags(CLI::App& command, TrainArguments& to) {
   command.add_flag("--batch-norm", to.batch_norm, "Put moving batch norms around the blocks");
   command.add_option("--end-time", to.end_time, "Of each block")->check(positive());
   command.add_flag("--train-end-time", to.train_end_time, "Learn each block's end time");
-  command.add_option("--objective", to.objective, "Maximum likelihood, or flow matching")
-      ->check(CLI::IsMember({"likelihood", "matching"}));
-  command.add_option("--iters", to.iters, "Training steps in all; 3000, or 20000 for matching")
-      ->default_str("")
-      ->check(count());
   command
-      .add_option("--batch-size", to.batch_size,
-                  "Rows a step; 128, 512 for matching, or 200 images")
+      .add_option("--objective", to.objective,
+                  "Maximum likelihood, or flow matching; chosen if left out")
+      ->check(CLI::IsMember({"likelihood", "matching"}));
+  command.add_option("--iters", to.iters, "Training steps in all; chosen if left out")
+      ->check(count());
+  command.add_option("--seconds", to.seconds, "Train for this long, in place of a number of steps")
+      ->check(within(1e-3, 1e9, "from 0.001 to 1000000000"));
+  command.add_option("--batch-size", to.batch_size, "Rows a step; chosen if left out")
       ->check(count());
   command.add_option("--optimizer", to.optimizer, "The update rule")
       ->check(CLI::IsMember({"adamw", "sgd"}));
+  command.add_option("--lr", to.lr, "Peak learning rate; chosen if left out")->check(positive());
   command
-      .add_option("--lr", to.lr,
-                  "Peak learning rate; 0.01, 0.006 for matching, or 0.001 for images")
-      ->check(positive());
-  command.add_option("--weight-decay", to.weight_decay, "Decoupled weight decay")
+      .add_option("--weight-decay", to.weight_decay, "Decoupled weight decay; chosen if left out")
       ->check(not_negative());
   command.add_option("--clip", to.clip, "Largest gradient norm; 0 for none")->check(not_negative());
   command.add_option("--kinetic", to.kinetic, "Weight of the kinetic penalty")
@@ -201,34 +236,48 @@ void add_flags(CLI::App& command, TrainArguments& to) {
   add_solver_flags(command, to.solver);
 }
 
-void add_flags(CLI::App& command, ScoreArguments& to) {
-  command.add_option("MODEL", to.model, "A model file")->required();
-  command.add_option("DATA", to.data, data_help)->required();
-  add_column_flags(command, to.columns, to.conditions);
-  add_reading_flags(command, to.reading);
-  add_seed_flag(command, to.seed);
-  command.add_option("--noise", to.solver.noise, "Hutchinson's vectors, a column a feature");
-  add_solver_flags(command, to.solver);
+void add_flags(CLI::App& command, MapArguments& to) {
+  add_input_flags(command, to);
+  add_rows_output_flags(command, to.out, to.force);
+}
+
+void add_flags(CLI::App& command, DensityArguments& to) {
+  add_scoring_flags(command, to);
+  command.add_option("--weights", to.weights, "The column with each row's weight in the mean");
+  command.add_flag("--gradient", to.gradient, "Add the log density's gradient by each column");
+  add_gradient_flags(command, to.solver);
+  add_rows_output_flags(command, to.out, to.force);
+}
+
+void add_flags(CLI::App& command, PlotArguments& to) {
+  add_input_flags(command, to);
+  command.get_option("DATA")->required(false);
+  command.add_option("--out", to.out, "The PNG file to write")->required();
+  command.add_option("--weights", to.weights, "The column with each row's weight");
+  add_list(command, "--show", to.shown, "Up to 10 of the model's columns; the first 6 if left out");
+  add_force_flag(command, to.force);
 }
 
 void add_flags(CLI::App& command, SampleArguments& to) {
   command.add_option("MODEL", to.model, "A model file")->required();
-  CLI::Option* const rows =
-      command.add_option("-n", to.count, "Rows to draw; 1000, or 64 images")->check(count());
+  command.add_option("-n", to.count, "Rows to draw; 1000, 64 images, or 1 for each row of --given")
+      ->check(count());
   CLI::Option* const values = add_list(command, "--condition", to.conditions,
                                        "The conditions' values: a=1,b=2, or 1,2 in order");
-  command
-      .add_option("--given", to.given, "Draw one row for the conditions in each row of this file")
-      ->excludes(rows, values);
+  command.add_option("--given", to.given, "Draw for the conditions in each row of this file")
+      ->excludes(values);
   add_reading_flags(command, to.reading);
-  command.add_option("--plot", to.plot, "Write images to this PNG file, in place of CSV");
-  add_force_flag(command, to.force);
+  CLI::Option* const density = command.add_flag("--log-density", to.log_density,
+                                                "Add a last column with each row's log density");
+  add_rows_output_flags(command, to.out, to.force);
+  command.add_option("--plot", to.plot, "Write images to this PNG file, in place of CSV")
+      ->excludes(density, "--out");
   add_seed_flag(command, to.seed);
   add_solver_flags(command, to.solver);
 }
 
 void add_flags(CLI::App& command, CheckArguments& to) {
-  add_flags(command, static_cast<ScoreArguments&>(to));
+  add_scoring_flags(command, to);
   command
       .add_option("--rows", to.rows,
                   "Rows to take finite differences on; 128, 2 images, or fewer for a large model")
@@ -241,7 +290,7 @@ void add_flags(CLI::App& command, CheckArguments& to) {
 }
 
 void add_flags(CLI::App& command, BenchArguments& to) {
-  add_flags(command, static_cast<ScoreArguments&>(to));
+  add_scoring_flags(command, to);
   command.add_option("--rows", to.rows, "Rows in a batch; the data repeats if it is shorter")
       ->check(count());
   command.add_option("--scaling", to.scaling, "weak gives each worker --rows rows")

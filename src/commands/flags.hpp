@@ -9,7 +9,9 @@
 namespace costate::program {
 
 void add_flags(CLI::App& command, TrainArguments& to);
-void add_flags(CLI::App& command, ScoreArguments& to);
+void add_flags(CLI::App& command, MapArguments& to);
+void add_flags(CLI::App& command, DensityArguments& to);
+void add_flags(CLI::App& command, PlotArguments& to);
 void add_flags(CLI::App& command, SampleArguments& to);
 void add_flags(CLI::App& command, CheckArguments& to);
 void add_flags(CLI::App& command, BenchArguments& to);

@@ -4,6 +4,8 @@
 
 #include <iostream>
 
+#include "data/grids.hpp"
+
 namespace costate::program {
 namespace {
 
@@ -24,13 +26,17 @@ Split split_rows(const TrainArguments& arguments, const History& history, Matrix
   const Index wanted =
       std::min(most, static_cast<Index>(arguments.validation * static_cast<double>(data.rows())));
   const Random random(~arguments.seed);
-  const auto afresh = [&] {
-    const std::vector<Index> rows = draw_rows(data, wanted, random);
+  // Rows that are alike, but not by chance, are one observation, as in a Markov chain that stayed.
+  const Index columns = data.cols() - (arguments.weights ? 1 : 0);
+  const auto afresh = [&](bool with_copies) {
+    const std::vector<Index> rows = with_copies ? draw_with_copies(data, columns, wanted, random)
+                                                : draw_rows(data, wanted, random);
     return hold_out(std::move(data), rows);
   };
-  if (!arguments.resume || (!history.held_out && history.unfinished &&
-                            draws_the_same(arguments, *history.unfinished, fingerprint)))
-    return afresh();
+  if (!arguments.resume) return afresh(!is_crowded(data, columns));
+  if (!history.held_out && history.unfinished &&
+      draws_the_same(arguments, *history.unfinished, fingerprint))
+    return afresh(false);
 
   const std::vector<Index> unseen =
       draw_rows(data, wanted, random, history.held_out.value_or(Vector<double>()));
@@ -38,7 +44,7 @@ Split split_rows(const TrainArguments& arguments, const History& history, Matrix
   const Index expected = history.held_out ? std::min(wanted, history.held_out->size()) : wanted;
   const bool too_few = 2 * found < expected;
   // A job that is queued again repeats the flag, when the rows are no longer new.
-  if (arguments.new_data && (found == 0 || too_few)) return afresh();
+  if (arguments.new_data && (found == 0 || too_few)) return afresh(!is_crowded(data, columns));
 
   constexpr const char* advice = "If the model has seen none of these rows, give --new-data.";
   if (history.unfinished && too_few) {
@@ -48,7 +54,7 @@ Split split_rows(const TrainArguments& arguments, const History& history, Matrix
         "order and with its --seed and --validation, or hold out nothing with --validation 0. ",
         advice);
   }
-  if (found < wanted) {
+  if (found < expected || 2 * found < wanted) {
     std::cerr << fmt::format(
         "Holding out {} rows and not {}, because the model may have been trained on the "
         "others. {}\n",

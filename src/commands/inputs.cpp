@@ -7,6 +7,7 @@
 
 #include "commands/files.hpp"
 #include "commands/images.hpp"
+#include "commands/row_weights.hpp"
 #include "data/columns.hpp"
 
 namespace costate::program {
@@ -67,7 +68,35 @@ void require_known_order(const ScoreArguments& arguments, const Notes& notes, In
           ". Give --columns ", chosen, " again, or wherever those columns are in this data.");
 }
 
+/// What stood for a missing value in training still does, unless other codes are given.
+ReadOptions with_trained_codes(const ScoreArguments& arguments, const Notes& notes) {
+  ReadOptions options = arguments.reading;
+  if (!options.missing_codes.empty()) return options;
+  Flags flags = flags_in(arguments.model, notes);
+  for (const std::string& word : flags["--missing"]) {
+    if (const auto code = parse_number(word, Decimal::point))
+      options.missing_codes.push_back(*code);
+  }
+  return options;
+}
+
+Vector<double> take_weights(const std::string& source, Table& table) {
+  const Index last = table.values.cols() - 1;
+  Vector<double> weights = table.values.col(last);
+  require_weights(source, table.label_of(last), weights);
+  std::vector<std::size_t> others(static_cast<std::size_t>(last));
+  std::iota(others.begin(), others.end(), 0);
+  table.keep_columns(others);
+  return weights;
+}
+
 }  // namespace
+
+void remark_on_weights(const ScoreArguments& arguments, const Notes& notes) {
+  if (!arguments.weights && flags_in(arguments.model, notes).contains("--weights"))
+    std::cerr << "The model was trained with weights, but these rows count alike. Give --weights "
+                 "if they have some.\n";
+}
 
 Inputs Inputs::part(Index first, Index rows) const {
   Inputs result{Matrix<double>(rows, data.cols()), Matrix<double>(rows, noise.cols()), seed};
@@ -84,33 +113,37 @@ FlowOptions Inputs::with_noise(FlowOptions options) const {
   return options;
 }
 
-Inputs read_inputs(const ScoreArguments& arguments, const std::vector<std::string>& model_columns,
-                   const FlowConfig& flow, const Notes& notes) {
-  const int features = flow.features;
+Inputs read_inputs(const ScoreArguments& arguments, const ModelColumns& model,
+                   const ImageConfig& image, const Notes& notes) {
+  const int features = model.features();
+  const std::vector<std::string>& names = model.names();
   const bool renames_conditions = !arguments.conditions.empty();
-  require(!renames_conditions || std::ssize(arguments.conditions) == flow.conditions,
+  require(!renames_conditions || std::ssize(arguments.conditions) == model.conditions(),
           "--condition names ", arguments.conditions.size(), " columns, but the model has ",
-          flow.conditions, " conditions.");
-  ColumnChoice choice{arguments.columns, arguments.columns.empty(), arguments.conditions};
-  if (!model_columns.empty()) {
-    const auto first_condition = model_columns.begin() + features;
-    if (choice.from_model) choice.wanted.assign(model_columns.begin(), first_condition);
-    if (!renames_conditions) choice.last.assign(first_condition, model_columns.end());
-  }
-  require(std::ssize(choice.last) == flow.conditions,
+          model.conditions(), " conditions.");
+  ColumnChoice choice{arguments.columns, arguments.columns.empty(),
+                      renames_conditions ? arguments.conditions : model.condition_names(),
+                      model.category_names(), arguments.conditions.size()};
+  if (choice.from_model && !names.empty())
+    choice.wanted.assign(names.begin(), names.begin() + features);
+  require(std::ssize(choice.last) == model.conditions(),
           "the model's columns have no names. Say which are its conditions with --condition.");
   // Training draws a toy's rows from the seed itself; these must be others.
   const ToyDraw fresh{10'000, ~arguments.seed};
-  Table table = read_data(arguments.data, choice, fresh, arguments.reading);
-  require_images(arguments.data, table, flow.image);
-  if (table.values.cols() != features + flow.conditions) {
+  if (arguments.weights) choice.last.push_back(*arguments.weights);
+  Table table = read_data(arguments.data, choice, fresh, with_trained_codes(arguments, notes));
+  Vector<double> weights =
+      arguments.weights ? take_weights(arguments.data, table) : Vector<double>();
+  require_images(arguments.data, table, image);
+  if (table.values.cols() != features + model.conditions()) {
     fail_file(arguments.data, "it gives ", table.values.cols(), " columns, but the model has ",
-              features + flow.conditions, ". Choose them with --columns.");
+              features + model.conditions(), ". Choose them with --columns.");
   }
-  if (model_columns.empty() && arguments.columns.empty())
+  if (names.empty() && arguments.columns.empty())
     require_known_order(arguments, notes, table.values.cols());
-  match_by_name(arguments.data, table, model_columns, static_cast<std::size_t>(features));
-  Inputs inputs{std::move(table.values), {}, arguments.seed, std::move(table.dropped)};
+  match_by_name(arguments.data, table, names, static_cast<std::size_t>(features));
+  Inputs inputs{{}, {}, arguments.seed, std::move(table.dropped), std::move(weights)};
+  inputs.data = model.for_flow(arguments.data, std::move(table), features);
   if (arguments.solver.noise) {
     inputs.noise = read_data(*arguments.solver.noise, {}, fresh, {}).values;
     if (inputs.noise.rows() != inputs.data.rows() || inputs.noise.cols() != features) {

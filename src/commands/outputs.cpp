@@ -26,6 +26,7 @@ nlohmann::json metadata_of(const std::string& path) {
 }
 
 bool is_of_kind(const std::string& path, FileKind kind) {
+  if (kind == FileKind::rows) return false;
   const std::string start = detail::InputFile(path).read_up_to(32);
   if (kind == FileKind::picture) return start.starts_with("\x89PNG");
   if (kind == FileKind::metrics) {
@@ -65,8 +66,9 @@ void require_writable(const std::string& path, const std::vector<std::string>& t
 }
 
 void require_own_kind(const std::string& path, FileKind kind) {
-  constexpr std::array names{"a costate model",  "a checkpoint",  "an imported model",
-                             "a saved gradient", "a PNG picture", "a file of metrics"};
+  constexpr std::array names{
+      "a costate model",   "a checkpoint", "an imported model", "a saved gradient", "a PNG picture",
+      "a file of metrics", "empty"};
   if (!holds_other_than(path, kind)) return;
   detail::fail_file(path, "it exists, and is not ", names.at(static_cast<std::size_t>(kind)),
                     ". Choose another name, or give --force to replace it.");
@@ -120,7 +122,7 @@ std::vector<OutputLock> claim_outputs(const Processes& processes,
     for (const auto& [path, kind] : outputs) {
       if (!path) continue;
       detail::require(kind != FileKind::picture || can_draw,
-                      "--plot needs Cairo, and this costate was built without it.");
+                      "a picture needs Cairo, and this costate was built without it.");
       require_writable(*path, taken);
       taken.push_back(*path);
       if (detail::is_standard_output(*path)) std::cout.rdbuf(std::cerr.rdbuf());

@@ -13,8 +13,17 @@
 
 namespace costate::program {
 
-/// A checkpoint is a model too, and so is an imported one, which no run has trained since.
-enum class FileKind : std::uint8_t { model, checkpoint, imported, gradient, picture, metrics };
+/// A checkpoint is a model too, and so is an imported one, which no run has trained since. No file
+/// counts as `rows`, since those that a command has written look like anybody's data.
+enum class FileKind : std::uint8_t {
+  model,
+  checkpoint,
+  imported,
+  gradient,
+  picture,
+  metrics,
+  rows
+};
 
 /// The `format` in the metadata of a gradient's file.
 inline constexpr const char* gradient_format = "costate.gradient";

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <unistd.h>
+#include <algorithm>
 #include <cmath>
 #include <iostream>
 
@@ -45,7 +46,11 @@ void Progress::update(std::int64_t step, double loss, double evaluations,
   if (step < last_step_ && seconds < line_.interval()) return;
 
   const auto steps = static_cast<double>(step - shown_step_);
-  const double left = seconds / steps * static_cast<double>(last_step_ - step);
+  // The pace of about the last quarter of the run, so that one check does not throw it off.
+  const double kept = std::max(0.0, 1 - 4 * steps / static_cast<double>(step));
+  recent_steps_ = kept * recent_steps_ + steps;
+  recent_seconds_ = kept * recent_seconds_ + seconds;
+  const double left = recent_seconds_ / recent_steps_ * static_cast<double>(last_step_ - step);
   line_.show(fmt::format("{}/{}  loss {:.3f}{}  {:.0f} evals  {:.0f} rows/s  {} left", step,
                          last_step_, loss_sum_ / steps,
                          validation ? fmt::format("  valid {:.3f}", *validation) : "", evaluations,

@@ -39,6 +39,7 @@ class Progress {
   /// too.
   void update(std::int64_t step, double loss, double evaluations, std::optional<double> validation,
               bool is_latest);
+  void set_last_step(std::int64_t step) { last_step_ = step; }
   /// Writes a line of its own.
   void say(const std::string& text) { line_.say(text); }
 
@@ -51,6 +52,8 @@ class Progress {
   std::int64_t shown_step_;
   Time::time_point shown_at_ = Time::now();
   double loss_sum_ = 0;
+  double recent_steps_ = 0;
+  double recent_seconds_ = 0;
 };
 
 }  // namespace costate::program

@@ -21,20 +21,34 @@ Workers make_workers(const SolverArguments& arguments, const Launch& launch);
 FlowOptions make_options(const SolverArguments& arguments, double tolerance,
                          const FlowConfig& flow);
 
-/// The same for a command that takes gradients.
 template <class T>
-FlowOptions gradient_options(const SolverArguments& arguments, double tolerance,
-                             const Flow<T>& flow) {
+void require_smooth(const SolverArguments& arguments, const Flow<T>& flow) {
   detail::require(
       !detail::Access::inner(flow).has_kink || arguments.allow_discontinuous,
       "with relu the trace jumps, and the gradient misses how the jumps move. Use a smooth "
       "--nonlinearity, or give --allow-discontinuous to take that gradient all the same.");
+}
+
+/// `make_options` for a command that takes gradients of the log density.
+template <class T>
+FlowOptions gradient_options(const SolverArguments& arguments, double tolerance,
+                             const Flow<T>& flow) {
+  require_smooth(arguments, flow);
   return make_options(arguments, tolerance, flow.config());
 }
 
 /// The kinds that the flags name, or those that suit the data.
 LayerType layer_type_of(const std::optional<std::string>& name, const ImageConfig& image);
 Activation activation_of(const std::optional<std::string>& name, const ImageConfig& image);
+
+/// Roughly the multiply-adds in one evaluation of the network and its trace on one row.
+template <class T>
+double cost_of_row(const Flow<T>& flow, Trace trace) {
+  const std::vector<int> shape = flow.config().image.shape;
+  const double pixels = shape.empty() ? 1 : flow.features() / static_cast<double>(shape[0]);
+  return static_cast<double>(flow.parameters().size()) * pixels *
+         (trace == Trace::exact ? 1 + flow.features() : 2);
+}
 
 /// In nats, and for images in bits a dimension too.
 template <class T>

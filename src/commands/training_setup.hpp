@@ -2,28 +2,37 @@
 
 // From the arguments of `train` to its data, its first model and its settings.
 
-#include "commands/arguments.hpp"
+#include "commands/plan.hpp"
+#include "commands/training_rows.hpp"
 #include "data/table.hpp"
 #include "runtime/model_files.hpp"
 
-#include <costate/models/flows/flow_options.hpp>
-
 namespace costate::program {
 
-std::int64_t steps_in_all(const TrainArguments& arguments);
-int batch_size(const TrainArguments& arguments, const FlowConfig& flow);
+/// The features, then the conditions, and then any weights. The columns of a `resumed` model, which
+/// may have no names, count as chosen.
+Table read_training_data(const TrainArguments& arguments,
+                         const std::optional<std::vector<std::string>>& resumed);
 
-Table read_training_data(const TrainArguments& arguments);
+DataSize size_of(const TrainArguments& arguments, const Table& table);
+
+/// Where a run begins.
+template <class T>
+struct Start {
+  FlowModel<T> model;
+  TrainingRows rows;
+  std::optional<UnfinishedRun<T>> earlier;
+};
+
+/// Goes on from `resumed`, or else makes a model that is the Gaussian of its transform.
+template <class T>
+Start<T> make_start(const TrainArguments& arguments, const Plan& plan, Table table,
+                    std::optional<FlowModel<T>> resumed);
 
 template <class T>
-FlowModel<T> starting_model(const TrainArguments& arguments, const Table& table);
+FlowOptions training_options(const TrainArguments& arguments, const Plan& plan,
+                             const Flow<T>& flow);
 
-template <class T>
-FlowOptions training_options(const TrainArguments& arguments, const Flow<T>& flow);
-
-/// Always adaptive and accurate, so that a flow which only exploits its solver's error is seen.
-FlowOptions evaluation_options(const TrainArguments& arguments, const FlowConfig& flow);
-
-OptimizerConfig optimizer_config(const TrainArguments& arguments, const FlowConfig& flow);
+OptimizerConfig optimizer_config(const TrainArguments& arguments, const Plan& plan);
 
 }  // namespace costate::program

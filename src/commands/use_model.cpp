@@ -7,6 +7,7 @@
 #include "commands/activity.hpp"
 #include "commands/conditions.hpp"
 #include "commands/images.hpp"
+#include "commands/samples.hpp"
 #include "commands/setup.hpp"
 #include "data/cells.hpp"
 #include "runtime/model_files.hpp"
@@ -22,30 +23,30 @@ int run_sample(const SampleArguments& arguments, const Launch& launch) {
     const ImageConfig image = model.flow.config().image;
     detail::require(!arguments.plot || model.flow.is_for_images(),
                     "--plot draws images, and this model's rows are not.");
-    const auto locks =
-        claim_outputs(workers.processes(), {{arguments.plot, FileKind::picture}},
-                      {arguments.model, arguments.given.value_or("")}, arguments.force);
-    const Matrix<double> given = conditions_to_sample(
-        arguments, model.columns, model.flow.conditions(), model.flow.is_for_images() ? 64 : 1000);
+    const auto locks = claim_outputs(
+        workers.processes(), {{arguments.plot, FileKind::picture}, {arguments.out, FileKind::rows}},
+        {arguments.model, arguments.given.value_or("")}, arguments.force);
+    const ModelColumns columns(model);
+    const Matrix<double> given =
+        conditions_to_sample(arguments, columns, model.flow.is_for_images() ? 64 : 1000);
     Matrix<double> rows(given.rows(), model.flow.columns());
+    Vector<double> scores;
     {
-      const Activity activity(fmt::format("Drawing {} rows", rows.rows()));
+      Activity activity(fmt::format("Drawing {} rows", rows.rows()));
       rows.leftCols(model.flow.features()) =
-          workers.sample(model.flow, given, arguments.seed, options.solver);
+          draw_samples(workers, model, given, arguments.seed, options.solver);
+      if (model.flow.is_for_images()) rows = to_pixels(rows, image);
+      rows.rightCols(given.cols()) = given;
+      activity.set(fmt::format("Scoring {} rows", rows.rows()));
+      if (arguments.log_density) scores = workers.log_density(model.flow, rows, options);
     }
     if (arguments.plot) {
       if (launch.leads()) detail::write_file(*arguments.plot, plot_samples(rows, image));
       return 0;
     }
-    if (model.flow.is_for_images()) rows = to_pixels(rows, image);
-    rows.rightCols(given.cols()) = given;
-    for (std::size_t i = 0; i < model.columns.size(); ++i) {
-      std::cout << name_as_field(model.columns[i]) << (i + 1 < model.columns.size() ? ',' : '\n');
-    }
-    for (Index row = 0; row < rows.rows(); ++row) {
-      for (Index i = 0; i < rows.cols(); ++i)
-        std::cout << shortest(rows(row, i)) << (i + 1 < rows.cols() ? ',' : '\n');
-    }
+    Table table = columns.for_data(rows);
+    if (arguments.log_density) table.append("log_density", scores);
+    write_rows(arguments.out, table, launch);
     return 0;
   });
 }

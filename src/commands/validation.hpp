@@ -26,22 +26,17 @@ class BestCheckpoint {
   [[nodiscard]] const Checkpoint* get() const { return checkpoint_ ? &*checkpoint_ : nullptr; }
 
   /// The best one, if it beats the latest by two standard errors. A smaller lead is as likely to
-  /// be chance, and the latest has been trained for longer.
-  std::optional<Checkpoint> take_if_clearly_better() {
+  /// be chance, and the latest has been trained for longer. One row with an enormous loss inflates
+  /// the error as much as the lead, so a lead above `sure` counts in any case.
+  std::optional<Checkpoint> take_if_clearly_better(double sure) {
     if (!checkpoint_ || best_.size() < 2) return std::nullopt;
     const Eigen::ArrayXd lead = best_ - latest_;
     const auto rows = static_cast<double>(lead.size());
     const double standard_error =
         std::sqrt((lead - lead.mean()).square().sum() / (rows - 1) / rows);
-    // One row with an enormous loss inflates the error as much as the lead, so a lead of a whole
-    // nat counts as clear in any case.
-    if (lead.mean() <= std::min(2 * standard_error, 1.0)) return std::nullopt;
-    latest_ = best_;
+    if (lead.mean() <= std::min(2 * standard_error, sure)) return std::nullopt;
     return std::move(checkpoint_);
   }
-
-  /// The mean loss under the latest checkpoint, or under the one taken.
-  [[nodiscard]] double loss() const { return -latest_.mean(); }
 
  private:
   std::optional<Checkpoint> checkpoint_;

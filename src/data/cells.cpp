@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 #include <charconv>
+#include <cmath>
 
 namespace costate::program {
 namespace {
@@ -52,6 +53,12 @@ bool needs_apostrophe(std::string_view name) {
 }
 
 }  // namespace
+
+bool ReadOptions::is_missing_code(double value) const {
+  return std::ranges::any_of(missing_codes, [&](double code) {
+    return value == code || value == static_cast<float>(code);
+  });
+}
 
 std::string_view trimmed(std::string_view text) {
   while (take_prefix(text, " ") || take_prefix(text, "\t") || take_prefix(text, no_break_space)) {
@@ -116,6 +123,17 @@ std::string name_as_field(std::string_view name) {
   std::string field = "\"";
   for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
   return field + '"';
+}
+
+std::optional<double> label_number(const std::string& label) {
+  const std::optional<double> number = parse_number(label, Decimal::point);
+  return number && std::isfinite(*number) ? number : std::nullopt;
+}
+
+std::string label_as_field(std::string_view label) {
+  const std::optional<double> number = plain_number(label);
+  return number && std::isfinite(*number) && shortest(*number) == label ? std::string(label)
+                                                                        : name_as_field(label);
 }
 
 std::string_view name_in_field(std::string_view text) {

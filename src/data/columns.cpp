@@ -52,11 +52,12 @@ class ColumnFinder {
     if (const auto index = position_in(name, count_); index && may_be_position) return *index;
     if (names_.empty()) {
       detail::fail_file(source_, "there is no column ", quote(name),
-                        ". The columns have no names; choose from 1 to ", count_, ".");
+                        ". The columns have no names; choose from 1 to ", count_,
+                        ", with --columns or --condition.");
     }
     detail::fail_file(source_, "there is no column ", quote(name), ". The columns are ",
                       column_labels(names_, first_indices(count_)),
-                      ". Choose among them with --columns.");
+                      ". Choose among them with --columns or --condition.");
   }
 
   const std::string& source_;
@@ -120,6 +121,14 @@ std::vector<std::size_t> choose_columns(const std::string& source, const ColumnC
   std::erase_if(chosen, [&](std::size_t index) -> bool { return removed[index]; });
   chosen.insert(chosen.end(), last.begin(), last.end());
   return chosen;
+}
+
+bool is_labelled(const ColumnChoice& choice, const std::vector<std::string>& names,
+                 std::size_t count, std::size_t index) {
+  return std::ranges::any_of(choice.labelled, [&](const std::string& name) {
+    const std::optional<std::size_t> place = place_of_name(names, name);
+    return (place ? place : position_in(name, count)) == index;
+  });
 }
 
 }  // namespace costate::program

@@ -34,4 +34,8 @@ std::vector<std::size_t> choose_columns(const std::string& source, const ColumnC
                                         const std::vector<std::string>& names, std::size_t count,
                                         std::span<const std::size_t> unfit = {});
 
+/// Whether `choice` says that the column at `index` of the source holds labels.
+bool is_labelled(const ColumnChoice& choice, const std::vector<std::string>& names,
+                 std::size_t count, std::size_t index);
+
 }  // namespace costate::program

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "data/columns.hpp"
 #include "data/dialect.hpp"
@@ -62,6 +63,9 @@ class TextReader {
       ends_in_label = add_row(record_, line, std::exchange(empty_rows_, {})) && label;
     }
     table_.values.conservativeResize(rows_, Eigen::NoChange);
+    for (Index i = 0; i < table_.values.cols(); ++i) {
+      if (!table_.labels_of(i).empty()) table_.make_labels(i);  // Dropped rows may have had more.
+    }
     table_.may_be_one_column = commas_may_be_decimal();
     for (const SummaryRow& row : summaries_)
       remark(
@@ -108,6 +112,15 @@ class TextReader {
       return std::ranges::count(std::span(chosen_).last(choice.last.size()), i) > 0;
     });
     if (choice.takes_all(names)) report_unfit(unfit);
+    table_.places = chosen_;
+    table_.labels.resize(chosen_.size());
+    const std::size_t first_last = chosen_.size() - choice.last.size();
+    for (std::size_t place = 0; place < chosen_.size(); ++place) {
+      const bool may_be = place >= first_last && place < first_last + choice.may_be_labelled;
+      if ((may_be && dialect_.columns[chosen_[place]].kind == CellKind::text) ||
+          is_labelled(choice, names, dialect_.columns.size(), chosen_[place]))
+        codes_[place] = {};
+    }
 
     for (const std::size_t i : chosen_) {
       if (names.empty()) break;
@@ -241,10 +254,19 @@ class TextReader {
     for (std::size_t place = 0; place < chosen_.size(); ++place) {
       const std::size_t i = chosen_[place];
       const std::string_view text = record.cells[i].text;
+      if (codes_.contains(place)) {
+        complete = parse_label(record.cells[i], place, values[place]) && complete;
+        continue;
+      }
       if (mark_ == Decimal::unknown && text.find_first_of(".,") != std::string_view::npos)
         learn_mark(text, i);
       const std::optional<double> value = parse_number(text, mark_);
-      if (value && detail::is_finite(*value)) {
+      if (value && options_.is_missing_code(*value)) {
+        if (!options_.drop_missing)
+          fail("column ", column_label(dialect_.names, i), " holds ", quote(text),
+               ", a missing value.", missing_advice);
+        complete = false;
+      } else if (value && detail::is_finite(*value)) {
         values[place] = *value;
         sums_[place].add(*value);
       } else if (has_only_words(record) && dialect_.columns[i].kind == CellKind::number &&
@@ -260,6 +282,20 @@ class TextReader {
       }
     }
     return complete;
+  }
+
+  /// Only an empty cell is missing, since NA and None are labels that categories have.
+  bool parse_label(const Cell& cell, std::size_t place, double& code) {
+    const std::string label = cell.name();
+    if (label.empty()) {
+      if (!options_.drop_missing) refuse_cell("", chosen_[place]);
+      return false;
+    }
+    std::vector<std::string>& labels = table_.labels[place];
+    const auto [entry, is_new] = codes_[place].emplace(label, labels.size());
+    if (is_new) labels.push_back(label);
+    code = static_cast<double>(entry->second);
+    return true;
   }
 
   /// Such a row is missing data. Text with a digit may be a damaged number, unless it stands alone
@@ -317,6 +353,8 @@ class TextReader {
   std::int64_t next_line_;
   Decimal mark_;
   std::vector<std::size_t> chosen_;
+  /// For each place among those that holds labels, the number of each label so far.
+  std::map<std::size_t, std::map<std::string, std::size_t>> codes_;
   Record record_;
   std::string_view text_;  // That of `record_`.
   Index rows_ = 0;

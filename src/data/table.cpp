@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "data/columns.hpp"
 #include "data/csv.hpp"
@@ -13,6 +14,7 @@
 #include "data/gzip.hpp"
 #include "data/idx.hpp"
 #include "data/npy.hpp"
+#include "data/npz.hpp"
 #include "data/toys.hpp"
 
 namespace costate::program {
@@ -23,20 +25,20 @@ Table chosen_part(const std::string& source, Table table, const ColumnChoice& ch
                   const ReadOptions& options) {
   Matrix<double>& values = table.values;
   if (values.size() == 0) return table;
-  const std::vector<std::size_t> chosen =
-      choose_columns(source, choice, {}, static_cast<std::size_t>(values.cols()));
+  const auto count = static_cast<std::size_t>(values.cols());
+  const std::vector<std::string> names = table.columns;
+  const std::vector<std::size_t> chosen = choose_columns(source, choice, names, count);
   table.keep_columns(chosen);
   Index kept = 0;
   for (Index row = 0; row < values.rows(); ++row) {
     bool complete = true;
     for (Index i = 0; i < values.cols(); ++i) {
-      if (detail::is_finite(values(row, i))) continue;
+      const bool missing = std::isnan(values(row, i)) || options.is_missing_code(values(row, i));
+      if (!missing && detail::is_finite(values(row, i))) continue;
       complete = false;
-      const bool missing = std::isnan(values(row, i));
       if (missing && options.drop_missing) continue;
-      detail::fail_file(source, "row ", row + 1, ", column ",
-                        chosen[static_cast<std::size_t>(i)] + 1, " is ", values(row, i), ".",
-                        missing ? missing_advice : "");
+      detail::fail_file(source, "row ", row + 1, ", column ", table.label_of(i), " is ",
+                        values(row, i), ".", missing ? missing_advice : "");
     }
     if (complete) {
       values.row(kept++) = values.row(row);
@@ -46,13 +48,16 @@ Table chosen_part(const std::string& source, Table table, const ColumnChoice& ch
   }
   if (kept < values.rows()) table.remarks.push_back(dropped_remark(values.rows() - kept, kept));
   values.conservativeResize(kept, Eigen::NoChange);
+  for (Index i = 0; const std::size_t index : chosen) {
+    if (is_labelled(choice, names, count, index)) table.make_labels(i);
+    ++i;
+  }
   return table;
 }
 
 void refuse_other_formats(Input& input) {
   using Format = std::pair<std::string_view, const char*>;
-  constexpr std::array formats{Format{"PK\x03\x04", "a zip archive, as .xlsx and .npz files are"},
-                               Format{"\xD0\xCF\x11\xE0", "an .xls workbook"},
+  constexpr std::array formats{Format{"\xD0\xCF\x11\xE0", "an .xls workbook"},
                                Format{"PAR1\x15", "a Parquet file"},
                                Format{"\x89HDF", "an HDF5 file"},
                                Format{"\x1F\x8B", "gzipped twice"},
@@ -70,20 +75,56 @@ Table parse_any(Input input, const ColumnChoice& choice, const ReadOptions& opti
   if (is_npy(input) || source.ends_with(".npy"))
     return chosen_part(source, parse_npy(input), choice, options);
   if (is_idx(input)) return chosen_part(source, parse_idx(input), choice, options);
+  if (is_zip(input)) return chosen_part(source, parse_npz(input, options.arrays), choice, options);
   refuse_other_formats(input);
   return parse_csv(in_utf8(std::move(input)), choice, options);
 }
 
 }  // namespace
 
+const std::vector<std::string>& Table::labels_of(Index column) const {
+  static const std::vector<std::string> none;
+  return labels.empty() ? none : labels[static_cast<std::size_t>(column)];
+}
+
+void Table::make_labels(Index column) {
+  labels.resize(static_cast<std::size_t>(values.cols()));
+  std::vector<std::string>& own = labels[static_cast<std::size_t>(column)];
+  const std::vector<std::string> old = std::exchange(own, {});
+  std::map<double, double> codes;
+  for (double& value : values.col(column)) {
+    const auto [entry, is_new] = codes.emplace(value, static_cast<double>(own.size()));
+    if (is_new)
+      own.push_back(old.empty() ? shortest(value + 0.0) : old[static_cast<std::size_t>(value)]);
+    value = entry->second;
+  }
+}
+
+std::string Table::label_of(Index column) const {
+  const auto index = static_cast<std::size_t>(column);
+  return column_label(columns, columns.empty() && !places.empty() ? places[index] : index);
+}
+
+void Table::append(const std::string& name, const Vector<double>& column) {
+  values.conservativeResize(Eigen::NoChange, values.cols() + 1);
+  values.col(values.cols() - 1) = column;
+  if (!columns.empty()) columns.push_back(name);
+  if (!labels.empty()) labels.emplace_back();
+}
+
 void Table::keep_columns(std::span<const std::size_t> indices) {
   const Index count = std::ssize(indices);
   if (count == values.cols() && std::ranges::is_sorted(indices)) return;
   image_shape.clear();
-  std::vector<std::string> names;
-  for (const std::size_t index : indices.first(columns.empty() ? 0 : indices.size()))
-    names.push_back(columns[index]);
-  columns = std::move(names);
+  const auto keep = [&]<class Items>(Items& items) {
+    const Items all = std::exchange(items, {});
+    for (const std::size_t index : indices.first(all.empty() ? 0 : indices.size()))
+      items.push_back(all[index]);
+  };
+  keep(columns);
+  keep(labels);
+  keep(places);
+  if (places.empty()) places.assign(indices.begin(), indices.end());
 
   const Index rows = values.rows();
   Vector<double> kept(count);

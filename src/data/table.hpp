@@ -27,6 +27,20 @@ struct Table {
   /// Whether its two columns could as well be one, of numbers with a decimal comma.
   bool may_be_one_column = false;
 
+  /// Where each column is in the source, counted from 0. Empty if they are in order.
+  std::vector<std::size_t> places = {};
+  /// Empty, or the labels that each column has. Its values then count among those.
+  std::vector<std::vector<std::string>> labels = {};
+
+  /// Empty for a column of numbers.
+  [[nodiscard]] const std::vector<std::string>& labels_of(Index column) const;
+  /// Turns a column of numbers into labels. Of one that has labels, it keeps those that a row has.
+  void make_labels(Index column);
+  /// A column's quoted name, or its position in the source.
+  [[nodiscard]] std::string label_of(Index column) const;
+
+  /// Adds a column of numbers. It has a name only if the others have.
+  void append(const std::string& name, const Vector<double>& column);
   /// Keeps these columns, in this order, without a second copy of the values.
   void keep_columns(std::span<const std::size_t> indices);
 };
@@ -38,6 +52,10 @@ struct ColumnChoice {
   bool from_model = false;
   /// Names or positions of columns to put at the end, whether or not they are wanted otherwise.
   std::vector<std::string> last = {};
+  /// Names or positions of columns that hold labels, if the source has them.
+  std::vector<std::string> labelled = {};
+  /// So many of `last`, from the first on, hold labels if they hold text.
+  std::size_t may_be_labelled = 0;
 
   [[nodiscard]] bool takes_all(const std::vector<std::string>& header) const {
     return wanted.empty() || (from_model && header.empty());
@@ -50,7 +68,7 @@ struct ToyDraw {
   std::uint64_t seed;
 };
 
-/// Reads text, .npy or IDX, gzipped or not.
+/// Reads text, .npy, .npz or IDX, gzipped or not.
 Table read_table(Input input, const ColumnChoice& choice = {}, const ReadOptions& options = {});
 
 /// Reads a file, or draws from the toy distribution of that name.

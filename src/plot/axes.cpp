@@ -16,9 +16,9 @@ struct Tick {
   std::string text;
 };
 
-/// A handful of round values.
-std::vector<Tick> ticks(const Axis& axis) {
-  const double rough = (axis.high - axis.low) / 7;
+/// A handful of round values, or fewer for an axis of few pixels.
+std::vector<Tick> ticks(const Axis& axis, int pixels) {
+  const double rough = (axis.high - axis.low) / std::clamp(pixels / 55, 2, 7);
   const double power = std::pow(10, std::floor(std::log10(rough)));
   double spacing = 10 * power;
   for (const double factor : {5, 2, 1}) {
@@ -48,25 +48,27 @@ Axis axis_over(std::vector<double> values, double tail, std::string label) {
   return {low - margin, high + margin, std::move(label)};
 }
 
-void draw_axes(Canvas& canvas, const Panel& panel, const std::string& title) {
+void draw_axes(Canvas& canvas, const Panel& panel, const std::string& title, Marks marks) {
   const Box box = panel.box;
   canvas.clip_to_image();
   for (const int x : {box.left - 1, box.right()})
     canvas.fill({x, box.top - 1, 1, box.height + 2}, frame_colour);
   for (const int y : {box.top - 1, box.bottom()})
     canvas.fill({box.left, y, box.width, 1}, frame_colour);
-  for (const Tick& tick : ticks(panel.horizontal)) {
+  for (const Tick& tick : ticks(panel.horizontal, box.width)) {
     const auto x = static_cast<int>(panel.x(tick.value));
     canvas.fill({x, box.bottom(), 1, 6}, frame_colour);
-    canvas.text(x, box.bottom() + 18, tick.text);
+    if (marks.horizontal) canvas.text(x, box.bottom() + 18, tick.text);
   }
-  for (const Tick& tick : ticks(panel.vertical)) {
+  for (const Tick& tick : ticks(panel.vertical, box.height)) {
     const auto y = static_cast<int>(panel.y(tick.value));
     canvas.fill({box.left - 6, y, 6, 1}, frame_colour);
-    canvas.text(box.left - 10, y, tick.text, {.anchor = 1});
+    if (marks.vertical) canvas.text(box.left - 10, y, tick.text, {.anchor = 1});
   }
-  canvas.text(box.left + box.width / 2, box.bottom() + 44, panel.horizontal.label);
-  canvas.text(box.left - 76, box.top + box.height / 2, panel.vertical.label, {.upright = true});
+  if (marks.horizontal)
+    canvas.text(box.left + box.width / 2, box.bottom() + 44, panel.horizontal.label);
+  if (marks.vertical)
+    canvas.text(box.left - 76, box.top + box.height / 2, panel.vertical.label, {.upright = true});
   canvas.text(box.left + box.width / 2, box.top - 20, title, {.size = 19});
 }
 
@@ -104,7 +106,7 @@ void draw_colour_bar(Canvas& canvas, Box beside, const Axis& scale) {
     canvas.fill({bar.box.left, bar.box.bottom() - 1 - row, bar.box.width, 1},
                 heat((row + 0.5) / bar.box.height));
   }
-  for (const Tick& tick : ticks(scale)) {
+  for (const Tick& tick : ticks(scale, beside.height)) {
     canvas.text(bar.box.right() + 6, static_cast<int>(bar.y(tick.value)), tick.text, {.anchor = 0});
   }
   canvas.text(bar.box.right() + 60, beside.top + beside.height / 2, scale.label, {.upright = true});

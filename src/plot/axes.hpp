@@ -7,6 +7,9 @@
 
 namespace costate::program {
 
+inline constexpr Colour blue{31, 99, 170};
+inline constexpr Colour orange{220, 110, 30};
+
 struct Axis {
   double low;
   double high;
@@ -34,8 +37,14 @@ struct Panel {
   }
 };
 
+/// Which axes of a panel have numbers and a label.
+struct Marks {
+  bool horizontal = true;
+  bool vertical = true;
+};
+
 /// Draws the frame, ticks, labels and title around a panel.
-void draw_axes(Canvas& canvas, const Panel& panel, const std::string& title);
+void draw_axes(Canvas& canvas, const Panel& panel, const std::string& title, Marks marks = {});
 
 struct CurvePoint {
   double x;

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "plot/axes.hpp"
+#include "plot/histograms.hpp"
 
 namespace costate::program {
 namespace {
 
-constexpr Colour blue{31, 99, 170};
 constexpr Colour pale_blue{190, 212, 235};
-constexpr Colour orange{220, 110, 30};
 constexpr int panel_width = 680;
 constexpr int panel_height = 440;
 
@@ -24,13 +22,6 @@ Axis column_axis(const TrainingResults& results, Index column) {
   return axis_over({values.begin(), values.end()}, 0.01,
                    results.columns.empty() ? "column " + std::to_string(column + 1)
                                            : results.columns[static_cast<std::size_t>(column)]);
-}
-
-/// The bin of `value` among `bins` along an axis, or -1.
-Index bin_of(const Axis& axis, double value, Index bins) {
-  const double fraction = axis.fraction(value);
-  return fraction >= 0 && fraction < 1 ? static_cast<Index>(fraction * static_cast<double>(bins))
-                                       : -1;
 }
 
 double bin_centre(const Axis& axis, Index bin, Index bins) {
@@ -104,24 +95,8 @@ void draw_plane(Canvas& canvas, const TrainingResults& results) {
   }
 }
 
-std::vector<CurvePoint> histogram(const Axis& axis, const Matrix<double>& values) {
-  constexpr Index bins = 60;
-  Vector<double> heights = Vector<double>::Zero(bins);
-  for (const double value : values.col(0)) {
-    const Index bin = bin_of(axis, value, bins);
-    if (bin >= 0)
-      heights[bin] += bins / (axis.high - axis.low) / static_cast<double>(values.rows());
-  }
-  std::vector<CurvePoint> outline;
-  for (Index bin = 0; bin < bins; ++bin) {
-    for (const Index edge : {bin, bin + 1})
-      outline.push_back({axis.at(static_cast<double>(edge) / bins), heights[bin]});
-  }
-  return outline;
-}
-
 std::vector<CurvePoint> density_curve(const Axis& axis, const TrainingResults& results) {
-  if (!results.log_density) return histogram(axis, results.samples);
+  if (!results.log_density) return histogram(axis, results.samples.col(0));
   const Vector<double> points = Vector<double>::LinSpaced(panel_width, axis.low, axis.high);
   const Vector<double> log_densities = results.log_density(points);
   std::vector<CurvePoint> density;
@@ -133,7 +108,7 @@ std::vector<CurvePoint> density_curve(const Axis& axis, const TrainingResults& r
 
 void draw_line(Canvas& canvas, const TrainingResults& results) {
   const Axis axis = column_axis(results, 0);
-  const std::vector<CurvePoint> data = histogram(axis, results.data);
+  const std::vector<CurvePoint> data = histogram(axis, results.data.col(0));
   const Axis heights{0, 1.3 * std::ranges::max(data, {}, &CurvePoint::y).y, "density"};
   const auto draw = [&](Box box, const std::vector<CurvePoint>& curve, Colour colour,
                         const char* title) {
@@ -143,7 +118,7 @@ void draw_line(Canvas& canvas, const TrainingResults& results) {
   draw(panel_box(0, 0), data, blue, "Data");
   draw(panel_box(0, 1), density_curve(axis, results), orange,
        results.log_density ? "Density" : "Marginal density, from samples");
-  draw(panel_box(1, 0), histogram(axis, results.samples), orange, "Samples");
+  draw(panel_box(1, 0), histogram(axis, results.samples.col(0)), orange, "Samples");
 }
 
 /// Means over about a hundred runs of consecutive points.
@@ -166,7 +141,12 @@ void draw_losses(Canvas& canvas, const LossCurves& curves) {
   const Panel panel{panel_box(1, 1),
                     {curves.training.front().x - 1, curves.training.back().x, "step"},
                     axis_over(losses, 0, curves.quantity)};
-  draw_curve(canvas, panel, curves.training, 1, pale_blue);
+  // The losses of single steps can be so noisy that they would fill the panel.
+  const double highest = std::ranges::max(losses);
+  const auto above = std::ranges::count_if(
+      curves.training, [&](const CurvePoint& point) { return point.y > highest; });
+  if (20 * above < std::ssize(curves.training))
+    draw_curve(canvas, panel, curves.training, 1, pale_blue);
   draw_curve(canvas, panel, means, 2, blue);
   draw_curve(canvas, panel, curves.validation, 3, orange);
   draw_axes(canvas, panel, "Loss");

@@ -4,6 +4,7 @@
 // is in a module of its own, which is loaded only when they are wanted.
 
 #include <costate/models/flows/density.hpp>
+#include <costate/models/flows/density_gradient.hpp>
 #include <costate/models/training/trainer.hpp>
 #include <costate/sharding/results/gradient_check.hpp>
 
@@ -24,6 +25,9 @@ struct DeviceRequest {
   bool tf32 = false;
 };
 
+/// What to make of each row. `gradient` is the log density, followed by its gradient.
+enum class RowMap : std::uint8_t { log_density, gradient, encode, decode };
+
 /// The calls of `Workers` in one precision.
 template <class T>
 class FlowCalls {
@@ -35,8 +39,8 @@ class FlowCalls {
 
   [[nodiscard]] virtual Index tiles(const Flow<T>& flow, const Options& options,
                                     Index rows) const = 0;
-  [[nodiscard]] virtual Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
-                                                   const FlowOptions& options) const = 0;
+  [[nodiscard]] virtual Matrix<double> map_rows(const Flow<T>& flow, const Matrix<double>& rows,
+                                                RowMap map, const FlowOptions& options) const = 0;
   [[nodiscard]] virtual Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
                                               std::uint64_t seed,
                                               const FlowOptions& options) const = 0;

@@ -17,12 +17,19 @@ class FlowCallsOn final : public FlowCalls<T> {
                             Index rows) const override {
     return detail::whole_tiling(devices_, detail::Access::workload(flow), options, rows).tiles();
   }
-  [[nodiscard]] Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
-                                           const FlowOptions& options) const override {
-    const auto score = [&](const Rows& rows, const FlowOptions& own) {
-      return costate::log_density(devices_, flow, rows, own);
+  [[nodiscard]] Matrix<double> map_rows(const Flow<T>& flow, const Matrix<double>& data, RowMap map,
+                                        const FlowOptions& options) const override {
+    const auto apply = [&](const Rows& rows, const FlowOptions& own) -> Matrix<double> {
+      if (map == RowMap::log_density) return log_density(devices_, flow, rows, own);
+      if (map == RowMap::encode) return encode(devices_, flow, rows, own).z;
+      if (map == RowMap::decode) return decode(devices_, flow, rows, own);
+      const DensityGradient found = log_density_gradient(devices_, flow, rows, own);
+      Matrix<double> both(rows.rows(), 1 + flow.features());
+      both.col(0) = found.log_density;
+      both.rightCols(flow.features()) = found.gradient;
+      return both;
     };
-    return whole_batch(flow, data.rows(), options, on_share(flow, data, options, score));
+    return whole_batch(flow, data.rows(), options, on_share(flow, data, options, apply));
   }
   [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
                                       std::uint64_t seed,

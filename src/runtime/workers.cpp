@@ -92,6 +92,10 @@ Workers::Workers(const DeviceRequest& request, const Processes& processes)
 bool Workers::anywhere(bool condition) const {
   return detail::holds_anywhere(processes(), condition);
 }
+std::int64_t Workers::from_leader(std::int64_t value) const {
+  if (detail::ProcessGroup* const group = group_of(processes())) broadcast(*group, 0, value);
+  return value;
+}
 std::int64_t Workers::multiply_adds() const { return on_gpus() ? 0 : backend_->multiply_adds(); }
 
 std::string Workers::description() const {

@@ -25,6 +25,8 @@ class Workers {
   [[nodiscard]] std::int64_t multiply_adds() const;
   /// Whether `condition` holds on any process.
   [[nodiscard]] bool anywhere(bool condition) const;
+  /// The `value` of the first process.
+  [[nodiscard]] std::int64_t from_leader(std::int64_t value) const;
 
   template <class T>
   [[nodiscard]] Index tiles(const Flow<T>& flow, const Options& options, Index rows) const {
@@ -40,7 +42,12 @@ class Workers {
   template <class T>
   [[nodiscard]] Vector<double> log_density(const Flow<T>& flow, const Matrix<double>& data,
                                            const FlowOptions& options) const {
-    return calls<T>().log_density(flow, data, options);
+    return map_rows(flow, data, RowMap::log_density, options);
+  }
+  template <class T>
+  [[nodiscard]] Matrix<double> map_rows(const Flow<T>& flow, const Matrix<double>& rows, RowMap map,
+                                        const FlowOptions& options) const {
+    return calls<T>().map_rows(flow, rows, map, options);
   }
   /// `conditions` has a row for each one to draw, even if it has no columns.
   template <class T>

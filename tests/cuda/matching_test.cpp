@@ -1,7 +1,9 @@
+#include <costate/models/flows/density_gradient.hpp>
 #include <costate/models/flows/residual_network.hpp>
 
 #include "cuda/models.hpp"
 #include "runtime/gpu_flows.hpp"
+#include "support/transforms.hpp"
 
 namespace costate::test {
 namespace {
@@ -36,6 +38,29 @@ TEST(GpuMatching, TrainsAsTheCpuDoesWithTheSameBitsOnAnyGpus) {
       if (count > cuda::availability().gpus) break;
       EXPECT_TRUE(same_bits(change(first_gpus(count)), one)) << count;
     }
+  }
+}
+
+TEST(GpuTransforms, WeightedStepsAndTheGradientByRowsAreThoseOfTheCpu) {
+  const Matrix<double> data = rows_within_every_map(5);
+  const FlowOptions options{.solver = {.method = euler, .steps = 1, .tile_rows = 3}};
+  const auto results = [&](const auto& devices) -> Vector<double> {
+    Flow<float> flow({.features = 2, .conditions = 1, .hidden = {4}});
+    flow.set_transform(whole_transform({.lower = 0, .step = 0.5}, {.power = {0.5, 0}}));
+    const DensityGradient by_rows = log_density_gradient(devices, flow, data, options);
+    Trainer trainer(devices, flow, Optimizer<float>({.learning_rate = 0.1}), options);
+    trainer.set_data(data, Vector<double>::LinSpaced(5, 0, 1), 5);
+    trainer.step();
+    trainer.set_schedule(0, 2);
+    Vector<double> all(17);
+    all << by_rows.log_density, by_rows.gradient.reshaped(), trainer.step().nll,
+        log_density(devices, flow, data.topRows(1), options);
+    return all;
+  };
+  const Vector<double> one = results(first_gpus(1));
+  EXPECT_TRUE(one.isApprox(results(Cpu(1)), 1e-4));
+  if (cuda::availability().gpus > 1) {
+    EXPECT_TRUE(same_bits(results(first_gpus(2)), one));
   }
 }
 

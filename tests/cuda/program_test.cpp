@@ -36,8 +36,11 @@ class Simulated : public Program {
   }
 
   /// Two tiles in a step, and little else to do.
-  std::string brief = "train few.csv --dims 2 --validation 0 --tile-rows 2 --batch-size 4 --out m ";
-  void SetUp() override { write_file(directory_ / "few.csv", "1\n2\n4\n3\n7\n"); }
+  std::string brief =
+      "train few.csv --dims 2 --validation 0 --tile-rows 3 --batch-size 5 --transforms none --out "
+      "m ";
+  /// The columns go together, so that even one step gains on their Gaussian.
+  void SetUp() override { write_file(directory_ / "few.csv", "1 2\n2 3\n4 4\n3 3\n7 8\n"); }
 };
 
 TEST_F(Simulated, TrainsOnFourGpusAModelThatTheCpuOpens) {
@@ -153,10 +156,10 @@ TEST_F(Simulated, AFailedCollectiveOrRankEndsTheRun) {
 TEST_F(Simulated, TrainsAndScoresInTf32WithTheSameBytesOnTwoGpus) {
   const std::string command =
       "train few.csv --dims 9,9 --validation 0 --tile-rows 2 --batch-size 4 --iters 1 --out m "
-      "--kernels fused ";
+      "--transforms none --kernels fused ";
   const auto model = [&](const char* devices, const char* flag) {
     EXPECT_EQ(simulate(devices, command + flag).status, 0);
-    return file("m");
+    return trained("m");
   };
   const std::string in_float = model("--devices 1", "");
   const std::string rough = model("--devices 1", "--tf32");
@@ -203,14 +206,15 @@ TEST_F(Simulated, TrainsOnTheCpuWithoutItsGpuHalf) {
 
 TEST_F(Simulated, SplitsItsLaunchesUnderAWatchdog) {
   const std::string command =
-      train + "--iters 1 --tile-rows 1 --validation 0 --solver euler --steps 1 --out m";
+      train +
+      "--iters 1 --tile-rows 1 --validation 0 --solver euler --steps 1 --transforms tails --out m";
   const auto launches = [&](const char* options) {
     std::filesystem::remove(directory_ / "m");
     EXPECT_EQ(simulate(std::string("--report report ") + options, command).status, 0);
     return Json::parse(file("report")).at("devices")[0].at("launches").get<int>();
   };
   const int whole = launches("");
-  const std::string expected = file("m");
+  const std::string expected = trained("m");
   EXPECT_GT(launches("--watchdog"), whole);
   EXPECT_TRUE(file("m") == expected);
 }
@@ -218,7 +222,7 @@ TEST_F(Simulated, SplitsItsLaunchesUnderAWatchdog) {
 TEST_F(Simulated, LaunchesDirectlyIfCapturesAreSpoilt) {
   const std::string command = brief + "--kernels layered --iters 3";
   EXPECT_GT(counts(1, command)[0].at("graph_launches"), 0);
-  const std::string expected = file("m");
+  const std::string expected = trained("m");
   EXPECT_EQ(simulate("--spoil-captures --report report", command).status, 0);
   EXPECT_EQ(Json::parse(file("report")).at("devices")[0].at("graph_launches"), 0);
   EXPECT_TRUE(file("m") == expected);
@@ -262,7 +266,7 @@ TEST_F(Simulated, ListsChecksAndBenchmarksItsGpus) {
 TEST_F(Simulated, TwoProcessesWriteTheBytesOfOne) {
   for (const std::string kernels : {"automatic", "fused", "layered"}) {
     EXPECT_EQ(simulate("--devices 3", brief + "--iters 3 --kernels " + kernels).status, 0);
-    const std::string alone = file("m");
+    const std::string alone = trained("m");
     const Result shared =
         simulate("--devices 2", brief + "--iters 3 --kernels " + kernels, COSTATE_MPIRUN " -n 2 ");
     EXPECT_TRUE(contains(shared.err, "on 2 GPUs in 2 processes"));

@@ -141,6 +141,10 @@ TEST(Version1, FilesOpenWhole) {
     const std::string path =
         detail::message(COSTATE_REFERENCE_DIR "/version1/", name, ".safetensors");
     save_model(directory / name, load_model(path));
+    // The copy has the latest version, and all else as it was.
+    TensorFile copy = read_safetensors(directory / name);
+    EXPECT_EQ(std::exchange(copy.metadata.at("version"), "1"), "2");
+    write_safetensors(directory / name, copy);
     EXPECT_TRUE(read_file(directory / name) == read_file(path)) << name;
   }
 }

@@ -331,5 +331,18 @@ TEST(Version2, FilesOpenAndAgreeWithPyTorch) {
   EXPECT_TRUE(read_file(directory / "flow") == read_file(folder / "flow.safetensors"));
 }
 
+TEST(Version2, ACheckpointWithTransformsOpensAndAgreesWithPyTorch) {
+  const TemporaryDirectory directory;
+  const std::filesystem::path folder = COSTATE_REFERENCE_DIR "/version2";
+  const FlowModel<float> model = load_model<float>(folder / "table.safetensors");
+  const TensorFile expected = read_safetensors(folder / "table_expected.safetensors");
+  const Matrix<double> x = expected.tensors.at("x").values.reshaped<Eigen::RowMajor>(3, 9);
+  const Vector<double> scores =
+      log_density(Cpu(1), model.flow.copy<double>(), x, {.solver = {.rtol = 1e-10, .atol = 1e-10}});
+  EXPECT_LT((scores - expected.tensors.at("log_prob").values).norm(), 1e-7);
+  save_model(directory / "table", model);
+  EXPECT_TRUE(read_file(directory / "table") == read_file(folder / "table.safetensors"));
+}
+
 }  // namespace
 }  // namespace costate::test

@@ -1,3 +1,5 @@
+#include <costate/models/files/files.hpp>
+
 #include "support/data_files.hpp"
 
 namespace costate::test {
@@ -36,6 +38,31 @@ TEST(Npy, TakesNanForAMissingValue) {
   const std::string file = npy_file(">f2", "False", "(2,)", "\x7E\0\x3E\0"s);
   EXPECT_TRUE(refuses(file, "row 1, column 1 is nan. Give --drop-missing"));
   EXPECT_EQ(table_in(file, {}, {.drop_missing = true}).values.value(), 1.5);
+}
+
+std::string archive(const std::string& name) {
+  return detail::read_file(COSTATE_REFERENCE_DIR "/archives/" + name + ".npz");
+}
+
+TEST(Npz, ReadsOneArrayOrSeveralSideBySide) {
+  EXPECT_EQ(table_in(archive("one")).values, (Matrix<double>{{0, 1}, {2, 3}, {4, 5}}));
+  const program::Table both = table_in(archive("several"), {}, {.arrays = {"x", "theta"}});
+  EXPECT_EQ(both.columns, (Names{"x", "theta1", "theta2"}));
+  EXPECT_EQ(both.values, (Matrix<double>{{7, 0, 1}, {8, 2, 3}, {9, 4, 5}}));
+}
+
+TEST(Npz, NamesWhatIsWrong) {
+  const std::string bytes = archive("several");
+  EXPECT_TRUE(refuses(bytes, "the arrays 'theta', 'x', 'seeds'. Choose with --arrays"));
+  EXPECT_TRUE(refuses(bytes.substr(0, bytes.size() - 30), "cut short"));
+  const auto refuses_arrays = [](const std::string& file, const Names& arrays, const char* part) {
+    return throws<FileError>(part, [&] { return table_in(file, {}, {.arrays = arrays}); });
+  };
+  EXPECT_TRUE(refuses_arrays(bytes, {"y"}, "no array 'y'"));
+  EXPECT_TRUE(refuses_arrays(bytes, {"x", "seeds"}, "'seeds' has 2 rows"));
+  std::string changed = archive("one");
+  changed[changed.find("\x93NUMPY") + 129] ^= 1;
+  EXPECT_TRUE(refuses(changed, "is damaged"));
 }
 
 TEST(Idx, ReadsImagesAndBigEndianNumbers) {

@@ -58,7 +58,7 @@ TEST_F(Program, WritesTheSameBytesOnAnyNumberOfThreads) {
   for (const std::string threads : {"1", "2", "3", "8"}) {
     succeed(detail::message(train, "--iters 50 --trace hutchinson --batch-norm --out m", threads,
                             " --devices cpu:", threads));
-    EXPECT_TRUE(file("m" + threads) == file("m1")) << threads;
+    EXPECT_TRUE(file("m" + threads) == trained("m1")) << threads;
   }
 }
 
@@ -72,8 +72,8 @@ TEST_F(Program, SaysWhichColumnsAreHardToModel) {
   const std::string command = "train mixed.csv --out m --dims 2 --iters 2";
   EXPECT_TRUE(contains(run(command).err, "mixed.csv:302: column 'price' holds 'NA'"));
   const std::string said = run(command + " --drop-missing").err;
-  for (const char* part : {"text: 'label'.", "no density: 'flat'.", "different values: 'count'.",
-                           "from the median: 'price'.", "left out 1 of 301 rows"})
+  for (const char* part : {"text: 'label'.", "no density: 'flat'.", "noise of 1 on 'count';",
+                           "logarithms of 'price';", "left out 1 of 301 rows"})
     EXPECT_TRUE(contains(said, part));
   EXPECT_TRUE(succeed("sample m -n 1").starts_with("count,price,plain\n"));
   EXPECT_EQ(std::ranges::count(succeed("score m mixed.csv --drop-missing"), '\n'), 301);

@@ -18,7 +18,7 @@ TEST_F(Launched, ThreeTasksWriteTheBytesOfOne) {
   const Result shared = shell(on(3) + command + "--out shared");
   EXPECT_TRUE(contains(shared.err, "on 3 threads in 3 processes"));
   EXPECT_EQ(std::ranges::count(shared.out, '\n'), 1);
-  EXPECT_TRUE(file("shared") == file("alone"));
+  EXPECT_TRUE(file("shared") == trained("alone"));
   for (const char* use : {"score alone data.csv", "sample alone -n 40"})
     EXPECT_EQ(shell(on(3) + use).out, succeed(use));
   EXPECT_TRUE(contains(shell(on(3) + "check alone data.csv --rows 20").out, "the same bits"));

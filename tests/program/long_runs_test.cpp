@@ -5,6 +5,9 @@
 namespace costate::test {
 namespace {
 
+/// The flow needs more steps as it learns, until its batches fail.
+constexpr const char* outgrowing = "--iters 600 --transforms none --rtol 1e-6 --max-steps 5";
+
 class LongRun : public Program {
  protected:
   /// Sends `signal` once the run has logged `lines` events. A pipe that is not read holds it back
@@ -36,7 +39,9 @@ class LongRun : public Program {
 
   // So few rows are soon learned by heart.
   std::string overfit = " --dims 32,32 --iters 1000 --lr 0.03 --validation 0.5 --out ";
-  std::string flags = "--iters 1000 --lr 0.05 --trace hutchinson --batch-norm --seed 3 ";
+  // Whitening would leave nothing to learn.
+  std::string flags =
+      "--transforms tails --iters 1000 --lr 0.05 --trace hutchinson --batch-norm --seed 3 ";
 };
 
 TEST_F(LongRun, ResumesToTheSameBytesOnOtherDevices) {
@@ -48,7 +53,7 @@ TEST_F(LongRun, ResumesToTheSameBytesOnOtherDevices) {
   const std::string resume = "train data.csv --out parts --resume ";
   const Result second = run(resume + "--devices cpu:3");
   EXPECT_TRUE(contains(second.err, "with that run's flags."));
-  EXPECT_TRUE(file("parts") == file("whole"));
+  EXPECT_TRUE(file("parts") == trained("whole"));
   EXPECT_TRUE(contains(run(resume).err, "1000 steps already"));
   EXPECT_TRUE(contains(run(resume + "--iters 1001 --dims 9").err, "another --dims"));
 }
@@ -61,7 +66,7 @@ TEST_F(LongRun, RemembersAnEarlierBestModel) {
   EXPECT_EQ(interrupt(command + "parts", "TERM", 400).status, 128 + SIGTERM);
   std::filesystem::copy(directory_ / "parts", directory_ / "reordered");
   succeed(command + "parts --resume");
-  EXPECT_TRUE(file("parts") == file("whole"));
+  EXPECT_TRUE(file("parts") == trained("whole"));
   EXPECT_TRUE(contains(run(command + "parts --resume").err, "1000 steps already"));
 
   // With the same rows held out, the same model is best.
@@ -120,15 +125,15 @@ TEST_F(LongRun, OnlyAFinishedRunReplacesAFinishedModel) {
   EXPECT_TRUE(contains(
       run("import case/model.safetensors --out m --layer-type concat --nonlinearity softplus").err,
       "is not an imported model"));
-  EXPECT_TRUE(contains(run(train + "--out m --iters 600 --max-steps 2").err,
-                       "m.checkpoint holds the best model"));
+  EXPECT_TRUE(
+      contains(run(train + "--out m " + outgrowing).err, "m.checkpoint holds the best model"));
   EXPECT_TRUE(file("m") == finished);
   for (const char* signal : {"KILL", "INT"}) {
     EXPECT_GT(interrupt(train + flags + "--out m --checkpoint-every 0", signal, 9).status, 128);
     EXPECT_TRUE(file("m") == finished) << signal;
   }
   EXPECT_TRUE(contains(run("train data.csv --out m --resume").err, "Going on from step"));
-  EXPECT_TRUE(file("m") == file("whole"));
+  EXPECT_TRUE(file("m") == trained("whole"));
   EXPECT_FALSE(std::filesystem::exists(directory_ / "m.checkpoint"));
 }
 
@@ -203,7 +208,7 @@ TEST_F(LongRun, SurvivesKills) {
     EXPECT_TRUE(load_model(directory_ / "parts").notes.contains("training"));
   }
   succeed(command);
-  EXPECT_TRUE(file("parts") == file("whole"));
+  EXPECT_TRUE(file("parts") == trained("whole"));
 }
 
 TEST_F(LongRun, AFullDiskKeepsTheLastGoodFile) {
@@ -248,8 +253,7 @@ TEST_F(LongRun, MetricsOnStandardOutputHarmNeitherLogNorModel) {
 }
 
 TEST_F(LongRun, SkipsFailedBatchesAndKeepsTheBestModel) {
-  const Result result =
-      run(train + "--out m --iters 600 --lr 0.01 --max-steps 2 --metrics metrics");
+  const Result result = run(train + "--out m --metrics metrics " + outgrowing);
   EXPECT_EQ(result.status, 1);
   for (const char* part :
        {"Skipped a batch at step", "10 batches in a row failed", "m holds the best model"})
@@ -263,7 +267,7 @@ TEST_F(LongRun, SkipsFailedBatchesAndKeepsTheBestModel) {
 }
 
 TEST_F(LongRun, WritesMetricsAsJsonLines) {
-  succeed(train + "--out m --iters 50 --lr 0.05 --metrics metrics");
+  succeed(train + "--out m --iters 50 --lr 0.05 --metrics metrics --transforms none");
   const std::vector<nlohmann::json> steps = events("step");
   ASSERT_EQ(steps.size(), 50);
   EXPECT_EQ(steps.back().at("step"), 50);
@@ -274,7 +278,7 @@ TEST_F(LongRun, WritesMetricsAsJsonLines) {
 }
 
 TEST_F(LongRun, ResumingNeverMakesAModelWorse) {
-  succeed(train + "--out m --iters 200 --lr 0.05 --validation 0.5");
+  succeed(train + "--out m --iters 200 --lr 0.05 --validation 0.5 --transforms none");
   const std::string before = succeed("score m data.csv");
   EXPECT_TRUE(
       contains(run(train + "--out m --iters 300 --resume --optimizer sgd").err, "that of adamw"));

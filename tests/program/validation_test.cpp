@@ -9,7 +9,7 @@ std::optional<int> kept_after(const Eigen::Vector4d& first, const Eigen::Vector4
   BestCheckpoint<int> best;
   best.offer(first, [] { return 1; });
   best.offer(second, [] { return 2; });
-  return best.take_if_clearly_better();
+  return best.take_if_clearly_better(1);
 }
 
 TEST(Validation, KeepsAnEarlierModelOnlyForAClearLead) {

@@ -51,6 +51,11 @@ class Program : public testing::Test {
   [[nodiscard]] std::string file(const std::string& name) const {
     return read_file(directory_ / name);
   }
+  /// The bytes of a model. Two runs that both ended as their Gaussian would agree in any case.
+  [[nodiscard]] std::string trained(const std::string& name) const {
+    EXPECT_TRUE(load_model(directory_ / name).optimizer) << name << " has not been trained";
+    return file(name);
+  }
   static Matrix<double> numbers(const std::string& text) {
     return program::read_table(program::Input("out", text)).values;
   }

@@ -6,7 +6,9 @@
 
 #include <costate/models/flows/check_flow_gradient.hpp>
 #include <costate/models/flows/density.hpp>
+#include <costate/models/flows/density_gradient.hpp>
 #include <costate/models/flows/residual_network.hpp>
+#include <costate/models/flows/u_network.hpp>
 #include <costate/models/layers.hpp>
 #include <costate/models/optimizer.hpp>
 #include <costate/models/training/trainer.hpp>

@@ -5,6 +5,7 @@
 #include <costate/models/files/flow_networks.hpp>
 #include <costate/models/files/formats.hpp>
 #include <costate/models/files/state_dict.hpp>
+#include <costate/models/files/transform_entry.hpp>
 #include <costate/models/optimizer.hpp>
 
 #include <optional>
@@ -23,13 +24,29 @@ struct FlowModel {
   /// Whatever the writer wants to keep with the model.
   std::map<std::string, std::string> notes = {};
   std::map<std::string, Tensor> attachments = {};
+  /// Empty, or the labels of each condition of the data, of which a number has none. The flow has a
+  /// condition for each label, which is 1 in the rows that have the label and otherwise 0.
+  std::vector<std::vector<std::string>> categories = {};
 };
 
 namespace detail {
 
-/// Other flows keep version 1, so that earlier releases read them.
-inline constexpr int own_networks_version = 2;
 inline constexpr const char* attachment_prefix = "attachments.";
+
+template <class T>
+void check_names(const FlowModel<T>& model, const char* context) {
+  const Flow<T>& flow = model.flow;
+  Index conditions = 0;
+  for (const std::vector<std::string>& labels : model.categories)
+    conditions += std::max<Index>(std::ssize(labels), 1);
+  require(model.categories.empty() || conditions == flow.conditions(), context,
+          "the categories take ", conditions, " conditions where the flow has ", flow.conditions(),
+          ".");
+  const Index columns =
+      model.categories.empty() ? flow.columns() : flow.features() + std::ssize(model.categories);
+  require(model.columns.empty() || std::ssize(model.columns) == columns, context, "there are ",
+          model.columns.size(), " column names for ", columns, " columns.");
+}
 
 template <class T>
 void read_optimizer(const nlohmann::json& description, StateDict& tensors, FlowModel<T>& model) {
@@ -71,11 +88,11 @@ inline nlohmann::json describe_image(const ImageConfig& image) {
 }
 
 template <class T>
-Flow<T> read_flow(const std::filesystem::path& path, int version, const nlohmann::json& description,
+Flow<T> read_flow(const std::filesystem::path& path, const nlohmann::json& description,
                   StateDict& tensors) {
   const int conditions = integer_in<int>(description.value("conditions", nlohmann::json(0)));
   const ImageConfig image = read_image(description);
-  if (version != own_networks_version) {
+  if (!description.contains("networks")) {
     return tensors.take_flow<T>(parse_layer_type(description.at("layer_type").get<std::string>()),
                                 parse_activation(description.at("nonlinearity").get<std::string>()),
                                 conditions, image);
@@ -86,22 +103,24 @@ Flow<T> read_flow(const std::filesystem::path& path, int version, const nlohmann
 }
 
 template <class T>
-FlowModel<T> read_model(const std::filesystem::path& path, int version,
-                        const nlohmann::json& description, StateDict& tensors) {
-  FlowModel<T> model{read_flow<T>(path, version, description, tensors)};
+FlowModel<T> read_model(const std::filesystem::path& path, const nlohmann::json& description,
+                        StateDict& tensors) {
+  FlowModel<T> model{read_flow<T>(path, description, tensors)};
   Flow<T>& flow = model.flow;
   if (!flow.is_for_images()) {
     flow.set_standardization({tensors.take<double>("standardization.mean", {flow.columns()}),
                               tensors.take<double>("standardization.scale", {flow.columns()})});
   }
+  if (description.contains("transform"))
+    flow.set_transform(read_transform(description.at("transform"), tensors, flow.features()));
   const auto frozen = description.at("frozen").get<std::vector<std::string>>();
   for (const FlowBlock& block : Access::inner(flow).blocks)
     flow.parameters().thaw(block.sqrt_end_time);
   for (const std::string& name : frozen) flow.parameters().freeze(flow.parameters().find(name));
 
   description.at("columns").get_to(model.columns);
-  require(model.columns.empty() || std::ssize(model.columns) == flow.columns(), "it names ",
-          model.columns.size(), " columns where the flow has ", flow.columns(), ".");
+  if (description.contains("categories")) description.at("categories").get_to(model.categories);
+  check_names(model, "");
   description.at("notes").get_to(model.notes);
   if (description.contains("optimizer")) {
     read_optimizer(description.at("optimizer"), tensors, model);
@@ -113,10 +132,10 @@ FlowModel<T> read_model(const std::filesystem::path& path, int version,
 
 template <class T>
 FlowModel<T> model_in(const std::filesystem::path& path, TensorFile file) {
-  const int version = version_of(path, file, flow_format);
+  require_format(path, file, flow_format);
   StateDict tensors(path, std::move(file.tensors));
   return with_description(path, file, [&](const nlohmann::json& description) {
-    return read_model<T>(path, version, description, tensors);
+    return read_model<T>(path, description, tensors);
   });
 }
 
@@ -126,9 +145,7 @@ FlowModel<T> model_in(const std::filesystem::path& path, TensorFile file) {
 template <class T>
 void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   const Flow<T>& flow = model.flow;
-  detail::require(model.columns.empty() || std::ssize(model.columns) == flow.columns(),
-                  "save_model: there are ", model.columns.size(), " column names for ",
-                  flow.columns(), " columns.");
+  detail::check_names(model, "save_model: ");
   const bool resumable = model.optimizer && model.optimizer->steps > 0;
   detail::require(!resumable || (model.optimizer->velocity.size() == flow.parameters().size() &&
                                  model.optimizer->variance.size() == flow.parameters().size()),
@@ -145,6 +162,9 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
   description["frozen"] = nlohmann::json::array();
   description["notes"] = model.notes;
   if (flow.conditions() > 0) description["conditions"] = flow.conditions();
+  if (!model.categories.empty()) description["categories"] = model.categories;
+  if (!flow.transform().columns.empty())
+    description["transform"] = detail::write_transform(flow.transform(), file.tensors);
   for (const ParameterBlock& block : flow.parameters().blocks()) {
     const auto add = [&](const char* prefix, const Vector<T>& values) {
       const std::string name = prefix + block.name;
@@ -172,8 +192,7 @@ void save_model(const std::filesystem::path& path, const FlowModel<T>& model) {
     file.tensors["standardization.scale"] = {{flow.columns()}, flow.standardization().scale};
   }
 
-  file.metadata = detail::metadata_for(
-      path, detail::flow_format, own_networks ? detail::own_networks_version : 1, description);
+  file.metadata = detail::metadata_for(path, detail::flow_format, description);
   write_safetensors(path, file);
 }
 

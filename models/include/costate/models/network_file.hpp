@@ -60,7 +60,7 @@ void save_network(const std::filesystem::path& path, const Network& network,
   } catch (const UsageError& error) {
     detail::fail_file(path, "cannot write: ", error.what());
   }
-  file.metadata = detail::metadata_for(path, detail::network_format, 1, description);
+  file.metadata = detail::metadata_for(path, detail::network_format, description);
   write_safetensors(path, file);
 }
 
@@ -69,7 +69,7 @@ void save_network(const std::filesystem::path& path, const Network& network,
 template <class T>
 Network load_network(const std::filesystem::path& path, Parameters<T>& parameters) {
   TensorFile file = read_safetensors(path);
-  detail::version_of(path, file, detail::network_format);
+  detail::require_format(path, file, detail::network_format);
   return detail::with_description(path, file, [&](const nlohmann::json& description) {
     // Blocks cannot be unregistered, so whatever can fail is tried on others first.
     {

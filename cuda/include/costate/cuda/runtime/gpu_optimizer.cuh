@@ -160,6 +160,10 @@ class GpuOptimizer {
     return optimizer_ = Optimizer<T>(optimizer_.config(), std::move(state));
   }
 
+  void reconfigure(const OptimizerConfig& config) {
+    optimizer_ = Optimizer<T>(config, optimizer_.state());
+  }
+
   /// A step from a gradient that only the host has.
   void step_on_host(Parameters<T>& parameters, const ParameterGradient<T>& gradient) {
     fetch();

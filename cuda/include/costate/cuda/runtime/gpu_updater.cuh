@@ -57,6 +57,7 @@ class GpuUpdater final : public Updater<Objective> {
     return objective.with_step(devices_, run, batch, number);
   }
 
+  void reconfigure(const OptimizerConfig& config) override { optimizer_.reconfigure(config); }
   void end_run(Objective& objective) override { optimizer_.catch_up(objective.parameters()); }
 
  private:

@@ -72,8 +72,9 @@ class KernelPlan {
       widest_ = std::max({widest_, matrix.rows, matrix.columns});
     if (workload.traits.streamed) {
       require(wanted != cuda::Kernels::fused,
-              "The host must drive image flows, models of layers, and lock-step or hand-written "
-              "dynamics, so they cannot be fused. Choose the automatic or the layered kernels.");
+              "The host must drive flow matching, image flows, models of layers, and lock-step or "
+              "hand-written dynamics, so they cannot be fused. Choose the automatic or the layered "
+              "kernels.");
       layered_ = true;
       return;
     }

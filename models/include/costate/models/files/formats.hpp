@@ -31,7 +31,7 @@ inline nlohmann::json parse_description(const std::filesystem::path& path, std::
 }
 
 inline std::map<std::string, std::string> metadata_for(const std::filesystem::path& path,
-                                                       const FileFormat& format, int version,
+                                                       const FileFormat& format,
                                                        const nlohmann::json& description) {
   std::string text;
   try {
@@ -41,12 +41,13 @@ inline std::map<std::string, std::string> metadata_for(const std::filesystem::pa
   }
   // What could not be read again must not replace a file that can.
   static_cast<void>(parse_description(path, text));
-  return {{"format", format.name}, {"version", std::to_string(version)}, {"model", text}};
+  return {
+      {"format", format.name}, {"version", std::to_string(format.newest_version)}, {"model", text}};
 }
 
 /// Refuses a file of another format, or of a later version.
-inline int version_of(const std::filesystem::path& path, TensorFile& file,
-                      const FileFormat& format) {
+inline void require_format(const std::filesystem::path& path, TensorFile& file,
+                           const FileFormat& format) {
   if (const std::string& found = file.metadata["format"]; found != format.name) {
     for (const FileFormat& other : {flow_format, network_format}) {
       if (found == other.name) fail_file(path, other.if_unwanted);
@@ -54,7 +55,7 @@ inline int version_of(const std::filesystem::path& path, TensorFile& file,
     fail_file(path, format.if_foreign);
   }
   for (int version = 1; version <= format.newest_version; ++version) {
-    if (file.metadata["version"] == std::to_string(version)) return version;
+    if (file.metadata["version"] == std::to_string(version)) return;
   }
   fail_file(path, "it has format version '", file.metadata["version"],
             "', but this costate reads none past version ", format.newest_version,

@@ -6,13 +6,14 @@
 #include <costate/models/files/safetensors.hpp>
 #include <costate/nn/layer.hpp>
 #include <costate/registry/parameters.hpp>
+#include <costate/simd/pack.hpp>
 
 namespace costate::detail {
 
 template <class T>
 Tensor finite_tensor(const char* operation, const std::string& name, std::vector<Index> shape,
                      const Vector<T>& values) {
-  require(std::all_of(values.begin(), values.end(), is_finite<T>), operation, ": '", name,
+  require(all_finite(values.data(), static_cast<int>(values.size())), operation, ": '", name,
           "' holds NaN or infinity.");
   return {std::move(shape), values.template cast<double>(), sizeof(T) == 4};
 }

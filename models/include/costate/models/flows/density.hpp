@@ -11,7 +11,8 @@
 
 namespace costate {
 
-/// Rows of data in the base distribution. A failed row is NaN in both.
+/// Rows of data in the base distribution. A failed row is NaN in both. One outside the bounds of
+/// the flow's transform has a log density of minus infinity, and a z of NaN.
 struct Encoded {
   Matrix<double> z;
   Vector<double> log_density;
@@ -60,7 +61,15 @@ class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T, Chain> {
                           Random(options.noise_seed), /*differentiable=*/false),
         direction_(direction),
         result_{Matrix<double>(input.rows(), flow.features()), Vector<double>(input.rows()),
-                std::vector<RowReport>(static_cast<std::size_t>(input.rows()))} {}
+                std::vector<RowReport>(static_cast<std::size_t>(input.rows()))} {
+    if (!this->transforms_rows()) return;
+    Matrix<double>& rows = this->take_rows();
+    if (direction == Direction::to_base) {
+      this->transform_rows();
+    } else {
+      for (Index row = 0; row < rows.rows(); ++row) this->transform().map_conditions(&rows(row, 0));
+    }
+  }
 
   template <class Memory>
   Task bind(Memory& memory) {
@@ -68,9 +77,29 @@ class FlowMapJob : private OwnSnapshot<T>, public FlowJob<T, Chain> {
             memory.output(result_.log_density.data(), 1), memory.output(result_.reports.data(), 1)};
   }
 
-  Encoded finish(const double* /*totals*/, const Tiling& /*tiling*/) { return std::move(result_); }
+  Encoded finish(const double* /*totals*/, const Tiling& /*tiling*/) {
+    if (direction_ == Direction::to_data) restore_units();
+    for (const Index row : this->rows_outside()) {
+      result_.z.row(row).setConstant(not_a_number<double>());
+      result_.log_density[row] = minus_infinity();
+    }
+    return std::move(result_);
+  }
 
  private:
+  void restore_units() {
+    Matrix<double>& data = result_.z;
+    const Standardization& units = this->flow().standardization();
+    data.array().rowwise() *= units.scale.head(data.cols()).transpose().array();
+    data.rowwise() += units.mean.head(data.cols()).transpose();
+    Matrix<double>& rows = this->given_rows();
+    for (Index row = 0; row < rows.rows(); ++row) {
+      std::copy_n(&data(row, 0), data.cols(), &rows(row, 0));
+      this->transform().invert(&rows(row, 0));
+      std::copy_n(&rows(row, 0), data.cols(), &data(row, 0));
+    }
+  }
+
   Direction direction_;
   Encoded result_;
 };
@@ -105,11 +134,7 @@ Matrix<double> decode(const Devices& devices, const Flow<T>& flow, const Rows& z
                       const FlowOptions& options = {}) {
   // The log determinant is not wanted, so its cheapest estimate will do.
   const FlowOptions cheapest{.solver = options.solver, .trace = Trace::hutchinson};
-  Matrix<double> data =
-      detail::map_rows(devices, "decode", flow, z, cheapest, detail::Direction::to_data).z;
-  data.array().rowwise() *= flow.standardization().scale.head(flow.features()).transpose().array();
-  data.rowwise() += flow.standardization().mean.head(flow.features()).transpose();
-  return data;
+  return detail::map_rows(devices, "decode", flow, z, cheapest, detail::Direction::to_data).z;
 }
 
 /// This process's share of a batch of `rows` rows. When every process passes its share, the
@@ -135,7 +160,10 @@ Matrix<double> draw(const Devices& devices, const Flow<T>& flow, Index first,
     for (int i = 0; i < flow.features(); ++i) z(row, i) = random.normal(first + row, i);
   }
   z.rightCols(conditions.cols()) = conditions;
-  return decode(devices, flow, z, options);
+  Matrix<double> rows = decode(devices, flow, z, options);
+  for (Index row = 0; row < rows.rows(); ++row)
+    Access::inner(flow).transform.round_features(&rows(row, 0));
+  return rows;
 }
 
 }  // namespace detail

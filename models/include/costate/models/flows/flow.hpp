@@ -5,6 +5,7 @@
 
 #include <costate/models/flows/flow_task.hpp>
 #include <costate/models/flows/image_plan.hpp>
+#include <costate/models/flows/transform.hpp>
 #include <costate/nn/mlp.hpp>
 
 #include <cstdint>
@@ -21,6 +22,7 @@ struct FlowStructure {
   std::vector<MovingNormBlocks> norms;  // None, or one more than there are blocks.
   std::vector<ImageBlock> image_blocks;
   std::vector<Network> networks;  // One for each block, unless they are Mlps.
+  RowTransform transform;
   bool has_own_networks = false;  // The caller made them.
   bool pixel_major = false;
   bool has_kink = false;  // Whether the slope of its dynamics jumps, and with it their trace.
@@ -30,8 +32,8 @@ struct SameNetworks {};
 
 }  // namespace detail
 
-/// The map (x - mean) / scale that comes before the flow. It is applied in double, so a column
-/// of large, close numbers loses nothing to a float flow.
+/// The map (x - mean) / scale that comes after any Transform, and before the ODE blocks. It is
+/// applied in double, so a column of large, close numbers loses nothing to a float flow.
 struct Standardization {
   Vector<double> mean;
   Vector<double> scale;
@@ -110,6 +112,13 @@ class Flow {
   [[nodiscard]] const Parameters<T>& parameters() const { return parameters_; }
   Parameters<T>& parameters() { return parameters_; }
 
+  [[nodiscard]] const Transform& transform() const { return costate_inner_.transform.parts(); }
+  void set_transform(Transform value) {
+    detail::require(!is_for_images() || value.columns.empty(),
+                    "Flow: an image flow maps its pixels by their levels, and has no transform.");
+    costate_inner_.transform = {std::move(value), features(), conditions()};
+  }
+
   [[nodiscard]] const Standardization& standardization() const { return standardization_; }
   void set_standardization(Standardization value) {
     detail::require(value.mean.size() == columns() && value.scale.size() == columns(),
@@ -133,6 +142,7 @@ class Flow {
   [[nodiscard]] Flow<U> copy() const {
     Flow<U> result =
         costate_inner_.has_own_networks ? Flow<U>(*this, detail::SameNetworks{}) : Flow<U>(config_);
+    result.set_transform(transform());
     result.set_standardization(standardization_);
     for (const ParameterBlock& block : parameters_.blocks()) {
       const Param target = result.parameters().find(block.name);

@@ -42,7 +42,8 @@ class FlowJob {
   Call<T> call;
 
  protected:
-  /// Takes the flow's values into `values`, which must outlive the job.
+  /// Takes the flow's values into `values`, which must outlive the job. The flow's transform has
+  /// been applied to a data set already. Other rows wait for `transform_rows` or `take_rows`.
   FlowJob(const char* name, const Flow<T>& flow, Snapshot<T>& values, const BatchSource& batch,
           const FlowOptions& options, Random noise, bool differentiable)
       : call(name, values, options.solver, batch.rows.rows, Access::workload(flow)),
@@ -52,7 +53,7 @@ class FlowJob {
         noise_(noise),
         terms_(flow_terms(options, differentiable)) {
     values.take(flow.parameters(), name);
-    check(name, batch.rows.rows, batch.rows.columns);
+    check(name, batch.rows.rows, batch.replicas.empty() ? batch.rows.columns : flow.columns());
     if (!terms_.has_trace) {
       require_matching(name);
     } else if (differentiable) {
@@ -63,15 +64,39 @@ class FlowJob {
       call.particulars.add_each(config.activation, config.image.alpha, config.image.levels);
     }
     call.workload = flow_workload(flow, terms_);
+    grade_steps();
     call.particulars.add_each(options.kinetic_weight, options.jacobian_weight, options.trace,
                               noise.uniform(0), terms_.has_trace,
                               Access::inner(flow).blocks[0].network.layers[0].activation);
+    call.particulars.add(std::bit_cast<double>(transform().fingerprint()));
     call.particulars.add_all(flow.standardization().mean);
     call.particulars.add_all(flow.standardization().scale);
   }
 
   [[nodiscard]] const FlowOptions& options() const { return options_; }
   [[nodiscard]] const Chain& chain() const { return chain_; }
+  [[nodiscard]] const Flow<T>& flow() const { return flow_; }
+  [[nodiscard]] const RowTransform& transform() const { return Access::inner(flow_).transform; }
+  /// Whether the rows are the caller's own, and the flow has a transform for them.
+  [[nodiscard]] bool transforms_rows() const {
+    return batch_.replicas.empty() && transform().exists();
+  }
+
+  /// Fetches the caller's rows, which must have been checked.
+  Matrix<double>& take_rows() {
+    given_ = to_host<double>(Access::make<Rows>(batch_.rows));
+    batch_.rows = storage_of(given_);
+    return given_;
+  }
+  [[nodiscard]] Matrix<double>& given_rows() { return given_; }
+
+  /// Has the devices read the transform of the rows that were taken.
+  void transform_rows(std::optional<Random> noise = {}, Index first = 0) {
+    transformed_ = TransformedRows(transform(), given_, noise, first);
+    batch_.rows = storage_of(transformed_.values);
+  }
+  [[nodiscard]] const std::vector<Index>& rows_outside() const { return transformed_.outside; }
+  [[nodiscard]] Random noise() const { return noise_; }
 
   template <class Memory>
   typename Chain::Task bind_flow(Memory& memory) {
@@ -90,12 +115,29 @@ class FlowJob {
         options_.kinetic_weight,
         options_.jacobian_weight,
         batch_.bind(memory),
+        transform().exists(),
         options_.noise == nullptr ? RowsView<const double>{} : memory.input(*options_.noise),
         noise_};
     return chain_.bind(task, flow_, call, memory);
   }
 
  private:
+  /// A ResidualNetwork's functions of t turn at ever smaller times. A step over several such turns
+  /// sees them in one stage, which the error estimate hardly weighs, so t may only double in a
+  /// step.
+  void grade_steps() {
+    const Parameters<T>& parameters = flow_.parameters();
+    double rate = 0;
+    for (const ParameterBlock& block : parameters.blocks()) {
+      if (block.name.ends_with(".diffeq.time.weight") && block.shape.size() == 2 &&
+          block.shape[1] == 1)
+        rate = std::max<double>(rate, parameters[block.handle].cwiseAbs().maxCoeff());
+    }
+    if (rate == 0 || call.controller.longest_step > 0) return;
+    call.controller.longest_step = 2 / rate;
+    call.controller.widening = 1;
+  }
+
   void require_continuous_trace(const char* name) const {
     require(options_.solver.allow_discontinuous || !Access::inner(flow_).has_kink, name,
             ": with relu or another kink the trace jumps, and the gradient would miss how the "
@@ -141,6 +183,8 @@ class FlowJob {
 
   const Flow<T>& flow_;
   BatchSource batch_;
+  Matrix<double> given_;
+  TransformedRows transformed_;
   const FlowOptions& options_;
   Random noise_;
   FlowTerms terms_;

@@ -57,6 +57,7 @@ class StackChain {
     const FlowStructure& structure = Access::inner(flow);
     const FlowTerms terms = task.terms;
     plan_ = std::make_unique<LayerPlan<T>>(call.parameters, task.refinement.refines);
+    plan_->is_solved = terms.has_trace;
     std::vector<Network> of_mlps;
     for (int b = 0; structure.networks.empty() && b < task.blocks.size; ++b)
       of_mlps.emplace_back(Shape{flow.columns()}, flow.network(b));

@@ -25,6 +25,13 @@ struct FlowLoss {
   Index failed_rows = 0;
 };
 
+/// A failed row is NaN in both. One outside the bounds of the flow's transform has a log density of
+/// minus infinity, and a gradient of NaN.
+struct DensityGradient {
+  Vector<double> log_density;
+  Matrix<double> gradient;  ///< A column for each feature.
+};
+
 /// The mean loss of a batch and its gradient.
 template <class T>
 class FlowGradient : public ParameterGradient<T>, public FlowLoss {
@@ -57,14 +64,22 @@ struct FlowStatistics {
 
 template <class Chain>
 struct FlowGradientTask : Chain::Task {
+  // Neither has columns unless each row's results are wanted.
+  RowsView<double> log_densities = {};
+  RowsView<double> cotangents = {};
+
   struct Work : Chain::GradientTile {
-    COSTATE_HD Work(Arena& arena, const FlowGradientTask& task)
-        : Chain::GradientTile(arena, task) {}
+    const FlowGradientTask& task;
+
+    COSTATE_HD Work(Arena& arena, const FlowGradientTask& given)
+        : Chain::GradientTile(arena, given), task(given) {}
 
     COSTATE_HD bool run(Team auto team, RowRange range) {
       if (!this->rows.differentiate(team, range, *this)) return false;
       team.for_each_index(FlowStatistics::count, Summarise{}, this->statistics, this->rows,
                           this->totals());
+      this->rows.store(team, range, task.log_densities, this->totals(), not_a_number<double>());
+      this->rows.store(team, range, task.cotangents, this->cotangents(), not_a_number<double>());
       return true;
     }
   };
@@ -87,19 +102,29 @@ class FlowGradientJob : public FlowJob<T, Chain> {
   using Task = FlowGradientTask<Chain>;
   static constexpr int live_rows = FlowStatistics::live_rows;
 
-  /// Reuses the memory of `result`, so that a steady training step allocates nothing.
+  /// Reuses the memory of `result`, so that a steady training step allocates nothing. `by_row` is
+  /// null, or has room for each row's results.
   FlowGradientJob(const char* operation, const Flow<T>& flow, const BatchSource& batch,
-                  const FlowOptions& options, Random noise, FlowGradient<T>& result)
+                  const FlowOptions& options, Random noise, FlowGradient<T>& result,
+                  DensityGradient* by_row)
       : FlowJob<T, Chain>(operation, flow, result.values_, batch, options, noise,
                           /*differentiable=*/true),
         result_(result),
+        by_row_(by_row),
         norms_(Access::inner(flow).norms) {
     this->call.sums = {result.values_.layout->size, FlowStatistics::count};
+    if (!this->transforms_rows()) return;
+    const Matrix<double>& rows = this->take_rows();
+    this->transform_rows();
+    if (by_row == nullptr)
+      require_within_bounds(operation, this->transform(), rows, this->rows_outside());
   }
 
   template <class Memory>
   Task bind(Memory& memory) {
-    return {this->bind_flow(memory)};
+    if (by_row_ == nullptr) return {this->bind_flow(memory)};
+    return {this->bind_flow(memory), memory.output(by_row_->log_density.data(), 1),
+            output_to(memory, by_row_->gradient)};
   }
 
   /// Makes this a step of training, which moves the running statistics toward the batch's.
@@ -108,19 +133,27 @@ class FlowGradientJob : public FlowJob<T, Chain> {
             ": a batch of one row has no variance for the flow's batch norm to follow. Use at "
             "least 2 rows a batch, or a flow without batch_norm.");
     trains_ = true;
+    if (this->transforms_rows() && this->transform().rounds())
+      this->transform_rows(this->noise().stream(rounding_stream), tiling.first);
   }
 
   FlowLoss finish(const double* totals, const Tiling& tiling) {
+    if (by_row_ != nullptr) {
+      finish_rows();
+      return {};
+    }
     const double* const statistics = totals + this->call.sums.gradient;
     static_cast<FlowLoss&>(result_) = loss(statistics, tiling);
     const double rows = statistics[live_rows];
+    std::vector<double> concluded;
     if constexpr (Chain::traits.streamed) {
-      std::vector<double> sums(totals, statistics);
-      this->chain().conclude({rows, sums.data(), &result_.edit_next_state()});
-      result_.assign(this->call.parameters.layout, sums.data(), 1 / rows, this->call.operation);
-    } else {
-      result_.assign(this->call.parameters.layout, totals, 1 / rows, this->call.operation);
+      if (completes_on_host()) {
+        concluded.assign(totals, statistics);
+        this->chain().conclude({rows, concluded.data(), &result_.edit_next_state()});
+      }
     }
+    result_.assign(this->call.parameters.layout, concluded.empty() ? totals : concluded.data(),
+                   1 / rows, this->call.operation);
     for (std::size_t n = 0; trains_ && n < norms_.size(); ++n) {
       const MovingNormBlocks& norm = norms_[n];
       Vector<T>& mean = next_state(norm.mean);
@@ -157,6 +190,22 @@ class FlowGradientJob : public FlowJob<T, Chain> {
   [[nodiscard]] std::span<const MovingNormBlocks> norms() const { return norms_; }
 
  private:
+  /// The blocks have the low numbers.
+  static constexpr std::uint64_t rounding_stream = ~std::uint64_t{0};
+
+  void finish_rows() {
+    Matrix<double>& gradient = by_row_->gradient;
+    gradient.array().rowwise() /=
+        -this->flow().standardization().scale.head(gradient.cols()).transpose().array();
+    Matrix<double>& rows = this->given_rows();
+    for (Index row = 0; row < rows.rows(); ++row)
+      this->transform().pull_back(&rows(row, 0), &gradient(row, 0));
+    for (const Index row : this->rows_outside()) {
+      gradient.row(row).setConstant(not_a_number<double>());
+      by_row_->log_density[row] = minus_infinity();
+    }
+  }
+
   /// It starts as the block's present values.
   Vector<T>& next_state(Param block) {
     return result_.edit_next_state()[block.block] =
@@ -164,6 +213,7 @@ class FlowGradientJob : public FlowJob<T, Chain> {
   }
 
   FlowGradient<T>& result_;
+  DensityGradient* by_row_;
   std::span<const MovingNormBlocks> norms_;
   bool trains_ = false;
 };
@@ -172,10 +222,11 @@ class FlowGradientJob : public FlowJob<T, Chain> {
 template <class T, DeviceSet Devices, class Run>
 FlowLoss with_gradient_job(const Devices& devices, const Run& run, const char* operation,
                            const Flow<T>& flow, const BatchSource& batch,
-                           const FlowOptions& options, Random noise, FlowGradient<T>& result) {
+                           const FlowOptions& options, Random noise, FlowGradient<T>& result,
+                           DensityGradient* by_row = nullptr) {
   const auto with = [&]<class Chain>(std::type_identity<Chain>) {
     return with_job<FlowGradientJob<T, Chain>>(devices, run, operation, flow, batch, options, noise,
-                                               result);
+                                               result, by_row);
   };
   if (options.objective == FlowObjective::matching)
     return with(std::type_identity<MatchingChain<T, HostTeamOf<Devices>>>());

@@ -23,6 +23,9 @@ class FlowRows : public WorkBase<T> {
   /// After `forward`, each row's log density and its two penalties, as FlowField numbers them.
   [[nodiscard]] COSTATE_HD Tile<double> totals() const { return totals_; }
 
+  /// After `backward`, the gradient of each row's loss by what its first block or norm took.
+  [[nodiscard]] COSTATE_HD Tile<T> cotangents() const { return z_; }
+
   // The operations of a team, which nvcc needs to be public.
 
   struct Signs {

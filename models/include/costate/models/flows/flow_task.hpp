@@ -31,6 +31,18 @@ struct Standardized {
   [[nodiscard]] COSTATE_HD Row row(Index index) const { return {batch.row(index), *this}; }
 };
 
+/// The column after those of transformed rows.
+struct LogDeterminants {
+  BatchView batch;
+  int column;
+
+  struct Row {
+    double value;
+    COSTATE_HD double operator[](int /*i*/) const { return value; }
+  };
+  [[nodiscard]] COSTATE_HD Row row(Index index) const { return {batch.row(index)[column]}; }
+};
+
 template <class T>
 struct FlowTask : TaskBase<T> {
   int features;
@@ -43,6 +55,7 @@ struct FlowTask : TaskBase<T> {
   double kinetic_weight;
   double jacobian_weight;
   BatchView batch;
+  bool is_transformed;
   RowsView<const double> given_noise;  // Null to draw it from `random`.
   Random random;
 };

@@ -27,6 +27,10 @@ class FlowTile : public FlowRows<T> {
   /// Maps the rows of the batch to the base distribution.
   COSTATE_HD void forward(Team auto team, RowRange range) {
     load(team, range, 0);
+    if (task_.is_transformed) {
+      load_rows(team, this->totals().from(FlowField<T>::log_det), 1, range,
+                LogDeterminants{task_.batch, size_ + task_.conditions});
+    }
     team.for_each_index(1, FindConstant{}, constant_, task_.scale, size_, task_.norms,
                         task_.parameters.values);
     for (int b = 0; b <= task_.blocks.size; ++b) {

@@ -48,7 +48,7 @@ class MatchingTile : public FlowRows<T> {
       const Random random = task_.random.stream(static_cast<std::uint64_t>(b));
       team.for_each_row(DrawAngle{}, block.point, range, random, b, task_.blocks.size,
                         this->sqrt_end_time(b));
-      team.for_each_index(2 * pairs() * team.lanes(), DrawUniform{}, noise_, range, random);
+      team.for_each_index(pairs() / 2 * team.lanes(), DrawUniform{}, noise_, range, random);
       team.template for_each<T>(pairs(), MakeNormal{}, noise_, noise_.from(pairs()));
 
       const Tile<T> input = block.network.input(block.tape)[0];
@@ -102,8 +102,10 @@ class MatchingTile : public FlowRows<T> {
 
   struct DrawUniform {
     COSTATE_HD void operator()(int index, Tile<T> tile, RowRange range, Random random) const {
-      tile.data[index] = static_cast<T>(
-          random.uniform(range.first + index % tile.stride, 1 + index / tile.stride));
+      const int row = index % tile.stride;
+      const int group = index / tile.stride;
+      random.four_uniforms(range.first + row, 1 + group,
+                           [&](int i, double u) { tile(4 * group + i, row) = static_cast<T>(u); });
     }
   };
 
@@ -172,7 +174,7 @@ class MatchingTile : public FlowRows<T> {
   };
 
   [[nodiscard]] COSTATE_HD int size() const { return task_.features; }
-  [[nodiscard]] COSTATE_HD int pairs() const { return (size() + 1) / 2; }
+  [[nodiscard]] COSTATE_HD int pairs() const { return round_up(size(), 4) / 2; }
   /// Of one squared error in the loss.
   [[nodiscard]] COSTATE_HD double share() const { return 1.0 / size() / task_.blocks.size; }
 
@@ -182,7 +184,7 @@ class MatchingTile : public FlowRows<T> {
     this->clear_totals(team);
     if (task.has_pixels) {
       load_pixels<T>(team, z_, range, task, task.pixels, this->totals(), this->rows.outcomes());
-      return this->clear_totals(team);
+      return this->clear_totals(team);  // Their log determinant is no part of this loss.
     }
     load_rows(team, z_, columns, range, Standardized{task.batch, task.mean, task.scale, 0});
     team.for_each_row(CheckRows{}, z_, columns, this->rows.outcomes(), Status::non_finite_row);

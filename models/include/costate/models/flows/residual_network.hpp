@@ -11,7 +11,7 @@ namespace costate {
 
 /// Makes the dynamics of a Flow's block: pass one to its constructor. The features, the conditions
 /// and some functions of t go through a dense layer, through residual blocks of two more, and
-/// through a last one. That starts as zero, so the flow starts as the identity.
+/// through a norm and a last one. That starts as zero, so the flow starts as the identity.
 struct ResidualNetwork {
   int conditions = 0;
   int width = 128;
@@ -39,6 +39,9 @@ struct ResidualNetwork {
       parameters.edit(time.handles()[1])[i] = -1;
     }
 
+    // Weight decay would wear those rates down.
+    for (const Param block : time.handles()) parameters.freeze(block);
+
     const int inputs = shape[0] + conditions;
     Network network({inputs}, Concat{Time(), time, Nonlinearity(Activation::tanh)},
                     linear("input", inputs + time_units, width));
@@ -47,6 +50,8 @@ struct ResidualNetwork {
       const Linear second = linear(detail::message("blocks.", b, ".1"), width, width);
       network.add(Residual{silu, first, silu, second});
     }
+    // The norm bounds the speed, so a far row cannot overflow, and high learning rates are stable.
+    network.add(LayerNorm(parameters, name + ".norm", {.shape = {width}}));
     const Linear output = linear("output", width, shape[0]);
     for (const Param block : output.handles()) parameters.edit(block).setZero();
     return network.add(silu).add(output);

@@ -43,6 +43,9 @@ class CpuUpdater final : public Updater<Objective> {
     optimizer_.step(objective.parameters(), objective.gradient());
     return loss;
   }
+  void reconfigure(const OptimizerConfig& config) override {
+    optimizer_ = Optimizer<T>(config, optimizer_.state());
+  }
   void end_run(Objective& /*objective*/) override {}
 
  private:

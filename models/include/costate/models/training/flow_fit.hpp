@@ -25,9 +25,15 @@ class FlowFit {
   [[nodiscard]] const Options& options() const { return options_.solver; }
   [[nodiscard]] const ParameterGradient<T>& gradient() const { return gradient_; }
 
+  /// The devices hold a data set as the flow's transform leaves it now.
+  void note_data_set() { data_transform_ = Access::inner(flow()).transform.fingerprint(); }
+
   template <DeviceSet Devices, class Run>
   FlowLoss with_step(const Devices& devices, const Run& run, const Batch& batch,
                      std::int64_t number) {
+    require(
+        batch.replicas.empty() || data_transform_ == Access::inner(flow()).transform.fingerprint(),
+        "Trainer::step: the flow's transform has changed since set_data. Call that again.");
     const auto train = [&](auto& job, const Tiling& tiling) {
       job.train_on(tiling);
       return run(job, tiling);
@@ -40,6 +46,7 @@ class FlowFit {
  private:
   Flow<T>* flow_;
   FlowOptions options_;
+  std::int64_t data_transform_ = 0;
   FlowGradient<T> gradient_;  // The memory that each step's job reuses.
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <costate/models/training/data_set.hpp>
 #include <costate/models/training/flow_fit.hpp>
 #include <costate/models/training/series_fit.hpp>
 #include <costate/models/training/training_loop.hpp>
@@ -39,14 +40,17 @@ class Trainer<T> : public detail::TrainingLoop<detail::FlowFit<T>> {
   /// Copies a data set to every device, for `step()` to draw shuffled batches from. Every process
   /// gives the whole of it, and `batch_size` is that of all together.
   void set_data(const Rows& data, Index batch_size, std::uint64_t seed = 0) {
-    check(data);
-    this->take_data(data, batch_size, seed, nullptr);
+    hold(data, nullptr, batch_size, seed, nullptr);
   }
   /// The same for a matrix that is moved in, which the CPU then need not copy.
   void set_data(std::same_as<Matrix<double>> auto&& data, Index batch_size,
                 std::uint64_t seed = 0) {
-    check(data);
-    this->take_data(data, batch_size, seed, &data);
+    hold(data, nullptr, batch_size, seed, &data);
+  }
+  /// The same with a weight for each row. Batches draw the rows in proportion to those.
+  void set_data(const Rows& data, const Vector<double>& weights, Index batch_size,
+                std::uint64_t seed = 0) {
+    hold(data, &weights, batch_size, seed, nullptr);
   }
 
  private:
@@ -55,13 +59,28 @@ class Trainer<T> : public detail::TrainingLoop<detail::FlowFit<T>> {
     return options;
   }
 
-  void check(const Rows& data) const {
-    const int columns = this->objective().flow().columns();
+  void hold(const Rows& data, const Vector<double>* weights, Index batch_size, std::uint64_t seed,
+            Matrix<double>* movable) {
+    const Flow<T>& flow = this->objective().flow();
+    Matrix<double> table;
     detail::together(this->processes(), [&] {
-      detail::require(data.rows() > 0 && data.cols() == columns, "Trainer::set_data: the data is ",
-                      data.rows(), " x ", data.cols(), ", but it needs rows of ", columns,
-                      " columns.");
+      detail::require(data.rows() > 0 && data.cols() == flow.columns(),
+                      "Trainer::set_data: the data is ", data.rows(), " x ", data.cols(),
+                      ", but it needs rows of ", flow.columns(), " columns.");
+      if (weights != nullptr || !flow.transform().columns.empty())
+        table = detail::data_set(
+            detail::Access::inner(flow).transform,
+            movable != nullptr ? std::move(*movable) : detail::to_host<double>(data), weights,
+            seed);
     });
+    if (table.size() == 0) {
+      this->take_data(data, batch_size, seed, movable);
+    } else {
+      this->take_data(
+          table, std::min(batch_size, data.rows()), seed, &table,
+          {.weight_column = weights != nullptr ? static_cast<int>(table.cols()) - 1 : -1});
+    }
+    this->objective().note_data_set();
   }
 };
 

@@ -55,6 +55,15 @@ class TrainingLoop {
     skipped_ += count;
   }
 
+  /// Moves the ends of the learning rate's rise and decay, as a run must that is to end on time.
+  void set_schedule(std::int64_t warmup_steps, std::int64_t total_steps) {
+    require(warmup_steps >= 0 && total_steps >= 0, "Trainer::set_schedule: the steps are ",
+            warmup_steps, " and ", total_steps, "; neither can be negative.");
+    schedule_.warmup_steps = warmup_steps;
+    schedule_.total_steps = total_steps;
+    updater_->reconfigure(schedule_);
+  }
+
   /// The steps taken, those before a resumed run included.
   [[nodiscard]] std::int64_t steps() const { return updater_->steps(); }
   /// On GPUs this fetches the optimiser's state from them.
@@ -69,6 +78,7 @@ class TrainingLoop {
         objective_(std::move(objective)) {}
 
   [[nodiscard]] const Objective& objective() const { return objective_; }
+  Objective& objective() { return objective_; }
   [[nodiscard]] const Processes& processes() const { return processes_; }
 
   /// The rows may be taken from `movable`, so they are held last. `batch` holds whatever else the

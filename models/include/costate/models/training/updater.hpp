@@ -49,6 +49,7 @@ class Updater {
   /// `number` counts the batches before this one. A step `in_run` may leave the new values on the
   /// devices, and nothing but such steps may follow it until `end_run`.
   virtual Loss step(Objective& objective, const Batch& batch, std::int64_t number, bool in_run) = 0;
+  virtual void reconfigure(const OptimizerConfig& config) = 0;
   virtual void end_run(Objective& objective) = 0;
   /// Those of `optimizer()`, without the cost of fetching its state.
   [[nodiscard]] virtual std::int64_t steps() const = 0;

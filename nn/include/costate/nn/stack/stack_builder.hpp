@@ -147,7 +147,8 @@ StackShape plan_stack(LayerPlan<T>& plan, const Layers& layers, const LayerSumma
   const auto stack = std::make_shared<const Stack<T, SomeTeam>>(builder.finish());
   plan.stacks.push_back(stack);
 
-  for (const Param block : found.rate > 0 ? summary.blocks() : std::vector<Param>())
+  for (const Param block :
+       found.rate > 0 && plan.is_solved ? summary.blocks() : std::vector<Param>())
     plan.time_weights.push_back({.offset = block.offset, .units = block.size, .slope = found.rate});
   return {.stack = stack.get(),
           .sizes = stack->sizes(),

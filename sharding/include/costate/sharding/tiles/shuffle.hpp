@@ -29,6 +29,12 @@ class Shuffle {
     return row;
   }
 
+  /// A number between 0 and 1. A pass has one in each of `rows` equal parts of that range.
+  [[nodiscard]] COSTATE_HD double fraction(std::int64_t place) const {
+    return (static_cast<double>((*this)[place]) + random_.uniform(place)) /
+           static_cast<double>(rows_);
+  }
+
  private:
   [[nodiscard]] COSTATE_HD Index permute(Index value, Random pass) const {
     constexpr int rounds = 6;

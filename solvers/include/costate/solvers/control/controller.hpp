@@ -15,6 +15,8 @@ struct Controller {
   double shortest_step = 0;
   double proportional = 0;
   double integral = 1;
+  /// A step may exceed `longest_step` by this multiple of its earlier end, which is not negative.
+  double widening = 0;
 
   /// Stiffness only matters to a row that runs out of steps, so only its last ones are examined.
   static constexpr int stiffness_window = 32;
@@ -44,7 +46,7 @@ struct Controller {
       return where(remaining <= fabs(next - control.t) + grid_slack(control), control.stop, next);
     }
     const V wanted =
-        longest_step > 0 ? smaller(fabs(control.step), V(longest_step)) : fabs(control.step);
+        longest_step > 0 ? smaller(fabs(control.step), longest_from(control)) : fabs(control.step);
     const V size = larger(wanted, larger(V(shortest_step), resolution(control.t)));
     // Two equal steps cost the same as a full one and a sliver, and are more accurate.
     return where(remaining <= 1.01 * size, control.stop,
@@ -114,6 +116,12 @@ struct Controller {
         control.accepted + control.rejected >= max_steps * control.notes.budget)
       control.fail(2 * control.notes.stiff_steps > stiffness_window ? Status::stiff
                                                                     : Status::step_limit);
+  }
+
+  template <class V>
+  [[nodiscard]] COSTATE_HD V longest_from(const ControllerValues<V>& control) const {
+    const V forward = longest_step + widening * control.t;
+    return where(control.stop > control.t, forward, forward / (1 + widening));
   }
 
   template <class V>
