@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test sanitize benchmarks bench compare gpu-kit gpu-check mma-check cluster-check package-check clean
+.PHONY: all configure demo test sanitize benchmarks bench compare compare-densities gpu-kit gpu-check mma-check cluster-check package-check clean
 
 # For the tools that install-dependencies had to unpack.
 deps := $(CURDIR)/build/deps
@@ -45,9 +45,18 @@ bench: benchmarks
 	build/bin/bench_memory
 	build/bin/bench_defaults
 
+# ONLY names some workloads, and leaves out the densities.
 compare: benchmarks
 	@bench/install-peers build/peers
 	build/peers/bin/python bench/compare.py $(if $(WORKLOADS),--folder $(WORKLOADS)) $(ONLY)
+	$(if $(ONLY),,$(MAKE) compare-densities)
+
+# TABLES chooses some.
+compare-densities: configure
+	cmake --build --preset default --target costate_program
+	@bench/install-peers build/peers
+	build/peers/bin/python bench/densities.py $(TABLES)
+	build/peers/bin/python bench/flow_matching.py
 
 gpu-kit:
 	tests/cuda/gpu-kit

@@ -30,24 +30,25 @@ STEPS = 500
 class ResidualNetwork(nn.Module):  # type: ignore[misc]
     def __init__(self, columns: int) -> None:
         super().__init__()
-        self.time = nn.Linear(1, TIME_UNITS)
+        self.time = nn.Linear(1, TIME_UNITS).requires_grad_(False)
         self.input = nn.Linear(columns + TIME_UNITS, WIDTH)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH))
             for _ in range(2)
         )
+        self.norm = nn.LayerNorm(WIDTH)
         self.output = nn.Linear(WIDTH, columns)
 
     def forward(self, t: Tensor, z: Tensor) -> Tensor:
         hidden = self.input(torch.cat([z, torch.tanh(self.time(t))], 1))
         for block in self.blocks:
             hidden = hidden + block(hidden)
-        return self.output(functional.silu(hidden))
+        return self.output(functional.silu(self.norm(hidden)))
 
 
 def torch_step(data: Tensor, batch_size: int, compiled: bool) -> Callable[[], None]:
     network = ResidualNetwork(data.shape[1])
-    optimizer = torch.optim.AdamW(network.parameters(), lr=6e-3, weight_decay=0, fused=True)
+    optimizer = torch.optim.AdamW(network.parameters(), lr=5e-3, weight_decay=0.03, fused=True)
 
     def loss(x: Tensor, t: Tensor, noise: Tensor) -> Tensor:
         cosine, sine = torch.cos(math.pi / 2 * t), torch.sin(math.pi / 2 * t)
@@ -75,8 +76,8 @@ def time_torch(step: Callable[[], None]) -> float:
     return float(np.median(np.diff(times)))
 
 
-def time_costate(folder: Path, batch_size: int) -> float:
-    command = [str(PROGRAM), "train", "data.npy", "--out", "m", "--metrics", "log"]
+def time_costate(program: Path, folder: Path, batch_size: int) -> float:
+    command = [str(program), "train", "data.npy", "--out", "m", "--metrics", "log"]
     command += ["--objective", "matching", "--devices", "cpu", "--validation", "0"]
     command += ["--iters", str(STEPS), "--batch-size", str(batch_size)]
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
@@ -86,6 +87,7 @@ def time_costate(folder: Path, batch_size: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", type=Path, default=PROGRAM)
     parser.add_argument("--columns", type=int, default=25)
     parser.add_argument("--batch-size", type=int, default=512)
     arguments = parser.parse_args()
@@ -97,7 +99,7 @@ def main() -> None:
         np.save(Path(name) / "data.npy", data)
         turns = [
             (
-                time_costate(Path(name), arguments.batch_size),
+                time_costate(arguments.program.resolve(), Path(name), arguments.batch_size),
                 time_torch(eager),
                 time_torch(compiled),
             )
