@@ -83,8 +83,9 @@ Vector<double> sorted_sample(const Vector<double>& values) {
     // One from each stretch, so that none is taken twice.
     for (Index i = 0; i < most; ++i) {
       const Index first = i * values.size() / most;
-      const auto length = static_cast<double>((i + 1) * values.size() / most - first);
-      sample[i] = values[first + static_cast<Index>(Random(0).uniform(i) * length)];
+      const Index length = (i + 1) * values.size() / most - first;
+      sample[i] =
+          values[first + static_cast<Index>(Random(0).uniform(i) * static_cast<double>(length))];
     }
   }
   std::ranges::sort(sample);
