@@ -25,7 +25,14 @@ namespace costate {
   X(blow_up, "the solution blew up: it overflowed, or the step fell to the resolution of time",   \
     "Check whether the solution exists on the whole interval.")                                   \
   X(stiff, "the problem is stiff: stability held the steps small until max_steps ran out",        \
-    "Raise max_steps, or use a library with implicit methods.")                                   \
+    "Include <costate/stiff.hpp> and set method to costate::rosenbrock, or raise max_steps.")     \
+  X(singular_matrix,                                                                              \
+    "the matrix of a stiff method's step is singular, and no shorter step is left",               \
+    "Take more steps, or adaptive ones.")                                                         \
+  X(newton_failure, "Newton's method does not converge, and no shorter step is left",             \
+    "Take more steps, or adaptive ones. Check that the dynamics do not jump there.")              \
+  X(wrong_sparsity, "the Jacobian has an entry outside the pattern of Options::jacobian",         \
+    "Give a pattern that holds every entry, or Sparsity::dense().")                               \
   X(step_limit, "max_steps ran out", "Raise max_steps, or loosen rtol and atol.")                 \
   X(sliding, "max_steps ran out while a comparison in the dynamics changed at nearly every step", \
     "If the state slides along a jump, smooth it with tanh or stop there; else raise max_steps.") \

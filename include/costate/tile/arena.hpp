@@ -119,6 +119,12 @@ class Arena {
   Footprint used_;
 };
 
+/// Stands in for a member that only some kinds of solve have.
+struct Absent {
+  template <class... Arguments>
+  COSTATE_HD explicit Absent(Arena& /*arena*/, const Arguments&... /*arguments*/) {}
+};
+
 /// Lays out a `Work(arena, arguments...)`, itself included. Null if the arena only counts.
 template <class Work, class... Arguments>
 COSTATE_HD Work* lay_out(Arena& arena, const Arguments&... arguments) {

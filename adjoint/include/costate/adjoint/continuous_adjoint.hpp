@@ -16,6 +16,7 @@
 #include <costate/adjoint/adjoints_in_registers.hpp>
 #include <costate/adjoint/checkpoints.hpp>
 #include <costate/adjoint/cotangents.hpp>
+#include <costate/adjoint/hamiltonian.hpp>
 
 namespace costate::detail {
 
@@ -36,17 +37,18 @@ class ContinuousAdjoint {
                      arena.row_values<T>()},
         progress_(arena, probes_at() + probes_,
                   forward.progress().columns.count > 0 ? context_at() : 0),
-        error_control_(arena, forward.method(), backward_controller(forward),
+        error_control_(arena, backward_method(forward), backward_controller(forward),
                        backward_tolerances(forward), groups(), progress_.columns, quadratures_),
         step_(arena, progress_.size, error_control_.method().last + 1, error_control_.method().last,
-              sizes_.tape + sizes_.pullback),
+              sizes_.tape + sizes_.pullback + (is_stiff ? 1 : 0)),
         interpolated_(arena, sizes_.state, backsolves() ? 0 : step_.stages),
         errors_(arena.tile<T>(sizes_.state)),
         weighed_(arena.row_values<T>()),
         moved_(arena.row_values<T>()),
         negated_(arena.tile<T>(sizes_.state)),
         weights_(arena.row_values<T>()),
-        rows_(arena.per_row<RowState>()) {}
+        rows_(arena.per_row<RowState>()),
+        hamiltonian_(arena) {}
 
   // Both strategies write to `bars.y0` and `bars.context`, and add to `gradient`, what flows back
   // from the outputs after the first.
@@ -62,6 +64,9 @@ class ContinuousAdjoint {
       behind_barrier(*this).enter_step(team, behind_barrier(forward), step);
       behind_barrier(*this).cross(team, behind_barrier(forward), behind_barrier(step),
                                   behind_barrier(bars), gradient);
+      if constexpr (is_stiff)
+        hamiltonian_.project(team, progress_.y, {}, Units{rows_}, step, errors_, step.accepted,
+                             error_control_.tolerances());
     }
     team.for_each_row(Finish{}, *this, bars, forward.setting());
   }
@@ -88,6 +93,10 @@ class ContinuousAdjoint {
       const double b = self.is_in_registers() ? 1 : self.error_control_.method().scheme->b[stage];
       const double weight = b * self.step_.h(0, row) * self.rows_[row].unit;
       self.weights_(0, row) = self.step_.accepted(0, row) != 0 ? static_cast<T>(weight) : T(0);
+      if constexpr (is_stiff) {
+        if (self.step_.accepted(0, row) != 0)
+          self.hamiltonian_.add_drift(row, -weight * self.time_bar(stage)(0, row));
+      }
     }
   };
 
@@ -104,6 +113,7 @@ class ContinuousAdjoint {
       self.quadratures_.span(0, row) = static_cast<T>(fabs(outputs.end(row) - outputs.start(row)));
       self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) = 8 * epsilon<T>;
       self.weighed_(0, row) = 0;
+      if constexpr (is_stiff) self.hamiltonian_.start(row);
       if (self.error_control_.tolerances().follows_sizes()) self.seed_sizes(row, forward);
 
       const ControllerState control = self.progress_.controls.reset(row);
@@ -154,7 +164,8 @@ class ContinuousAdjoint {
   /// Applies the jumps at the row's present time, and sets its next stop.
   struct ApplyJumps {
     COSTATE_HD void operator()(int row, const ContinuousAdjoint& self, const Forward& forward,
-                               const Cotangents<T>& bars, bool stepped) const {
+                               const Cotangents<T>& bars, [[maybe_unused]] Tile<T> crossed_h,
+                               bool stepped) const {
       RowState& state = self.rows_[row];
       const ControllerState control = self.progress_.controls[row];
       if (!state.crossing) return;
@@ -171,6 +182,8 @@ class ContinuousAdjoint {
         if (state.output == 0) continue;
         const Tile<T> jump = bars.outputs.from(state.output * outputs.size);
         outcome.accuracy.error += row_weight(jump, self.errors_, outputs.size, row);
+        if constexpr (is_stiff)
+          self.hamiltonian_.add_output(row, jump, outputs, state.output, crossed_h, self.errors_);
         for (int i = 0; i < outputs.size; ++i)
           self.progress_.y(self.adjoint_at_ + i, row) += static_cast<T>(jump(i, row) / state.unit);
       }
@@ -241,7 +254,15 @@ class ContinuousAdjoint {
     COSTATE_HD void write(int row, const double* largest) const { rows[row].unit = *largest; }
   };
 
+  struct Units {
+    const RowState* rows;
+
+    COSTATE_HD double operator()(int row) const { return rows[row].unit; }
+  };
+
  private:
+  static constexpr bool is_stiff = Dynamics::traits.stiff;
+
   // The augmented state is y if it is solved, a, the context's cotangent and the probes.
   [[nodiscard]] COSTATE_HD bool backsolves() const { return adjoint_at_ > 0; }
   [[nodiscard]] COSTATE_HD int context_at() const { return adjoint_at_ + sizes_.state; }
@@ -260,6 +281,14 @@ class ContinuousAdjoint {
     groups.add(sizes_.context);
     groups.add(probes_);
     return groups;
+  }
+
+  COSTATE_HD static const Method<T>& backward_method(const Forward& forward) {
+    if constexpr (is_stiff) {
+      return forward.field().plan().implicit;
+    } else {
+      return forward.method();
+    }
   }
 
   // The backward solve controls more quantities and must stop at outputs and checkpoints, so a
@@ -293,6 +322,10 @@ class ContinuousAdjoint {
   [[nodiscard]] COSTATE_HD Tile<T> saved(int index) const {
     return step_.tape(index).from(sizes_.tape);
   }
+  /// Only a stiff method wants it.
+  [[nodiscard]] COSTATE_HD Tile<T> time_bar(int index) const {
+    return is_stiff ? saved(index).only(sizes_.pullback) : Tile<T>{};
+  }
 
   struct Augmented {
     const ContinuousAdjoint& self;
@@ -301,24 +334,45 @@ class ContinuousAdjoint {
 
     COSTATE_HD void operator()(Team auto team, const Step<T>& step, int index) const {
       const Stage<T> stage = self.stage_of(index);
-      const Tile<T> slope = step.slope(index);
       const bool is_new = !self.repeats_stage(index);
-      if (is_new && !self.backsolves())
-        self.interpolated_.place(team, self.error_control_.method().scheme, crossed, self.errors_,
-                                 stage);
+      if (is_new && !self.backsolves()) interpolate(team, stage);
       // Without `backsolve`, only the tape is wanted, and the pull-back overwrites the slope.
       if (is_new && (self.backsolves() || self.sizes_.tape > 0))
-        forward.field().evaluate(team, forward.setting(), stage, slope);
+        forward.field().evaluate(team, forward.setting(), stage, step.slope(index));
+      pull_back(team, step, index, stage, step.slope(index).from(self.adjoint_at_));
+    }
+
+    /// The adjoint equation is linear, so each implicit stage is one linear solve.
+    COSTATE_HD void solve_stiff(Team auto team, const Step<T>& step) const
+      requires(Dynamics::traits.stiff)
+    {
+      (*this)(team, step, 0);
+      COSTATE_ROLLED
+      for (int index = 1; index <= step.last; ++index) {
+        const Stage<T> stage = self.stage_of(index);
+        interpolate(team, stage);
+        place_stage(team, self.error_control_.method(), step, index);
+        forward.stiff().solve_adjoint_stage(team, forward, stage, step, index);
+        pull_back(team, step, index, stage, forward.stiff().unwanted_bar());
+      }
+      forward.stiff().end_quadratures(team, forward, step);
+    }
+
+    COSTATE_HD void interpolate(Team auto team, const Stage<T>& stage) const {
+      self.interpolated_.place(team, forward.method().scheme, crossed, self.errors_, stage);
+    }
+
+    /// Writes the slopes of a stage, that of the adjoint to `adjoint_slope`.
+    COSTATE_HD COSTATE_INLINE void pull_back(Team auto team, const Step<T>& step, int index,
+                                             const Stage<T>& stage, Tile<T> adjoint_slope) const {
       const int n = self.sizes_.state;
       team.template for_each<T>(n, Negate{}, self.negated_,
                                 step.state(index).from(self.adjoint_at_));
       team.template for_each<T>(n, ZeroUnless{}, self.negated_, stage.active);
-      forward.field().pull_back(team, forward.setting(), stage,
-                                Pullback<T>{self.negated_,
-                                            slope.from(self.adjoint_at_),
-                                            slope.from(self.context_at()),
-                                            {},
-                                            self.saved(index)});
+      forward.field().pull_back(
+          team, forward.setting(), stage,
+          Pullback<T>{self.negated_, adjoint_slope, step.slope(index).from(self.context_at()),
+                      self.time_bar(index), self.saved(index)});
       if (self.probes_ > 0) {
         forward.field().probe(team, forward.setting(), stage, self.saved(index),
                               step.slope(index).from(self.probes_at()));
@@ -353,7 +407,7 @@ class ContinuousAdjoint {
 
   COSTATE_HD void enter_step(Team auto team, const Forward& forward, const Step<T>& step) const {
     team.sum_features(weighed_, sizes_.state, WeighError{}, errors_, progress_.y, step,
-                      error_control_.method());
+                      forward.method());
     if (error_control_.tolerances().follows_sizes())
       team.sum_features(moved_, sizes_.state, WeighChange{}, progress_.y, step.states,
                         step.state(step.last));
@@ -362,7 +416,7 @@ class ContinuousAdjoint {
 
   COSTATE_HD void cross(Team auto team, const Forward& forward, const Step<T>& crossed,
                         const Cotangents<T>& bars, T* gradient) const {
-    team.for_each_row(ApplyJumps{}, *this, forward, bars, /*stepped=*/false);
+    team.for_each_row(ApplyJumps{}, *this, forward, bars, crossed.h, /*stepped=*/false);
     for (int attempt = 0; team.continues(attempt, IsMoving{}, progress_.controls); ++attempt) {
       // Jumps change the slope, and the quadrature needs stage 0's tape.
       attempt_step(team, error_control_, Augmented{*this, forward, crossed}, progress_, step_,
@@ -370,7 +424,7 @@ class ContinuousAdjoint {
       behind_barrier(*this).accumulate(team, behind_barrier(forward), gradient);
       behind_barrier(*this).weigh_backward_error(team);
       team.for_each_row(ApplyJumps{}, behind_barrier(*this), behind_barrier(forward),
-                        behind_barrier(bars), /*stepped=*/true);
+                        behind_barrier(bars), behind_barrier(crossed).h, /*stepped=*/true);
     }
   }
 
@@ -382,7 +436,7 @@ class ContinuousAdjoint {
   COSTATE_HD void accumulate(Team auto team, const Forward& forward, T* gradient) const {
     if (!team.maybe_any_row(IsSet{}, step_.accepted)) return;
     const bool any_rejected = team.maybe_any_row(WasRejected{}, step_);
-    for (int index = 0; index < step_.last; ++index) {
+    for (int index = 0; index < step_.last + (is_stiff ? 1 : 0); ++index) {
       if (((is_in_registers() ? 1U : error_control_.method().weighted) >> index & 1U) == 0)
         continue;
       if (any_rejected) discard_rejected(team, forward.field(), index);
@@ -459,8 +513,11 @@ class ContinuousAdjoint {
       double derivative = rows_[row].unit * progress_.y(probes_at() + i, row);
       const int probed = i - (probes_ - sizes_.probed.size);
       if (probed >= 0) parameters(probed, row) = static_cast<T>(derivative);
-      if (sizes_.probes_are_parameters() && setting.parameters.values[i] != 0) {
-        derivative *= setting.parameters.values[i];
+      const T value = sizes_.probes_are_parameters()
+                          ? setting.parameters.values[sizes_.probed.offset_of(i)]
+                          : 0;
+      if (value != 0) {
+        derivative *= value;
         accuracy.largest_derivative = larger(accuracy.largest_derivative, fabs(derivative));
       }
       accuracy.by_parameters.add(i, derivative);
@@ -501,6 +558,7 @@ class ContinuousAdjoint {
   Tile<T> negated_;
   Tile<T> weights_;
   RowState* rows_;
+  ProjectionFor<T, Dynamics> hamiltonian_;
 };
 
 }  // namespace costate::detail

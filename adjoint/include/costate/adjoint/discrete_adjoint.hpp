@@ -10,6 +10,7 @@
 #include <costate/adjoint/adjoints_in_registers.hpp>
 #include <costate/adjoint/checkpoints.hpp>
 #include <costate/adjoint/cotangents.hpp>
+#include <costate/adjoint/hamiltonian.hpp>
 #include <costate/adjoint/stability_check.hpp>
 
 namespace costate::detail {
@@ -47,14 +48,17 @@ class DiscreteAdjoint {
         errors_(arena.tile<T>(size_)),
         weighed_(arena.row_values<T>()),
         moved_(arena.row_values<T>()),
-        stability_(arena, !forward.actual().skips_stability_check && !on_grid(forward)) {}
+        stability_(arena, checks_stability && !forward.actual().skips_stability_check &&
+                              !on_grid(forward)),
+        hamiltonian_(arena) {}
 
   /// Adds to `bars.y0`, `bars.context` and `gradient` what flows back from the outputs after the
   /// first. A fixed grid stretches with the interval, and adds to the end times too.
   COSTATE_HD void run(Team auto team, const Forward& forward, Checkpoints<T, Dynamics>& checkpoints,
                       const Cotangents<T>& bars, T* gradient) const {
     fill(team, carried_, size_, 0);
-    if constexpr (!Forward::traits.skips_stability_check) stability_.begin(team);
+    if constexpr (checks_stability) stability_.begin(team);
+    if constexpr (is_implicit) team.for_each_row(StartHamiltonian{}, *this);
     for (int attempt = checkpoints.attempts() - 1; attempt >= 0; --attempt) {
       const Step<T>& step =
           behind_barrier(checkpoints).replay(team, behind_barrier(forward), attempt);
@@ -95,6 +99,8 @@ class DiscreteAdjoint {
       for (int j = range.begin; j < range.end; ++j) {
         const Tile<T> bar = bars.outputs.from(j * step.size);
         error += row_weight(bar, self.errors_, step.size, row);
+        if constexpr (is_implicit)
+          self.hamiltonian_.add_output(row, bar, outputs, j, step.h, self.errors_);
         const double theta = step.fraction(row, outputs.times(j, row));
         add_row(self.state_bar(theta == 1 ? step.last : 0), bar, step.size, row);
         if (theta == 1) continue;
@@ -117,7 +123,8 @@ class DiscreteAdjoint {
       if (self.stepped_(0, row) == 0) return;
       const Outputs<T>& outputs = forward.outputs();
       double start_bar = 0;
-      const int stages = self.interpolated_(0, row) != 0 ? step.stages : step.last + 1;
+      const int stages =
+          self.interpolated_(0, row) != 0 && !is_implicit ? step.stages : step.last + 1;
       double h_bar = row_dot(step.slopes, self.unit_slope_bars_, stages * step.size, row);
       for (int stage = 1; stage < stages; ++stage) {
         start_bar += self.time_bars_(stage, row);
@@ -148,6 +155,19 @@ class DiscreteAdjoint {
     }
   };
 
+  struct StartHamiltonian {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self) const {
+      self.hamiltonian_.start(row);
+    }
+  };
+
+  struct AddDrift {
+    COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, int last) const {
+      for (int stage = 1; stage <= last; ++stage)
+        self.hamiltonian_.add_drift(row, -self.time_bars_(stage, row));
+    }
+  };
+
   struct CheckFinite {
     COSTATE_HD void operator()(int row, const DiscreteAdjoint& self, const Forward& forward,
                                const Step<T>& step, const Cotangents<T>& bars) const {
@@ -159,6 +179,8 @@ class DiscreteAdjoint {
 
  private:
   static constexpr bool in_registers = columns_in_registers<Dynamics> > 0;
+  static constexpr bool is_implicit = Dynamics::traits.stiff;
+  static constexpr bool checks_stability = !Dynamics::traits.skips_stability_check && !is_implicit;
 
   [[nodiscard]] COSTATE_HD Tile<T> state_bar(int stage) const {
     return state_bars_.from(stage * size_);
@@ -187,7 +209,7 @@ class DiscreteAdjoint {
     if (!reverse_in_registers(team, forward, step, bars, gradient))
       reverse_stages(team, forward, step, bars, gradient);
     if (on_grid(forward)) team.for_each_row(StretchGrid{}, *this, forward, step, bars);
-    if constexpr (!Forward::traits.skips_stability_check) {
+    if constexpr (checks_stability) {
       stability_.inspect(team, forward, step, stepped_, unit_slope_bar(1), state_bar(1),
                          Pullback<T>{slope_bar_, y_bar_, context_bar_, {}, saved_});
     }
@@ -199,18 +221,41 @@ class DiscreteAdjoint {
                                                 T* gradient) const {
     const int last = step.last;
     COSTATE_ROLLED
-    for (int stage = stages_ - 1; stage >= 0; --stage) {
+    for (int stage = is_implicit ? last : stages_ - 1; stage >= 0; --stage) {
       pull_back_to_slope(team, forward.method(), step, stage, state_bars_, unit_slope_bar(stage),
                          slope_bar_);
       if (stage == 0) break;
       if (stage == last)
         team.template for_each<T>(size_, AddWhere{}, slope_bar_, carried_, stepped_);
-      behind_barrier(*this).pull_back(team, behind_barrier(forward), behind_barrier(step), stage,
-                                      rows_at(stage - last), state_bar(stage), bars, gradient);
+      if constexpr (is_implicit) {
+        Stage<T> point = forward.stage_of(step, stage);
+        point.active = stepped_;
+        forward.stiff().reverse_stage(team, forward, point, step.h, slope_bar_, state_bar(stage),
+                                      unit_slope_bar(stage));
+        pull_back(team, forward, step, stage, stepped_, y_bar_, bars, gradient);
+      } else {
+        behind_barrier(*this).pull_back(team, behind_barrier(forward), behind_barrier(step), stage,
+                                        rows_at(stage - last), state_bar(stage), bars, gradient);
+      }
     }
 
     team.template for_each<T>(size_, SumStages{}, bars.y0, state_bars_, size_, stages_, stepped_);
     team.template for_each<T>(size_, CopyWhere{}, carried_, slope_bar_, stepped_);
+    if constexpr (is_implicit) {
+      if (!on_grid(forward)) project(team, forward, step, bars);
+    }
+  }
+
+  COSTATE_HD void project(Team auto team, const Forward& forward, const Step<T>& step,
+                          const Cotangents<T>& bars) const {
+    team.for_each_row(AddDrift{}, *this, step.last);
+    Stage<T> start = forward.stage_of(step, 0);
+    start.active = stepped_;
+    team.template for_each<T>(size_, ZeroUnless{}, slope_bar_, stepped_);
+    const Pullback<T> carried{slope_bar_, y_bar_, context_bar_, time_bars_.only(0), saved_};
+    forward.field().pull_back(team, forward.setting(), start, carried);
+    hamiltonian_.project(team, bars.y0, carried, NoUnits{}, step, errors_, stepped_,
+                         forward.error_control().tolerances());
   }
 
   /// Does the same, or returns false.
@@ -249,7 +294,8 @@ class DiscreteAdjoint {
     if (index > 1) team.expect(step.tape(index - 1), step.tape_size);
     Stage<T> stage = forward.stage_of(step, index);
     stage.active = mask;
-    const Tile<T> time_bar = on_grid(forward) ? time_bars_.only(index) : Tile<T>{};
+    const bool wants_time = is_implicit || on_grid(forward);
+    const Tile<T> time_bar = wants_time ? time_bars_.only(index) : Tile<T>{};
     team.template for_each<T>(size_, ZeroUnless{}, slope_bar_, mask);
     constexpr bool adds_at_once = Dynamics::traits.resident;
     forward.field().pull_back(
@@ -260,7 +306,7 @@ class DiscreteAdjoint {
     team.template for_each<T>(size_, AddWhere{}, state_bar, y_bar_, mask);
     team.template for_each<T>(forward.sizes().context, AddWhere{}, bars.context, context_bar_,
                               mask);
-    if (on_grid(forward)) team.template for_each<T>(1, ZeroUnless{}, time_bar, mask);
+    if (wants_time) team.template for_each<T>(1, ZeroUnless{}, time_bar, mask);
   }
 
   int size_;
@@ -280,6 +326,7 @@ class DiscreteAdjoint {
   Tile<T> weighed_;       // What they do to the loss.
   Tile<T> moved_;         // What the change over the step does to it.
   StabilityCheck<T> stability_;
+  ProjectionFor<T, Dynamics> hamiltonian_;
 };
 
 }  // namespace costate::detail

@@ -126,6 +126,7 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
 
   /// `event_state.after` holds the slope before the event. With fixed steps, the dense output's
   /// slope is that of the solution which was computed, unless a jump within the step has spoilt it.
+  /// Stiff dynamics multiply the error of the state, so there it is the more accurate one.
   struct ChooseSlope {
     COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs) const {
       const EventState<T>& event_state = pieces.event_state;
@@ -143,8 +144,10 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
       if (!pieces.controller.adaptive() && segment.effect != Effect::switches &&
           misfit <= 0.01 * size)
         return;
-      copy_row(event_state.slope, event_state.after, outputs.size, row);
-      copy_row(outputs.slope(last), event_state.after, outputs.size, row);
+      if (!Dynamics::traits.stiff || segment.effect == Effect::switches) {
+        copy_row(event_state.slope, event_state.after, outputs.size, row);
+        copy_row(outputs.slope(last), event_state.after, outputs.size, row);
+      }
       copy_row(outputs.state(last), pieces.on_segment.before_event, outputs.size, row);
     }
   };

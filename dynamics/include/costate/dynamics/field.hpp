@@ -22,7 +22,7 @@
 //   pull_back(team, setting, stage, pullback)
 //     With u = pullback.cotangent [state], which is zero in rows that are not active, it writes
 //       pullback.y [state] = u df/dy,   pullback.context [context] = u df/dc,
-//       pullback.t [1] = u df/dt, unless that tile is null,
+//       pullback.t [1] = u df/dt, unless that tile is null, as y may be for a row functor,
 //     and to pullback.saved [pullback] whatever determines u df/dp. That is zero in rows that are
 //     not active.
 //

@@ -34,8 +34,8 @@ struct AddDirectTerms {
     if (active(0, row) == 0) return;
     COSTATE_ROLLED
     for (int i = 0; i < probed.size; ++i) {
-      const int offset = probed.offset_of(i);
-      if (!reach.excludes(offset)) derivatives(i, row) += terms(reach.index_of(offset), row);
+      const int index = reach.index_of(probed.offset_of(i));
+      if (index != Reach::beyond) derivatives(i, row) += terms(index, row);
     }
   }
 };

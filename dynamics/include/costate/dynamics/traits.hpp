@@ -11,6 +11,7 @@ struct Traits {
   bool user_code = false;  // It may jump, or fail to repeat.
   bool scans = false;      // Some of it runs on enclosures.
   bool opaque = false;     // Some of it can only be sampled.
+  bool lacks_derivative = false;
   bool weighs_time =
       false;  // A network in it may take t, with weights that can make a short pulse.
   bool rounds_time = false;  // It sees t in the solve's precision.
@@ -19,6 +20,7 @@ struct Traits {
   bool standardized = false;           // Its columns are known to be of size 1.
   bool skips_stability_check = false;  // Of the discrete adjoint.
   bool resident = false;  // Its network lives in a GPU block, and holds sums of its own there.
+  bool stiff = false;     // It is a StiffField, which brings the stages of a stiff method.
   bool erased = false;    // It is an AnyField, which has the traits of all fields that it may hold.
 
   // Of how the dynamics can run.
@@ -34,12 +36,27 @@ struct Traits {
 
   /// Those of dynamics that are made of two parts. Only a functor that stands alone is fixed_size.
   friend constexpr Traits operator|(Traits a, Traits b) {
-    for (const auto member :
-         {&Traits::user_code, &Traits::scans, &Traits::opaque, &Traits::weighs_time,
-          &Traits::rounds_time, &Traits::events, &Traits::compacts_rows, &Traits::standardized,
-          &Traits::skips_stability_check, &Traits::resident, &Traits::erased, &Traits::network,
-          &Traits::stacked, &Traits::hand_written, &Traits::uses_eigen, &Traits::float_only,
-          &Traits::streamed, &Traits::lock_step, &Traits::piecewise})
+    for (const auto member : {&Traits::user_code,
+                              &Traits::scans,
+                              &Traits::opaque,
+                              &Traits::lacks_derivative,
+                              &Traits::stiff,
+                              &Traits::weighs_time,
+                              &Traits::rounds_time,
+                              &Traits::events,
+                              &Traits::compacts_rows,
+                              &Traits::standardized,
+                              &Traits::skips_stability_check,
+                              &Traits::resident,
+                              &Traits::erased,
+                              &Traits::network,
+                              &Traits::stacked,
+                              &Traits::hand_written,
+                              &Traits::uses_eigen,
+                              &Traits::float_only,
+                              &Traits::streamed,
+                              &Traits::lock_step,
+                              &Traits::piecewise})
       a.*member = a.*member || b.*member;
     a.fixed_size = false;
     return a;

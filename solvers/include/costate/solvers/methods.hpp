@@ -29,6 +29,10 @@ inline constexpr std::array all_methods{&dopri5, &tsit5, &dop853, &cash_karp, &b
 /// The method whose constant has this name. torchdiffeq's names for `heun` are accepted too.
 inline const Tableau& method_named(std::string_view name) {
   if (name == "adaptive_heun" || name == "heun2") return heun;
+  detail::require(
+      name != "rosenbrock" && name != "esdirk",
+      "A stiff method cannot be chosen by name. Include <costate/stiff.hpp>, and use costate::",
+      name, ".");
   std::string known;
   for (const Tableau* method : detail::all_methods) {
     if (name == method->name) return *method;

@@ -10,6 +10,9 @@
 #include <costate/config.hpp>
 
 namespace costate {
+namespace detail {
+struct StiffCoefficients;
+}
 
 struct Tableau {
   static constexpr int max_stages = 16;
@@ -32,6 +35,8 @@ struct Tableau {
   /// With s = 1 - theta and d_m = sum_i dense[m][i] k_i, dense output adds
   /// h theta^2 s^2 (d_0 + theta (d_1 + s (d_2 + theta d_3))) to the Hermite cubic.
   double dense[4][max_stages] = {};
+  /// What the methods of <costate/stiff.hpp> have beyond that. Null for an explicit method.
+  const detail::StiffCoefficients* stiff = nullptr;
 };
 
 namespace detail {
@@ -41,6 +46,11 @@ constexpr bool first_same_as_last(const Tableau& method) {
     if (method.a[method.stages - 1][j] != method.b[j]) return false;
   }
   return true;
+}
+
+/// False for a Rosenbrock method, whose steps hold the Jacobian.
+constexpr bool has_discrete_adjoint(const Tableau& method) {
+  return method.stiff == nullptr || method.a[1][1] != 0;
 }
 
 /// The stage that is the end of the step.

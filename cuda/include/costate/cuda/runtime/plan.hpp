@@ -73,8 +73,8 @@ class KernelPlan {
     if (workload.traits.streamed) {
       require(wanted != cuda::Kernels::fused,
               "The host must drive flow matching, image flows, models of layers, and lock-step or "
-              "hand-written dynamics, so they cannot be fused. Choose the automatic or the layered "
-              "kernels.");
+              "hand-written dynamics, and networks under a stiff method, so they cannot be fused. "
+              "Choose the automatic or the layered kernels.");
       layered_ = true;
       return;
     }

@@ -6,6 +6,7 @@
 #include <costate/cuda/resident/resident.cuh>
 #include <costate/cuda/runtime/tensor_check.cuh>
 #include <costate/registry/solve_mark.hpp>
+#include <costate/sharding/calls/stiff_link.hpp>
 
 #include <atomic>
 #include <vector>
@@ -297,8 +298,13 @@ Exclusive::Entry GpuEngine::run(Job& job, const Tiling& tiling, const Epilogue& 
   static_assert(std::is_trivially_copyable_v<Task>,
                 "Dynamics and losses are copied to the GPU byte by byte, so they must be trivially "
                 "copyable: hold Params and numbers, not containers");
+  if constexpr (may_turn_stiff<Job>) {
+    if (job.call.options.method.stiff != nullptr)
+      return StiffLink<Exclusive::Entry, GpuEngine, Job, Epilogue>::run(*this, job, tiling,
+                                                                        epilogue);
+  }
   Exclusive::Entry entry = enter();
-  const KernelPlan chosen = plan(job.call.workload);
+  const KernelPlan chosen = plan(job.call.workload.under(job.call.options.method));
   if constexpr (requires(const Task& task) { as_resident(task); }) {
     if (chosen.resident()) {
       run_with<ResidentKernel<Job>>(job, tiling, chosen, epilogue);

@@ -97,4 +97,14 @@ class AnyField {
   Call<EventState<T>, EventBars<T>, T*> pull_back_event_ = nullptr;
 };
 
+/// `field` with its type hidden. The result refers to it.
+template <class T, class SomeTeam, bool Differentiable, class Dynamics>
+auto erased(const Dynamics& field) {
+  if constexpr (Dynamics::traits.stiff) {
+    return field.template erased<SomeTeam, Differentiable>();
+  } else {
+    return AnyField<T, SomeTeam>::template of<Differentiable>(field);
+  }
+}
+
 }  // namespace costate::detail

@@ -7,6 +7,7 @@
 // functor is given the two as a dual of N.
 
 #include <costate/autodiff/enclosure.hpp>
+#include <costate/autodiff/recorded.hpp>
 #include <costate/dynamics/reach.hpp>
 #include <costate/registry/param.hpp>
 #include <costate/status.hpp>
@@ -73,6 +74,15 @@ struct Numbers<Enclosure<V>> {
     Enclosure<V> constant(static_cast<V>(value));
     if (direction >= 0) constant.sources = Source::input;
     return constant;
+  }
+};
+
+template <class V>
+struct Numbers<Recorded<V>> {
+  template <class S>
+  COSTATE_HD static Recorded<V> variable(const S& value, int direction) {
+    if (direction < 0 || direction >= Reach::beyond) return static_cast<V>(value);
+    return {static_cast<V>(value), V(1), direction + 1};
   }
 };
 
@@ -226,7 +236,7 @@ struct RowParameters {
  private:
   [[nodiscard]] COSTATE_HD COSTATE_INLINE Number<N, Tangent> checked(Param handle,
                                                                      std::ptrdiff_t index) const {
-    if (!parameters.issued(handle) || reach.excludes(handle.offset)) {
+    if (!parameters.issued(handle) || reach.network.holds(handle.offset)) {
       *fault = parameters.issued(handle) ? Status::network_parameter : Status::foreign_parameter;
       return Number<N, Tangent>(not_a_number<T>());
     }

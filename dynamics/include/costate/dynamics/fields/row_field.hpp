@@ -1,7 +1,8 @@
 #pragma once
 
 // Makes a field of a functor that describes one row. Its pull-back runs the functor on dual
-// numbers, a few directions at a time, along y, t, the context and the trained parameters.
+// numbers, a few directions at a time, along y, t, the context and the trained parameters. If those
+// are many, the CPU runs it once on recorded numbers instead.
 //
 // A functor runs row by row in double, so it may branch and sees t unrounded. One that declares
 // `static constexpr bool branch_free = true` runs across vector lanes in the solve's precision.
@@ -29,6 +30,7 @@ class RowField {
   static constexpr Traits traits{.user_code = true,
                                  .scans = TakesDuals<F>,
                                  .opaque = !TakesDuals<F>,
+                                 .lacks_derivative = !TakesDuals<F>,
                                  .rounds_time = BranchFree<F>,
                                  .fixed_size = BranchFree<F> && FixedSize<F> && !Tangent};
 
@@ -126,6 +128,10 @@ class RowField {
                                              const Stage<T>& stage,
                                              const Pullback<T>& pullback) const {
     fill(team, pullback.saved, shape_.reach.size, 0);
+    if constexpr (decltype(team)::has_packs) {
+      if (directions() - (pullback.y.data == nullptr ? shape_.state : 0) > most_inputs_for_duals)
+        return visit_rows(team, PullBackOnTape{}, setting, stage, pullback);
+    }
     visit_rows(team, PullBack{}, setting, stage, pullback);
   }
 
@@ -233,19 +239,47 @@ class RowField {
     COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
                                const Stage<T>& stage, const Pullback<T>& pullback) const {
       using V = Compute<At>;
-      self.store_cotangents(0, at, setting, pullback, [&](int first) {
-        const auto* results = self.call<Dual<V>>(at, setting, stage, first);
-        Dual<V> sum = 0;
-        for (int i = 0; i < self.shape_.outputs; ++i) {
-          sum += weighed(static_cast<V>(pullback.cotangent[at.with_feature(i)]),
-                         feature_of(results, i));
-        }
-        return sum;
-      });
+      self.store_cotangents(pullback.y.data != nullptr ? 0 : self.shape_.state, at, setting,
+                            pullback, [&](int first) {
+                              const auto* results = self.call<Dual<V>>(at, setting, stage, first);
+                              Dual<V> sum = 0;
+                              for (int i = 0; i < self.shape_.outputs; ++i) {
+                                sum +=
+                                    weighed(static_cast<V>(pullback.cotangent[at.with_feature(i)]),
+                                            feature_of(results, i));
+                              }
+                              return sum;
+                            });
+    }
+  };
+
+  struct PullBackOnTape {
+    template <class At>
+    COSTATE_HD void operator()([[maybe_unused]] At at, [[maybe_unused]] const RowField& self,
+                               [[maybe_unused]] const Setting<T>& setting,
+                               [[maybe_unused]] const Stage<T>& stage,
+                               [[maybe_unused]] const Pullback<T>& pullback) const {
+#ifndef __CUDA_ARCH__
+      using V = Compute<At>;
+      Tape<V> tape(self.directions());
+      const auto* results = self.call<Recorded<V>>(at, setting, stage, 0);
+      for (int i = 0; i < self.shape_.outputs; ++i) {
+        const Recorded<V>& result = feature_of(results, i);
+        tape.add(result.node, static_cast<V>(pullback.cotangent[at.with_feature(i)]), result.slope);
+      }
+      tape.sweep();
+      for (int i = 0; i < self.directions(); ++i) {
+        const Tile<T> target = self.destination(i, setting, pullback);
+        if (target.data != nullptr) target[at] = static_cast<ValueAt<At>>(tape.bar_of_input(i));
+      }
+#endif
     }
   };
 
  private:
+  template <class>
+  friend struct FunctorJacobian;
+
   static constexpr int parts = Tangent ? 2 : 1;
 
   template <class At>
@@ -255,6 +289,10 @@ class RowField {
   [[nodiscard]] COSTATE_HD int context_direction() const { return shape_.state + 1; }
   [[nodiscard]] COSTATE_HD int parameter_direction() const {
     return context_direction() + shape_.context;
+  }
+
+  [[nodiscard]] COSTATE_HD int directions() const {
+    return parameter_direction() + shape_.reach.size;
   }
 
   /// The room for one row's `dy`, in values of T.
@@ -372,7 +410,7 @@ class RowField {
                                                   const auto& weigh) const {
     constexpr int count = decltype(weigh(0))::directions;
     COSTATE_ROLLED
-    for (int first = begin; first < parameter_direction() + shape_.reach.size; first += count) {
+    for (int first = begin; first < directions(); first += count) {
       Tile<T> targets[count];
       bool is_wanted = false;
       COSTATE_UNROLLED
@@ -392,7 +430,8 @@ class RowField {
   /// Where the cotangent along `direction` goes; null if nobody wants it.
   [[nodiscard]] COSTATE_HD Tile<T> destination(int direction, const Setting<T>& setting,
                                                const Pullback<T>& pullback) const {
-    if (direction < shape_.state) return pullback.y.only(direction);
+    if (direction < shape_.state)
+      return pullback.y.data != nullptr ? pullback.y.only(direction) : Tile<T>{};
     if (direction == shape_.state) return pullback.t;
     const int i = direction - parameter_direction();
     if (i < 0) return pullback.context.only(direction - context_direction());

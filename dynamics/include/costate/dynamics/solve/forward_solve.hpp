@@ -23,6 +23,17 @@ struct SolverSettings {
   bool always_dense = false;  // Every step needs its dense output.
 };
 
+/// What a StiffField brings to its solve, and nothing for any other.
+template <class Dynamics>
+struct StiffPart {
+  using Type = Absent;
+};
+template <class Dynamics>
+  requires(Dynamics::traits.stiff)
+struct StiffPart<Dynamics> {
+  using Type = typename Dynamics::Stages;
+};
+
 template <class T, class Dynamics>
 class ForwardSolve {
  public:
@@ -37,6 +48,7 @@ class ForwardSolve {
         setting_(setting),
         first_step_(settings.first_step),
         always_dense_(settings.always_dense || sizes_.events > 0),
+        stiff_(arena, field),
         progress_(arena, sizes_.state, settings.tolerances.follow_sizes ? sizes_.state : 0),
         error_control_(arena, settings.method, settings.controller, settings.tolerances,
                        ErrorGroups::whole(sizes_.state), progress_.columns),
@@ -63,6 +75,7 @@ class ForwardSolve {
   [[nodiscard]] COSTATE_HD const Setting<T>& setting() const { return setting_; }
   [[nodiscard]] COSTATE_HD const ErrorControl<T>& error_control() const { return error_control_; }
   [[nodiscard]] COSTATE_HD const Progress<T>& progress() const { return progress_; }
+  [[nodiscard]] COSTATE_HD const auto& stiff() const { return stiff_; }
   [[nodiscard]] COSTATE_HD bool notes_kinks() const { return traits.scans && scan_.is_enabled(); }
   /// The caller writes the times and the first state here before `begin`.
   [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return outputs_; }
@@ -103,6 +116,12 @@ class ForwardSolve {
   {
     if (method().has_few_stages()) team.for_each_row(SolveInRegisters{}, *this, step);
     return method().has_few_stages();
+  }
+
+  COSTATE_HD void solve_stiff(Team auto team, const Step<T>& step) const
+    requires(Dynamics::traits.stiff)
+  {
+    stiff_.solve(team, *this, step);
   }
 
   [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool wants_dense(Team auto team,
@@ -186,7 +205,8 @@ class ForwardSolve {
 
   /// Adds what the controller states know to the outcomes.
   COSTATE_HD void finish(Team auto team, [[maybe_unused]] const Step<T>& opening) const {
-    if constexpr (traits.user_code) {
+    // A stiff method keeps the slope of its dense output, which no evaluation would repeat.
+    if constexpr (traits.user_code && !traits.stiff) {
       if (actual().user_code) check_repeats(team, *this, opening, Repeats::after_failure);
     }
     team.for_each_row(Report{}, *this);
@@ -259,7 +279,7 @@ class ForwardSolve {
           step.active(0, row) != 0 && (has_output || self.always_dense_ ||
                                        self.scan_.follows_state(self.progress_.controls, row));
       step.dense(0, row) = dense ? 1 : 0;
-      if (dense) ++self.progress_.controls[row].notes.dense_steps;
+      if (dense) self.progress_.controls[row].notes.evaluations += step.stages - step.last - 1;
     }
   };
 
@@ -295,13 +315,13 @@ class ForwardSolve {
   struct Report {
     COSTATE_HD void operator()(int row, const ForwardSolve& self) const {
       const ControllerState control = self.progress_.controls[row];
-      const Method<T>& method = self.method();
       Outcome& outcome = self.setting_.outcomes[row];
       outcome.report.steps += static_cast<int>(control.accepted);
       outcome.report.rejected += static_cast<int>(control.rejected);
-      outcome.report.evaluations +=
-          method.last * static_cast<int>(control.accepted + control.rejected) +
-          (method.stages - method.last - 1) * control.notes.dense_steps;
+      outcome.report.evaluations += control.notes.evaluations;
+      if constexpr (!traits.stiff)
+        outcome.report.evaluations +=
+            self.method().last * static_cast<int>(control.accepted + control.rejected);
       if (control.notes.status == Status::ok) return;
       const bool overflowed = control.notes.status == Status::non_finite_dynamics &&
                               control.accepted > 0 && self.nears_overflow(row);
@@ -337,6 +357,7 @@ class ForwardSolve {
   Setting<T> setting_;
   double first_step_;
   bool always_dense_;
+  typename StiffPart<Dynamics>::Type stiff_;
   Progress<T> progress_;
   ErrorControl<T> error_control_;
   Outputs<T> outputs_;

@@ -48,6 +48,10 @@ class JumpWatch {
                     values,
                     stride_};
     team.for_each_row(Open{}, view, controls, forward.actual().opaque);
+    // The slopes of a stiff method's step are those of its dense output.
+    if constexpr (Forward::traits.stiff) {
+      for (int end = 0; end <= 4; end += 4) sample(team, forward, forward.setting(), view, end, 0);
+    }
     sample(team, forward, forward.setting(), view, 2, 0);
     int level = 0;
     COSTATE_ROLLED

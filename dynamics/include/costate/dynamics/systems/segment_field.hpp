@@ -109,6 +109,9 @@ class SegmentField {
   };
 
  private:
+  template <class>
+  friend struct FunctorJacobian;
+
   struct Inside {
     Setting<T> setting;
     Stage<T> stage;

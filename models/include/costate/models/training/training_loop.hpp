@@ -14,7 +14,8 @@ namespace costate::detail {
 
 /// The options of a gradient that need only be a descent direction.
 inline Options for_training(Options options) {
-  if (options.adjoint == Adjoint::automatic) options.adjoint = Adjoint::discrete;
+  if (options.adjoint == Adjoint::automatic && has_discrete_adjoint(options.method))
+    options.adjoint = Adjoint::discrete;
   // It needs no check, and a set rtol turns that off.
   if (options.rtol == unset_rtol) options.rtol = usual_rtol;
   return options;

@@ -41,14 +41,29 @@ struct Parts {
 
   /// Leaves out the longest run of the network's blocks, which is all of them unless others were
   /// registered in between. `handles` are in the order of the registry.
-  [[nodiscard]] Reach reach_beside(const Layout& layout) const {
-    Reach reach{layout.size, layout.size, 0};
-    int begin = 0;
-    int end = 0;
+  [[nodiscard]] COSTATE_RARE Reach reach_beside(const Layout& layout) const {
+    const auto extend = [](Reach::Gap& run, Param block) {
+      run = {block.offset == run.at + run.size ? run.at : block.offset, 0};
+      run.size = block.offset + block.size - run.at;
+    };
+    Reach reach{layout.size, {}, {}};
+    Reach::Gap run;
     for (const Param handle : handles) {
-      if (handle.offset != end) begin = handle.offset;
-      end = handle.offset + handle.size;
-      if (end - begin > reach.gap) reach = {layout.size - (end - begin), begin, end - begin};
+      extend(run, handle);
+      if (run.size > reach.network.size) reach.network = run;
+    }
+    reach.leave_out(reach.network);
+
+    // The other gaps go to the longest runs of values that are not trained.
+    for (int gap = reach.network.size > 0 ? 1 : 0; gap < Reach::most_gaps; ++gap) {
+      Reach::Gap longest = run = {};
+      for (const ParameterBlock& block : layout.blocks) {
+        if (block.role == Role::trained || reach.index_of(block.handle.offset) == Reach::beyond)
+          continue;
+        extend(run, block.handle);
+        if (run.size > longest.size) longest = run;
+      }
+      if (longest.size >= Reach::least_gap) reach.leave_out(longest);
     }
     return reach;
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/adjoint/strategy.hpp>
+#include <costate/sharding/arguments/sparsity.hpp>
 #include <costate/solvers/methods/dopri5.hpp>
 
 #include <cstddef>
@@ -40,6 +41,8 @@ struct Options {
   double icoeff = 1;
   /// Changes and switches, after which a row fails. Room is kept for them all.
   int max_events = 100;
+  /// For a stiff method: which entries of df/dy can differ from zero.
+  Sparsity jacobian = {};
 
   Adjoint adjoint = Adjoint::automatic;
   /// Leaves the parameter gradient out of the backward solve's error control (Kidger, Chen and

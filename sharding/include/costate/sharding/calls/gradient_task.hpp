@@ -85,10 +85,11 @@ template <class T, class Dynamics, class Seed, bool Piecewise>
 struct GradientTask : GradientRows<T, Seed> {
   Dynamics field;
 
-  template <class SomeTeam>
-  [[nodiscard]] auto with_any_field() const {
-    using Any = AnyField<T, SomeTeam>;
-    return GradientTask<T, Any, Seed, Piecewise>{*this, Any::template of<true>(field)};
+  static constexpr bool differentiable = true;
+
+  template <class Other>
+  [[nodiscard]] GradientTask<T, Other, Seed, Piecewise> with_field(const Other& other) const {
+    return {*this, other};
   }
 
   struct Work : WorkBase<T> {

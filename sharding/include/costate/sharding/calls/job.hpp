@@ -60,7 +60,8 @@ struct Call {
         options(chosen),
         rows(local_rows),
         workload(model),
-        scheme(checked(chosen.method, name)),
+        scheme(model.may_be_stiff && chosen.method.stiff != nullptr ? chosen.method
+                                                                    : checked(chosen.method, name)),
         controller(controller_for(chosen, name)),
         tolerance(checked_tolerance<T>(strictest(chosen.rtol, chosen.rtols),
                                        strictest(chosen.atol, chosen.atols), chosen.steps == 0,
@@ -94,8 +95,8 @@ template <DeviceSet Devices>
 Tiling whole_tiling(const Devices& devices, const Workload& workload, const Options& options,
                     Index rows) {
   require(rows >= 0, "A batch cannot have ", rows, " rows.");
-  return {rows,
-          options.tile_rows > 0 ? options.tile_rows : engine_of(devices).tile_rows(workload, rows)};
+  if (options.tile_rows > 0) return {rows, options.tile_rows};
+  return {rows, engine_of(devices).tile_rows(workload.under(options.method), rows)};
 }
 
 /// The tiles that this process should take.
@@ -120,6 +121,7 @@ Tiling locate(const Devices& devices, const Call<T>& call) {
   fingerprint.add_all(call.parameters.trainable);
   const Options& options = call.options;
   fingerprint.add_all(options.method.b);
+  fingerprint.add_all(Access::inner(options.jacobian));
   fingerprint.add_all(options.rtols);
   fingerprint.add_all(options.atols);
   fingerprint.add_each(options.shortest_step, options.pcoeff, options.icoeff, call.jump_stride,

@@ -184,7 +184,8 @@ class ProblemJob {
         const auto& network = Access::inner(network_in(problem_.dynamics));
         plan_ = std::make_unique<LayerPlan<T>>(problem_.parameters, task.refinement.refines);
         stack_ = network.template plan_dynamics<SomeTeam, perturbed>(
-            *plan_, memory.lanes(), differentiable, call.operation);
+            *plan_, memory.lanes(), differentiable || call.options.method.stiff != nullptr,
+            call.operation);
         call.workload.widest_factor = plan_->widest_factor;
         call.workload.time_weights = plan_->time_weights;
       }
@@ -211,6 +212,7 @@ class ProblemJob {
   /// A tangent solve also multiplies by the direction of each matrix.
   Workload workload(const P& problem) {
     Workload result = workload_of<T>(problem.dynamics);
+    result.may_be_stiff = true;
     if constexpr (P::parts == 2) {
       for (MatrixPlace matrix : result.matrices) {
         matrices_.push_back(matrix);

@@ -55,7 +55,8 @@ Gradient<T> pull_back(const Devices& devices, const Problem<T, F>& problem,
     require_same_solve(devices, problem, states);
     return run(/*unchanged=*/true);
   }
-  if (rounds_otherwise(devices, problem)) return run(solves_as_before(devices, problem, states));
+  if (problem.options.method.stiff == nullptr && rounds_otherwise(devices, problem))
+    return run(solves_as_before(devices, problem, states));
   // Any backward pass may round a little otherwise than `solve` did.
   try {
     return run(/*unchanged=*/false);

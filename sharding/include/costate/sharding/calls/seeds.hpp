@@ -65,8 +65,8 @@ struct GivenSeed {
   }
 };
 
-/// A functor `loss(row, time index, y, ...)`, differentiated with dual numbers. In a tangent solve
-/// the loss is that functor's tangent, and each row's is in `units` of its own.
+/// A functor `loss(row, time index, y, ...)`, differentiated as a row functor is. In a tangent
+/// solve the loss is that functor's tangent, and each row's is in `units` of its own.
 template <class T, class Loss, bool Tangent>
 struct LossSeed {
   const Loss& loss;
@@ -82,9 +82,6 @@ struct LossSeed {
 
     COSTATE_HD double operator()(Index batch_row, int row, const Outputs<T>& outputs, Tile<T> bars,
                                  const LossInputs<T>& inputs) const {
-      using N = Dual<double>;
-      const Setting<T>& setting = inputs.setting;
-      const TileIndex<T> at{0, row};
       const int n = outputs.size;
       // The directions are y, the context and the parameters, in that order.
       const int directions = n + inputs.count();
@@ -92,31 +89,73 @@ struct LossSeed {
       double total = 0;
       for (int j = 0; j <= outputs.last[row]; ++j) {
         Status fault = Status::ok;
-        for (int first = 0; first < directions; first += N::directions) {
-          const RowValues<N, T, TileIndex<T>, Tangent> y{outputs.state(j), at, n, -first, &fault};
-          const RowValues<N, T, TileIndex<T>, Tangent> context{setting.context, at, inputs.context,
-                                                               n - first, &fault};
-          const RowParameters<N, T, TileIndex<T>, Tangent> p{
-              setting.parameters,         inputs.reach, setting.reads, at,
-              n + inputs.context - first, &fault};
-          const N value = part_of(call_loss(loss, batch_row, j, y, context, p), batch_row);
-          if (first == 0) total += value.value;
-          for (int k = 0, i = first; k < N::directions && i < directions; ++k, ++i)
-            (i < n ? bars(j * n + i, row) : inputs.bars(i - n, row)) +=
-                static_cast<T>(value.slope[k]);
-        }
+        const Point point{batch_row, row, j, outputs, bars, inputs, &fault};
+        total += add_derivatives(point, directions);
         if (fault == Status::ok &&
             !(is_finite(total) && row_is_finite(inputs.bars, inputs.count(), row)))
           fault = Status::non_finite_loss;
-        if (fault != Status::ok) setting.outcomes[row].fail(fault, outputs.times(j, row));
+        if (fault != Status::ok) inputs.setting.outcomes[row].fail(fault, outputs.times(j, row));
       }
       return total;
     }
 
-    [[nodiscard]] COSTATE_HD Dual<double> part_of(const Number<Dual<double>, Tangent>& value,
-                                                  [[maybe_unused]] Index batch_row) const {
+    /// One row at one time.
+    struct Point {
+      Index batch_row;
+      int row;
+      int j;
+      const Outputs<T>& outputs;
+      Tile<T> bars;
+      const LossInputs<T>& inputs;
+      Status* fault;
+
+      COSTATE_HD void add(int direction, double derivative) const {
+        const int n = outputs.size;
+        (direction < n ? bars(j * n + direction, row) : inputs.bars(direction - n, row)) +=
+            static_cast<T>(derivative);
+      }
+    };
+
+    /// Returns the loss there.
+    [[nodiscard]] COSTATE_HD double add_derivatives(const Point& point, int directions) const {
+#ifndef __CUDA_ARCH__
+      if (directions > most_inputs_for_duals) {
+        Tape<double> tape(directions);
+        const auto result = call<Recorded<double>>(point, 0);
+        tape.add(result.node, 1, result.slope);
+        tape.sweep();
+        for (int i = 0; i < directions; ++i) point.add(i, tape.bar_of_input(i));
+        return result.value;
+      }
+#endif
+      using N = Dual<double>;
+      double value = 0;
+      for (int first = 0; first < directions; first += N::directions) {
+        const N result = call<N>(point, first);
+        value = result.value;
+        for (int k = 0; k < N::directions && first + k < directions; ++k)
+          point.add(first + k, result.slope[k]);
+      }
+      return value;
+    }
+
+    /// The loss on numbers of type N, whose directions start at `first`.
+    template <class N>
+    [[nodiscard]] COSTATE_HD N call(const Point& point, int first) const {
+      const LossInputs<T>& inputs = point.inputs;
+      const Setting<T>& setting = inputs.setting;
+      const TileIndex<T> at{0, point.row};
+      const int n = point.outputs.size;
+      const RowValues<N, T, TileIndex<T>, Tangent> y{point.outputs.state(point.j), at, n, -first,
+                                                     point.fault};
+      const RowValues<N, T, TileIndex<T>, Tangent> context{setting.context, at, inputs.context,
+                                                           n - first, point.fault};
+      const RowParameters<N, T, TileIndex<T>, Tangent> p{
+          setting.parameters,         inputs.reach, setting.reads, at,
+          n + inputs.context - first, point.fault};
+      const Number<N, Tangent> value = call_loss(loss, point.batch_row, point.j, y, context, p);
       if constexpr (Tangent) {
-        return value.slope[0] * *units.row(batch_row);
+        return value.slope[0] * *units.row(point.batch_row);
       } else {
         return value;
       }

@@ -60,10 +60,11 @@ template <class T, class Dynamics, bool Piecewise, bool Tangent>
 struct SolveTask : SolveRows<T> {
   Dynamics field;
 
-  template <class SomeTeam>
-  [[nodiscard]] auto with_any_field() const {
-    using Any = AnyField<T, SomeTeam>;
-    return SolveTask<T, Any, Piecewise, Tangent>{*this, Any::template of<false>(field)};
+  static constexpr bool differentiable = false;
+
+  template <class Other>
+  [[nodiscard]] SolveTask<T, Other, Piecewise, Tangent> with_field(const Other& other) const {
+    return {*this, other};
   }
 
   struct Work : WorkBase<T> {

@@ -7,6 +7,7 @@
 // lays out the memory for one tile, and `work.run(team, rows)` fills in its terms of the sums.
 
 #include <costate/adjoint/cotangents.hpp>
+#include <costate/dynamics/fields/any_field.hpp>
 #include <costate/sharding/sums/binned_sum.hpp>
 #include <costate/sharding/tiles/tile_rows.hpp>
 
@@ -26,7 +27,8 @@ struct SumCounts {
 
 template <class T>
 struct TaskBase {
-  static constexpr bool has_field = false;  // If so, `with_any_field` erases its type.
+  using Scalar = T;
+  static constexpr bool has_field = false;  // If so, `with_field` gives the same task with another.
 
   ParameterView<T> parameters;
   SolverSettings<T> solver;
@@ -118,7 +120,8 @@ COSTATE_HD void run_tile(Team auto team, Work& work, const RowRange& range,
 template <class SomeTeam, class Task>
 auto driven_by_host(const Task& task) {
   if constexpr (Task::has_field) {
-    return task.template with_any_field<SomeTeam>();
+    return task.with_field(
+        erased<typename Task::Scalar, SomeTeam, Task::differentiable>(task.field));
   } else {
     return task;
   }

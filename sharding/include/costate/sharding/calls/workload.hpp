@@ -2,6 +2,7 @@
 
 #include <costate/dynamics/traits.hpp>
 #include <costate/sharding/calls/time_weights.hpp>
+#include <costate/solvers/tableau.hpp>
 
 #include <optional>
 #include <span>
@@ -30,6 +31,16 @@ struct Workload {
   std::span<const TimeWeights> time_weights = {};  // Those of layers are known once it is bound.
   /// The largest of those, if GPUs have newer weights than the host.
   std::optional<double> time_weight = {};
+  bool may_be_stiff = false;  // It is the dynamics of a Problem, and not a flow or a model.
+
+  /// On a GPU, the host drives a network under a stiff method.
+  [[nodiscard]] Workload under(const Tableau& method) const {
+    Workload result = *this;
+    if (method.stiff == nullptr) return result;
+    result.traits.stiff = true;
+    result.traits.streamed = traits.streamed || traits.network;
+    return result;
+  }
 
   template <class T>
   [[nodiscard]] Workload in(Traits of_dynamics) const {

@@ -218,7 +218,7 @@ class TileRows {
   [[nodiscard]] COSTATE_HD bool ends_call(int row) const {
     const Status status = outcomes_[row].report.status;
     if (status == Status::ok || status == Status::batch_mate) return false;
-    return !keep_good_rows_ || Failure::is_misuse(status);
+    return !keep_good_rows_ || Failure::is_misuse(status) || status == Status::wrong_sparsity;
   }
 
   Outcome* outcomes_;

@@ -4,6 +4,7 @@
 
 #include <costate/registry/solve_mark.hpp>
 #include <costate/sharding/calls/job.hpp>
+#include <costate/sharding/calls/stiff_link.hpp>
 #include <costate/sharding/sums/tile_terms.hpp>
 #include <costate/sharding/tiles/host_memory.hpp>
 #include <costate/sharding/workers/coordinator.hpp>
@@ -77,8 +78,9 @@ class CpuEngine {
     const Index least = workload.traits.lock_step ? round_up(rows, Index{64} * 16) / 64 : 0;
     // More rows share a tile's fixed costs, and leave fewer lanes idle, once there are enough tiles
     // to keep threads busy: 8 after a first doubling, and 16 after a second.
-    // An exact trace carries a part for each column, and 64 such rows are slower than 32.
-    const int most = workload.parts > 2 ? 32 : 64;
+    // An exact trace carries a part for each column, and 64 such rows are slower than 32. So are
+    // 64 rows with a matrix each.
+    const int most = workload.parts > 2 || workload.traits.stiff ? 32 : 64;
     int size = workload.cpu_tile_rows;
     for (Index tiles = 8; !workload.traits.streamed && size < most && rows >= 2 * tiles * size;
          tiles *= 2)
@@ -277,6 +279,10 @@ class CpuEngine {
 // depend on the job is in `run_erased`.
 template <class Job, class SomeTeam>
 Totals CpuEngine::run(Job& job, const Tiling& tiling) {
+  if constexpr (may_turn_stiff<Job>) {
+    if (job.call.options.method.stiff != nullptr)
+      return StiffLink<Totals, CpuEngine, Job>::run(*this, job, tiling);
+  }
   using T = typename Job::Scalar;
   using Task = typename Job::Task;
   using Driven = decltype(driven_by_host<SomeTeam>(std::declval<const Task&>()));

@@ -79,7 +79,8 @@ struct Controller {
   COSTATE_HD void examine(const ControllerState& control, bool accepted, double end,
                           double squares) const {
     if (!accepted && (!adaptive() || fabs(control.step) < resolution(control.t))) {
-      control.fail(is_finite(squares) ? Status::blow_up : Status::non_finite_dynamics);
+      const Status cause = is_finite(squares) ? Status::blow_up : Status::non_finite_dynamics;
+      control.fail(control.notes.unsolved != Status::ok ? control.notes.unsolved : cause);
     } else if (!accepted && fabs(end - control.t) <= 1.02 * shortest_step) {
       control.fail(Status::step_floor);
     }

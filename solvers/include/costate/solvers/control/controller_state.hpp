@@ -62,7 +62,7 @@ struct ControllerValues {
 
 struct ControllerNotes {
   int stiff_steps = 0;
-  int dense_steps = 0;    // Attempts that evaluated the stages of dense output.
+  int evaluations = 0;    // Beyond those that every attempt of an explicit method makes.
   double jump = 0;        // A moving jump that no event has declared yet,
   double jump_slack = 0;  // and how soon after it one must. 0 if there is none.
   double budget = 1;      // The factor on max_steps.
@@ -72,6 +72,7 @@ struct ControllerNotes {
   Sides sides;
   bool blameless = false;  // In lock-step: another row's error decided the last attempt.
   Status status = Status::ok;
+  Status unsolved = Status::ok;  // Why the last attempt of a stiff method has no result.
 
   [[nodiscard]] COSTATE_HD bool saw(int finding) const { return (seen >> finding & 1U) != 0; }
 };

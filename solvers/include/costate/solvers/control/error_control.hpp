@@ -40,11 +40,15 @@ class ErrorControl {
     for_each_time(team, Propose{}, *this, controls, step);
   }
 
+  /// Tolerances that follow the columns depend on the states at both ends of the attempt.
+  COSTATE_HD void measure_sizes(Team auto team, Tile<T> start, Tile<T> end) const {
+    if (!tolerances_.follows_sizes()) return;
+    team.sum_features(tolerances_.row_sums(), tolerances_.columns().count, Magnitude{},
+                      tolerances_.columns().peaks, start, end);
+  }
+
   COSTATE_HD void measure_error(Team auto team, const Step<T>& step) const {
-    if (tolerances_.follows_sizes()) {
-      team.sum_features(tolerances_.row_sums(), tolerances_.columns().count, Magnitude{},
-                        tolerances_.columns().peaks, step.states, step.state(step.last));
-    }
+    measure_sizes(team, step.states, step.state(step.last));
     COSTATE_ROLLED
     for (int i = 0; i < groups_.count * method_.estimates; ++i) {
       const int estimate = i < groups_.count ? 0 : 1;

@@ -20,25 +20,36 @@ struct Tree {
   int last_graft;  // Grafting in order makes each tree once.
   double density;
   double phi[Tableau::max_stages];
+  double branches[Tableau::max_stages];  // The same without the Jacobian's term at the root.
 };
 
-constexpr Tree graft(const Tableau& method, const Tree& stock, const Tree& scion, int scion_index) {
+/// The weights with which a Rosenbrock method puts each slope through the Jacobian.
+using JacobianWeights = const double (*)[Tableau::max_stages];
+
+/// The Jacobian adds to a node with only one branch (Hairer and Wanner, "Solving ODEs II", IV.7).
+constexpr Tree graft(const Tableau& method, const Tree& stock, const Tree& scion, int scion_index,
+                     JacobianWeights linear) {
   const int nodes = stock.nodes + scion.nodes;
-  Tree tree{nodes, scion_index, stock.density * scion.density * nodes / stock.nodes, {}};
-  for (int i = 1, stages = stage_count(method); i < stages; ++i) {
+  Tree tree{nodes, scion_index, stock.density * scion.density * nodes / stock.nodes, {}, {}};
+  for (int i = 0, stages = stage_count(method); i < stages; ++i) {
     const double* const row = couplings(method, i);
-    for (int j = 0; j < i; ++j) tree.phi[i] += stock.phi[i] * row[j] * scion.phi[j];
+    double sum = 0;
+    for (int j = 0; j <= i; ++j) sum += row[j] * scion.phi[j];
+    tree.phi[i] = tree.branches[i] = stock.branches[i] * sum;
+    if (linear == nullptr || stock.nodes > 1) continue;
+    for (int j = 0; j <= i; ++j) tree.phi[i] += linear[i][j] * scion.phi[j];
   }
   return tree;
 }
 
 /// The order, up to `Highest`, to which `weights` advance the solution by `theta` steps.
 template <int Highest = 6>
-constexpr int order_of(const Tableau& method, const double* weights, double theta = 1) {
+constexpr int order_of(const Tableau& method, const double* weights, double theta = 1,
+                       JacobianWeights linear = nullptr) {
   constexpr int trees_up_to[] = {0, 1, 2, 4, 8, 17, 37, 85, 200, 486};
   const int stages = stage_count(method);
-  Tree trees[trees_up_to[Highest]] = {{1, 0, 1, {}}};
-  for (double& phi : trees[0].phi) phi = 1;
+  Tree trees[trees_up_to[Highest]] = {{1, 0, 1, {}, {}}};
+  for (int i = 0; i < stages; ++i) trees[0].phi[i] = trees[0].branches[i] = 1;
 
   int count = 1;
   double power = 1;
@@ -47,7 +58,7 @@ constexpr int order_of(const Tableau& method, const double* weights, double thet
       const Tree& stock = trees[s];
       for (int g = trees_up_to[nodes - stock.nodes - 1]; g < trees_up_to[nodes - stock.nodes];
            ++g) {
-        if (g >= stock.last_graft) trees[count++] = graft(method, stock, trees[g], g);
+        if (g >= stock.last_graft) trees[count++] = graft(method, stock, trees[g], g, linear);
       }
     }
     power *= theta;

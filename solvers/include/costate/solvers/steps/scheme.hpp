@@ -109,7 +109,7 @@ struct Method {
         near_end(static_cast<int>(std::max_element(tableau.c, tableau.c + last) - tableau.c)),
         estimates(tableau.coarse_order > 0 ? 2 : 1),
         ends_twice(tableau.c[last - 1] == 1) {
-    for (int i = 0; i < last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;
+    for (int i = 0; i <= last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;
   }
 
   [[nodiscard]] COSTATE_HD bool has_few_stages() const {
@@ -129,6 +129,9 @@ inline int error_power(const Tableau& tableau) {
 
 /// Returns `tableau` if it can be used. The conditions beyond order 5 are too many for every call.
 inline const Tableau& checked(const Tableau& tableau, const char* operation) {
+  require(tableau.stiff == nullptr, operation, ": ", tableau.name,
+          " solves functors, networks and Systems, through solve and the calls like it. Choose an "
+          "explicit method here, such as dopri5.");
   require(is_well_formed(tableau), operation, ": the tableau '", tableau.name,
           "' is not that of an explicit method with at most ", Tableau::max_stages,
           " stages, whose weights sum to 1 and whose rows sum to nodes in [0, 1].");

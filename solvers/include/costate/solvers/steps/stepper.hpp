@@ -9,7 +9,7 @@
 //   system.review(team, step)        which may withdraw rows once the error is measured.
 //
 // It may also have `system.solve_in_registers(team, step)`, which solves all stages or returns
-// false.
+// false, or `system.solve_stiff(team, step)`, which solves them for a stiff method.
 
 #include <costate/solvers/control/error_control.hpp>
 #include <costate/solvers/steps/explicit_stages.hpp>
@@ -48,10 +48,15 @@ COSTATE_OUTLINED COSTATE_HD void attempt_step(Team auto team, const ErrorControl
   system.shorten(team, step);
   team.template for_each<T>(step.size, CopyStart{}, step.states, step.slopes, progress.y,
                             progress.slope);
-  bool is_solved = false;
-  if constexpr (requires { system.solve_in_registers(team, step); })
-    is_solved = system.solve_in_registers(team, step);
-  if (!is_solved) solve_stages(team, error_control.method(), system, step, slope_is_known ? 1 : 0);
+  if constexpr (requires { system.solve_stiff(team, step); }) {
+    system.solve_stiff(team, step);
+  } else {
+    bool is_solved = false;
+    if constexpr (requires { system.solve_in_registers(team, step); })
+      is_solved = system.solve_in_registers(team, step);
+    if (!is_solved)
+      solve_stages(team, error_control.method(), system, step, slope_is_known ? 1 : 0);
+  }
   error_control.measure_error(team, step);
   system.review(team, step);
   error_control.accept(team, progress.controls, step);
