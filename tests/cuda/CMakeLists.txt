@@ -46,7 +46,14 @@ costate_add_gpu_test(cuda.layers 1 cuda_layers_test --gtest_filter=-*DataParalle
 costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*DataParallel*)
 costate_add_gpu_test(cuda.networks 1-3 cuda_layers_test --gtest_filter=*NetworksOnGpus*)
 
-add_custom_target(cuda_tests DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test gpusim)
+# It is apart, since every solve in a file with the stiff methods compiles them too.
+add_executable(cuda_stiff_test stiff_test.cu)
+target_link_libraries(cuda_stiff_test PRIVATE test_support costate_cuda_settings)
+costate_add_gpu_test(cuda.stiff 1 cuda_stiff_test --gtest_filter=StiffOnGpu.*)
+costate_add_gpu_test(cuda.sharding.stiff 2-3 cuda_stiff_test --gtest_filter=StiffOnGpus.*)
+
+add_custom_target(cuda_tests
+  DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test cuda_stiff_test gpusim)
 if(NOT COSTATE_HAS_NCCL)
   return()
 endif()

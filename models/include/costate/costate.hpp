@@ -2,7 +2,8 @@
 
 // The whole library, except what needs another one: <costate/models/model_file.hpp>,
 // network_file.hpp and parameter_file.hpp need nlohmann/json, <costate/solvers/odeint.hpp> Boost,
-// and <costate/sharding/mpi.hpp> MPI.
+// and <costate/sharding/mpi.hpp> MPI. The stiff methods are in <costate/stiff.hpp>, since they add
+// to the time of compiling.
 
 #include <costate/models/flows/check_flow_gradient.hpp>
 #include <costate/models/flows/density.hpp>

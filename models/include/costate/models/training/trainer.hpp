@@ -17,8 +17,8 @@ namespace costate {
 /// and `optimizer` from training_loop.hpp. After the first step, steps of the same batch size
 /// allocate no memory on a GPU.
 ///
-/// An `automatic` adjoint is `discrete` here: it is the fastest, and it is the gradient of the very
-/// loss that is being lowered.
+/// An `automatic` adjoint is `discrete` here, if the method has one: it is the fastest, and it is
+/// the gradient of the very loss that is being lowered.
 template <class T, class... Fit>
 class Trainer;
 

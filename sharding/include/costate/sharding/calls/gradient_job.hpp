@@ -27,6 +27,12 @@ class GradientJob : public ProblemJob<P> {
     at_.reads = at_.jumps + this->schedule().discontinuities.jump_count;
     this->call.sums = {parameters.size, at_.reads + parameters.blocks};
     this->call.jump_stride = problem.options.allow_discontinuous ? 0 : 1;
+    if constexpr (FieldOf<P>::traits.scans) {
+      for (const ParameterBlock& block : problem.parameters.layout->blocks) {
+        if (block.role == Role::trained && block.handle.size >= LargeBlocks::least_size)
+          large_blocks_.push_back(block.handle);
+      }
+    }
     if (!shared) result_.row_times.resize(problem.rows(), problem.time_count());
     samples_.resize(problem.rows(), this->schedule().samples.cols());
     if (results) return;
@@ -40,6 +46,9 @@ class GradientJob : public ProblemJob<P> {
     GradientRows<T, typename Seed::Bound> rows{
         bind_inputs(memory), seed_.bind(memory),
         parts_of(this->problem().dynamics).reach_beside(*this->problem().parameters.layout), at_};
+    if (!large_blocks_.empty())
+      rows.large_blocks = {memory.replicate(std::span<const Param>(large_blocks_)),
+                           static_cast<int>(large_blocks_.size())};
     if (this->problem().rows() > 0) {
       rows.row_times_bar = output_to(memory, result_.row_times);
       rows.samples_bar = output_to(memory, samples_);
@@ -163,6 +172,7 @@ class GradientJob : public ProblemJob<P> {
   Seed seed_;
   std::optional<GpuRows> results_;
   GradientStatistics at_{};
+  std::vector<Param> large_blocks_;
   LossGradient<T> result_;
   Matrix<T> samples_;
 };

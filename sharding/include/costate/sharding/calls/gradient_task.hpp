@@ -25,6 +25,7 @@ struct GradientRows : ProblemTask<T> {
   Seed seed;
   Reach reach;  // Of a loss.
   GradientStatistics at;
+  LargeBlocks large_blocks = {};
   // These are empty in a step of training.
   RowsView<T> y0_bar = {};
   RowsView<T> context_bar = {};
@@ -115,7 +116,7 @@ struct GradientTask : GradientRows<T, Seed> {
                  Seed::reads_inputs ? task.reach : Reach(),
                  {}},
           solve(arena, task.field, task.solver, task.adjoint, setting, task.times.count),
-          singles(arena, solve.core().sizes().probed, task.context.columns) {
+          singles(arena, solve.core().sizes().probed, task.large_blocks, task.context.columns) {
       inputs.bars = arena.tile<T>(inputs.count());
     }
 
