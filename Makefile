@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test sanitize benchmarks bench compare compare-densities gpu-kit gpu-check mma-check cluster-check package-check clean
+.PHONY: all configure demo test sanitize benchmarks bench compare compare-densities compare-stiff gpu-kit gpu-check mma-check cluster-check package-check clean
 
 # For the tools that install-dependencies had to unpack.
 deps := $(CURDIR)/build/deps
@@ -44,12 +44,21 @@ bench: benchmarks
 	build/bin/bench_workloads $(WORKLOADS) bench/workloads $(wildcard build/workloads)
 	build/bin/bench_memory
 	build/bin/bench_defaults
+	build/bin/bench_burgers
 
-# ONLY names some workloads, and leaves out the densities.
+# ONLY names some workloads, and leaves out the densities and the stiff problems.
 compare: benchmarks
 	@bench/install-peers build/peers
 	build/peers/bin/python bench/compare.py $(if $(WORKLOADS),--folder $(WORKLOADS)) $(ONLY)
-	$(if $(ONLY),,$(MAKE) compare-densities)
+	$(if $(ONLY),,$(MAKE) compare-stiff compare-densities)
+
+compare-stiff:
+	@cmake/install-dependencies program tests sundials
+	@bench/install-peers build/peers
+	cmake --preset bench
+	cmake --build --preset bench --target bench_stiff
+	build/peers/bin/python bench/stiff.py
+	build/bin/bench_stiff build/stiff.png
 
 # TABLES chooses some.
 compare-densities: configure

@@ -1,9 +1,10 @@
 // Times the stiff methods, CVODES and Odeint's rosenbrock4. bench/stiff.py runs it, and
 // docs/performance.md gives the method.
 //
-//   bench_stiff PROBLEM ROWS SOLVER RTOL   prints the seconds and the error
-//   bench_stiff PROBLEM ROWS               prints the problem and its answer, as JSON
-//   bench_stiff PLOT.png                   draws time against error, for one row
+//   bench_stiff PROBLEM ROWS SOLVER RTOL         prints the seconds and the error
+//   bench_stiff PROBLEM ROWS SOLVER RTOL error   prints only the error
+//   bench_stiff PROBLEM ROWS                     prints the problem and its answer, as JSON
+//   bench_stiff PLOT.png                         draws time against error, for one row
 
 #include <costate/random.hpp>
 #include <costate/stiff.hpp>
@@ -193,7 +194,7 @@ void run(const std::vector<std::string>& arguments) {
   const std::vector problems{Problem::of<Robertson>(), Problem::of<Hires>(),
                              Problem::of<Brusselator>()};
   if (arguments.size() == 1) return plot(problems, arguments[0].c_str());
-  detail::require(arguments.size() == 2 || arguments.size() == 4,
+  detail::require(arguments.size() == 2 || arguments.size() >= 4,
                   "Usage: bench_stiff PLOT.png | PROBLEM ROWS [SOLVER RTOL]");
   const auto problem =
       std::ranges::find(problems, arguments[0], [](const Problem& each) { return each.data.name; });
@@ -211,8 +212,8 @@ void run(const std::vector<std::string>& arguments) {
     return;
   }
   const double rtol = std::stod(arguments[3]);
-  std::cout << problem->seconds(arguments[2], rtol, rows, 0.2) << ' '
-            << problem->error(arguments[2], rtol, exact) << '\n';
+  if (arguments.size() == 4) std::cout << problem->seconds(arguments[2], rtol, rows, 0.2) << ' ';
+  std::cout << problem->error(arguments[2], rtol, exact) << '\n';
 }
 
 }  // namespace

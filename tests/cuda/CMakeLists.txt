@@ -47,10 +47,11 @@ costate_add_gpu_test(cuda.data_parallel 2-3 cuda_layers_test --gtest_filter=*Dat
 costate_add_gpu_test(cuda.networks 1-3 cuda_layers_test --gtest_filter=*NetworksOnGpus*)
 
 # It is apart, since every solve in a file with the stiff methods compiles them too.
-add_executable(cuda_stiff_test stiff_test.cu)
+costate_join_sources(sources all_stiff.cu stiff_networks_test.cu stiff_test.cu)
+add_executable(cuda_stiff_test ${sources})
 target_link_libraries(cuda_stiff_test PRIVATE test_support costate_cuda_settings)
 costate_add_gpu_test(cuda.stiff 1 cuda_stiff_test --gtest_filter=StiffOnGpu.*)
-costate_add_gpu_test(cuda.sharding.stiff 2-3 cuda_stiff_test --gtest_filter=StiffOnGpus.*)
+costate_add_gpu_test(cuda.sharding.stiff 2-3 cuda_stiff_test --gtest_filter=StiffOnGpus.*:StiffNetworks.*)
 
 add_custom_target(cuda_tests
   DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test cuda_stiff_test gpusim)
