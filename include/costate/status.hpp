@@ -61,6 +61,7 @@ namespace costate {
   X(unstable,                                                                                     \
     "stability and not accuracy held the steps, so their derivative is not the gradient",         \
     "Use the checkpointed adjoint.")                                                              \
+  X(too_stiff, "the problem is too stiff for a gradient in float", "Solve in double.")            \
   X(non_finite_loss, "the loss or its derivative is not finite", "Check the loss for that row.")  \
   X(non_finite_gradient, "a derivative of the dynamics is not finite, or was left unwritten",     \
     "Check that the dynamics are differentiable at that time.")                                   \

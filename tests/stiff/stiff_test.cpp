@@ -25,6 +25,7 @@ struct Mixed {
     square,
     grid,
     late,
+    switched,
     driven
   };
   Kind kind;
@@ -53,6 +54,11 @@ struct Mixed {
         break;
       case Kind::square:
         dy[0] = rate * y[0] * y[0] + p(k, 1) * y[0];
+        break;
+      case Kind::switched:
+        dy[0] = rate * ((t < 1 ? 0 : 1) - y[0]);
+        dy[1] = y[2];
+        dy[2] = y[0] - y[1];
         break;
       case Kind::driven:
         dy[0] = rate * (p(k, 1) * context[0] - y[0]);
@@ -310,11 +316,49 @@ TEST_F(Stiff, EveryKindOfMatrixGivesTheModeOfAGrid) {
 }
 
 TEST_F(Stiff, ABranchThatTheSearchMissesFallsBackToADenseMatrix) {
-  Matrix<double> y0 = Matrix<double>::Zero(1, 16);
-  y0(0, 15) = 1e7;
-  const auto found = path(pose(Kind::late, 1e6), y0, {0, 1}, {.method = rosenbrock});
-  expect_relative(found.final_y()(0, 0), 1e7 * std::exp(-1), 1e-4);
-  EXPECT_LT(found.reports()[0].steps, 500);
+  Matrix<double> y0 = Matrix<double>::Ones(2, 48);
+  y0(1, 47) = 1e7;
+  const auto found =
+      path(pose(Kind::late, 1e3), y0, {0, 1}, {.method = rosenbrock, .tile_rows = 1});
+  expect_relative(found.final_y()(1, 0), 1e7 * std::exp(-1) / 0.999, 1e-4);
+  expect_relative(found.backward(Matrix<double>::Ones(2, 48)).y0(1, 47),
+                  std::exp(-1) * (1 + 1 / 0.999));
+}
+
+TEST_F(Stiff, AJumpAtAFixedTimeTakesAVeryShortStepAndKeepsTheGradient) {
+  for (const Options& options : stiff_options) {
+    const auto found = path(pose(Kind::switched, 100), one_row({0, 1, 0}), {0, 2}, options);
+    expect_relative(found.backward(one_row({0, 1, 0})).y0(0, 1), std::cos(2), 1e-4);
+  }
+}
+
+TEST_F(Stiff, AFastModeMayBeShorterThanTheResolutionOfTime) {
+  for (const Options& options : stiff_options) {
+    const auto gradient = path(pose(Kind::chain, 1e8, 1e-9), one_row({1, 0}), {0, 1e9}, options)
+                              .backward(one_row({0, 1}));
+    expect_relative(gradient.flat()[1], -1e9 * std::exp(-1));
+    expect_relative(gradient.y0(0, 0), std::exp(-1));
+  }
+}
+
+// Two forms exchange at `rate`, and one of them decays, so their sum decays at half of its rate.
+TEST(StiffInFloat, AGradientIsRightOrRefused) {
+  for (const Options& options : stiff_options) {
+    const auto gradient = [&](float rate) {
+      Parameters<float> parameters;
+      const auto f = [rate, loss = parameters.add("loss", 0.7F)](auto /*t*/, auto y, auto p,
+                                                                 auto dy) {
+        dy[0] = rate * (y[1] - y[0]);
+        dy[1] = -dy[0] - p[loss] * y[1];
+      };
+      return solve(Cpu(1), f, parameters, Matrix<float>{{1, 0}}, {0, 2}, options)
+          .backward(Matrix<float>{{1, 1}});
+    };
+    const Gradient<float> mild = gradient(1e4F);
+    expect_relative(mild.flat()[0], -std::exp(-0.7), 3e-3);
+    EXPECT_LT(mild.reports[0].backward_steps, 1000);
+    EXPECT_TRUE(throws<SolveError>("Solve in double", [&] { return gradient(1e7F); }));
+  }
 }
 
 TEST(StiffLayout, AGridIsOrderedForLittleFillAndFewColours) {

@@ -171,7 +171,9 @@ class ContinuousAdjoint {
       if (!state.crossing) return;
       const Outputs<T>& outputs = forward.outputs();
       Outcome& outcome = forward.setting().outcomes[row];
-      if (stepped && self.step_.accepted(0, row) != 0) self.add_weighed(row, forward);
+      if (stepped && self.step_.accepted(0, row) != 0 &&
+          !(is_stiff && self.error_control_.is_excused(row)))
+        self.add_weighed(row, forward);
       // So many more steps than the solution needed are a sign of noise too.
       if (control.accepted > 256 + 4 * outcome.report.steps + outputs.last[row])
         self.quadratures_.floor(0, row) = self.quadratures_.noise(0, row) + smallest_normal<T>;
@@ -252,6 +254,20 @@ class ContinuousAdjoint {
 
     [[nodiscard]] COSTATE_HD double read(int row, int /*index*/) const { return rows[row].unit; }
     COSTATE_HD void write(int row, const double* largest) const { rows[row].unit = *largest; }
+  };
+
+  /// No step can be more accurate than its linear solves. And the fast modes that an output excites
+  /// may decay within a few roundings of the time. The dynamics stand still for so long, and then
+  /// an L-stable step gives the exact integral of those modes without following them.
+  struct AllowForStiffness {
+    COSTATE_HD void operator()(int row, const ErrorControl<T>& error_control,
+                               const Forward& forward, const Step<T>& step) const {
+      if (step.active(0, row) == 0) return;
+      error_control.tolerances().retighten(row, forward.setting().outcomes[row].tightening,
+                                           smaller(16 * forward.stiff().rounding(row), 1e-3));
+      if (fabs(step.end(row) - step.start(row)) <= 64 * Controller::resolution(step.start(row)))
+        error_control.excuse(row);
+    }
   };
 
   struct Units {
@@ -356,6 +372,7 @@ class ContinuousAdjoint {
         pull_back(team, step, index, stage, forward.stiff().unwanted_bar());
       }
       forward.stiff().end_quadratures(team, forward, step);
+      team.for_each_row(AllowForStiffness{}, self.error_control_, forward, step);
     }
 
     COSTATE_HD void interpolate(Team auto team, const Stage<T>& stage) const {

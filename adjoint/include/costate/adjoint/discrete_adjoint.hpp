@@ -230,9 +230,11 @@ class DiscreteAdjoint {
       if constexpr (is_implicit) {
         Stage<T> point = forward.stage_of(step, stage);
         point.active = stepped_;
-        forward.stiff().reverse_stage(team, forward, point, step.h, slope_bar_, state_bar(stage),
-                                      unit_slope_bar(stage));
-        pull_back(team, forward, step, stage, stepped_, y_bar_, bars, gradient);
+        forward.stiff().begin_reverse_stage(team, forward, point, step.h, slope_bar_,
+                                            state_bar(stage));
+        pull_back(team, forward, step, stage, stepped_, state_bar(stage), bars, gradient);
+        forward.stiff().end_reverse_stage(team, forward, stepped_, slope_bar_, state_bar(stage),
+                                          unit_slope_bar(stage));
       } else {
         behind_barrier(*this).pull_back(team, behind_barrier(forward), behind_barrier(step), stage,
                                         rows_at(stage - last), state_bar(stage), bars, gradient);

@@ -55,6 +55,7 @@ class Linearisation {
         room_(arena.tile<T>(is_forward()
                                 ? JacobianProducts<T>::room_for(sizes.state, colouring.directions)
                                 : sizes.state + sizes.context + sizes.pullback)),
+        stiffness_(arena.row_values<T>()),
         times_(arena.tile<double>(2)) {}
 
   [[nodiscard]] COSTATE_HD bool is_forward() const { return colouring_.directions > 1; }
@@ -62,6 +63,8 @@ class Linearisation {
   /// f at the stage of the last `factor` for a solve. It is the caller's to overwrite.
   [[nodiscard]] COSTATE_HD Tile<T> slope() const { return slope_; }
   [[nodiscard]] COSTATE_HD Tile<T> time_slope() const { return time_slope_; }
+  /// The largest size on the diagonal of c df/dy, at the last `factor` for a gradient.
+  [[nodiscard]] COSTATE_HD Tile<T> stiffness() const { return stiffness_; }
 
   /// Factors I - c df/dy at `stage`, with c from `matrix().scale()`. It leaves the stage's tape.
   template <class Dynamics>
@@ -88,6 +91,9 @@ class Linearisation {
                                 is_forward());
       team.for_each_row(RefusePattern{}, checked_.only(2 * n), stage, setting.outcomes);
     }
+    if (use == Use::gradient)
+      team.template for_each<T>(1, MeasureStiffness{}, stiffness_, layout_, matrix_.entries(),
+                                matrix_.scale());
     matrix_.factor(team, stage.active);
   }
 
@@ -124,6 +130,19 @@ class Linearisation {
       const JacobianEntry entry = wanted.entries[at.feature];
       wanted.matrix[at.with_feature(entry.place)] =
           wanted.kept(product[at.with_feature(entry.feature)]);
+    }
+  };
+
+  struct MeasureStiffness {
+    static constexpr int packs = 4;
+
+    template <class V>
+    COSTATE_HD void operator()(TileIndex<V> at, Tile<T> stiffness, const LuView& lu,
+                               Tile<T> entries, Tile<T> c) const {
+      V largest(0);
+      for (int i = 0; i < lu.size; ++i)
+        largest = larger(largest, fabs(entries[at.with_feature(lu.rows[i].diagonal)]));
+      stiffness[at] = where(is_finite(largest), largest * fabs(c[at]), V(0));
     }
   };
 
@@ -221,6 +240,7 @@ class Linearisation {
   Tile<T> products_;
   Tile<T> checked_;
   Tile<T> room_;
+  Tile<T> stiffness_;
   Tile<double> times_;
 };
 

@@ -2,6 +2,7 @@
 
 // All that a stiff method adds to a solve and to its adjoints. `forward` is the ForwardSolve.
 
+#include <costate/dynamics/solve/outputs.hpp>
 #include <costate/dynamics/stiff/implicit_stages.hpp>
 #include <costate/dynamics/stiff/rosenbrock_stages.hpp>
 
@@ -54,9 +55,7 @@ class StiffStages {
                                       const Step<T>& step, int index) const {
     const int n = forward.sizes().state;
     const Tile<T> c = linear_.matrix().scale();
-    team.template for_each<T>(1, ScaleStep{}, c, step.h,
-                              &forward.field().plan().scheme->implicit_gamma, T(-1));
-    linear_.factor(team, forward.field(), forward.setting(), stage, Use::gradient);
+    factor_for_gradient(team, forward, stage, step.h, T(-1));
     copy(team, step.slope(index), step.state(index), n);
     linear_.matrix().solve(team, step.state(index), stage.active, /*transposed=*/true);
     team.template for_each<T>(n, AdjointSlope{}, step.slope(index), step.state(index), c);
@@ -74,23 +73,32 @@ class StiffStages {
                               step.slope(step.last).from(n), linear_.matrix().scale(), step.active);
   }
 
-  /// The reverse of an implicit stage Y = Z + h gamma k with k = f(Y). It is given the cotangents
-  /// of k and of Y. It leaves in `slope_bar` the u that goes through f, in `state_bar` the
-  /// cotangent of Z, and adds that one's share to the stage's `unit`:
+  /// The reverse of an implicit stage Y = Z + h gamma k with k = f(Y), from the cotangents of k and
+  /// Y:
   ///
-  ///   u W = kbar + h gamma Ybar,    Zbar = Ybar + u df/dy = (u - kbar) / (h gamma).
-  COSTATE_HD void reverse_stage(Team auto team, const auto& forward, const Stage<T>& stage,
-                                Tile<T> h, Tile<T> slope_bar, Tile<T> state_bar,
-                                Tile<T> unit) const {
-    const int n = forward.sizes().state;
-    const T* const gamma = &forward.field().plan().scheme->implicit_gamma;
-    const Tile<T> c = linear_.matrix().scale();
-    team.template for_each<T>(1, ScaleStep{}, c, h, gamma, T(1));
-    linear_.factor(team, forward.field(), forward.setting(), stage, Use::gradient);
-    team.template for_each<T>(n, BeginReverse{}, slope_bar, inside_, state_bar, c);
+  ///   u W = kbar + h gamma Ybar,    Zbar = Ybar + u df/dy.
+  ///
+  /// This leaves u in `slope_bar`. The caller then pulls that back, and calls `end_reverse_stage`.
+  COSTATE_HD void begin_reverse_stage(Team auto team, const auto& forward, const Stage<T>& stage,
+                                      Tile<T> h, Tile<T> slope_bar, Tile<T> state_bar) const {
+    factor_for_gradient(team, forward, stage, h, T(1));
+    team.template for_each<T>(forward.sizes().state, BeginReverse{}, slope_bar, inside_, state_bar,
+                              linear_.matrix().scale());
     linear_.matrix().solve(team, slope_bar, stage.active, /*transposed=*/true);
-    team.template for_each<T>(n, EndReverse{}, slope_bar, inside_, state_bar, unit, c, gamma,
-                              stage.active);
+  }
+
+  /// `state_bar` holds Zbar. This mends its rounding, and adds its share to the stage's `unit`.
+  COSTATE_HD void end_reverse_stage(Team auto team, const auto& forward, Tile<T> active,
+                                    Tile<T> slope_bar, Tile<T> state_bar, Tile<T> unit) const {
+    team.template for_each<T>(forward.sizes().state, EndReverse{}, slope_bar, inside_, state_bar,
+                              unit, linear_.matrix().scale(),
+                              &forward.field().plan().scheme->implicit_gamma, active);
+  }
+
+  /// Inside a team's operation: the relative error with which the last solve of a gradient rounds
+  /// a slow mode, since that is a small difference of the matrix's large entries.
+  [[nodiscard]] COSTATE_HD double rounding(int row) const {
+    return epsilon<T> * (1 + linear_.stiffness()(0, row));
   }
 
   // The operations of a team, which nvcc needs to be public.
@@ -162,12 +170,28 @@ class StiffStages {
     }
   };
 
+  /// Zbar is also (u - kbar) / (h gamma). That rounds better in a stiff step, and far worse in a
+  /// very short one, so it serves where the product is outside its rounding error.
   struct EndReverse {
     COSTATE_HD void operator()(auto at, Tile<T> u, Tile<T> given, Tile<T> state_bar, Tile<T> unit,
                                Tile<T> c, const T* gamma, Tile<T> active) const {
-      state_bar[at] =
-          where(active[at] != 0 && c[at] != 0, (u[at] - given[at]) / c[at], state_bar[at]);
+      const auto change = u[at] - given[at];
+      const auto is_off =
+          fabs(change - c[at] * state_bar[at]) > 16 * epsilon<T> * (fabs(u[at]) + fabs(given[at]));
+      state_bar[at] = where(active[at] != 0 && c[at] != 0 && is_off, change / c[at], state_bar[at]);
       unit[at] += state_bar[at] * *gamma;
+    }
+  };
+
+  /// Rounding changes the slow rates by epsilon times the fastest one, which in float soon spoils a
+  /// gradient.
+  struct RefuseFloat {
+    COSTATE_HD void operator()(int row, Tile<T> stiffness, Tile<T> c, const Stage<T>& stage,
+                               const Outputs<T>& outputs, Outcome* outcomes) const {
+      const double span = fabs(outputs.end(row) - outputs.start(row));
+      if (stage.active(0, row) != 0 &&
+          epsilon<T> * stiffness(0, row) * span > 0.1 * fabs(c(0, row)))
+        outcomes[row].fail(Status::too_stiff, stage.t(0, row));
     }
   };
 
@@ -176,6 +200,17 @@ class StiffStages {
 
   /// Not the middle, where an error that is odd about it would vanish.
   static constexpr double inside = 0.4;
+
+  COSTATE_HD void factor_for_gradient(Team auto team, const auto& forward, const Stage<T>& stage,
+                                      Tile<T> h, T sign) const {
+    const Tile<T> c = linear_.matrix().scale();
+    team.template for_each<T>(1, ScaleStep{}, c, h, &forward.field().plan().scheme->implicit_gamma,
+                              sign);
+    linear_.factor(team, forward.field(), forward.setting(), stage, Use::gradient);
+    if constexpr (is_single<T>)
+      team.for_each_row(RefuseFloat{}, linear_.stiffness(), c, stage, forward.outputs(),
+                        forward.setting().outcomes);
+  }
 
   /// A stiff column is exact at the ends of a step however long that is, so the embedded method
   /// says nothing of the dense output between them. Where that misses by e, its defect f - y' is J

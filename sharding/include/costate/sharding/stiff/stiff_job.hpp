@@ -123,7 +123,6 @@ class StiffJob {
     const Tableau& method = call.options.method;
     const StiffScheme<T>* const scheme = memory.replicate(std::span(&std::as_const(scheme_), 1));
     task.solver.method = Method<T>(step_layout(method), &scheme->steps);
-    task.solver.method.near_end = task.solver.method.last;  // Stability never holds its steps.
 
     const int size = static_cast<int>(layout_.order.size());
     const bool blocked =
@@ -174,13 +173,17 @@ Result run_stiff(Engine& engine, Job& job, const Tiling& tiling, const Rest&... 
       return engine.run(stiff, tiling, rest...);
     };
     const int size = job.problem().state_size();
+    const ChosenPattern first = choose_pattern(job.problem());
+    if (first.is_certain || !Access::inner(call.options.jacobian).empty() ||
+        size > ChosenPattern::most_dense)
+      return run(first);
+    // The search may have missed a branch.
     try {
-      return run(choose_pattern(job.problem()));
+      return run(first);
     } catch (const SolveError& error) {
-      // The search has missed a branch.
-      if (error.status() != Status::wrong_sparsity ||
-          !Access::inner(call.options.jacobian).empty() || size > ChosenPattern::most_dense)
-        throw;
+      if (error.status() != Status::wrong_sparsity) throw;
+    } catch (const UsageError&) {  // NOLINT(bugprone-empty-catch): any other cause is met again
+      // A row may differ from its earlier solve only because a later row made that one dense.
     }
     return run(ChosenPattern::dense(size));
   }

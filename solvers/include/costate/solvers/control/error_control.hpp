@@ -84,6 +84,10 @@ class ErrorControl {
     if (tolerances_.follows_sizes()) tolerances_.prepare(at, controller_, control, end);
   }
 
+  /// Lets a row accept its attempt whatever the error, as long as that is finite.
+  COSTATE_HD void excuse(int row) const { is_sliver_(0, row) = 1; }
+  [[nodiscard]] COSTATE_HD bool is_excused(int row) const { return is_sliver_(0, row) != 0; }
+
   /// The square of the attempt's error, in units of the tolerance.
   template <class V>
   [[nodiscard]] COSTATE_HD V squared_error(TileIndex<V> at) const {

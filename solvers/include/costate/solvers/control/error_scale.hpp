@@ -141,6 +141,12 @@ class ErrorScale {
     }
   }
 
+  /// Changes a row's rtol to the given one times `tighter`, but to no less than `least`.
+  COSTATE_HD void retighten(int row, double tighter, double least) const {
+    if (follows_sizes())
+      tightening()(0, row) = static_cast<T>(larger(tighter, least / given_.usual.rtol));
+  }
+
   /// Gives a column its first peak, and a floor if it starts at zero.
   COSTATE_HD void seed(int column, int row, T peak, bool from_zero) const {
     columns_.peaks(column, row) = peak;

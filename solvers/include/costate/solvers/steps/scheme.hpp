@@ -96,7 +96,7 @@ struct Method {
   int order;
   int stages;
   int last;      // The end of the step. Later stages serve dense output.
-  int near_end;  // The stage that lies nearest to the end.
+  int near_end;  // The stage that lies nearest to the end, to see if stability holds the steps.
   int estimates;
   bool ends_twice;        // The stage before `last` is at the end too.
   unsigned weighted = 0;  // A bit for each stage whose b is not zero.
@@ -106,7 +106,9 @@ struct Method {
         order(tableau.order),
         stages(stage_count(tableau)),
         last(end_stage(tableau)),
-        near_end(static_cast<int>(std::max_element(tableau.c, tableau.c + last) - tableau.c)),
+        near_end(tableau.stiff != nullptr
+                     ? last
+                     : static_cast<int>(std::max_element(tableau.c, tableau.c + last) - tableau.c)),
         estimates(tableau.coarse_order > 0 ? 2 : 1),
         ends_twice(tableau.c[last - 1] == 1) {
     for (int i = 0; i <= last; ++i) weighted |= tableau.b[i] != 0 ? 1U << i : 0;

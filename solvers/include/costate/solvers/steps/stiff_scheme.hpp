@@ -23,7 +23,7 @@ inline Tableau step_layout(const Tableau& method) {
   Tableau layout = method;
   if (!has_discrete_adjoint(method)) {
     using Slopes = RosenbrockSlopes;
-    layout = {.order = method.order, .stages = Slopes::last + 1};
+    layout = {.order = method.order, .stages = Slopes::last + 1, .stiff = method.stiff};
     layout.b[Slopes::rise] = layout.a[Slopes::last][Slopes::rise] = 1;
     layout.dense[0][Slopes::added] = 1;
   }
