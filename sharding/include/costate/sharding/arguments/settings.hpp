@@ -69,9 +69,11 @@ inline bool follows_sizes(const Options& options) {
 template <class T>
 Refinement::Settings refinement_for(const Options& options) {
   const bool unset = options.rtol == unset_rtol && options.rtols.empty();
+  // The error estimate of a stiff column holds the state's rounding, however short the step.
+  const double finest_in_float = options.method.stiff != nullptr ? 2e-6 : 1e-7;
   return {follows_sizes(options) && unset, options.steps == 0,
           unset ? usual_rtol : strictest(options.rtol, options.rtols),
-          sizeof(T) == 4 ? 1e-7 : 1e-13};
+          sizeof(T) == 4 ? finest_in_float : 1e-13};
 }
 
 /// Empty unless the columns have tolerances of their own. Each is repeated for its `parts`.
