@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test sanitize benchmarks bench compare compare-densities compare-stiff gpu-kit gpu-check mma-check cluster-check package-check clean
+.PHONY: all configure demo test sanitize benchmarks bench compare compare-densities compare-stiff gpu-kit gpu-check spill-check mma-check cluster-check package-check clean
 
 # For the tools that install-dependencies had to unpack.
 deps := $(CURDIR)/build/deps
@@ -73,6 +73,12 @@ gpu-kit:
 # STAGES chooses some.
 gpu-check:
 	tests/cuda/gpu-check $(STAGES)
+
+spill-check:
+	@cmake/install-dependencies program mpi tests
+	cmake --preset test
+	cmake --build --preset test --target cuda_tests
+	ctest --preset test -C Spills -R '^spills'
 
 mma-check: configure
 	cmake --build --preset default --target gpusim

@@ -20,6 +20,14 @@
 #define COSTATE_OUTLINED
 #endif
 
+// For what many places call, and none often enough to repay the time that its copies take to
+// compile.
+#ifdef __CUDA_ARCH__
+#define COSTATE_ONE_COPY
+#else
+#define COSTATE_ONE_COPY __attribute__((noinline))
+#endif
+
 // Keeps what seldom runs out of the loop that calls it.
 #define COSTATE_RARE __attribute__((noinline))
 

@@ -82,15 +82,14 @@ if(COSTATE_HAS_MPI)
   set_tests_properties(cuda.mpi_program cuda.ranks cuda.ranks_without_mpi PROPERTIES SKIP_RETURN_CODE 77)
 endif()
 
-# counts_test.cpp has the few bytes that the resident kernel spills for a gradient.
+# counts_test.cpp has the few bytes that the resident kernel spills for a gradient. Assembling takes
+# minutes, so only `make spill-check` does it for sm_80, and for the dynamics.
 set(check "${CMAKE_CURRENT_SOURCE_DIR}/check-spills" "${CUDAToolkit_BIN_DIR}/ptxas")
-foreach(architecture sm_80 sm_90)
-  add_test(NAME spills.flows.${architecture}
-    COMMAND ${check} ${architecture} $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,/float_GRADIENTS>
-      "resident_network.*Gradient")
-endforeach()
-# The fused kernels for events and for a hybrid's Hessian take minutes to assemble.
-add_test(NAME spills.dynamics.sm_90
+set(flows $<FILTER:$<TARGET_OBJECTS:costate_gpu_flows>,INCLUDE,/float_GRADIENTS> "resident_network.*Gradient")
+add_test(NAME spills.flows.sm_90 COMMAND ${check} sm_90 ${flows})
+add_test(NAME spills.flows.sm_80 CONFIGURATIONS Spills COMMAND ${check} sm_80 ${flows})
+# The fused kernels for events and for a hybrid's Hessian would take longer still.
+add_test(NAME spills.dynamics.sm_90 CONFIGURATIONS Spills
   COMMAND ${check} sm_90 $<TARGET_OBJECTS:cuda_dynamics> "fused_.*(EventField|ComposedField)|resident_network.*Gradient")
 
 set(work "${CMAKE_CURRENT_BINARY_DIR}/documented")
@@ -121,5 +120,5 @@ set_tests_properties(cuda.runner_counts_gpus PROPERTIES
 
 # The longest start first, so that no core waits at the end.
 set_tests_properties(cuda.ffjord.fused cuda.ffjord.layered cuda.sharding.fused cuda.sharding.layered
-  cuda.data_parallel spills.flows.sm_80 spills.flows.sm_90 spills.dynamics.sm_90
+  cuda.data_parallel cuda.stiff spills.flows.sm_80 spills.flows.sm_90 spills.dynamics.sm_90
   nvcc.documented_line_builds PROPERTIES COST 100)

@@ -97,7 +97,7 @@ class Arena {
   static constexpr std::size_t red_zone = 0;
 #endif
 
-  COSTATE_HD std::byte* take(std::size_t wanted, bool may_be_shared) {
+  COSTATE_ONE_COPY COSTATE_HD std::byte* take(std::size_t wanted, bool may_be_shared) {
     const std::size_t bytes = round_up(wanted, alignment) + (wanted > 0 ? red_zone : 0);
     const bool near =
         may_be_shared && bytes > 0 && used_.shared_memory + bytes <= shared_memory_.capacity;

@@ -152,8 +152,8 @@ class InputSamples {
  private:
   /// Tests the samples before number k, and places that one. False if no row needs it.
   template <class Forward>
-  [[nodiscard]] COSTATE_OUTLINED COSTATE_HD bool advance(Team auto team, const Forward& forward,
-                                                         const Step<T>& step, int k) const {
+  [[nodiscard]] COSTATE_RARE COSTATE_HD bool advance(Team auto team, const Forward& forward,
+                                                     const Step<T>& step, int k) const {
     const View view{samples(team, step.size), step, forward.outputs(), forward.setting().segments,
                     counts_};
     if (k == 0) team.for_each_row(Open{}, view, forward.progress().y, least_span_);

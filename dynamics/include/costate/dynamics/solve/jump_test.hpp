@@ -13,8 +13,7 @@ class JumpTest {
   using View = ScanView<T>;
 
   /// Notes a jump in the search of each row that has just passed one.
-  COSTATE_OUTLINED COSTATE_HD static void run(Team auto team, const auto& forward,
-                                              const View& view) {
+  COSTATE_RARE COSTATE_HD static void run(Team auto team, const auto& forward, const View& view) {
     COSTATE_ROLLED
     for (int i = 0; i < 4; ++i) {
       if (i == 2) team.for_each_row(Widen{}, view, forward.sizes().time_epsilon);

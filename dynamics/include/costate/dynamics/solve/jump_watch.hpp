@@ -32,8 +32,8 @@ class JumpWatch {
 
   /// Fails the rows whose accepted step crossed a jump that moves.
   template <class Forward>
-  COSTATE_OUTLINED COSTATE_HD void inspect(Team auto team, const Forward& forward,
-                                           const Step<T>& step) const {
+  COSTATE_RARE COSTATE_HD void inspect(Team auto team, const Forward& forward,
+                                       const Step<T>& step) const {
     if (stride_ == 0) return;
     const ControllerStates& controls = forward.progress().controls;
     if (!team.any_row(MayHaveJumped{}, controls, step, forward.actual().opaque)) return;
@@ -97,7 +97,7 @@ class JumpWatch {
     [[nodiscard]] COSTATE_HD Tile<T> context() const { return values.from(1 + 6 * step.size); }
 
     /// How many tolerances a change of slope would move the solution by, over its whole span.
-    [[nodiscard]] COSTATE_HD double weigh(int row, int i, double change) const {
+    [[nodiscard]] COSTATE_ONE_COPY COSTATE_HD double weigh(int row, int i, double change) const {
       const double noise = 100 * epsilon<T> * (fabs(slope(0)(i, row)) + fabs(slope(4)(i, row)));
       const double allowed = tolerances(i, row)(step.states(i, row), step.state(step.last)(i, row));
       return fabs(change) > noise
@@ -105,7 +105,7 @@ class JumpWatch {
                  : 0;
     }
 
-    [[nodiscard]] COSTATE_HD double bend(int row, int middle, int reach) const {
+    [[nodiscard]] COSTATE_ONE_COPY COSTATE_HD double bend(int row, int middle, int reach) const {
       double worst = 0;
       COSTATE_ROLLED
       for (int i = 0; i < step.size; i += stride) {
@@ -248,8 +248,8 @@ class JumpWatch {
   static constexpr int least_halvings = 5;
   static constexpr int most_halvings = 30;
 
-  COSTATE_OUTLINED COSTATE_HD void try_to_move(Team auto team, const auto& forward,
-                                               const View& view) const {
+  COSTATE_RARE COSTATE_HD void try_to_move(Team auto team, const auto& forward,
+                                           const View& view) const {
     sample(team, forward, forward.setting(), view, 0, 0);
     sample(team, forward, forward.setting(), view, 4, 0);
     Setting<T> setting = forward.setting();
@@ -268,9 +268,9 @@ class JumpWatch {
     }
   }
 
-  COSTATE_OUTLINED COSTATE_HD static void sample(Team auto team, const auto& forward,
-                                                 const Setting<T>& setting, const View& view,
-                                                 int quarter, double nudge) {
+  COSTATE_RARE COSTATE_HD static void sample(Team auto team, const auto& forward,
+                                             const Setting<T>& setting, const View& view,
+                                             int quarter, double nudge) {
     team.for_each_row(Place{}, view, quarter, nudge);
     const Stage<T> stage{view.t, view.y(), view.suspects(), forward.shared_tape()};
     forward.field().evaluate(team, setting, stage, view.slope(quarter));

@@ -33,12 +33,12 @@ struct ScanView {
   [[nodiscard]] COSTATE_HD Stage<T> stage(int end, Tile<T> rows, Tile<T> tape) const {
     return {t.only(end), after ? part(end) : start, rows, tape};
   }
-  [[nodiscard]] COSTATE_HD double span(int row) const {
+  [[nodiscard]] COSTATE_ONE_COPY COSTATE_HD double span(int row) const {
     return span_of(outputs, segments, row, step.end(row));
   }
   /// A jump this near a declared discontinuity, or near a start on its edge, belongs to that. One
   /// that depends on the state is blurred by the state's rounding.
-  [[nodiscard]] COSTATE_HD double slack(int row) const {
+  [[nodiscard]] COSTATE_ONE_COPY COSTATE_HD double slack(int row) const {
     const double of_time =
         64 * searches[row].finest + (segments != nullptr ? 4 * segments[row].margin : 0);
     if (findings()(Found::moves, row) != 1) return of_time;

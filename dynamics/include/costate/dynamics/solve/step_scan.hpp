@@ -319,8 +319,8 @@ class StepScan {
   static constexpr int cost_of_cut = 32;
 
   template <class Forward>
-  [[nodiscard]] COSTATE_HD View make_view(Team auto team, const Forward& forward,
-                                          const Step<T>& step, bool after) const {
+  [[nodiscard]] COSTATE_ONE_COPY COSTATE_HD View make_view(Team auto team, const Forward& forward,
+                                                           const Step<T>& step, bool after) const {
     bool is_shared = false;
     if constexpr (Forward::traits.lock_step) is_shared = team.reduce_buffer() != nullptr;
     return {forward.error_control(),

@@ -53,8 +53,8 @@ struct Call {
   /// Further numbers that must be the same on every process.
   Fingerprint particulars = {};
 
-  Call(const char* name, const Snapshot<T>& values, const Options& chosen, Index local_rows,
-       Workload model)
+  COSTATE_RARE Call(const char* name, const Snapshot<T>& values, const Options& chosen,
+                    Index local_rows, Workload model)
       : operation(name),
         parameters(values),
         options(chosen),

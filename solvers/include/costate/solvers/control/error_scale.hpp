@@ -171,7 +171,7 @@ class ErrorScale {
 
   [[nodiscard]] COSTATE_HD Tile<T> tightening() const { return rows_.only(1); }
   [[nodiscard]] COSTATE_HD Tile<T> deepening() const { return rows_.only(4); }
-  [[nodiscard]] COSTATE_HD Tolerance<T> at_peak(TileIndex<T> at) const {
+  [[nodiscard]] COSTATE_ONE_COPY COSTATE_HD Tolerance<T> at_peak(TileIndex<T> at) const {
     const RowScale<T> row{row_sums()[at] / static_cast<T>(columns_.count), T(all_memory), 0};
     return {rtol(at), allowed<T>(rtol(at), row, columns_.peaks[at], columns_.floors[at], 0, 0)};
   }

@@ -10,8 +10,8 @@ namespace costate::detail {
 
 /// The root mean square of a - b, or of a alone, in units of the tolerance at `y`.
 template <class T>
-COSTATE_HD double scaled_norm(const ErrorScale<T>& tolerances, int size, int row, Tile<T> y,
-                              Tile<T> a, Tile<T> b = {}) {
+COSTATE_ONE_COPY COSTATE_HD double scaled_norm(const ErrorScale<T>& tolerances, int size, int row,
+                                               Tile<T> y, Tile<T> a, Tile<T> b = {}) {
   double sum = 0;
   COSTATE_ROLLED
   for (int i = 0; i < size; ++i) {

@@ -96,12 +96,13 @@ class IterationMatrix {
         }
         for (int e = row.diagonal + 1; e < row.end; ++e)
           entries[at.with_feature(e)] = work[at.with_feature(lu.columns[e])];
-        // A smaller pivot would lose over half of the digits.
         const V pivot = work[at.with_feature(i)];
-        const auto is_small = pivot * pivot < V(epsilon<T>);
-        failed = where(is_small, V(1), failed);
-        entries[at.with_feature(row.diagonal)] = V(1) / where(is_small, V(0), pivot);
+        entries[at.with_feature(row.diagonal)] = V(1) / pivot;
+        // A smaller pivot would lose over half of the digits.
+        failed = where(pivot * pivot < V(epsilon<T>), V(1), failed);
       }
+      V& first = entries[at.with_feature(lu.rows[0].diagonal)];
+      first = where(failed != V(0), V(not_a_number<T>()), first);
       singular[at] = failed;
     }
   };

@@ -156,8 +156,8 @@ struct Step {
   }
 
   /// Dense output: writes one row's state and slope at `t`.
-  COSTATE_OUTLINED COSTATE_HD void interpolate(const Scheme<T>& scheme, int row, double t,
-                                               Tile<T> y, Tile<T> dy) const {
+  COSTATE_RARE COSTATE_HD void interpolate(const Scheme<T>& scheme, int row, double t, Tile<T> y,
+                                           Tile<T> dy) const {
     const double theta = fraction(row, t);
     if (theta == 1) {
       copy_row(y, state(last), size, row);
