@@ -135,6 +135,8 @@ class Cvodes {
     check(CVodeSetLinearSolverB(memory_, backward_, solvers_[1], matrices_[1]));
     check(CVodeSetJacFnB(memory_, backward_, adjoint_jacobian));
     check(CVodeQuadInitB(memory_, backward_, integrand, integrals_));
+    check(CVodeQuadSStolerancesB(memory_, backward_, rtol_, rtol_));
+    check(CVodeSetQuadErrConB(memory_, backward_, SUNTRUE));
   }
 
   static int slope(double /*t*/, N_Vector y, N_Vector dy, void* self) {
