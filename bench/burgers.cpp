@@ -34,8 +34,8 @@ double peak_mebibytes() {
   return static_cast<double>(usage.ru_maxrss) / 1024;
 }
 
-/// Diffusion makes a fine grid stiff. For an explicit method the viscosity falls with the cells'
-/// width, and the span too, which keeps the number of steps about the same.
+/// Diffusion makes a fine grid stiff. For an explicit method the waves, the viscosity and the
+/// span scale with the cells' width, which keeps the steps the same.
 void measure(const Tableau& method, int cells) {
   const bool is_stiff = method.stiff != nullptr;
   std::vector<double> viscosity(static_cast<std::size_t>(cells), is_stiff ? 0.01 : 1.0 / cells);
