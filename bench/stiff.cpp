@@ -147,11 +147,13 @@ struct Problem {
                                double budget) const {
     const Run run = solvers.at(solver)(initial_states(data, rows), rtol);
     std::vector<double> times;
-    for (double total = 0; total < budget || times.size() < 3; total += times.back()) {
+    double total = 0;
+    while (total < budget || times.size() < 3) {
       const auto start = std::chrono::steady_clock::now();
       run();
       times.push_back(
           std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      total += times.back();
     }
     std::ranges::sort(times);
     return times[times.size() / 2];

@@ -4,6 +4,7 @@ import os
 import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias
 
 import diffrax
 import jax
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
 
-Values = NDArray[np.float64]
+Values: TypeAlias = NDArray[np.float64]
 ATOL_OVER_RTOL = 1e-4
 CHECKED_ROWS = 32
 
@@ -76,13 +77,17 @@ class Solver:
 
         # A single row needs no vmap, whose loops would slow it.
         one = len(self.y0) == 1
-        self.solve = jax.jit((lambda y0, rtol: result(y0[0], rtol)[None]) if one else jax.vmap(result, (0, None)))
+        self.solve = jax.jit(
+            (lambda y0, rtol: result(y0[0], rtol)[None]) if one else jax.vmap(result, (0, None))
+        )
 
     def run(self, y0: Values, tolerance: float) -> Values:
         """Each thread takes its rows in batches of the size that is checked."""
         batches = np.split(y0, max(1, len(y0) // CHECKED_ROWS))
         spread = self.pool.map if len(batches) > 1 else map
-        return np.concatenate([*spread(lambda rows: np.asarray(self.solve(rows, tolerance)), batches)])
+        return np.concatenate(
+            [*spread(lambda rows: np.asarray(self.solve(rows, tolerance)), batches)]
+        )
 
     def error(self, tolerance: float) -> float:
         found = self.run(self.y0[:CHECKED_ROWS], tolerance)

@@ -12,13 +12,13 @@ std::vector<double> solve_in_odeint(const Write& slope, const Write& jacobian,
   namespace odeint = boost::numeric::odeint;
   using Stepper = odeint::rosenbrock4<double>;
   using State = Stepper::state_type;
-  const auto system =
-      std::pair([&](const State& y, State& dy, double /*t*/) { slope(&y[0], &dy[0]); },
-                [&](const State& y, Stepper::matrix_type& matrix, double /*t*/, State& by_time) {
-                  matrix.clear();
-                  by_time.clear();
-                  jacobian(&y[0], &matrix(0, 0));
-                });
+  const auto system = std::pair(
+      [&](const State& y, State& dy, double /*t*/) { slope(y.data().begin(), dy.data().begin()); },
+      [&](const State& y, Stepper::matrix_type& matrix, double /*t*/, State& by_time) {
+        matrix.clear();
+        by_time.clear();
+        jacobian(y.data().begin(), &matrix(0, 0));
+      });
   State y(y0.size());
   std::copy(y0.begin(), y0.end(), y.begin());
   std::vector<double> states;

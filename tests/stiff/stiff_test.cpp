@@ -263,6 +263,8 @@ TEST_F(Stiff, AForcedRelaxationOscillatorHasTheGradientOfFiniteDifferences) {
     options.rtol = 1e-5;
     expect_relative(end(100, 0.3, options).backward(one_row({1, 0})).flat()[0], by_rate, 2e-3);
   }
+  // An explicit method gets there by solving again.
+  expect_relative(end(100, 0.3, {}).backward(one_row({1, 0})).flat()[0], by_rate, 2e-3);
 }
 
 TEST_F(Stiff, TheDiscreteAdjointIsTheDerivativeOfFixedSteps) {

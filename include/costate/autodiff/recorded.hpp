@@ -9,6 +9,7 @@
 
 #include <costate/autodiff/dual.hpp>
 
+#include <memory>
 #include <utility>
 
 namespace costate::detail {
@@ -32,7 +33,7 @@ class Tape {
         outer_(std::exchange(current(), this)),
         first_(inputs + 1) {
     if (memory_.capacity < first_) grow(2 * first_);
-    for (; size_ < first_; ++size_) memory_.nodes[size_].bar = V(0);
+    for (; size_ < first_; ++size_) memory_.nodes.get()[size_].bar = V(0);
   }
   Tape(const Tape&) = delete;
   Tape& operator=(const Tape&) = delete;
@@ -50,42 +51,34 @@ class Tape {
   int record(const V& by_first, int first, const V& by_second, int second) {
     if (size_ == memory_.capacity) [[unlikely]]
       grow(2 * size_);
-    memory_.nodes[size_] = {V(0), {by_first, by_second}, {first, second}};
+    memory_.nodes.get()[size_] = {V(0), {by_first, by_second}, {first, second}};
     return size_++;
   }
 
   /// Adds `bar` x `partial` to a node's cotangent. A zero in either hides infinity in the other.
   void add(int node, const V& bar, const V& partial) const {
-    memory_.nodes[node].bar += where(is_zero(bar) || is_zero(partial), V(0), bar * partial);
+    memory_.nodes.get()[node].bar += where(is_zero(bar) || is_zero(partial), V(0), bar * partial);
   }
 
   /// Carries the cotangents back to the inputs.
   void sweep() const {
     for (int i = size_ - 1; i >= first_; --i) {
-      const Node& node = memory_.nodes[i];
+      const Node& node = memory_.nodes.get()[i];
       add(node.operands[0], node.bar, node.partials[0]);
       add(node.operands[1], node.bar, node.partials[1]);
     }
   }
 
-  [[nodiscard]] const V& bar_of_input(int input) const { return memory_.nodes[input + 1].bar; }
+  [[nodiscard]] const V& bar_of_input(int input) const {
+    return memory_.nodes.get()[input + 1].bar;
+  }
   [[nodiscard]] int size() const { return size_; }
-  [[nodiscard]] const Node& operator[](int node) const { return memory_.nodes[node]; }
+  [[nodiscard]] const Node& operator[](int node) const { return memory_.nodes.get()[node]; }
 
  private:
   struct Memory {
-    Node* nodes = nullptr;
+    std::unique_ptr<Node[]> nodes;
     int capacity = 0;
-
-    Memory() = default;
-    explicit Memory(int count) : nodes(new Node[static_cast<unsigned>(count)]), capacity(count) {}
-    Memory(Memory&& other) noexcept { *this = std::move(other); }
-    Memory& operator=(Memory&& other) noexcept {
-      std::swap(nodes, other.nodes);
-      std::swap(capacity, other.capacity);
-      return *this;
-    }
-    ~Memory() { delete[] nodes; }
   };
 
   /// The memory of this thread's last tape, so that the next need not allocate.
@@ -95,8 +88,10 @@ class Tape {
   }
 
   COSTATE_RARE void grow(int capacity) {
-    Memory larger(capacity);
-    if (size_ > 0) memcpy(larger.nodes, memory_.nodes, sizeof(Node) * static_cast<unsigned>(size_));
+    Memory larger{std::make_unique_for_overwrite<Node[]>(static_cast<unsigned>(capacity)),
+                  capacity};
+    if (size_ > 0)
+      memcpy(larger.nodes.get(), memory_.nodes.get(), sizeof(Node) * static_cast<unsigned>(size_));
     memory_ = std::move(larger);
   }
 

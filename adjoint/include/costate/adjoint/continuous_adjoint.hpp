@@ -128,9 +128,7 @@ class ContinuousAdjoint {
                                const Step<T>& step) const {
       if (step.accepted(0, row) == 0) return;
       self.add_weighed(row, forward);
-      if (self.error_control_.tolerances().follows_sizes())
-        forward.setting().outcomes[row].accuracy.movement +=
-            self.rows_[row].unit * self.moved_(0, row);
+      note_movement(row, forward, step, self.rows_[row].unit * self.moved_(0, row));
       self.interpolated_.enter(row, step, self.progress_.controls[row].t, forward.outputs());
       self.enter(row, forward, step.start(row));
       if (forward.notes_kinks()) self.note_kink(row, step);

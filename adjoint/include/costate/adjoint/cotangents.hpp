@@ -60,6 +60,18 @@ COSTATE_HD void weigh_outputs(int row, const Outputs<T>& outputs, Tile<T> bars,
   }
 }
 
+/// `moved` is |adjoint| . |change of y| over a row's forward step. A stiff method has the
+/// HamiltonianProjection for sudden jumps, and a flow has none.
+template <class Forward, class T>
+COSTATE_HD void note_movement(int row, const Forward& forward, const Step<T>& step, double moved) {
+  if (!forward.error_control().tolerances().follows_sizes()) return;
+  double share = 0;
+  if constexpr (Forward::traits.user_code && !Forward::traits.stiff)
+    share = (step.end(row) - step.start(row)) /
+            (forward.outputs().end(row) - forward.outputs().start(row));
+  forward.setting().outcomes[row].accuracy.add_movement(moved, share);
+}
+
 /// |a| . b, where b is not negative.
 template <class T>
 COSTATE_HD double row_weight(Tile<T> a, Tile<T> b, int features, int row) {

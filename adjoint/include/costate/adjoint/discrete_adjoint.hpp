@@ -93,8 +93,7 @@ class DiscreteAdjoint {
       const auto range = outputs.within(step, row);
       double& error = forward.setting().outcomes[row].accuracy.error;
       error += self.weighed_(0, row);
-      if (forward.error_control().tolerances().follows_sizes())
-        forward.setting().outcomes[row].accuracy.movement += self.moved_(0, row);
+      note_movement(row, forward, step, self.moved_(0, row));
       COSTATE_ROLLED
       for (int j = range.begin; j < range.end; ++j) {
         const Tile<T> bar = bars.outputs.from(j * step.size);

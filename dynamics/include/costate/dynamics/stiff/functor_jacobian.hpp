@@ -97,7 +97,7 @@ struct FunctorJacobian<RowField<T, F, Tangent>> {
   static constexpr int directions = Dual<double>::directions;
   static constexpr bool branch_free = BranchFree<F>;
 
-  COSTATE_HD static const Field& functor(const Field& field) { return field; }
+  static Field functor(const Field& field) { return field; }
 
   COSTATE_OUTLINED COSTATE_HD static void push_forward(const Field& field, Team auto team,
                                                        const Setting<T>& setting,
@@ -115,6 +115,7 @@ struct FunctorJacobian<RowField<T, F, Tangent>> {
     const Tape<V> tape(field.directions());
     const auto* results = field.template call<Recorded<V>>(at, setting, stage, 0);
     std::vector<int> nodes;
+    nodes.reserve(static_cast<std::size_t>(field.shape_.outputs));
     for (int i = 0; i < field.shape_.outputs; ++i)
       nodes.push_back(Field::feature_of(results, i).node);
     note(tape, field.directions(), nodes);
@@ -185,9 +186,7 @@ struct FunctorJacobian<SegmentField<T, Inner>> {
   using Field = SegmentField<T, Inner>;
   static constexpr int directions = FunctorJacobian<Inner>::directions;
 
-  static const auto& functor(const Field& field) {
-    return FunctorJacobian<Inner>::functor(field.inner_);
-  }
+  static auto functor(const Field& field) { return FunctorJacobian<Inner>::functor(field.inner_); }
 
   COSTATE_HD static void push_forward(const Field& field, Team auto team, const Setting<T>& setting,
                                       const Stage<T>& stage, JacobianProducts<T> wanted) {

@@ -43,7 +43,7 @@ inline ChosenPattern given_pattern(const std::vector<int>& given, int size, int 
   for_each_entry(own, [&](int i, int j) {
     for (int row = 0; row < parts; ++row) {
       for (int column = 0; column <= row; ++column)
-        pattern[static_cast<std::size_t>(parts * i + row)].push_back(parts * j + column);
+        pattern[static_cast<std::size_t>(Index{parts} * i + row)].push_back(parts * j + column);
     }
   });
   sort_rows(pattern);
@@ -57,8 +57,7 @@ ChosenPattern choose_pattern(const P& problem) {
     return given_pattern(given, size, P::parts, problem.operation);
   using Jacobian = FunctorJacobian<FieldOf<P>>;
   if constexpr (Jacobian::directions > 1) {
-    const auto field = problem.field(1);
-    const auto& functor = Jacobian::functor(field);
+    const auto functor = Jacobian::functor(problem.field(1));
     const bool is_certain = FunctorJacobian<std::remove_cvref_t<decltype(functor)>>::branch_free;
     if (size >= ChosenPattern::least_searched(is_certain)) {
       const TimeLists& times = problem.times;

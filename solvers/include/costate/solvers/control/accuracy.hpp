@@ -36,13 +36,25 @@ struct Accuracy {
   double largest_derivative = 0;  // 0 unless those by the parameters are known.
   Projections by_parameters;
   Projections by_row;  // By y0 and the context.
-  // The size of the state times the largest factor by which a norm scales its input.
+  // The factor by which some detail of the dynamics multiplies the tolerance: the size of the state
+  // times the largest factor by which a norm scales its input, or what `add_movement` has seen.
   float sharpness = 0;
   bool outputs_moved = false;  // From those that the caller worked out dloss/dy from.
   // Whether the derivative by some single value is faint beside `error`, and whether any such
   // derivative is more than 1% from that of the pass before.
   bool has_faint = false;
   bool faint_changed = false;
+
+  /// Adds |adjoint| . |change of y| over a step that is this `share` of the span. In a sudden jump
+  /// of the solution, an error of the adjoint is one in the loss's derivative by the time of that
+  /// jump, which a parameter may move by as much as the span. On van der Pol's oscillator, the
+  /// factor 0.01 raises doubt where the gradient is about 0.3% off.
+  COSTATE_HD void add_movement(double moved, double share) {
+    movement += moved;
+    if (scale * share > 0)
+      sharpness =
+          larger(sharpness, static_cast<float>(smaller(0.01 * moved / (scale * share), 1e30)));
+  }
 
   /// Adds a part of the solve whose outputs are not the loss's own.
   COSTATE_HD void add_part(const Accuracy& part) {

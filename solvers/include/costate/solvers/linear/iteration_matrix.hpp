@@ -76,13 +76,13 @@ class IterationMatrix {
     template <class V>
     COSTATE_HD void operator()(TileIndex<V> at, const LuView& lu, Tile<T> entries, Tile<T> work,
                                Tile<T> scale, Tile<T> singular) const {
-      const V c = scale[at];
+      const V negated = -scale[at];
       V failed(0);
       for (int place = 0; place < lu.size; ++place) {
         const int i = lu.order[place];
         const LuRow row = lu.rows[i];
         for (int e = row.begin; e < row.end; ++e)
-          work[at.with_feature(lu.columns[e])] = -c * entries[at.with_feature(e)];
+          work[at.with_feature(lu.columns[e])] = negated * entries[at.with_feature(e)];
         work[at.with_feature(i)] += V(1);
         for (int e = row.begin; e < row.diagonal; ++e) {
           const LuRow above = lu.rows[lu.columns[e]];
@@ -96,7 +96,7 @@ class IterationMatrix {
         }
         for (int e = row.diagonal + 1; e < row.end; ++e)
           entries[at.with_feature(e)] = work[at.with_feature(lu.columns[e])];
-        const V pivot = work[at.with_feature(i)];
+        const V& pivot = work[at.with_feature(i)];
         entries[at.with_feature(row.diagonal)] = V(1) / pivot;
         // A smaller pivot would lose over half of the digits.
         failed = where(pivot * pivot < V(epsilon<T>), V(1), failed);
