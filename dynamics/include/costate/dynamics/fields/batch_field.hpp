@@ -19,208 +19,208 @@ template <class F, class T>
 concept BatchFunctor =
     requires(const F f, const Batch<T>& in, Columns<T> dy) { f.evaluate(in, dy); };
 
+template <class F, class T>
+concept HasPullBack = requires(const F f, const Batch<T>& in, ConstColumns<T> dy_bar,
+                               BatchCotangents<T>& bars) { f.pull_back(in, dy_bar, bars); };
+
 template <class T, class F>
 class BatchField {
  public:
   static constexpr Traits traits{
-      .user_code = true,
-      .opaque = true,
-      .lacks_derivative = !requires(const F f, const Batch<T>& in, ConstColumns<T> bar,
-                                    BatchCotangents<T>& bars){f.pull_back(in, bar, bars);
-}
-};  // namespace costate::detail
+      .user_code = true, .opaque = true, .lacks_derivative = !HasPullBack<F, T>};
 
-BatchField(const F& functor, const FieldShape& shape, const Layout& layout, int lanes)
-    : functor_(functor),
-      state_(shape.state),
-      context_(shape.context),
-      parameters_(layout.size),
-      lanes_(lanes),
-      singles_(std::make_shared<const std::vector<int>>(choose_singles(layout, shape.reach))) {}
+  BatchField(const F& functor, const FieldShape& shape, const Layout& layout, int lanes)
+      : functor_(functor),
+        state_(shape.state),
+        context_(shape.context),
+        parameters_(layout.size),
+        lanes_(lanes),
+        singles_(std::make_shared<const std::vector<int>>(choose_singles(layout, shape.reach))) {}
 
-[[nodiscard]] FieldSizes sizes() const {
-  const int packed = time_features + 3 * state_ + 2 * context_ + 1;
-  return {.state = state_,
-          .context = context_,
-          .pullback = state_,
-          .scratch = packed + round_up(parameters_, lanes_) / lanes_,
-          .probes = shared_count() + single_count(),
-          .probed = {.size = single_count(), .offsets = singles_->data()}};
-}
+  [[nodiscard]] FieldSizes sizes() const {
+    const int packed = time_features + 3 * state_ + 2 * context_ + 1;
+    return {.state = state_,
+            .context = context_,
+            .pullback = state_,
+            .scratch = packed + round_up(parameters_, lanes_) / lanes_,
+            .probes = shared_count() + single_count(),
+            .probed = {.size = single_count(), .offsets = singles_->data()}};
+  }
 
-void evaluate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,
-              Tile<T> dy) const {
-  const Packed packed = pack(setting, stage, all(stage.active));
-  if (packed.rows == 0) return;
-  functor_.evaluate(inputs(setting, packed), poisoned(packed.slope, packed.rows, state_));
-  scatter(dy, packed.slope, state_, stage.active);
-}
+  void evaluate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,
+                Tile<T> dy) const {
+    const Packed packed = pack(setting, stage, all(stage.active));
+    if (packed.rows == 0) return;
+    functor_.evaluate(inputs(setting, packed), poisoned(packed.slope, packed.rows, state_));
+    scatter(dy, packed.slope, state_, stage.active);
+  }
 
-void pull_back(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
-               const Pullback<T>& pullback) const {
-  copy(team, pullback.saved, pullback.cotangent, state_);
-  const Packed packed = call_pull_back(setting, stage, pullback.cotangent, all(stage.active));
-  scatter(pullback.y, packed.y_bar, state_, stage.active);
-  scatter(pullback.context, packed.context_bar, context_, stage.active);
-  if (pullback.t.data == nullptr) return;
-  scatter(pullback.t, packed.t_bar, 1, stage.active);
-  for (int row = 0; row < lanes_; ++row) {
-    if (stage.active(0, row) != 0 && !is_finite(pullback.t(0, row))) {
-      setting.outcomes[row].fail(Status::non_finite_gradient, stage.t(0, row));
+  void pull_back(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
+                 const Pullback<T>& pullback) const {
+    copy(team, pullback.saved, pullback.cotangent, state_);
+    const Packed packed = call_pull_back(setting, stage, pullback.cotangent, all(stage.active));
+    scatter(pullback.y, packed.y_bar, state_, stage.active);
+    scatter(pullback.context, packed.context_bar, context_, stage.active);
+    if (pullback.t.data == nullptr) return;
+    scatter(pullback.t, packed.t_bar, 1, stage.active);
+    for (int row = 0; row < lanes_; ++row) {
+      if (stage.active(0, row) != 0 && !is_finite(pullback.t(0, row))) {
+        setting.outcomes[row].fail(Status::non_finite_gradient, stage.t(0, row));
+      }
     }
   }
-}
 
-void accumulate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage, Tile<T> saved,
-                Tile<T> weights, T* gradient) const {
-  const Packed packed = call_pull_back(setting, stage, saved, all(weights));
-  for (int i = 0; i < parameters_; ++i) gradient[i] += packed.gradient[i];
-}
+  void accumulate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,
+                  Tile<T> saved, Tile<T> weights, T* gradient) const {
+    const Packed packed = call_pull_back(setting, stage, saved, all(weights));
+    for (int i = 0; i < parameters_; ++i) gradient[i] += packed.gradient[i];
+  }
 
-/// Each of `singles_` has a probe. The other values share a few, with signs that look random.
-void probe(Team auto team, const Setting<T>& setting, const Stage<T>& stage, Tile<T> saved,
-           Tile<T> probes) const {
-  fill(team, probes, sizes().probes, 0);
-  for (int row = 0; row < lanes_; ++row) {
-    if (stage.active(0, row) == 0) continue;
-    const Packed packed = call_pull_back(setting, stage, saved, {stage.active, row, row + 1});
-    int feature = shared_count();
-    for (const int i : *singles_) {
-      if (setting.parameters.trainable[i] != 0) probes(feature, row) = packed.gradient[i];
-      packed.gradient[i] = 0;
-      ++feature;
+  /// Each of `singles_` has a probe. The other values share a few, with signs that look random.
+  void probe(Team auto team, const Setting<T>& setting, const Stage<T>& stage, Tile<T> saved,
+             Tile<T> probes) const {
+    fill(team, probes, sizes().probes, 0);
+    for (int row = 0; row < lanes_; ++row) {
+      if (stage.active(0, row) == 0) continue;
+      const Packed packed = call_pull_back(setting, stage, saved, {stage.active, row, row + 1});
+      int feature = shared_count();
+      for (const int i : *singles_) {
+        if (setting.parameters.trainable[i] != 0) probes(feature, row) = packed.gradient[i];
+        packed.gradient[i] = 0;
+        ++feature;
+      }
+      if (shared_count() == 0) continue;
+      for (int i = 0; i < parameters_; ++i) {
+        if (setting.parameters.trainable[i] != 0)
+          probes(i % shared_probes, row) += static_cast<T>(hashed_weight(i)) * packed.gradient[i];
+      }
     }
-    if (shared_count() == 0) continue;
-    for (int i = 0; i < parameters_; ++i) {
-      if (setting.parameters.trainable[i] != 0)
-        probes(i % shared_probes, row) += static_cast<T>(hashed_weight(i)) * packed.gradient[i];
+  }
+
+ private:
+  static constexpr int most_singles = 256;
+  static constexpr int shared_probes = 16;
+  static constexpr int time_features = features_of_double<T>;
+
+  /// Among a network's weights, or even its biases, some derivative is nearly always faint, and the
+  /// tile would be solved again. So of many values, only those with a block to themselves count.
+  static std::vector<int> choose_singles(const Layout& layout, const Reach& reach) {
+    int trained = 0;
+    for (const ParameterBlock& block : layout.blocks) {
+      if (block.role == Role::trained && !reach.network.holds(block.handle.offset))
+        trained += block.handle.size;
+    }
+    const int largest_block = trained <= most_singles ? most_singles : 1;
+    std::vector<int> offsets;
+    for (const ParameterBlock& block : layout.blocks) {
+      const Param handle = block.handle;
+      // Frozen values count if all fit, since `probes_are_parameters` allows a finer check.
+      const bool counts = block.role == Role::trained || layout.size <= most_singles;
+      if (!counts || reach.network.holds(handle.offset) || handle.size > largest_block ||
+          std::ssize(offsets) + handle.size > most_singles)
+        continue;
+      for (int i = 0; i < handle.size; ++i) offsets.push_back(handle.offset + i);
+    }
+    return offsets;
+  }
+
+  [[nodiscard]] int single_count() const { return static_cast<int>(singles_->size()); }
+  [[nodiscard]] int shared_count() const {
+    return single_count() < parameters_ ? shared_probes : 0;
+  }
+
+  /// The rows from `begin` up to `end` whose weight is not zero.
+  struct Chosen {
+    Tile<T> weights;
+    int begin;
+    int end;
+  };
+
+  [[nodiscard]] Chosen all(Tile<T> weights) const { return {weights, 0, lanes_}; }
+
+  struct Packed {
+    int rows;
+    double* t;
+    Tile<T> y, context, slope, y_bar, context_bar, t_bar;
+    T* gradient;
+  };
+
+  [[nodiscard]] Packed pack(const Setting<T>& setting, const Stage<T>& stage, Chosen mask) const {
+    Packed packed{};
+    packed.t = as_doubles(setting.scratch).data;
+    packed.y = setting.scratch.from(time_features);
+    packed.context = packed.y.from(state_);
+    packed.slope = packed.context.from(context_);
+    packed.y_bar = packed.slope.from(state_);
+    packed.context_bar = packed.y_bar.from(state_);
+    packed.t_bar = packed.context_bar.from(context_);
+    packed.gradient = packed.t_bar.from(1).data;
+    packed.rows = gather(Tile<double>{packed.t, 0}, stage.t, 1, mask);
+    gather(packed.y, stage.y, state_, mask);
+    gather(packed.context, setting.context, context_, mask);
+    return packed;
+  }
+
+  template <class U>
+  static int gather(Tile<U> to, Tile<U> from, int features, Chosen mask) {
+    int rows = 0;
+    for (int row = mask.begin; row < mask.end; ++row) {
+      if (mask.weights(0, row) == 0) continue;
+      for (int i = 0; i < features; ++i) to(i, rows) = from(i, row);
+      ++rows;
+    }
+    return rows;
+  }
+
+  void scatter(Tile<T> to, Tile<T> from, int features, Tile<T> mask) const {
+    for (int row = 0, packed = 0; row < lanes_; ++row) {
+      if (mask(0, row) == 0) continue;
+      for (int i = 0; i < features; ++i) to(i, row) = from(i, packed);
+      ++packed;
     }
   }
-}
 
-private:
-static constexpr int most_singles = 256;
-static constexpr int shared_probes = 16;
-static constexpr int time_features = features_of_double<T>;
-
-/// Among a network's weights, or even its biases, some derivative is nearly always faint, and the
-/// tile would be solved again. So of many values, only those with a block to themselves count.
-static std::vector<int> choose_singles(const Layout& layout, const Reach& reach) {
-  int trained = 0;
-  for (const ParameterBlock& block : layout.blocks) {
-    if (block.role == Role::trained && !reach.network.holds(block.handle.offset))
-      trained += block.handle.size;
+  static ConstColumns<T> columns(Tile<T> tile, int rows, int features) {
+    return {tile.data, rows, features, Eigen::OuterStride<>(tile.stride)};
   }
-  const int largest_block = trained <= most_singles ? most_singles : 1;
-  std::vector<int> offsets;
-  for (const ParameterBlock& block : layout.blocks) {
-    const Param handle = block.handle;
-    // Frozen values count if all fit, since `probes_are_parameters` allows a finer check.
-    const bool counts = block.role == Role::trained || layout.size <= most_singles;
-    if (!counts || reach.network.holds(handle.offset) || handle.size > largest_block ||
-        std::ssize(offsets) + handle.size > most_singles)
-      continue;
-    for (int i = 0; i < handle.size; ++i) offsets.push_back(handle.offset + i);
+
+  static Columns<T> poisoned(Tile<T> tile, int rows, int features) {
+    Columns<T> result(tile.data, rows, features, Eigen::OuterStride<>(tile.stride));
+    result.setConstant(not_a_number<T>());
+    return result;
   }
-  return offsets;
-}
 
-[[nodiscard]] int single_count() const { return static_cast<int>(singles_->size()); }
-[[nodiscard]] int shared_count() const { return single_count() < parameters_ ? shared_probes : 0; }
+  [[nodiscard]] Batch<T> inputs(const Setting<T>& setting, const Packed& packed) const {
+    return Access::make<Batch<T>>(packed.t, columns(packed.y, packed.rows, state_),
+                                  columns(packed.context, packed.rows, context_),
+                                  setting.parameters_for_user());
+  }
 
-/// The rows from `begin` up to `end` whose weight is not zero.
-struct Chosen {
-  Tile<T> weights;
-  int begin;
-  int end;
+  [[nodiscard]] Packed call_pull_back(const Setting<T>& setting, const Stage<T>& stage,
+                                      Tile<T> cotangent, Chosen chosen) const {
+    const Packed packed = pack(setting, stage, chosen);
+    std::fill_n(packed.gradient, parameters_, T(0));
+    if (packed.rows == 0) return packed;
+    gather(packed.slope, cotangent, state_, chosen);
+    gather(packed.t_bar, chosen.weights, 1, chosen);
+    for (int i = 0; i < state_; ++i) {
+      for (int row = 0; row < packed.rows; ++row) packed.slope(i, row) *= packed.t_bar(0, row);
+    }
+    auto bars = Access::make<BatchCotangents<T>>(
+        poisoned(packed.t_bar, packed.rows, 1).data(), poisoned(packed.y_bar, packed.rows, state_),
+        poisoned(packed.context_bar, packed.rows, context_), setting.parameters, packed.gradient,
+        setting.reads.data, setting.reads.stride);
+    functor_.pull_back(inputs(setting, packed), columns(packed.slope, packed.rows, state_), bars);
+    return packed;
+  }
+
+  F functor_;
+  int state_;
+  int context_;
+  int parameters_;
+  int lanes_;
+  // Ascending offsets. Copies share them, since `sizes()` may outlive the copy that gave it.
+  std::shared_ptr<const std::vector<int>> singles_;
 };
-
-[[nodiscard]] Chosen all(Tile<T> weights) const { return {weights, 0, lanes_}; }
-
-struct Packed {
-  int rows;
-  double* t;
-  Tile<T> y, context, slope, y_bar, context_bar, t_bar;
-  T* gradient;
-};
-
-[[nodiscard]] Packed pack(const Setting<T>& setting, const Stage<T>& stage, Chosen mask) const {
-  Packed packed{};
-  packed.t = as_doubles(setting.scratch).data;
-  packed.y = setting.scratch.from(time_features);
-  packed.context = packed.y.from(state_);
-  packed.slope = packed.context.from(context_);
-  packed.y_bar = packed.slope.from(state_);
-  packed.context_bar = packed.y_bar.from(state_);
-  packed.t_bar = packed.context_bar.from(context_);
-  packed.gradient = packed.t_bar.from(1).data;
-  packed.rows = gather(Tile<double>{packed.t, 0}, stage.t, 1, mask);
-  gather(packed.y, stage.y, state_, mask);
-  gather(packed.context, setting.context, context_, mask);
-  return packed;
-}
-
-template <class U>
-static int gather(Tile<U> to, Tile<U> from, int features, Chosen mask) {
-  int rows = 0;
-  for (int row = mask.begin; row < mask.end; ++row) {
-    if (mask.weights(0, row) == 0) continue;
-    for (int i = 0; i < features; ++i) to(i, rows) = from(i, row);
-    ++rows;
-  }
-  return rows;
-}
-
-void scatter(Tile<T> to, Tile<T> from, int features, Tile<T> mask) const {
-  for (int row = 0, packed = 0; row < lanes_; ++row) {
-    if (mask(0, row) == 0) continue;
-    for (int i = 0; i < features; ++i) to(i, row) = from(i, packed);
-    ++packed;
-  }
-}
-
-static ConstColumns<T> columns(Tile<T> tile, int rows, int features) {
-  return {tile.data, rows, features, Eigen::OuterStride<>(tile.stride)};
-}
-
-static Columns<T> poisoned(Tile<T> tile, int rows, int features) {
-  Columns<T> result(tile.data, rows, features, Eigen::OuterStride<>(tile.stride));
-  result.setConstant(not_a_number<T>());
-  return result;
-}
-
-[[nodiscard]] Batch<T> inputs(const Setting<T>& setting, const Packed& packed) const {
-  return Access::make<Batch<T>>(packed.t, columns(packed.y, packed.rows, state_),
-                                columns(packed.context, packed.rows, context_),
-                                setting.parameters_for_user());
-}
-
-[[nodiscard]] Packed call_pull_back(const Setting<T>& setting, const Stage<T>& stage,
-                                    Tile<T> cotangent, Chosen chosen) const {
-  const Packed packed = pack(setting, stage, chosen);
-  std::fill_n(packed.gradient, parameters_, T(0));
-  if (packed.rows == 0) return packed;
-  gather(packed.slope, cotangent, state_, chosen);
-  gather(packed.t_bar, chosen.weights, 1, chosen);
-  for (int i = 0; i < state_; ++i) {
-    for (int row = 0; row < packed.rows; ++row) packed.slope(i, row) *= packed.t_bar(0, row);
-  }
-  auto bars = Access::make<BatchCotangents<T>>(
-      poisoned(packed.t_bar, packed.rows, 1).data(), poisoned(packed.y_bar, packed.rows, state_),
-      poisoned(packed.context_bar, packed.rows, context_), setting.parameters, packed.gradient,
-      setting.reads.data, setting.reads.stride);
-  functor_.pull_back(inputs(setting, packed), columns(packed.slope, packed.rows, state_), bars);
-  return packed;
-}
-
-F functor_;
-int state_;
-int context_;
-int parameters_;
-int lanes_;
-// Ascending offsets. Copies share them, since `sizes()` may outlive the copy that gave it.
-std::shared_ptr<const std::vector<int>> singles_;
-}
-;
 
 }  // namespace costate::detail
