@@ -145,3 +145,7 @@ foreach(part program command_line plot files devices)
   # Most of a file's time goes to the headers, so files share a pass over them.
   set_target_properties(costate_${part} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endforeach()
+# Under a sanitizer, optimising the readers takes far longer than their tests run.
+if(COSTATE_SANITIZE)
+  target_compile_options(costate_files PRIVATE -O0)
+endif()
