@@ -129,7 +129,7 @@ class RowField {
                                              const Pullback<T>& pullback) const {
     fill(team, pullback.saved, shape_.reach.size, 0);
     if constexpr (decltype(team)::has_packs) {
-      if (directions() - (pullback.y.data == nullptr ? shape_.state : 0) > most_inputs_for_duals)
+      if (directions() - first_wanted(pullback) > most_inputs_for_duals)
         return visit_rows(team, PullBackOnTape{}, setting, stage, pullback);
     }
     visit_rows(team, PullBack{}, setting, stage, pullback);
@@ -239,17 +239,15 @@ class RowField {
     COSTATE_HD void operator()(At at, const RowField& self, const Setting<T>& setting,
                                const Stage<T>& stage, const Pullback<T>& pullback) const {
       using V = Compute<At>;
-      self.store_cotangents(pullback.y.data != nullptr ? 0 : self.shape_.state, at, setting,
-                            pullback, [&](int first) {
-                              const auto* results = self.call<Dual<V>>(at, setting, stage, first);
-                              Dual<V> sum = 0;
-                              for (int i = 0; i < self.shape_.outputs; ++i) {
-                                sum +=
-                                    weighed(static_cast<V>(pullback.cotangent[at.with_feature(i)]),
-                                            feature_of(results, i));
-                              }
-                              return sum;
-                            });
+      self.store_cotangents(self.first_wanted(pullback), at, setting, pullback, [&](int first) {
+        const auto* results = self.call<Dual<V>>(at, setting, stage, first);
+        Dual<V> sum = 0;
+        for (int i = 0; i < self.shape_.outputs; ++i) {
+          sum += weighed(static_cast<V>(pullback.cotangent[at.with_feature(i)]),
+                         feature_of(results, i));
+        }
+        return sum;
+      });
     }
   };
 
@@ -268,7 +266,7 @@ class RowField {
         tape.add(result.node, static_cast<V>(pullback.cotangent[at.with_feature(i)]), result.slope);
       }
       tape.sweep();
-      for (int i = 0; i < self.directions(); ++i) {
+      for (int i = self.first_wanted(pullback); i < self.directions(); ++i) {
         const Tile<T> target = self.destination(i, setting, pullback);
         if (target.data != nullptr) target[at] = static_cast<ValueAt<At>>(tape.bar_of_input(i));
       }
@@ -293,6 +291,10 @@ class RowField {
 
   [[nodiscard]] COSTATE_HD int directions() const {
     return parameter_direction() + shape_.reach.size;
+  }
+
+  [[nodiscard]] COSTATE_HD int first_wanted(const Pullback<T>& pullback) const {
+    return pullback.y.data != nullptr ? 0 : shape_.state;
   }
 
   /// The room for one row's `dy`, in values of T.
@@ -430,8 +432,7 @@ class RowField {
   /// Where the cotangent along `direction` goes; null if nobody wants it.
   [[nodiscard]] COSTATE_HD Tile<T> destination(int direction, const Setting<T>& setting,
                                                const Pullback<T>& pullback) const {
-    if (direction < shape_.state)
-      return pullback.y.data != nullptr ? pullback.y.only(direction) : Tile<T>{};
+    if (direction < shape_.state) return pullback.y.only(direction);
     if (direction == shape_.state) return pullback.t;
     const int i = direction - parameter_direction();
     if (i < 0) return pullback.context.only(direction - context_direction());

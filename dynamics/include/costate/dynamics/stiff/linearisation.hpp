@@ -5,6 +5,7 @@
 #include <costate/dynamics/stiff/functor_jacobian.hpp>
 #include <costate/solvers/linear/colouring.hpp>
 #include <costate/solvers/linear/iteration_matrix.hpp>
+#include <costate/tile/mirrored.hpp>
 
 namespace costate::detail {
 
@@ -18,16 +19,7 @@ struct ColouringView {
   const int* gaps;
   const T* seeds;
   const JacobianEntry* entries;
-  const int* starts;            // For a driver on the host,
-  const int* starts_on_device;  // and for one in a kernel.
-
-  [[nodiscard]] COSTATE_HD int start(int group) const {
-#ifdef __CUDA_ARCH__
-    return starts_on_device[group];
-#else
-    return starts[group];
-#endif
-  }
+  Mirrored<int> starts;
 };
 
 struct ScaleStep {
@@ -79,11 +71,11 @@ class Linearisation {
     COSTATE_ROLLED
     for (int group = 0; group * directions < colouring_.vectors + (moves_time ? 1 : 0); ++group) {
       const int left = colouring_.vectors - group * directions;
-      const int first = colouring_.start(group);
+      const int first = colouring_.starts[group];
       multiply(team, field, setting, stage,
                {colouring_.seeds + std::ptrdiff_t{group} * n * directions,
                 moves_time && left < directions ? left : -1, colouring_.entries + first,
-                colouring_.start(group + 1) - first, matrix_.entries(), use == Use::solve, slope_,
+                colouring_.starts[group + 1] - first, matrix_.entries(), use == Use::solve, slope_,
                 time_slope_, group == 0 && colouring_.checks ? checked_ : Tile<T>{}, room_});
     }
     if (colouring_.checks) {

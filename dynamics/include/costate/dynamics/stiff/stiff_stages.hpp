@@ -121,16 +121,10 @@ class StiffStages {
 
     template <class V>
     COSTATE_HD void operator()(TileIndex<V> at, Tile<T> y, Tile<T> slope, const Step<T>& step,
-                               const Scheme<T>* scheme) const {
-      const DenseTerms<V> terms = step.dense_terms(*scheme, at);
-      y[at] = step.states[at] + terms.value(V(inside));
-      slope[at] = terms.slope(V(inside));
-    }
-  };
-
-  struct TimeInside {
-    COSTATE_HD void operator()(auto at, Tile<double> t, const Step<T>& step) const {
-      t[at] = time_at(inside, step.times[at], step.times[at.with_feature(step.last)]);
+                               const StiffScheme<T>* scheme) const {
+      const DenseTerms<V> terms = step.dense_terms(scheme->steps, at);
+      y[at] = step.states[at] + terms.value(V(scheme->inside));
+      slope[at] = terms.slope(V(scheme->inside));
     }
   };
 
@@ -198,9 +192,6 @@ class StiffStages {
  private:
   using Use = typename Linearisation<T>::Use;
 
-  /// Not the middle, where an error that is odd about it would vanish.
-  static constexpr double inside = 0.4;
-
   COSTATE_HD void factor_for_gradient(Team auto team, const auto& forward, const Stage<T>& stage,
                                       Tile<T> h, T sign) const {
     const Tile<T> c = linear_.matrix().scale();
@@ -220,13 +211,12 @@ class StiffStages {
                                      const Step<T>& step) const {
     const int n = step.size;
     const Tile<T> f = linear_.slope();
-    for_each_time(team, TimeInside{}, t_, step);
-    team.template for_each<T>(n, PlaceInside{}, inside_, inside_.from(n), step,
-                              forward.method().scheme);
+    const StiffScheme<T>* const scheme = forward.field().plan().scheme;
+    for_each_time(team, PlaceTime{}, t_, step, &scheme->inside);
+    team.template for_each<T>(n, PlaceInside{}, inside_, inside_.from(n), step, scheme);
     forward.field().evaluate(team, forward.setting(),
                              Stage<T>{t_, inside_, step.active, forward.shared_tape()}, f);
-    team.template for_each<T>(n, Defect{}, f, inside_.from(n), step.h,
-                              &forward.field().plan().scheme->gamma);
+    team.template for_each<T>(n, Defect{}, f, inside_.from(n), step.h, &scheme->gamma);
     linear_.matrix().solve(team, f, step.active);
     team.template for_each<T>(n, RaiseError{}, step.slope(step.last + 1), f);
   }

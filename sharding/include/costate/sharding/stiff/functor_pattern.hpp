@@ -100,7 +100,7 @@ Pattern functor_pattern(const Field& field, const ParameterView<T>& parameters, 
                        [&](const auto&... tape) { add_dependencies(tape..., pattern); });
     } catch (...) {
       // The functor has refused a state that no solve would give it.
-      if (Jacobian::branch_free) return banded_pattern(sizes.state, INT_MAX, INT_MAX);
+      if (Jacobian::branch_free) return full_pattern(sizes.state);
     }
   }
   sort_rows(pattern);

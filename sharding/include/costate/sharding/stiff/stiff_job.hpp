@@ -21,7 +21,7 @@ struct ChosenPattern {
   Pattern entries;
   bool is_certain;
 
-  static ChosenPattern dense(int size) { return {banded_pattern(size, INT_MAX, INT_MAX), true}; }
+  static ChosenPattern dense(int size) { return {full_pattern(size), true}; }
 };
 
 /// `given` is what a Sparsity holds. With two `parts`, each column is followed by its tangent.
@@ -112,8 +112,7 @@ class StiffJob {
         job_(job),
         scheme_(call.options.method),
         layout_(pattern.entries),
-        colouring_(pattern.entries, layout_, directions, !pattern.is_certain),
-        checks_(!pattern.is_certain) {}
+        colouring_(pattern.entries, layout_, directions, !pattern.is_certain) {}
 
   template <class Memory>
   Task bind(Memory& memory) {
@@ -134,13 +133,12 @@ class StiffJob {
                         blocked};
     const ColouringView<T> colouring{directions,
                                      colouring_.vectors,
-                                     checks_,
+                                     colouring_.checks,
                                      static_cast<int>(colouring_.gaps.size()),
                                      share(colouring_.gaps),
                                      share(colouring_.seeds),
                                      share(colouring_.entries),
-                                     colouring_.starts.data(),
-                                     share(colouring_.starts)};
+                                     memory.describe(std::span<const int>(colouring_.starts))};
     const StiffPlan<T> plan{scheme, Method<T>(esdirk, &scheme->implicit),
                             has_discrete_adjoint(method) ? 0 : method.stages, layout, colouring};
     return task.with_field(StiffField<T, Field>(task.field, plan));
@@ -151,7 +149,6 @@ class StiffJob {
   StiffScheme<T> scheme_;
   LuLayout layout_;
   Colouring<T> colouring_;
-  bool checks_;
 };
 
 /// Every process has the same options and finds the same pattern, so all take the same way here.

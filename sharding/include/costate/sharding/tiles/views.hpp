@@ -5,24 +5,9 @@
 
 #include <costate/config.hpp>
 #include <costate/matrix.hpp>
+#include <costate/tile/mirrored.hpp>
 
 namespace costate::detail {
-
-/// An array that a driver can read wherever it runs: on the host, or in a kernel.
-template <class T>
-struct Mirrored {
-  const T* on_host = nullptr;
-  const T* on_device = nullptr;
-  int size = 0;
-
-  COSTATE_HD const T& operator[](int index) const {
-#ifdef __CUDA_ARCH__
-    return on_device[index];
-#else
-    return on_host[index];
-#endif
-  }
-};
 
 /// With stride 0, every row is the same.
 template <class T>

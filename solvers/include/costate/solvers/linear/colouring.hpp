@@ -44,6 +44,7 @@ struct JacobianEntry {
 /// has a weight for every column. In forward mode, one that stands for t follows the colours.
 template <class T>
 struct Colouring {
+  bool checks;
   int vectors;           // Before that of t.
   std::vector<T> seeds;  // For each group and column, a value for each vector.
   std::vector<JacobianEntry> entries;
@@ -51,7 +52,8 @@ struct Colouring {
   std::vector<int> gaps;    // The places that only the factors fill.
 
   /// A group of one vector means reverse mode.
-  Colouring(const Pattern& pattern, const LuLayout& layout, int group_size, bool checks) {
+  Colouring(const Pattern& pattern, const LuLayout& layout, int group_size, bool is_checked)
+      : checks(is_checked) {
     const bool reverse = group_size == 1;
     const std::vector<int> colours = colour_columns(reverse ? transposed(pattern) : pattern);
     const int first = checks ? 1 : 0;

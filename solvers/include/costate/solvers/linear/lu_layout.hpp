@@ -13,7 +13,6 @@
 #endif
 
 #include <algorithm>
-#include <climits>
 #include <numeric>
 #include <optional>
 #include <utility>
@@ -35,6 +34,8 @@ inline Pattern banded_pattern(int size, int lower, int upper) {
   return pattern;
 }
 
+inline Pattern full_pattern(int size) { return banded_pattern(size, size, size); }
+
 inline Index entry_count(const Pattern& pattern) {
   Index count = 0;
   for (const auto& row : pattern) count += std::ssize(row);
@@ -48,12 +49,13 @@ inline void for_each_entry(const Pattern& pattern, const auto& visit) {
   }
 }
 
-inline void sort_rows(Pattern& pattern) {
-  for (auto& row : pattern) {
-    std::ranges::sort(row);
-    row.erase(std::unique(row.begin(), row.end()), row.end());
-  }
+/// Also removes repeats.
+inline void sort_row(std::vector<int>& row) {
+  std::ranges::sort(row);
+  row.erase(std::unique(row.begin(), row.end()), row.end());
 }
+
+inline void sort_rows(Pattern& pattern) { std::ranges::for_each(pattern, sort_row); }
 
 inline Pattern transposed(const Pattern& pattern) {
   Pattern result(pattern.size());
@@ -90,7 +92,7 @@ class LuLayout {
       }
     }
     if (!factors) std::iota(order.begin(), order.end(), 0);
-    store(factors ? *factors : banded_pattern(static_cast<int>(size), INT_MAX, INT_MAX));
+    store(factors ? *factors : full_pattern(static_cast<int>(size)));
   }
 
   [[nodiscard]] bool is_full() const { return columns.size() == order.size() * order.size(); }
@@ -138,8 +140,7 @@ class LuLayout {
     Index count = 0;
     for (std::size_t place = 0; place < upper.size(); ++place) {
       std::vector<int>& row = upper[place];
-      std::ranges::sort(row);
-      row.erase(std::unique(row.begin(), row.end()), row.end());
+      sort_row(row);
       count += 2 * std::ssize(row) + 1;
       if (count > most) return {};
       both[place].push_back(static_cast<int>(place));

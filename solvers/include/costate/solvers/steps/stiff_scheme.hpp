@@ -10,9 +10,8 @@
 
 namespace costate::detail {
 
-/// A Rosenbrock step keeps only the terms of its dense output, as these slopes.
+/// A Rosenbrock step keeps only the terms of its dense output, as slope 0 and these.
 struct RosenbrockSlopes {
-  static constexpr int first = 0;
   static constexpr int rise = 1;
   static constexpr int added = 2;
   static constexpr int last = 3;
@@ -40,8 +39,10 @@ struct StiffScheme {
   Scheme<T> steps;
   Scheme<T> implicit;  // Every adjoint equation is solved by this.
   T implicit_gamma = static_cast<T>(esdirk.stiff->gamma);
-  // The rest serves a Rosenbrock method.
   T gamma;
+  /// Where dense output is checked. At the middle, an error that is odd about it would vanish.
+  double inside = 0.4;
+  // The rest serves a Rosenbrock method.
   double node[most] = {};
   T a[most][most] = {};
   T coupling[most][most] = {};
