@@ -19,17 +19,18 @@ struct Found {
   static constexpr int open = 1;  // The bounds let a comparison change, and change back.
   static constexpr int peak = 2;  // The bounds let a function peak or rise between the ends.
   static constexpr int rise = 3;  // A function changes steeply from one end to the other.
-  static constexpr int moves =
-      4;  // The flip or the rise depends on the state (1), or else on an input (2).
-  static constexpr int on_edge =
-      5;  // A comparison of the state is between equals at the first end.
+  static constexpr int pole = 4;  // A quotient of the state passes through infinity.
+  // The flip or the rise depends on the state (1), or else on an input (2).
+  static constexpr int moves = 5;
+  // A comparison of the state is between equals at the first end.
+  static constexpr int on_edge = 6;
   // Of the path through the code, on any interval.
-  static constexpr int reads_time = 6;
-  static constexpr int shapes_time = 7;  // A comparison or a function that can peak, of time.
-  static constexpr int compares_moving = 8;
-  static constexpr int shapes_state = 9;
-  static constexpr int may_jump = 10;  // Without a comparison, as x / |x| does.
-  static constexpr int count = 11;
+  static constexpr int reads_time = 7;
+  static constexpr int shapes_time = 8;  // A comparison or a function that can peak, of time.
+  static constexpr int compares_moving = 9;
+  static constexpr int shapes_state = 10;
+  static constexpr int may_jump = 11;  // Without a comparison, as x / |x| does.
+  static constexpr int count = 12;
 };
 
 /// What a number depends on, as bits.
@@ -44,6 +45,7 @@ struct Findings {
   V of[Found::count];
   bool follows_state;  // Otherwise the state stands still, and what depends on it is not examined.
   unsigned compared = 0;  // Bit s is set if a number with sources s was compared.
+  bool divides = false;   // Something has been divided by a number that follows the state.
 
   /// Follows a run: notes what its comparisons depend on.
   COSTATE_HD void note_comparisons() {
@@ -121,6 +123,10 @@ struct Enclosure {
     x.include_products(a, b.low, b.high);
     x.degree = smaller(a.degree + b.degree, 100);
     if (x.degree > 8) x.note_peak();
+    if (a.findings != nullptr && b.findings != nullptr && a.findings->divides) {
+      a.question_pole(b);
+      b.question_pole(a);
+    }
     return x;
   }
   COSTATE_HD friend Enclosure operator/(const Enclosure& a, const Enclosure& b) {
@@ -128,6 +134,7 @@ struct Enclosure {
     inverse.include_pole(b.low < V(0) && b.high > V(0));
     inverse.note_peak();
     inverse.note_singular();
+    b.note_pole(a.first, a.last);
     Enclosure x = a.joined(b, a.first / b.first, a.last / b.last);
     x.include_products(a, inverse.low, inverse.high);
     return x;
@@ -322,6 +329,9 @@ struct Enclosure {
   }
 
   [[nodiscard]] COSTATE_HD auto spans_zero() const { return low <= V(0) && high >= V(0); }
+  [[nodiscard]] COSTATE_HD auto changes_sign() const {
+    return (first < V(0) && last > V(0)) || (first > V(0) && last < V(0));
+  }
   [[nodiscard]] COSTATE_HD bool follows_time() const {
     return findings != nullptr && (sources & Source::state) == 0;
   }
@@ -380,6 +390,23 @@ struct Enclosure {
   COSTATE_HD void note_steep(const Mask& rises) const {
     findings->note(Found::rise, rises);
     if (can_move()) findings->note(Found::moves, rises, mover());
+  }
+
+  /// This divides a number with these ends. Where both change sign, only a narrower interval tells
+  /// a pole, as of s / (k + s), from a removable singularity, as of sin(x) / x.
+  COSTATE_HD void note_pole(const V& from, const V& to) const {
+    if (findings == nullptr || follows_time()) return;
+    findings->of[Found::shapes_state] = V(1);
+    if (!is_examined()) return;
+    findings->divides = true;
+    findings->note(Found::pole, changes_sign() && V(2) * fabs(to - from) < fabs(from));
+    findings->note(Found::open, changes_sign());
+  }
+
+  /// This multiplies `other`, whose pole it may remove, as in sin(x) * (1 / x).
+  COSTATE_HD void question_pole(const Enclosure& other) const {
+    const auto may_remove = changes_sign() && high < V(1e20) && other.high >= V(1e20);
+    findings->of[Found::pole] = where(may_remove, V(0), findings->of[Found::pole]);
   }
 
   COSTATE_HD void note_singular() const {

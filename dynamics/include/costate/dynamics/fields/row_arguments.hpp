@@ -199,6 +199,14 @@ struct IndexedParameters {
                 "p[handle], or p(handle, i) for value i of a block");
 };
 
+/// The tangent of value i of the parameters, in the rows at an index.
+template <class T, class At>
+COSTATE_HD COSTATE_INLINE auto direction_of(const ParameterView<T>& parameters, Tile<T> reads,
+                                            At at, int i) {
+  const ValueAt<At> shared = parameters.values[parameters.size + i];
+  return where(reads[at.with_feature(parameters.blocks)] == static_cast<T>(i), T(1), shared);
+}
+
 /// `p`.
 template <class N, class T, class At, bool Tangent = false>
 struct RowParameters {
@@ -247,7 +255,7 @@ struct RowParameters {
     const N value = Numbers<N>::variable(parameters.values[i],
                                          varies ? first_direction + reach.index_of(i) : -1);
     if constexpr (Tangent) {
-      return with_tangent(value, static_cast<N>(parameters.values[parameters.size + i]));
+      return with_tangent(value, static_cast<N>(direction_of(parameters, reads, at, i)));
     } else {
       return value;
     }

@@ -10,7 +10,8 @@
 // The step is retried to end where one changes, or between two that change close together, where
 // error control sees the difference. For a gradient, JumpTest examines each of these flips.
 //
-// Both halve a step that hides a peak or a steep rise of a function.
+// Both halve a step that hides a peak or a steep rise of a function. A step that has passed over a
+// pole of the state is retried to end short of it, until error control sees what lies before it.
 
 #include <costate/dynamics/solve/jump_test.hpp>
 #include <costate/dynamics/solve/scan_view.hpp>
@@ -188,10 +189,19 @@ class StepScan {
       bool goes_on = false;
       if (knew != view.controls[row].notes.saw(Found::shapes_time)) {
         cut(row, view, view.step.end(row));  // Its next attempt is scanned beforehand.
+      } else if (passes_pole(row, view)) {
+        view.controls[row].notes.scans_spent = 0;
+        cut(row, view, view.searches[row].from + (view.t(1, row) - view.t(0, row)) / 4);
       } else {
         goes_on = halves(row, view) || seeks_flip(row, view);
       }
       view.searching()(0, row) = goes_on ? 1 : 0;
+    }
+
+    /// In a narrower interval, rounding could part the zeros of a removable singularity.
+    COSTATE_HD static bool passes_pole(int row, const View& view) {
+      const FlipSearch& search = view.searches[row];
+      return view.findings()(Found::pole, row) != 0 && search.width() > 64 * search.finest;
     }
 
     COSTATE_HD static bool halves(int row, const View& view) {

@@ -47,6 +47,9 @@ struct Problem {
   const char* operation;
   bool loss_reads_context = false;
   GpuRows on_gpu = {};  // If it has columns, `initial` has no rows.
+  // In a tangent problem, the rows take these in turn: the offset of a value that the row alone
+  // perturbs, or -1.
+  std::vector<int> own_directions = std::vector<int>(Tangent ? 1 : 0, -1);
 
   [[nodiscard]] bool is_on_gpu() const { return on_gpu.y0.columns > 0; }
   [[nodiscard]] Index rows() const { return is_on_gpu() ? on_gpu.y0.rows : initial.y0.rows(); }
@@ -162,6 +165,10 @@ class ProblemJob {
                         bind_times(problem_.times, memory, rows),
                         parts_of(problem_.dynamics).dropout,
                         schedule_.discontinuities};
+    if constexpr (P::parts == 2) {
+      task.directions = {memory.replicate(std::span(problem_.own_directions)),
+                         static_cast<int>(problem_.own_directions.size())};
+    }
     if constexpr (traits.piecewise) {
       task.discontinuities.jumps = memory.replicate(std::span(schedule_.jump_times));
       task.discontinuities.jump_offsets = memory.replicate(std::span(schedule_.jump_offsets));

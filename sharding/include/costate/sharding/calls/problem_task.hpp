@@ -45,6 +45,14 @@ struct DropoutMasks {
   COSTATE_HD double operator[](int unit) const { return dropout.mask(index, unit); }
 };
 
+/// The values that the rows of a tangent solve perturb in turn.
+struct OwnDirections {
+  const int* offsets = nullptr;
+  int count = 0;
+
+  [[nodiscard]] COSTATE_HD const int* row(Index at) const { return offsets + at % count; }
+};
+
 template <class T>
 struct ProblemTask : TaskBase<T> {
   static constexpr bool has_field = true;
@@ -56,13 +64,14 @@ struct ProblemTask : TaskBase<T> {
   Discontinuities discontinuities;
   TimesView knots = {};
   RowsView<const double> samples = {};
+  OwnDirections directions = {};
 
   COSTATE_HD Setting<T> make_setting(Arena& arena, const TileRows& rows) const {
     Setting<T> setting;
     setting.parameters = this->parameters;
     setting.context = arena.tile<T>(context.columns);
     setting.outcomes = rows.outcomes();
-    setting.reads = arena.tile<T>(this->parameters.blocks);
+    setting.reads = arena.tile<T>(this->parameters.blocks + (directions.count > 0 ? 1 : 0));
     setting.masks = arena.tile<T>(dropout.units);
     setting.discontinuities = &discontinuities;
     return setting;
@@ -73,6 +82,8 @@ struct ProblemTask : TaskBase<T> {
     const DropoutMasks masks{dropout, 0};
     load_rows(team, setting.masks, dropout.units, range, masks);
     fill(team, setting.reads, this->parameters.blocks, 0);
+    if (directions.count > 0)
+      load_rows(team, setting.reads.from(this->parameters.blocks), 1, range, directions);
   }
 
   template <bool Piecewise>

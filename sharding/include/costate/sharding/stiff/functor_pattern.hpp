@@ -74,7 +74,7 @@ Pattern functor_pattern(const Field& field, const ParameterView<T>& parameters, 
   Stage<T> stage;
   const auto lay_out = [&](Arena& arena) {
     setting = {parameters, arena.tile<T>(sizes.context), arena.per_row<Outcome>(),
-               arena.tile<T>(parameters.blocks), arena.tile<T>(sizes.scratch)};
+               arena.tile<T>(parameters.blocks + 1), arena.tile<T>(sizes.scratch)};
     stage = {arena.row_values<double>(), arena.tile<T>(sizes.state), {}, {}};
   };
   const int lanes = Jacobian::branch_free ? Pack<T>::width : 1;
@@ -83,6 +83,7 @@ Pattern functor_pattern(const Field& field, const ParameterView<T>& parameters, 
   Workspace memory;
   Arena arena(memory.reserve(measure.used().main), lanes);
   lay_out(arena);
+  std::fill_n(&setting.reads(parameters.blocks, 0), lanes, T(-1));
 
   Pattern pattern = banded_pattern(sizes.state, 0, 0);
   const int trials = Jacobian::branch_free ? 1 : 8;
