@@ -9,6 +9,17 @@ foreach(name bouncing_ball lotka_volterra odeint pendulum rate_law spiral)
   add_test(NAME example.${name} COMMAND ${name})
 endforeach()
 
+find_package(Ceres QUIET)
+if(Ceres_FOUND)
+  add_executable(theophylline theophylline.cpp)
+  target_link_libraries(theophylline PRIVATE costate_solves Ceres::ceres)
+  target_compile_options(theophylline PRIVATE -O0 -include runtime/solves.hpp)
+  add_test(NAME example.theophylline COMMAND theophylline "${PROJECT_SOURCE_DIR}/data/theophylline.csv")
+  # Least squares on the model's closed form gives these.
+  set_tests_properties(example.theophylline PROPERTIES PASS_REGULAR_EXPRESSION
+    "-2.52424, standard error 0.11035.* 0.39923, standard error 0.11754.* -3.24826, standard error 0.07439")
+endif()
+
 # These train for longer than a test should, so the tests take fewer steps.
 foreach(name fashion_mnist latent_ode wgan_gp)
   add_executable(${name} ${name}.cpp)

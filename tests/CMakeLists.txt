@@ -67,6 +67,8 @@ costate_add_test(solvers solvers/odeint_test.cpp solvers/solve_test.cpp
 target_link_libraries(solvers_test PRIVATE Boost::headers)
 costate_add_test(adjoint dynamics/dynamics_test.cpp dynamics/reverse_mode_test.cpp
   adjoint/strategies_test.cpp)
+costate_add_test(systems systems/changes_test.cpp systems/sensitivities_test.cpp
+  systems/steps_test.cpp)
 costate_add_test(stiff stiff/stiff_test.cpp)
 costate_add_test(hard_cases hard_cases/breaks_test.cpp hard_cases/events_test.cpp
   hard_cases/hard_cases_test.cpp hard_cases/properties_test.cpp hard_cases/switches_test.cpp)

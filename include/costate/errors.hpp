@@ -93,16 +93,16 @@ class SolveError : public Error {
             row, report) {}
 
   [[nodiscard]] std::ptrdiff_t row() const { return row_; }
-  [[nodiscard]] Status status() const { return report_.status; }
-  [[nodiscard]] double time() const { return report_.time; }
+  [[nodiscard]] Status status() const { return costate_inner_.status; }
+  [[nodiscard]] double time() const { return costate_inner_.time; }
 
  private:
   friend detail::Access;
   SolveError(const Error& worded, std::ptrdiff_t row, const RowReport& report)
-      : Error(worded), row_(row), report_(report) {}
+      : Error(worded), row_(row), costate_inner_(report) {}
 
   std::ptrdiff_t row_;
-  RowReport report_;
+  RowReport costate_inner_;
 };
 
 namespace detail {

@@ -51,7 +51,9 @@ namespace costate {
     "Move the event a little inside their domain: y[0] - 1e-3 in place of y[0].")                 \
   X(event_limit, "max_events ran out",                                                            \
     "Raise max_events. If they pile up, or the state slides along a switch, stop before that.")   \
-  X(coincident, "a switch falls on another jump, so neither time has a derivative of its own",    \
+  X(coincident,                                                                                   \
+    "a switch or a jump falls on another discontinuity, so neither time has a derivative of its " \
+    "own",                                                                                        \
     "Declare that time once.")                                                                    \
   X(discontinuous,                                                                                \
     "the dynamics jump there, or nearly, and the gradient would miss how that moves",             \
@@ -65,6 +67,7 @@ namespace costate {
   X(non_finite_loss, "the loss or its derivative is not finite", "Check the loss for that row.")  \
   X(non_finite_gradient, "a derivative of the dynamics is not finite, or was left unwritten",     \
     "Check that the dynamics are differentiable at that time.")                                   \
+  X(stopped, "its callback stopped it", "")                                                       \
   X(batch_mate, "a row that shares its steps failed", "See that row.")                            \
   X(foreign_parameter, "the dynamics read a Param that these Parameters did not issue",           \
     "Pass the Parameters whose add() or bind() returned the handle.")                             \

@@ -1,11 +1,11 @@
-// Events, jumps and signals.
+// Events, jumps, signals and scheduled changes.
 
 #include <costate/cuda.cuh>
 
 #include <thrust/device_vector.h>
 
 #include "cuda/models.hpp"
-#include "support/hard_cases.hpp"
+#include "support/doses.hpp"
 
 namespace costate::test {
 
@@ -15,13 +15,23 @@ struct Rebound {
   }
 };
 
+/// All tests use one type of System, since each has kernels of its own.
+inline auto rebounding(const HardDynamics& dynamics, Level level,
+                       Crossing crossing = Crossing::either,
+                       const Times& dose_times = std::vector<double>(),
+                       const Matrix<double>& doses = {}) {
+  return System(dynamics)
+      .change_when(level, Rebound{}, crossing)
+      .change_at(dose_times, doses, AddDose{});
+}
+
 using GpuSystems = OnGpus;
 
 // Rows that start at 5 and 20 land at t = 1 and 2.
 TEST_F(GpuSystems, BallsBounceOnTimesOfTheirOwn) {
   const HardDynamics fall{Hard::fall, parameters_.add("g", 10)};
   const Level floor{parameters_.add("level", 0)};
-  const auto ball = System(fall).change_when(floor, Rebound{});
+  const auto ball = rebounding(fall, floor);
   Matrix<float> y0(3, 2);
   y0 << 5, 0, 20, 0, 500, 0;
   const std::vector<std::vector<double>> times{{0, 1.5, 2.2}, {0, 3}, {0, 1}};
@@ -47,8 +57,7 @@ TEST_F(GpuSystems, BallsBounceOnTimesOfTheirOwn) {
 
 TEST_F(GpuSystems, ABallThatStartsOnTheFloorBouncesAtOnce) {
   const HardDynamics fall{Hard::fall, parameters_.add("g", 10)};
-  const auto ball =
-      System(fall).change_when(Level{parameters_.add("level", 0)}, Rebound{}, Crossing::falling);
+  const auto ball = rebounding(fall, Level{parameters_.add("level", 0)}, Crossing::falling);
   const auto path = solve(gpus_, ball, parameters_, Matrix<float>{{0, -4}, {0, 4}}, {0, 0.3});
   EXPECT_NEAR(path.final_y()(0, 0), 2 * 0.3 - 5 * 0.09, 1e-4);
   EXPECT_NEAR(path.final_y()(1, 0), 4 * 0.3 - 5 * 0.09, 1e-4);
@@ -57,7 +66,7 @@ TEST_F(GpuSystems, ABallThatStartsOnTheFloorBouncesAtOnce) {
 // A ball that is dropped from h lands at s = sqrt(h / 5), and is then at 5 s (t - s) - 5 (t - s)^2.
 TEST_F(GpuSystems, TakeRowsThatStayOnTheGpu) {
   const HardDynamics fall{Hard::fall, parameters_.add("g", 10)};
-  const auto ball = System(fall).change_when(Level{parameters_.add("level", 0)}, Rebound{});
+  const auto ball = rebounding(fall, Level{parameters_.add("level", 0)});
   const std::vector<float> heights{5, 0, 20, 0};
   const std::vector<float> first_columns{1, 0, 1, 0};
   const thrust::device_vector<float> y0(heights.begin(), heights.end());
@@ -73,12 +82,21 @@ TEST_F(GpuSystems, TakeRowsThatStayOnTheGpu) {
   EXPECT_NEAR(by_y0[2], 1, 1e-4);
 }
 
+TEST_F(GpuSystems, AYearOfDosesMatchesItsClosedForm) {
+  const YearOfDoses year(2, 0.25);
+  const HardDynamics decay{Hard::by_context, parameters_.add("a", YearOfDoses::rate)};
+  const Level never{parameters_.add("far", -9, Role::frozen)};
+  const Matrix<float> y0{{1}, {3}};
+  const Matrix<float> context{{1}, {0.5}};
+  const auto dosed = rebounding(decay, never, Crossing::either, year.dose_times, year.amounts);
+  year.check(solve(gpus_, dosed, parameters_, {y0, context}, year.times), decay.a, y0, context,
+             1e-3);
+}
+
 TEST_F(GpuSystems, JumpsAndSignalsMatchTheirClosedForms) {
   const Param a = parameters_.add("a", 2);
   const Matrix<float> one = Matrix<float>::Ones(1, 1);
-  const auto system = [&](Hard kind) {
-    return System(HardDynamics{kind, a}).change_when(Level{}, Rebound{});
-  };
+  const auto system = [&](Hard kind) { return rebounding({kind, a}, Level{}); };
   const auto gradient = [&](const auto& dynamics, float y0, double end) {
     return solve(gpus_, dynamics, parameters_, y0 * one, {0, end}).backward(one);
   };
@@ -99,8 +117,7 @@ TEST_F(GpuSystems, JumpsAndSignalsMatchTheirClosedForms) {
       matches(on_gpu.backward(cuda::rows(half, 1)).signal[1].value(), -0.25 * std::exp(-1), 1e-3));
 
   const Level elsewhere{parameters_.add("far", 9, Role::frozen)};
-  const auto undeclared =
-      System(HardDynamics{Hard::threshold, a}).change_when(elsewhere, Rebound{});
+  const auto undeclared = rebounding({Hard::threshold, a}, elsewhere);
   EXPECT_TRUE(
       throws<SolveError>("the dynamics jump there", [&] { return gradient(undeclared, 0, 1); }));
 }

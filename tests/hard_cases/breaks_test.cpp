@@ -118,7 +118,7 @@ TEST(Jump, MistakesAreNamed) {
   EXPECT_TRUE(refuses("jump 1 is not finite", system.jump_at({1, NAN})));
   const std::vector samples(2, column({1.0}));
   EXPECT_TRUE(
-      refuses("falls on a knot",
+      refuses("a knot of a held signal",
               system.jump_at(problem.f.k).driven_by({{0, 1.3}, samples, Interpolation::hold})));
   EXPECT_TRUE(refuses("known only from 0 to 2", system.driven_by({{0, 2}, samples})));
   EXPECT_TRUE(refuses("must ascend", system.driven_by({{3, 0}, samples})));

@@ -62,7 +62,7 @@ TEST(DeclaredSwitch, MayFallOnAKnotButNotOnAJump) {
   const Signal signal{
       {0, 1, 2}, {column({1.0}), column({5.0}), column({2.0})}, Interpolation::hold};
   EXPECT_NEAR(problem.by_b(problem.system().driven_by(signal)), -2, 1e-9);
-  EXPECT_TRUE(throws<SolveError>("falls on another jump",
+  EXPECT_TRUE(throws<SolveError>("falls on another discontinuity",
                                  [&] { return problem.by_b(problem.system().jump_at({1.0})); }));
 }
 

@@ -26,7 +26,9 @@ struct Mixed {
     grid,
     late,
     switched,
-    driven
+    driven,
+    saturated,
+    removable
   };
   Kind kind;
   Param k;
@@ -62,6 +64,14 @@ struct Mixed {
         break;
       case Kind::driven:
         dy[0] = rate * (p(k, 1) * context[0] - y[0]);
+        break;
+      case Kind::saturated:
+        dy[0] = -rate * y[0] / (p(k, 1) + y[0]);
+        dy[1] = rate / (p(k, 1) + y[0]) * y[0] - 0.1 * y[1];
+        break;
+      case Kind::removable:
+        dy[0] = -rate;
+        dy[1] = (0.1 * (y[0] - 55) + 5.5) / (1 - exp(-y[0])) - 0.1 * y[0] * (1 / (exp(y[0]) - 1));
         break;
       case Kind::grid: {
         const auto side = static_cast<int>(std::lround(std::sqrt(n)));
@@ -448,6 +458,30 @@ TEST_F(Stiff, AnAdaptiveStepIsRetriedWhereItsMatrixIsSingular) {
       return path(pose(Kind::square, 1), one_row({1}), {0, 2}, {.method = method});
     }));
   }
+}
+
+// As Km falls, the substrate runs out at t = 1 / V, and P(3) = 10 V (exp(0.1 / V) - 1) exp(-0.3).
+TEST_F(Stiff, NoStepPassesOverAPoleOfTheState) {
+  const double product = 10 * std::expm1(0.1) * std::exp(-0.3);
+  const auto expect_right = [&](double km, const Options& options) {
+    const auto found = path(pose(Kind::saturated, 1, km), one_row({1, 0}), {0, 3}, options);
+    expect_relative(found.final_y()(0, 1), product);
+    expect_relative(found.backward(one_row({0, 1}))[k_][0], product - std::exp(-0.2));
+  };
+  expect_right(1e-4, {});
+  for (const double km : {1e-6, 1e-8}) {
+    for (const Options& options : stiff_options) expect_right(km, options);
+  }
+  EXPECT_THROW(path(pose(Kind::saturated, 1, 1e-8), one_row({1, 0}), {0, 3}, {.max_steps = 2000}),
+               SolveError);
+}
+
+// The two quotients differ by x / 10, and x goes from 1 to 1 - 3 V.
+TEST_F(Stiff, ARemovableSingularityIsNoPole) {
+  const auto found = path(pose(Kind::removable, 1), one_row({1, 0}), {0, 3}, {});
+  expect_relative(found.final_y()(0, 1), -0.15);
+  expect_relative(found.backward(one_row({0, 1}))[k_][0], -0.45);
+  EXPECT_LT(found.reports()[0].steps, 20);
 }
 
 TEST_F(Stiff, WhatAStiffMethodCannotDoIsRefusedWithARemedy) {

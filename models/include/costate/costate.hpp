@@ -21,5 +21,6 @@
 #include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/check_gradient.hpp>
 #include <costate/sharding/second_order.hpp>
+#include <costate/sharding/sensitivities.hpp>
 #include <costate/sharding/solve.hpp>
 #include <costate/solvers/methods.hpp>

@@ -403,7 +403,9 @@ class ContinuousAdjoint {
       return true;
     }
 
-    COSTATE_HD static void shorten(Team auto /*team*/, const Step<T>& /*step*/) {}
+    COSTATE_HD void shorten(Team auto team, const Step<T>& step) const {
+      forward.grid().shorten(team, self.error_control_, self.progress_.controls, step);
+    }
     COSTATE_HD static bool wants_dense(Team auto /*team*/, const Step<T>& /*step*/) {
       return false;
     }

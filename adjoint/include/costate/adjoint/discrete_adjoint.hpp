@@ -138,6 +138,12 @@ class DiscreteAdjoint {
         h_bar -= step.fraction(row, outputs.times(j, row)) * rate;
       }
 
+      // A grid that was given stays where it is, so only the outer steps have an end that moves.
+      if (forward.grid().count > 0) {
+        if (step.start(row) == outputs.start(row)) bars.times(0, row) += start_bar - h_bar;
+        if (step.end(row) == forward.planned_end(row)) bars.grid_end(0, row) += h_bar;
+        return;
+      }
       const double span = forward.planned_end(row) - outputs.start(row);
       const double from = span == 0 ? 0 : (step.start(row) - outputs.start(row)) / span;
       const double length = span == 0 ? 1 : (step.end(row) - step.start(row)) / span;

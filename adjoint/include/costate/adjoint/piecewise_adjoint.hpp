@@ -2,8 +2,8 @@
 
 // The gradient of a system, segment by segment from the last. Each segment is solved again from its
 // start and differentiated under the chosen strategy. What that gives for its first state and its
-// start time is carried across the discontinuity before it: through the event, or to the time of
-// the jump.
+// start time is carried across the discontinuity before it: through the change, and to the time of
+// the jump or of the scheduled change.
 
 #include <costate/adjoint/differentiable_solve.hpp>
 #include <costate/dynamics/systems/piecewise_solve.hpp>
@@ -16,6 +16,15 @@ struct DiscontinuityCotangents {
   Tile<double> event_times;  // The input.
   Tile<double> jumps;
   Tile<T> samples;
+  Tile<double> change_times;
+  Tile<T> change_inputs;
+
+  COSTATE_HD DiscontinuityCotangents(Arena& arena, const Discontinuities& counts)
+      : event_times(arena.tile<double>(counts.most_events)),
+        jumps(arena.tile<double>(counts.jump_count)),
+        samples(arena.tile<T>(counts.knots * counts.channels)),
+        change_times(arena.tile<double>(counts.changes)),
+        change_inputs(arena.tile<T>(counts.changes * counts.inputs)) {}
 };
 
 template <class T, class Dynamics>
@@ -28,12 +37,7 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
                               const AdjointSettings& adjoint, const Setting<T>& setting,
                               int time_count)
       : Base(arena, field, solver, adjoint, setting, time_count),
-        bars_{Cotangents<T>(arena, field.sizes(), time_count),
-              DiscontinuityCotangents<T>{arena.tile<double>(setting.discontinuities->most_events),
-                                         arena.tile<double>(setting.discontinuities->jump_count),
-                                         arena.tile<T>(setting.discontinuities->knots *
-                                                       setting.discontinuities->channels)},
-              arena.row_values<double>(), field.sizes().probed.size} {}
+        bars_(arena, field.sizes(), *setting.discontinuities, time_count) {}
 
   /// The caller writes the inputs among these before `backward`, and reads the rest after it.
   [[nodiscard]] COSTATE_HD const Cotangents<T>& cotangents() const { return bars_.whole; }
@@ -46,19 +50,37 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
 
   // The operations of a team, which nvcc needs to be public.
 
-  /// Between segments, `whole.y0` and `start` are the cotangents of the later segment's start.
+  /// Between segments, `carried` has the cotangents of the later segment's start.
   struct Bars {
     Cotangents<T> whole;
     DiscontinuityCotangents<T> discontinuities;
-    Tile<double> start;
-    int parameters;  // The features of `whole.parameters`.
+    EventBars<T> carried;
+    int context;     // The features of `carried.context`,
+    int parameters;  // and those of `whole.parameters`.
+
+    COSTATE_OUTLINED COSTATE_HD Bars(Arena& arena, const FieldSizes& sizes,
+                                     const Discontinuities& counts, int time_count)
+        : whole(arena, sizes, time_count),
+          discontinuities(arena, counts),
+          carried{whole.y0,
+                  arena.row_values<double>(),
+                  arena.row_values<double>(),
+                  arena.tile<T>(sizes.context),
+                  arena.tile<T>(counts.inputs),
+                  whole.parameters},
+          context(sizes.context),
+          parameters(sizes.probed.size) {}
   };
 
   struct Begin {
     COSTATE_HD void operator()(int row, const Pieces& pieces, const Bars& bars) const {
       const Discontinuities& discontinuities = pieces.schedule.discontinuities;
       const Outputs<T>& all = pieces.outputs;
-      bars.start(0, row) = 0;
+      bars.carried.t(0, row) = bars.carried.shift(0, row) = 0;
+      clear_row(bars.carried.inputs, discontinuities.inputs, row);
+      clear_row(bars.discontinuities.change_times, discontinuities.changes, row);
+      clear_row(bars.discontinuities.change_inputs,
+                discontinuities.changes * discontinuities.inputs, row);
       clear_row(bars.whole.y0, all.size, row);
       clear_row(bars.whole.context, pieces.own_context, row);
       clear_row(bars.whole.parameters, bars.parameters, row);
@@ -89,11 +111,12 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
       pieces.event_state.stage.active(0, row) = 0;
       if (!pieces.takes(row, index)) pieces.on_segment.outcomes[row].live = false;
       if (!pieces.takes(row, index) || !pieces.survives(row)) return;
-      pieces.place_event(row, outputs);
+      pieces.place_end(row, outputs);
+      clear_row(bars.carried.context, bars.context, row);
       const Segment& segment = pieces.on_segment.segments[row];
       const SegmentStart& segment_start = pieces.segment_starts(index, row);
       if (segment.event != Segment::none)
-        bars.start(0, row) += bars.discontinuities.event_times(segment_start.events, row);
+        bars.carried.t(0, row) += bars.discontinuities.event_times(segment_start.events, row);
       const int first_held = segment_start.first_output + outputs.last[row] - 1;
       for (int j = first_held; segment.effect == Effect::stops && j <= pieces.outputs.last[row];
            ++j)
@@ -101,61 +124,12 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
     }
   };
 
-  /// Moves the event state to just before its event, where the dynamics are still this segment's.
-  struct StepBack {
-    COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs,
-                               int index) const {
-      const Stage<T>& stage = pieces.event_state.stage;
-      if (stage.active(0, row) == 0) return;
-      Segment& segment = pieces.on_segment.segments[row];
-      stage.t(0, row) = segment.before - copysign(segment.margin, segment.stop - segment.start);
-      copy_row(stage.y, pieces.on_segment.before_event, outputs.size, row);
-
-      if (segment.timing == Timing::undeclared)
-        pieces.on_segment.outcomes[row].fail(Status::resting_condition, segment.before);
-      // A switch at the very start of a segment has its near side on the segment before.
-      if (segment.effect != Effect::switches || segment.timing != Timing::condition || index == 0 ||
-          fabs(segment.before - segment.start) > 3 * segment.margin)
-        return;
-      const Effect cause = pieces.segment_starts(index, row).cause;
-      if (cause == Effect::switches)
-        pieces.on_segment.outcomes[row].fail(Status::coincident, segment.start);
-      if (cause == Effect::none) segment.margin = -segment.margin;
-    }
-  };
-
-  /// `event_state.after` holds the slope before the event. With fixed steps, the dense output's
-  /// slope is that of the solution which was computed, unless a jump within the step has spoilt it.
-  /// Stiff dynamics multiply the error of the state, so there it is the more accurate one.
-  struct ChooseSlope {
-    COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs) const {
-      const EventState<T>& event_state = pieces.event_state;
-      if (event_state.stage.active(0, row) == 0) return;
-      Segment& segment = pieces.on_segment.segments[row];
-      segment.margin = fabs(segment.margin);
-      const int last = outputs.last[row];
-      event_state.stage.t(0, row) = outputs.end(row);
-      copy_row(event_state.stage.y, outputs.state(last), outputs.size, row);
-
-      const double size = row_dot(event_state.after, event_state.after, outputs.size, row);
-      const double misfit = size -
-                            2 * row_dot(event_state.after, event_state.slope, outputs.size, row) +
-                            row_dot(event_state.slope, event_state.slope, outputs.size, row);
-      if (!pieces.controller.adaptive() && segment.effect != Effect::switches &&
-          misfit <= 0.01 * size)
-        return;
-      if (!Dynamics::traits.stiff || segment.effect == Effect::switches) {
-        copy_row(event_state.slope, event_state.after, outputs.size, row);
-        copy_row(outputs.slope(last), event_state.after, outputs.size, row);
-      }
-      copy_row(outputs.state(last), pieces.on_segment.before_event, outputs.size, row);
-    }
-  };
-
   struct Seed {
     COSTATE_HD void operator()(int row, const Pieces& pieces, const Outputs<T>& outputs,
                                const Bars& bars, const Cotangents<T>& segment, int index) const {
       if (!pieces.takes(row, index)) return;
+      double& margin = pieces.on_segment.segments[row].margin;
+      margin = fabs(margin);
       const int n = outputs.size;
       clear_row(segment.outputs, n, row);
       copy_row(segment.outputs.from(n),
@@ -178,28 +152,44 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
 
       add_row(bars.whole.times.from(pieces.segment_starts(index, row).first_output),
               found.times.from(1), last - 1, row);
-      // The time of an event has been accounted for, by its condition.
-      const double stop_bar =
-          found.grid_end(0, row) +
-          (segment.event == Segment::none ? found.times(last, row) + bars.start(0, row) : 0);
-      if (segment.jump != Segment::none) {
-        // The share of a signal's jump cannot be told from that of the declared one.
-        bars.discontinuities.jumps(segment.jump, row) +=
-            segment.signal_jumps && segment.event == Segment::none ? not_a_number<double>()
-                                                                   : stop_bar;
+
+      // An event that follows its condition has passed the cotangent of its time on to that.
+      const bool reached_stop = segment.event == Segment::none;
+      const double end_bar = found.times(last, row) + bars.carried.t(0, row);
+      const double stop_bar = found.grid_end(0, row) + (reached_stop ? end_bar : 0);
+      const double own_bar =
+          reached_stop && segment.discontinuities_at_stop() > 1 ? not_a_number<double>() : stop_bar;
+      if (segment.jump != Segment::none) bars.discontinuities.jumps(segment.jump, row) += own_bar;
+      if (segment.change != Segment::none) {
+        const int count = pieces.schedule.discontinuities.inputs;
+        bars.discontinuities.change_times(segment.change, row) += own_bar;
+        if (reached_stop)
+          copy_row(bars.discontinuities.change_inputs.from(segment.change * count),
+                   bars.carried.inputs, count, row);
       } else if (segment.stop == pieces.outputs.end(row)) {
         bars.whole.times(pieces.outputs.last[row], row) += stop_bar;
       }
-      const double end_bar = found.times(last, row) + bars.start(0, row);
-      bars.start(0, row) = found.times(0, row) + (segment.timing == Timing::start ? end_bar : 0);
+
+      const bool follows_start = segment.timing == Timing::start;
+      bars.carried.t(0, row) = found.times(0, row) + (follows_start ? end_bar : 0);
+      if (!follows_start) bars.carried.shift(0, row) = 0;
       copy_row(bars.whole.y0, found.y0, outputs.size, row);
-      add_row(bars.whole.context, found.context, pieces.own_context, row);
+      add_row(bars.carried.context, found.context, bars.context, row);
       add_row(bars.whole.parameters, found.parameters, bars.parameters, row);
-      pieces.schedule.add_sample_bars(segment, row, found.context.from(pieces.own_context),
+    }
+  };
+
+  struct Leave {
+    COSTATE_HD void operator()(int row, const Pieces& pieces, const Bars& bars, int index) const {
+      if (!pieces.takes(row, index) || !pieces.survives(row)) return;
+      add_row(bars.whole.context, bars.carried.context, pieces.own_context, row);
+      pieces.schedule.add_sample_bars(pieces.on_segment.segments[row], row,
+                                      bars.carried.context.from(pieces.own_context),
                                       bars.discontinuities.samples);
       if (index > 0) return;
-      bars.whole.times(0, row) += bars.start(0, row);
-      add_row(bars.whole.y0, bars.whole.outputs, outputs.size, row);
+      bars.whole.times(0, row) += bars.carried.t(0, row);
+      if (pieces.segment_starts(0, row).first_output > 0)
+        add_row(bars.whole.y0, bars.whole.outputs, pieces.outputs.size, row);
     }
   };
 
@@ -220,19 +210,6 @@ class PiecewiseAdjoint : public PiecewiseSolve<T, Dynamics, DifferentiableSolve>
   };
 
  private:
-  COSTATE_HD void cross_events(Team auto team, int index, T* gradient) {
-    const auto& core = this->solve().core();
-    const Pieces& pieces = this->pieces();
-    Stage<T> stage = pieces.event_state.stage;
-    stage.tape = core.shared_tape();
-    team.for_each_row(StepBack{}, pieces, core.outputs(), index);
-    core.field().evaluate(team, core.setting(), stage, pieces.event_state.after);
-    team.for_each_row(ChooseSlope{}, pieces, core.outputs());
-    const EventBars<T> bars{bars_.whole.y0, bars_.start, bars_.whole.context,
-                            bars_.whole.parameters};
-    core.field().pull_back_event(team, core.setting(), pieces.event_state, bars, gradient);
-  }
-
   Bars bars_;
 };
 
@@ -242,19 +219,31 @@ template <class SomeTeam>
 COSTATE_HD void PiecewiseAdjoint<T, Dynamics>::backward(SomeTeam team, T* gradient) {
   const Pieces& pieces = this->pieces();
   DifferentiableSolve<T, Dynamics>& solve = this->solve();
+  const auto& core = solve.core();
   team.for_each_row(Begin{}, pieces, bars_);
   for (int index = this->segments() - 1; index >= 0; --index) {
     if (index + 1 < this->segments()) this->solve_segment(team, index);
     team.for_each_row(Return{}, pieces, solve.outputs(), bars_, index);
     if constexpr (Dynamics::traits.events) {
-      if (solve.core().sizes().events > 0) cross_events(team, index, gradient);
+      this->look_before_events(team, index);
+      if (core.actual().events)
+        core.field().pull_back_event(team, core.setting(), this->at(Moment::end), bars_.carried,
+                                     gradient);
     }
     team.for_each_row(Seed{}, pieces, solve.outputs(), bars_, solve.cotangents(), index);
     solve.backward(team, gradient);
     team.for_each_row(Collect{}, pieces, solve.outputs(), bars_, solve.cotangents(), index);
+    if constexpr (Dynamics::traits.events) {
+      if (this->changes_at_start(index)) {
+        team.for_each_row(typename Base::PlaceStart{}, pieces, index);
+        core.field().pull_back_event(team, core.setting(), this->at_start(index), bars_.carried,
+                                     gradient);
+      }
+    }
+    team.for_each_row(Leave{}, pieces, bars_, index);
   }
   if constexpr (Dynamics::traits.user_code)
-    team.for_each_row(AddJumpTerms{}, pieces, bars_, solve.core().sizes().probed);
+    team.for_each_row(AddJumpTerms{}, pieces, bars_, core.sizes().probed);
 }
 
 }  // namespace costate::detail

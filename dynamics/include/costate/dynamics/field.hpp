@@ -61,10 +61,10 @@
 //     Searches the dense output of an attempt, and notes the first event in setting.segments.
 //
 //                  apply_event(team, setting, event_state)
-//     event_state.after [state] = the state that each active row's event leaves.
+//     event_state.after [state] = the state that each active row's change leaves.
 //
 //                  pull_back_event(team, setting, event_state, bars, gradient)
-//     Carries `bars` from just after each event to just before it, and adds to `gradient`.
+//     Carries `bars` from just after each change to just before it, and adds to `gradient`.
 //
 // In all of them, rows that are not active may hold anything, NaN included, and must not affect
 // the others. setting.scratch [scratch] is free for the length of one operation. A fault is noted

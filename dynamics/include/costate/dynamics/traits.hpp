@@ -14,8 +14,9 @@ struct Traits {
   bool lacks_derivative = false;
   bool weighs_time =
       false;  // A network in it may take t, with weights that can make a short pulse.
-  bool rounds_time = false;  // It sees t in the solve's precision.
-  bool events = false;
+  bool rounds_time = false;            // It sees t in the solve's precision.
+  bool events = false;                 // Its state can change at the ends of segments.
+  bool shifts = false;                 // There it also moves tangents in time.
   bool compacts_rows = false;          // Its tape and what it saves are in an order of its own.
   bool standardized = false;           // Its columns are known to be of size 1.
   bool skips_stability_check = false;  // Of the discrete adjoint.
@@ -36,27 +37,15 @@ struct Traits {
 
   /// Those of dynamics that are made of two parts. Only a functor that stands alone is fixed_size.
   friend constexpr Traits operator|(Traits a, Traits b) {
-    for (const auto member : {&Traits::user_code,
-                              &Traits::scans,
-                              &Traits::opaque,
-                              &Traits::lacks_derivative,
-                              &Traits::stiff,
-                              &Traits::weighs_time,
-                              &Traits::rounds_time,
-                              &Traits::events,
-                              &Traits::compacts_rows,
-                              &Traits::standardized,
-                              &Traits::skips_stability_check,
-                              &Traits::resident,
-                              &Traits::erased,
-                              &Traits::network,
-                              &Traits::stacked,
-                              &Traits::hand_written,
-                              &Traits::uses_eigen,
-                              &Traits::float_only,
-                              &Traits::streamed,
-                              &Traits::lock_step,
-                              &Traits::piecewise})
+    for (const auto member :
+         {&Traits::user_code,        &Traits::scans,        &Traits::opaque,
+          &Traits::lacks_derivative, &Traits::stiff,        &Traits::weighs_time,
+          &Traits::rounds_time,      &Traits::events,       &Traits::shifts,
+          &Traits::compacts_rows,    &Traits::standardized, &Traits::skips_stability_check,
+          &Traits::resident,         &Traits::erased,       &Traits::network,
+          &Traits::stacked,          &Traits::hand_written, &Traits::uses_eigen,
+          &Traits::float_only,       &Traits::streamed,     &Traits::lock_step,
+          &Traits::piecewise})
       a.*member = a.*member || b.*member;
     a.fixed_size = false;
     return a;

@@ -95,13 +95,18 @@ GradientCheck compare_with_differences(const Problem<T, F>& given, const Paramet
   checker.check("context", gradient.context, reference.initial.context.data(),
                 given.initial.context.norm());
 
-  double time_step = step_for(given.times, differences.step);
+  // A time could be moved beyond a grid.
+  double time_step = given.options.grid.empty() ? step_for(given.times, differences.step) : 0;
   if constexpr (traits_of<F>().piecewise) {
     if (auto& signal = Access::declared(reference.dynamics).signal) {
       for (std::size_t k = 0; k < signal->samples.size(); ++k)
         checker.check(message("signal[", k, "]"), gradient.signal[k], signal->samples[k].data());
       if (touches_end_knots(given.times, Access::inner(signal->knots), given.rows(), time_step))
         time_step = 0;
+    }
+    if (auto& changes = Access::declared(reference.dynamics).changes) {
+      checker.check("change_inputs", gradient.change_inputs, changes->inputs.data());
+      time_step = 0;  // An output could be moved across a change.
     }
   }
   if (time_step > 0) {

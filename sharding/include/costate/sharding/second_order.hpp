@@ -85,13 +85,6 @@ void check_perturbation(const Problem<T, F>& given, const Perturbation<T>& direc
   };
   require_shape("y0", given.initial.y0, direction.y0);
   require_shape("the context", given.initial.context, direction.context);
-  if constexpr (traits_of<F>().piecewise) {
-    for (const Param block : Access::declared(given.dynamics).jump_blocks) {
-      const std::string& name = layout.at(block, operation).name;
-      require(unit_of(&direction.flat()[block.offset], block.size) == 0, operation, ": '", name,
-              "' holds the times of jumps, which cannot be perturbed.");
-    }
-  }
 }
 
 /// Each row's tangent is solved in units of its own, so atol means the same however the
@@ -124,30 +117,33 @@ Matrix<T> interleave(const Matrix<T>& values, const Matrix<T>& direction, const 
   return both;
 }
 
+/// The problem with these tangents, of which those of the rows are still to be divided by `units`.
+template <class T, class F>
+Problem<T, F, true> with_tangents(Problem<T, F> given, const Matrix<T>& y0,
+                                  const Matrix<T>& context, const Vector<T>& parameters,
+                                  const Matrix<T>& units) {
+  given.parameters.values.conservativeResize(2 * parameters.size());
+  given.parameters.values.tail(parameters.size()) = parameters;
+  return {
+      given.dynamics,
+      std::move(given.parameters),
+      {interleave(given.initial.y0, y0, units), interleave(given.initial.context, context, units)},
+      given.times,
+      given.options,
+      given.operation,
+      given.loss_reads_context};
+}
+
 /// The problem with its tangent along `direction`, and the units of each row's tangent.
 template <class T, class F>
 std::pair<Problem<T, F, true>, Matrix<T>> tangent_problem(const Processes& processes,
                                                           Problem<T, F> given,
                                                           const Perturbation<T>& direction) {
-  Matrix<T> units;
-  together(processes, [&] {
-    check_perturbation(given, direction);
-    units = tangent_units(direction, given.rows(), traits_of<F>().lock_step);
-    given.initial.y0 = interleave(given.initial.y0, direction.y0, units);
-    given.initial.context = interleave(given.initial.context, direction.context, units);
-    const Vector<T>& along = direction.flat();
-    const T unit = unit_of(along.data(), along.size());
-    given.parameters.values.conservativeResize(2 * along.size());
-    given.parameters.values.tail(along.size()) = along / (unit > 0 ? unit : 1);
-  });
-  Problem<T, F, true> problem{given.dynamics,
-                              std::move(given.parameters),
-                              std::move(given.initial),
-                              given.times,
-                              given.options,
-                              given.operation,
-                              given.loss_reads_context};
-  return {std::move(problem), std::move(units)};
+  together(processes, [&] { check_perturbation(given, direction); });
+  const Matrix<T> units = tangent_units(direction, given.rows(), traits_of<F>().lock_step);
+  const T unit = unit_of(direction.flat().data(), direction.flat().size());
+  const Vector<T> along = direction.flat() / (unit > 0 ? unit : 1);
+  return {with_tangents(std::move(given), direction.y0, direction.context, along, units), units};
 }
 
 /// Every second column, from `first` on.
@@ -192,7 +188,8 @@ Gradient<T> hvp(const Devices& devices, const F& dynamics, const Parameters<T>& 
   detail::require_differentiable<F>();
   detail::require_loss<Loss>();
   detail::require(
-      !detail::parts_of(dynamics).kinked || options.steps > 0 || options.allow_discontinuous,
+      !detail::parts_of(dynamics).kinked || !detail::is_adaptive(options) ||
+          options.allow_discontinuous,
       "hvp: the derivative of relu jumps, and the Hessian would miss how that jump moves. "
       "Use a smooth activation or fixed steps, or set allow_discontinuous.");
   const auto [problem, units] = detail::tangent_problem(
@@ -204,6 +201,7 @@ Gradient<T> hvp(const Devices& devices, const F& dynamics, const Parameters<T>& 
   product.y0 = detail::alternate(product.y0, 0);
   product.context = detail::alternate(product.context, 0);
   for (Matrix<T>& sample : product.signal) sample = detail::alternate(sample, 0);
+  product.change_inputs = detail::alternate(product.change_inputs, 0);
   return product;
 }
 

@@ -23,6 +23,22 @@ Path<T, F, Devices> solve(const Devices& devices, const F& dynamics,
                                                    std::move(solution));
 }
 
+/// The same on the CPU, with a call of `on_step(row, t, y)` after each accepted step of each row,
+/// by the thread that took it. If that returns false, the row stops there.
+template <class T, class F, class Callback>
+  requires std::invocable<const Callback&, Index, double, const detail::StepState<T>&>
+Path<T, F> solve(const Cpu& devices, const F& dynamics, const Parameters<T>& parameters,
+                 std::type_identity_t<InitialValues<T>> initial, Times times,
+                 const Callback& on_step, const Options& options = {}) {
+  detail::require_dynamics<T, F>();
+  auto problem = detail::make_problem("solve", dynamics, parameters, std::move(initial),
+                                      std::move(times), options);
+  Matrix<double> no_records;
+  auto solution = detail::run_job<detail::LoggedJob<decltype(problem)>>(
+      devices, problem, detail::step_callback<T>(on_step), no_records, 0);
+  return detail::Access::make<Path<T, F>>(devices, std::move(problem), std::move(solution));
+}
+
 /// Solves and differentiates in one pass. The loss is the sum of `loss(row, j, y)` over all rows
 /// and all times, the first included, where `y` is the row's state at `times[j]`. A loss that reads
 /// the parameters is `(row, j, y, p)`, or `(row, j, y, context, p)` with the row's context.

@@ -16,6 +16,7 @@ class AnyField {
                                  .scans = true,
                                  .opaque = true,
                                  .events = true,
+                                 .shifts = true,
                                  .erased = true,
                                  .lock_step = true,
                                  .fixed_size = true};

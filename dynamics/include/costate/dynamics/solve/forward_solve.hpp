@@ -9,6 +9,7 @@
 #include <costate/dynamics/solve/step_scan.hpp>
 #include <costate/dynamics/systems/event_search.hpp>
 #include <costate/solvers/control/first_step.hpp>
+#include <costate/solvers/control/grid.hpp>
 #include <costate/solvers/steps/fixed_size_path.hpp>
 
 namespace costate::detail {
@@ -21,6 +22,7 @@ struct SolverSettings {
   double first_step = 0;      // 0 to choose it from the dynamics.
   int jump_stride = 0;        // A moving jump of every so many features fails the row. 0 for none.
   bool always_dense = false;  // Every step needs its dense output.
+  Grid grid = {};
 };
 
 /// What a StiffField brings to its solve, and nothing for any other.
@@ -47,6 +49,7 @@ class ForwardSolve {
         sizes_(field.sizes()),
         setting_(setting),
         first_step_(settings.first_step),
+        grid_(settings.grid),
         always_dense_(settings.always_dense || sizes_.events > 0),
         stiff_(arena, field),
         progress_(arena, sizes_.state, settings.tolerances.follow_sizes ? sizes_.state : 0),
@@ -75,6 +78,10 @@ class ForwardSolve {
   [[nodiscard]] COSTATE_HD const Setting<T>& setting() const { return setting_; }
   [[nodiscard]] COSTATE_HD const ErrorControl<T>& error_control() const { return error_control_; }
   [[nodiscard]] COSTATE_HD const Progress<T>& progress() const { return progress_; }
+  /// A flow has none.
+  [[nodiscard]] COSTATE_HD Grid grid() const {
+    return Dynamics::traits.standardized ? Grid() : grid_;
+  }
   [[nodiscard]] COSTATE_HD const auto& stiff() const { return stiff_; }
   [[nodiscard]] COSTATE_HD bool notes_kinks() const { return traits.scans && scan_.is_enabled(); }
   /// The caller writes the times and the first state here before `begin`.
@@ -143,6 +150,7 @@ class ForwardSolve {
 
   COSTATE_HD void shorten([[maybe_unused]] Team auto team,
                           [[maybe_unused]] const Step<T>& step) const {
+    grid().shorten(team, error_control_, progress_.controls, step);
     if constexpr (traits.opaque || traits.weighs_time) samples_.shorten(team, *this, step);
     if constexpr (traits.scans) scan_.inspect(team, *this, step, /*after=*/false);
   }
@@ -191,7 +199,7 @@ class ForwardSolve {
   /// Lets a field that can do so take the steps before the next output, which leave no trace.
   COSTATE_HD void take_fixed_size_steps([[maybe_unused]] Team auto team) const {
     if constexpr (traits.fixed_size && (decltype(team)::has_packs || !traits.erased)) {
-      if (actual().fixed_size && !scan_.is_needed(team, progress_.controls))
+      if (actual().fixed_size && grid_.count == 0 && !scan_.is_needed(team, progress_.controls))
         field_->take_fixed_size_steps(team, setting_,
                                       StepRange<T>{error_control_, progress_, due_});
     }
@@ -356,6 +364,7 @@ class ForwardSolve {
   FieldSizes sizes_;
   Setting<T> setting_;
   double first_step_;
+  Grid grid_;
   bool always_dense_;
   typename StiffPart<Dynamics>::Type stiff_;
   Progress<T> progress_;

@@ -1,23 +1,10 @@
 #pragma once
 
 #include <costate/dynamics/systems/segment.hpp>
+#include <costate/search.hpp>
 #include <costate/solvers/steps/step.hpp>
 
 namespace costate::detail {
-
-/// The first index from `low` up to `high` at which `holds`, or `high`. It holds from there on.
-template <class Predicate>
-COSTATE_HD int first_where(int low, int high, const Predicate& holds) {
-  while (low < high) {
-    const int middle = (low + high) / 2;
-    if (holds(middle)) {
-      high = middle;
-    } else {
-      low = middle + 1;
-    }
-  }
-  return low;
-}
 
 /// The requested times of each row, and the state and its slope at each. The first is the initial
 /// state.

@@ -198,10 +198,11 @@ class StepScan {
       view.searching()(0, row) = goes_on ? 1 : 0;
     }
 
-    /// In a narrower interval, rounding could part the zeros of a removable singularity.
+    /// In a tiny part of a long step, rounding could part the zeros of a removable singularity.
     COSTATE_HD static bool passes_pole(int row, const View& view) {
       const FlipSearch& search = view.searches[row];
-      return view.findings()(Found::pole, row) != 0 && search.width() > 64 * search.finest;
+      return view.findings()(Found::pole, row) != 0 &&
+             search.width() > smaller(64 * search.finest, 1e-6 * fabs(view.step.h(0, row)));
     }
 
     COSTATE_HD static bool halves(int row, const View& view) {

@@ -200,7 +200,8 @@ struct FunctorJacobian<SegmentField<T, Inner>> {
   }
 };
 
-template <class T, class Inner, class Events>
-struct FunctorJacobian<EventField<T, Inner, Events>> : FunctorJacobian<SegmentField<T, Inner>> {};
+template <class T, class Inner, class Functors, bool Tangent>
+struct FunctorJacobian<EventField<T, Inner, Functors, Tangent>>
+    : FunctorJacobian<SegmentField<T, Inner>> {};
 
 }  // namespace costate::detail

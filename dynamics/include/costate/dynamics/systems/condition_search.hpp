@@ -104,7 +104,7 @@ class ConditionSearch {
   [[nodiscard]] COSTATE_HD Finding first_wanted(int side, double limit) const {
     for (double from = start_;; side = -side) {
       const Root root = search(side, from, limit);
-      if (!root.found) return {};
+      if (!root.found) return {at_last_time(side, from, limit)};
       const Reading after = (*this)(root.after);
       if (!is_finite(after.value)) return {root, Timing::condition, Status::non_finite_event};
       if (after.rests() || (wants_leaving(side) && jumps(root)))
@@ -112,6 +112,16 @@ class ConditionSearch {
       if (wants_leaving(side)) return {root};
       from = root.after;
     }
+  }
+
+  /// The solve does not go on to where a condition that reaches zero at its last time has crossed.
+  [[nodiscard]] COSTATE_HD Root at_last_time(int side, double from, double limit) const {
+    if (limit != segment().end || !wants_leaving(side) || is_switch()) return {};
+    const Reading last = (*this)(limit);
+    const double brief = 2 * Controller::resolution(fabs(limit) + segment().span(limit));
+    if (side * last.rate >= 0 || side * last.value > brief * fabs(last.rate)) return {};
+    const bool has_room = 4 * brief < fabs(limit - from);
+    return {has_room, limit - copysign(4 * brief, end_ - start_), limit};
   }
 
   /// Rounding makes small jumps too, so the rate must fail to explain it even in a long time.

@@ -1,7 +1,8 @@
 #pragma once
 
-// The events of a system, as plain data, and two row functors that stand for all of them. Those
-// take the number of the event as a last value of the context.
+// The functors of a system, as plain data, and two row functors that stand for all of them. The
+// context of those two is the row's own, the inputs of a scheduled change, a zero whose tangent is
+// that of t, and a number that says which functor is meant.
 
 #include <costate/dynamics/fields/row_arguments.hpp>
 #include <costate/dynamics/systems/crossing.hpp>
@@ -26,7 +27,6 @@ struct NoChange {
 
 struct NoEvents {
   static constexpr int count = 0;
-  static constexpr bool takes_context = false;
 
   [[nodiscard]] COSTATE_HD static Effect effect(int /*event*/) { return Effect::none; }
 };
@@ -35,8 +35,6 @@ struct NoEvents {
 template <class Earlier, class Condition, class Change>
 struct EventList {
   static constexpr int count = Earlier::count + 1;
-  static constexpr bool takes_context =
-      Earlier::takes_context || TakesContext<Condition> || TakesContext<Change, RowResults<double>>;
 
   Earlier earlier;
   DeclaredEvent<Condition, Change> last;
@@ -61,6 +59,20 @@ struct EventList {
   struct Direction {
     COSTATE_HD Crossing operator()(const auto& event) const { return event.crossing; }
   };
+};
+
+/// All the functors of a System but its dynamics.
+template <class List = NoEvents, class Scheduled = NoChange, class Start = NoChange>
+struct SystemFunctors {
+  using Events = List;
+  // The numbers of the two changes that are no events.
+  static constexpr int on_schedule = -2;
+  static constexpr int at_start = -3;
+  static constexpr bool is_empty = std::is_same_v<SystemFunctors, SystemFunctors<>>;
+
+  Events events;
+  Scheduled scheduled;
+  Start start;
 };
 
 /// What a condition returns when it is called in double.
@@ -90,21 +102,34 @@ struct CallChange {
 template <class Events>
 struct Conditions {
   Events events;
+  int inputs;
 
   COSTATE_HD void operator()(auto t, auto y, auto context, auto p, auto value) const {
-    auto own = context.slice(0, context.size() - 1);
-    value[0] = events.visit(context[own.size()], CallCondition{}, t, y, own, p);
+    auto own = context.slice(0, context.size() - inputs - 2);
+    const auto number = context[context.size() - 1];
+    t += context[context.size() - 2];
+    value[0] = 0;
+    if (number >= 0) value[0] = events.visit(number, CallCondition{}, t, y, own, p);
   }
 };
 
-template <class Events>
+template <class Functors>
 struct Changes {
-  Events events;
+  Functors functors;
+  int inputs;
 
   COSTATE_HD void operator()(auto t, auto y, auto context, auto p, auto after) const {
-    auto own = context.slice(0, context.size() - 1);
+    auto with_inputs = context.slice(0, context.size() - 2);
+    auto own = context.slice(0, with_inputs.size() - inputs);
+    const auto number = context[context.size() - 1];
+    t += context[context.size() - 2];
     for (int i = 0; i < y.size(); ++i) after[i] = y[i];
-    events.visit(context[own.size()], CallChange{}, t, y, own, p, after);
+    if (number == +Functors::at_start) call_in_context(functors.start, t, y, own, p, after);
+    if (number == +Functors::on_schedule)
+      call_in_context(functors.scheduled, t, y, with_inputs, p, after);
+    if constexpr (Functors::Events::count > 0) {
+      if (number >= 0) functors.events.visit(number, CallChange{}, t, y, own, p, after);
+    }
   }
 };
 

@@ -4,25 +4,17 @@
 // first segment, then its second, and so on, so neither the stepper nor the adjoints know of any
 // discontinuity.
 //
-// A segment's outputs are its start, the caller's times that lie on it, and its end.
+// A segment's outputs are its start, the caller's times that lie on it, and its end. Of the
+// caller's outputs at the time of a scheduled change, the last belongs to the segment after it.
 
 #include <costate/dynamics/solve/forward_solve.hpp>
 #include <costate/dynamics/systems/event_state.hpp>
+#include <costate/dynamics/systems/near_side.hpp>
 #include <costate/dynamics/systems/segment_schedule.hpp>
 
 namespace costate::detail {
 
 struct AdjointSettings;
-
-/// With the state, all that it takes to solve a segment again.
-struct SegmentStart {
-  double t;
-  int first_output;
-  int events;    // So far.
-  Effect cause;  // Of the discontinuity before it. A declared jump counts as a switch.
-  Sides sides;
-  Timing timing;  // Of that discontinuity.
-};
 
 /// The events of each row, in order. Unused places hold NaN and -1.
 struct EventLog {
@@ -37,15 +29,20 @@ class PiecewiseSolve {
   COSTATE_HD PiecewiseSolve(Arena& arena, const Dynamics& field, const SolverSettings<T>& solver,
                             const AdjointSettings& adjoint, const Setting<T>& setting,
                             int time_count)
-      : pieces_(arena, field.sizes(), solver.controller, setting, time_count),
-        solve_(arena, field, solver, adjoint, pieces_.on_segment, time_count + 1) {}
+      : pieces_(arena, field.sizes(), solver.controller, setting, time_count,
+                Dynamics::traits.erased ? field.sizes().erased.shifts : Dynamics::traits.shifts),
+        solve_(arena, field, solver, adjoint, pieces_.on_segment, time_count + 2) {}
 
-  /// The caller writes the times and the first state here, and the signal there, before `forward`.
+  // Before `forward`, the caller writes the initial state, the times of the outputs and the
+  // schedule.
+  [[nodiscard]] COSTATE_HD Tile<T> initial() const { return pieces_.state_before(0); }
   [[nodiscard]] COSTATE_HD const Outputs<T>& outputs() const { return pieces_.outputs; }
   [[nodiscard]] COSTATE_HD const SegmentSchedule& schedule() const { return pieces_.schedule; }
   [[nodiscard]] COSTATE_HD const EventLog& log() const { return pieces_.log; }
   /// The solve of the latest segment.
   [[nodiscard]] COSTATE_HD const ForwardSolve<T, Dynamics>& core() const { return solve_.core(); }
+
+  [[nodiscard]] COSTATE_HD const Solve<T, Dynamics>& of_segment() const { return solve_; }
 
   template <class SomeTeam>
   COSTATE_HD void forward(SomeTeam team);
@@ -64,10 +61,12 @@ class PiecewiseSolve {
     Tile<SegmentStart> segment_starts;
     Tile<T> start_states;
     EventState<T> event_state;
+    Tile<T> near_slope;
+    bool shifts;
 
     COSTATE_OUTLINED COSTATE_HD Pieces(Arena& arena, const FieldSizes& sizes,
                                        const Controller& steps, const Setting<T>& setting,
-                                       int time_count)
+                                       int time_count, bool has_tangents)
         : whole(setting),
           on_segment(setting),
           outputs(arena, sizes.state, time_count),
@@ -77,7 +76,9 @@ class PiecewiseSolve {
           controller(steps),
           segment_counts(arena.per_row<int>()),
           segment_starts(arena.tile<SegmentStart>(schedule.discontinuities.most_segments())),
-          start_states(arena.tile<T>(schedule.discontinuities.most_segments() * sizes.state)) {
+          start_states(arena.tile<T>(schedule.discontinuities.most_segments() * sizes.state)),
+          near_slope(arena.tile<T>(sizes.state)),
+          shifts(has_tangents) {
       on_segment.context = arena.tile<T>(sizes.context);
       on_segment.outcomes = arena.per_row<Outcome>();
       on_segment.segments = arena.per_row<Segment>();
@@ -87,6 +88,9 @@ class PiecewiseSolve {
       event_state.stage.t = arena.row_values<double>();
       event_state.stage.y = arena.tile<T>(sizes.state);
       event_state.stage.active = arena.row_values<T>();
+      event_state.near = {
+          arena.row_values<double>(), arena.tile<T>(sizes.state), event_state.stage.active, {}};
+      event_state.inputs = arena.tile<T>(schedule.discontinuities.inputs);
       event_state.slope = arena.tile<T>(sizes.state);
       event_state.after = arena.tile<T>(sizes.state);
     }
@@ -105,22 +109,40 @@ class PiecewiseSolve {
       return segment.live;
     }
 
-    COSTATE_HD void place_event(int row, const Outputs<T>& segment) const {
-      event_state.stage.t(0, row) = segment.end(row);
-      event_state.stage.active(0, row) = on_segment.segments[row].event != Segment::none ? 1 : 0;
-      copy_row(event_state.stage.y, segment.state(segment.last[row]), segment.size, row);
-      copy_row(event_state.after, event_state.stage.y, segment.size, row);
-      copy_row(event_state.slope, segment.slope(segment.last[row]), segment.size, row);
+    COSTATE_HD void place(int row, double t, Tile<T> y, bool active) const {
+      event_state.near.t(0, row) = event_state.stage.t(0, row) = t;
+      event_state.stage.active(0, row) = active ? 1 : 0;
+      copy_row(event_state.stage.y, y, outputs.size, row);
+      copy_row(event_state.near.y, y, outputs.size, row);
+      copy_row(event_state.after, y, outputs.size, row);
+    }
+
+    /// `solved` are the outputs of the row's segment.
+    COSTATE_HD void place_end(int row, const Outputs<T>& solved) const {
+      const Segment& segment = on_segment.segments[row];
+      place(row, solved.end(row), solved.state(solved.last[row]),
+            segment.event != Segment::none || segment.change != Segment::none ||
+                (shifts && segment.jump != Segment::none));
+      copy_row(event_state.slope, solved.slope(solved.last[row]), solved.size, row);
+      const int count = schedule.discontinuities.inputs;
+      if (segment.change != Segment::none)
+        copy_row(event_state.inputs, schedule.change_inputs.from(segment.change * count), count,
+                 row);
     }
   };
 
   struct BeginSolve {
     COSTATE_HD void operator()(int row, const Pieces& pieces) const {
       pieces.segment_counts[row] = 1;
-      const SegmentStart first{pieces.outputs.start(row), 1, 0, Effect::none, Sides(),
-                               Timing::condition};
+      const SegmentSchedule& schedule = pieces.schedule;
+      SegmentStart first;
+      first.t = pieces.outputs.start(row);
+      first.change = schedule.first_change(row, first.t, pieces.outputs.ascends(row));
+      const bool changes_at_once = first.change >= 0 && first.change <= schedule.last_change[row] &&
+                                   schedule.change_times(first.change, row) == first.t;
+      if (changes_at_once || schedule.discontinuities.changes_at_start) first.first_output = 0;
       pieces.segment_starts(0, row) = first;
-      copy_row(pieces.state_before(0), pieces.outputs.state(0), pieces.outputs.size, row);
+      copy_row(pieces.outputs.state(0), pieces.state_before(0), pieces.outputs.size, row);
       for (int i = 0; i < pieces.schedule.discontinuities.most_events; ++i) {
         pieces.log.times(i, row) = not_a_number<double>();
         pieces.log.kinds(i, row) = Segment::none;
@@ -155,6 +177,8 @@ class PiecewiseSolve {
       segment.previous = segment_start.timing;
       segment.sides = segment_start.sides;
       pieces.schedule.complete(segment, row, all.end(row), all.ascends(row));
+      pieces.schedule.stop_at_change(segment, row, segment_start.change, all.ascends(row));
+      segment.start_shift = segment_start.shift;
       const double span = segment.span(is_endless(segment.stop) ? segment.start : segment.stop);
       segment.margin =
           2 * pieces.schedule.discontinuities.time_epsilon * (fabs(segment.start) + span);
@@ -164,7 +188,10 @@ class PiecewiseSolve {
             larger(1, static_cast<int>(ceil(pieces.controller.fixed_steps * share - 1e-6)));
       }
 
-      const int count = all.first_beyond(row, segment.stop) - segment_start.first_output;
+      int count = all.first_beyond(row, segment.stop) - segment_start.first_output;
+      if (segment.change != Segment::none && count > 0 &&
+          all.times(segment_start.first_output + count - 1, row) == segment.stop)
+        --count;
       outputs.last[row] = count + 1;
       outputs.times(0, row) = segment.start;
       copy_row(outputs.times.from(1), all.times.from(segment_start.first_output), count, row);
@@ -173,6 +200,13 @@ class PiecewiseSolve {
       copy_row(pieces.on_segment.context, pieces.whole.context, pieces.own_context, row);
       pieces.schedule.write_coefficients(segment, row,
                                          pieces.on_segment.context.from(pieces.own_context));
+    }
+  };
+
+  struct PlaceStart {
+    COSTATE_HD void operator()(int row, const Pieces& pieces, int index) const {
+      pieces.place(row, pieces.on_segment.segments[row].start, pieces.state_before(index),
+                   pieces.on_segment.outcomes[row].live);
     }
   };
 
@@ -188,13 +222,13 @@ class PiecewiseSolve {
       total.evaluations += segment.evaluations;
       if (is_endless(pieces.outputs.end(row)))
         note_endless_run(pieces.on_segment.outcomes[row].report);
-      if (!pieces.survives(row)) return;
       const int first = pieces.segment_starts(index, row).first_output;
       const int values = (outputs.last[row] - 1) * outputs.size;
       copy_row(pieces.outputs.state(first), outputs.state(1), values, row);
       copy_row(pieces.outputs.slope(first), outputs.slope(1), values, row);
+      if (!pieces.survives(row)) return;
       pieces.on_segment.segments[row].sides = controls[row].notes.sides;
-      pieces.place_event(row, outputs);
+      pieces.place_end(row, outputs);
     }
 
     COSTATE_HD static void note_endless_run(RowReport& report) {
@@ -216,9 +250,14 @@ class PiecewiseSolve {
       next.first_output += outputs.last[row] - 1;
       next.sides = segment.sides;
       next.timing = segment.timing;
-      next.cause = segment.event == Segment::none && segment.jump != Segment::none
-                       ? Effect::switches
-                       : segment.effect;
+      next.shift = segment.end_shift;
+      next.cause = segment.effect;
+      if (segment.event == Segment::none && segment.change != Segment::none) {
+        next.cause = Effect::changes;
+        next.change += all.ascends(row) ? 1 : -1;
+      }
+      if (segment.event == Segment::none && segment.jump != Segment::none)
+        next.cause = Effect::switches;
       const bool stops = segment.effect == Effect::stops;
       if (segment.event != Segment::none) {
         if (next.events == pieces.schedule.discontinuities.most_events)
@@ -233,7 +272,7 @@ class PiecewiseSolve {
         copy_row(all.slope(j), pieces.event_state.slope, all.size, row);
       }
       if (!stops && is_endless(next.t)) return outcome.fail(Status::never_stopped, next.t);
-      if (stops || next.t == all.end(row)) return;
+      if (stops || (next.t == all.end(row) && next.first_output > all.last[row])) return;
 
       const int attempts = outcome.report.steps + outcome.report.rejected;
       if (pieces.controller.adaptive() &&
@@ -248,7 +287,35 @@ class PiecewiseSolve {
  protected:
   COSTATE_HD void solve_segment(Team auto team, int index) {
     team.for_each_row(BeginSegment{}, pieces_, solve_.outputs(), index);
+    if constexpr (Dynamics::traits.events) {
+      if (changes_at_start(index)) {
+        team.for_each_row(PlaceStart{}, pieces_, index);
+        core().field().apply_event(team, core().setting(), at_start(index));
+        copy(team, solve_.outputs().state(0), pieces_.event_state.after, pieces_.outputs.size);
+      }
+    }
     solve_.forward(team);
+  }
+
+  [[nodiscard]] COSTATE_HD bool changes_at_start(int index) const {
+    return index == 0 ? pieces_.schedule.discontinuities.changes_at_start : pieces_.shifts;
+  }
+  [[nodiscard]] COSTATE_HD EventState<T> at_start(int index) const {
+    return at(index == 0 ? Moment::first : Moment::start);
+  }
+  [[nodiscard]] COSTATE_HD EventState<T> at(Moment moment) const {
+    EventState<T> event_state = pieces_.event_state;
+    event_state.moment = moment;
+    event_state.near.tape = core().shared_tape();
+    return event_state;
+  }
+
+  /// Finds the slope before each row's event, as a derivative needs it.
+  COSTATE_HD void look_before_events(Team auto team, int index) const {
+    if (core().sizes().events == 0) return;
+    const NearSide<T> side{pieces_.on_segment, core().outputs(), at(Moment::end),
+                           pieces_.near_slope};
+    side.find(team, core(), pieces_.segment_starts.from(index));
   }
 
   [[nodiscard]] COSTATE_HD const Pieces& pieces() const { return pieces_; }
@@ -279,8 +346,10 @@ COSTATE_HD void PiecewiseSolve<T, Dynamics, Solve>::forward(SomeTeam team) {
     solve_segment(team, index);
     team.for_each_row(EndSegment{}, pieces_, core.outputs(), core.progress().controls, index);
     if constexpr (Dynamics::traits.events) {
-      if (core.sizes().events > 0)
-        core.field().apply_event(team, core.setting(), pieces_.event_state);
+      if constexpr (Dynamics::traits.shifts) {
+        if (pieces_.shifts) look_before_events(team, index);
+      }
+      if (core.actual().events) core.field().apply_event(team, core.setting(), at(Moment::end));
     }
     team.for_each_row(StartNext{}, pieces_, core.outputs(), index);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-// Jumps, the knots of a signal and events cut the solve of a row into segments, on each of which
-// the dynamics are smooth.
+// Jumps, the knots of a signal, scheduled changes and events cut the solve of a row into segments,
+// on each of which the dynamics are smooth.
 
 #include <costate/solvers/control/controller.hpp>
 
@@ -21,6 +21,19 @@ enum class Timing : std::uint8_t {
   undeclared,  // Its condition rested at zero, until the dynamics set it moving within the segment.
 };
 
+/// With the state, all that it takes to solve a segment again.
+struct SegmentStart {
+  double t = 0;
+  double shift = 0;  // The tangent of t.
+  int first_output = 1;
+  int events = 0;  // So far.
+  int change = 0;  // The next scheduled one.
+  Effect cause =
+      Effect::none;  // Of the discontinuity before it. A declared jump counts as a switch.
+  Sides sides;
+  Timing timing = Timing::condition;  // Of that discontinuity.
+};
+
 struct Segment {
   static constexpr int none = -1;
 
@@ -36,6 +49,7 @@ struct Segment {
   int piece = 0;
   int jump = none;            // The declared jump at `stop`.
   bool signal_jumps = false;  // There too.
+  int change = none;          // The scheduled change there.
   int steps = 0;              // If they are fixed.
   bool follows_discontinuity = false;
   Timing previous = Timing::condition;  // Of the event before it.
@@ -47,6 +61,20 @@ struct Segment {
   Timing timing = Timing::condition;
   double before = 0;    // The last time at which its condition had not crossed.
   double residual = 0;  // How far from zero the condition is, then and at the event.
+
+  // In a tangent solve, the tangents of the times at which it starts and ends.
+  double start_shift = 0;
+  double end_shift = 0;
+
+  /// Whether the time at which it ends moves with the condition of an event.
+  [[nodiscard]] COSTATE_HD bool follows_condition() const {
+    return event != none && timing == Timing::condition;
+  }
+
+  /// With more than one, the share of each in the derivative by `stop` cannot be told.
+  [[nodiscard]] COSTATE_HD int discontinuities_at_stop() const {
+    return (jump != none ? 1 : 0) + (signal_jumps ? 1 : 0) + (change != none ? 1 : 0);
+  }
 
   /// The length of the whole solve. One with no end has lasted until `now`.
   [[nodiscard]] COSTATE_HD double span(double now) const {

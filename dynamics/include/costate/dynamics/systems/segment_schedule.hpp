@@ -15,16 +15,19 @@ COSTATE_HD inline int terms_of(Interpolation interpolation) {
 /// The same for all rows.
 struct Discontinuities {
   const double* jumps = nullptr;      // Ascending.
-  const int* jump_offsets = nullptr;  // Of the trained value that is each jump's time, or -1.
+  const int* jump_offsets = nullptr;  // Of the value that is each jump's time if it moves, or -1.
   int jump_count = 0;
   int knots = 0;  // Of the row that has most.
   int channels = 0;
   Interpolation interpolation = Interpolation::linear;
+  int changes = 0;  // The scheduled ones of the row that has most.
+  int inputs = 0;   // Of each.
+  bool changes_at_start = false;
   int most_events = 0;
   double time_epsilon = 0;  // The precision in which the dynamics see t.
 
   [[nodiscard]] COSTATE_HD int most_segments() const {
-    return 1 + jump_count + knots + most_events;
+    return 1 + jump_count + knots + changes + most_events;
   }
 };
 
@@ -64,19 +67,44 @@ struct PieceWeights {
   }
 };
 
-/// The discontinuities of a tile's rows. The caller fills the knots and samples.
+/// The discontinuities of a tile's rows. The caller fills the lists.
 class SegmentSchedule {
  public:
   Discontinuities discontinuities;
   int* last_knot;
   Tile<double> knots;
   Tile<double> samples;  // The channels of each knot, one after another.
+  int* last_change;
+  Tile<double> change_times;
+  Tile<double> change_inputs;  // Those of each change, one after another.
 
   COSTATE_HD SegmentSchedule(Arena& arena, const Discontinuities& given)
       : discontinuities(given),
         last_knot(arena.per_row<int>()),
         knots(arena.tile<double>(discontinuities.knots)),
-        samples(arena.tile<double>(discontinuities.knots * discontinuities.channels)) {}
+        samples(arena.tile<double>(discontinuities.knots * discontinuities.channels)),
+        last_change(arena.per_row<int>()),
+        change_times(arena.tile<double>(discontinuities.changes)),
+        change_inputs(arena.tile<double>(discontinuities.changes * discontinuities.inputs)) {}
+
+  /// The first scheduled change that a solve from `start` meets. It may lie outside the list.
+  [[nodiscard]] COSTATE_HD int first_change(int row, double start, bool ascending) const {
+    if (discontinuities.changes == 0) return Segment::none;
+    const LiesAbove lies_above{&change_times(0, row), change_times.stride, start, !ascending};
+    return first_where(0, last_change[row] + 1, lies_above) - (ascending ? 0 : 1);
+  }
+
+  /// Stops a completed segment at the row's next scheduled change, if it gets so far.
+  COSTATE_HD void stop_at_change(Segment& segment, int row, int change, bool ascending) const {
+    if (change < 0 || change > last_change[row]) return;
+    const double time = change_times(change, row);
+    if (ascending ? time > segment.stop : time < segment.stop) return;
+    segment.change = change;
+    if (time == segment.stop) return;
+    segment.stop = time;
+    segment.jump = Segment::none;
+    segment.signal_jumps = false;
+  }
 
   /// Completes a segment from its start, on the way to `end`.
   COSTATE_HD void complete(Segment& segment, int row, double end, bool ascending) const {
@@ -96,8 +124,8 @@ class SegmentSchedule {
     if (jump >= 0 && jump < discontinuities.jump_count &&
         discontinuities.jumps[jump] == segment.stop && segment.stop != end)
       segment.jump = jump;
-    segment.signal_jumps =
-        discontinuities.interpolation == Interpolation::hold && segment.stop == next_knot;
+    segment.signal_jumps = discontinuities.interpolation == Interpolation::hold &&
+                           segment.stop == next_knot && next_knot != end;
   }
 
   template <class T>
@@ -136,17 +164,6 @@ class SegmentSchedule {
   }
 
  private:
-  struct LiesAbove {
-    const double* times;
-    std::ptrdiff_t stride;
-    double t;
-    bool ascending;
-
-    COSTATE_HD bool operator()(int i) const {
-      return ascending ? times[i * stride] > t : times[i * stride] >= t;
-    }
-  };
-
   /// Stops the segment at the next of some ascending times. Returns how many of them lie below it.
   COSTATE_HD static int shorten(Segment& segment, const double* times, std::ptrdiff_t stride,
                                 int count, bool ascending) {

@@ -115,7 +115,7 @@ class SeriesFit {
       rows = std::move(table.values);
       batch.columns = table.columns;
     });
-    batch.problem->drop_rows();
+    batch.problem->repeat_rows(0);
     batch.problem->operation = "Trainer::step";
     return batch;
   }

@@ -83,10 +83,14 @@ struct SeriesSeed {
       load_times(team, range, task.times, columns.times, outputs.times, outputs.last);
       if constexpr (Piecewise) {
         team.for_each_row(BoundLastTime{}, outputs.times, outputs.last);
-        if (task.knots.count == 0) return;
+        copy(team, solve.initial(), outputs.state(0), task.y0.columns);
         const auto& schedule = solve.schedule();
         load_times(team, range, task.knots, columns.knots, schedule.knots, schedule.last_knot);
         load_rows(team, schedule.samples, task.samples.columns, range, part(columns.samples));
+        load_times(team, range, task.change_times, columns.change_times, schedule.change_times,
+                   schedule.last_change);
+        load_rows(team, schedule.change_inputs, task.change_inputs.columns, range,
+                  part(columns.change_inputs));
       }
     }
 

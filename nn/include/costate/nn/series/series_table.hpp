@@ -26,6 +26,8 @@ struct SeriesColumns {
   int times = shared;
   int knots = shared;
   int samples = 0;
+  int change_times = shared;
+  int change_inputs = 0;
   int targets = 0;
   int targets_per_time = 0;
 };
@@ -139,6 +141,10 @@ SeriesTable tabulate(const Problem<T, F>& problem, const Loss& loss, const PairS
     if (const auto& signal = Access::declared(problem.dynamics).signal) {
       columns.knots = builder.add(Access::inner(signal->knots));
       columns.samples = builder.add(checked.schedule().samples);
+    }
+    if (const auto& changes = Access::declared(problem.dynamics).changes) {
+      columns.change_times = builder.add(changes->times);
+      columns.change_inputs = builder.add(checked.schedule().change_inputs);
     }
   }
   columns.targets_per_time = static_cast<int>(targets.cols() / longest);

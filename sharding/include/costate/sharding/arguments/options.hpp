@@ -28,6 +28,8 @@ struct Options {
   std::vector<double> atols = {};
   /// Takes this many equal steps from the first time to the last. 0 adapts them to the tolerance.
   int steps = 0;
+  /// Or takes fixed steps that end at these times, which ascend and cover those of the solve.
+  std::vector<double> grid = {};
   /// Adaptive steps, rejected ones included, after which a row fails.
   int max_steps = 100'000;
   /// The size of the first adaptive step. 0 chooses it for each row.

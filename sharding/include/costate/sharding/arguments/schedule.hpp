@@ -1,28 +1,16 @@
 #pragma once
 
-// The jumps and the signal of a System, checked and laid out for one call.
+// The jumps, the signal and the scheduled changes of a System, checked and laid out for one call.
 
 #include <costate/dynamics/systems/segment_schedule.hpp>
 #include <costate/registry/snapshot.hpp>
+#include <costate/sharding/arguments/declared.hpp>
 #include <costate/sharding/arguments/settings.hpp>
-#include <costate/sharding/arguments/signal.hpp>
 
 #include <algorithm>
-#include <optional>
 #include <vector>
 
 namespace costate::detail {
-
-/// What a System declares, apart from its events.
-struct Declared {
-  std::vector<double> jumps;
-  std::vector<Param> jump_blocks;
-  std::optional<Signal> signal;
-
-  [[nodiscard]] int channels() const {
-    return signal && !signal->samples.empty() ? static_cast<int>(signal->samples[0].cols()) : 0;
-  }
-};
 
 class Schedule {
  public:
@@ -36,16 +24,19 @@ class Schedule {
   std::vector<double> jump_times;
   std::vector<int> jump_offsets;
   Matrix<double> samples;  // A row holds its channels at each knot, one after another.
+  Matrix<double> change_inputs;
   Discontinuities discontinuities;
 
   Schedule() = default;
 
-  /// In a tangent solve, each channel has two `parts`, of which the second is zero.
+  /// In a tangent solve, each channel and input has two `parts`, of which the second is zero.
   template <class T>
   Schedule(const Declared& declared, const Snapshot<T>& parameters, const TimeLists& times,
            Index rows, int parts, const char* operation) {
     sort_jumps(declared, parameters, operation);
     discontinuities.jump_count = static_cast<int>(jumps.size());
+    discontinuities.changes_at_start = declared.changes_at_start;
+    if (declared.changes) lay_out(*declared.changes, rows, parts, operation);
     if (!declared.signal) return;
     const Signal& signal = *declared.signal;
     check(signal, times, rows, declared.channels(), operation);
@@ -61,6 +52,21 @@ class Schedule {
   }
 
  private:
+  void lay_out(const ScheduledChanges& changes, Index rows, int parts, const char* operation) {
+    const TimeLists& times = changes.times;
+    require(times.shared() || times.values().rows() == rows, operation, ": y0 has ", rows,
+            " rows, but change_at has ", times.values().rows(), " lists of times.");
+    require(changes.count == 0 || changes.inputs.rows() == rows, operation, ": y0 has ", rows,
+            " rows, but the inputs of change_at have ", changes.inputs.rows(), ".");
+    discontinuities.changes = static_cast<int>(times.size());
+    discontinuities.inputs = parts * changes.count;
+    change_inputs.setZero(rows, times.size() * discontinuities.inputs);
+    for (Index row = 0; row < rows; ++row) {
+      for (int i = 0; i < (times.last_of(row) + 1) * changes.count; ++i)
+        change_inputs(row, Index{parts} * i) = changes.inputs(row, i);
+    }
+  }
+
   template <class T>
   void sort_jumps(const Declared& declared, const Snapshot<T>& parameters, const char* operation) {
     for (const double time : declared.jumps) {
@@ -78,8 +84,8 @@ class Schedule {
               ": two jumps are at t = ", jump.time,
               ", so neither time has a derivative. Declare one.");
       jump_times.push_back(jump.time);
-      const bool is_trained = jump.is_parameter && parameters.view().trainable[jump.place] != 0;
-      jump_offsets.push_back(is_trained ? jump.place : -1);
+      const bool moves = jump.is_parameter && parameters.view().moves(jump.place);
+      jump_offsets.push_back(moves ? jump.place : -1);
     }
   }
 

@@ -18,13 +18,19 @@ namespace costate::detail {
 /// Below this, step control would take TF32's rounding for error, and ask for ever shorter steps.
 inline constexpr double finest_tf32_rtol = 1e-4;
 
+inline bool is_adaptive(const Options& options) {
+  return options.steps == 0 && options.grid.empty();
+}
+
 inline Controller controller_for(const Options& options, const char* operation) {
   const auto require_size = [&](double value, const char* name, const char* zero) {
     require(is_finite(value) && value >= 0, operation, ": ", name, " is ", value,
             "; give its size without a sign, or 0 ", zero, ".");
   };
   require(options.steps >= 0, operation, ": steps is ", options.steps, "; it cannot be negative.");
-  require(options.steps > 0 || options.method.embedded_order > 0, operation, ": ",
+  require(options.steps == 0 || options.grid.empty(), operation,
+          ": both steps and grid are set. Set one.");
+  require(!is_adaptive(options) || options.method.embedded_order > 0, operation, ": ",
           options.method.name,
           " has no error estimate. Set steps, or use an adaptive method such as dopri5.");
   require(options.max_steps > 0, operation, ": max_steps is ", options.max_steps,
@@ -41,8 +47,13 @@ inline Controller controller_for(const Options& options, const char* operation) 
           ". Control is stable only for pcoeff >= 0, icoeff > 0 and 2 pcoeff + icoeff < 2.");
   require(options.tile_rows >= 0 && options.tile_rows <= 65536, operation, ": tile_rows is ",
           options.tile_rows, "; it must be from 1 to 65536, or 0 to have it chosen.");
-  return {options.steps,        options.max_steps,     1.0 / error_power(options.method),
-          options.longest_step, options.shortest_step, options.pcoeff,
+  // A grid cuts one step short.
+  return {options.grid.empty() ? options.steps : 1,
+          options.max_steps,
+          1.0 / error_power(options.method),
+          options.longest_step,
+          options.shortest_step,
+          options.pcoeff,
           options.icoeff};
 }
 
@@ -63,7 +74,7 @@ inline double strictest(double usual, const std::vector<double>& each) {
 }
 
 inline bool follows_sizes(const Options& options) {
-  return options.steps == 0 && options.atol == unset_atol && options.atols.empty();
+  return is_adaptive(options) && options.atol == unset_atol && options.atols.empty();
 }
 
 template <class T>
@@ -71,7 +82,7 @@ Refinement::Settings refinement_for(const Options& options) {
   const bool unset = options.rtol == unset_rtol && options.rtols.empty();
   // The error estimate of a stiff column holds the state's rounding, however short the step.
   const double finest_in_float = options.method.stiff != nullptr ? 2e-6 : 1e-7;
-  return {follows_sizes(options) && unset, options.steps == 0,
+  return {follows_sizes(options) && unset, is_adaptive(options),
           unset ? usual_rtol : strictest(options.rtol, options.rtols),
           sizeof(T) == 4 ? finest_in_float : 1e-13};
 }
@@ -91,7 +102,7 @@ std::vector<Tolerance<T>> column_tolerances(const Options& options, std::size_t 
     result.insert(result.end(), parts,
                   checked_tolerance<T>(options.rtols.empty() ? options.rtol : options.rtols[i],
                                        options.atols.empty() ? options.atol : options.atols[i],
-                                       options.steps == 0, operation));
+                                       is_adaptive(options), operation));
   }
   return result;
 }
@@ -99,7 +110,7 @@ std::vector<Tolerance<T>> column_tolerances(const Options& options, std::size_t 
 inline AdjointSettings adjoint_settings(const Options& options, const char* operation) {
   require(is_finite(options.max_drift) && options.max_drift >= 0, operation, ": max_drift is ",
           options.max_drift, "; it must be finite and not negative.");
-  const Adjoint usual = options.steps > 0 ? Adjoint::discrete : Adjoint::checkpointed;
+  const Adjoint usual = is_adaptive(options) ? Adjoint::checkpointed : Adjoint::discrete;
   const double rtol = options.rtols.empty() ? options.rtol : std::ranges::max(options.rtols);
   return {options.adjoint == Adjoint::automatic ? usual : options.adjoint, options.seminorm,
           options.max_drift > 0 ? options.max_drift : 1 / sqrt(rtol), options.memory_per_row};
@@ -145,6 +156,25 @@ inline void check_times(const TimeLists& times, Index rows, const char* name, in
           " rows, but there are ", times.values().rows(), " lists of ", name, ".");
   for (Index row = 0; row < times.values().rows(); ++row)
     check_list(times, row, name, fixed_steps, operation, can_stop);
+}
+
+inline void check_grid(const std::vector<double>& grid, const TimeLists& times,
+                       const char* operation) {
+  for (std::size_t k = 0; k < grid.size(); ++k) {
+    require(is_finite(grid[k]), operation, ": grid[", k, "] is not finite.");
+    require(k == 0 || grid[k] >= grid[k - 1], operation, ": the grid must ascend, but grid[", k,
+            "] is below the time before it.");
+  }
+  for (Index row = 0; !grid.empty() && row < times.values().rows(); ++row) {
+    const double start = times.at(row, 0);
+    const double end = times.at(row, times.last_of(row));
+    // A grid that was summed up may fall short by its rounding.
+    const double slack = 1e-9 * (grid.back() - grid.front());
+    require(
+        std::min(start, end) >= grid.front() - slack && std::max(start, end) <= grid.back() + slack,
+        operation, ": row ", row, " is solved from ", start, " to ", end,
+        ", but the grid goes only from ", grid.front(), " to ", grid.back(), ".");
+  }
 }
 
 }  // namespace costate::detail

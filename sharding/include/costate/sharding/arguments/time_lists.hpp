@@ -9,6 +9,16 @@
 
 namespace costate::detail {
 
+/// So many copies in the place of each row.
+template <class T>
+Matrix<T> repeated_rows(const Matrix<T>& rows, Index copies) {
+  Matrix<T> all(copies * rows.rows(), rows.cols());
+  for (Index row = 0; row < all.rows(); ++row)
+    std::copy_n(rows.data() + row / copies * rows.cols(), rows.cols(),
+                all.data() + row * rows.cols());
+  return all;
+}
+
 class TimeLists {
  public:
   TimeLists(std::span<const std::vector<double>> lists, bool shared)
@@ -39,11 +49,11 @@ class TimeLists {
   [[nodiscard]] int last_of(Index row) const { return lasts_(shared_ ? 0 : row, 0); }
   [[nodiscard]] double at(Index row, Index j) const { return values_(shared_ ? 0 : row, j); }
 
-  /// Keeps a shared list, and of others only the length of the longest.
-  void drop_rows() {
+  /// The same for lists that rows have of their own. With no copies, their length is still known.
+  void repeat_rows(Index copies) {
     if (shared_) return;
-    values_.resize(0, size());
-    lasts_.resize(0, 1);
+    values_ = repeated_rows(values_, copies);
+    lasts_ = repeated_rows(lasts_, copies);
   }
 
  private:

@@ -35,6 +35,8 @@ class GradientJob : public ProblemJob<P> {
     }
     if (!shared) result_.row_times.resize(problem.rows(), problem.time_count());
     samples_.resize(problem.rows(), this->schedule().samples.cols());
+    result_.change_times.resize(problem.rows(), this->schedule().discontinuities.changes);
+    result_.change_inputs.resize(problem.rows(), this->schedule().change_inputs.cols());
     if (results) return;
     result_.y0.resize(problem.rows(), problem.state_size());
     result_.context.resize(problem.rows(), problem.context_size());
@@ -52,6 +54,8 @@ class GradientJob : public ProblemJob<P> {
     if (this->problem().rows() > 0) {
       rows.row_times_bar = output_to(memory, result_.row_times);
       rows.samples_bar = output_to(memory, samples_);
+      rows.change_times_bar = output_to(memory, result_.change_times);
+      rows.change_inputs_bar = output_to(memory, result_.change_inputs);
     }
     if (results_) {
       rows.y0_bar = memory.template output<T>(results_->y0);
@@ -115,7 +119,7 @@ class GradientJob : public ProblemJob<P> {
         const auto place = static_cast<std::size_t>(jump.place);
         require(is_finite(bar) || this->problem().parameters.trainable[place] == 0,
                 this->call.operation, ": the jump at t = ", jump.time,
-                " falls on a knot of a held signal, so its time has no "
+                " falls on a scheduled change or a knot of a held signal, so its time has no "
                 "derivative of its own. Move it, or freeze it.");
         sums[place] += bar;
       } else {
@@ -150,23 +154,13 @@ class GradientJob : public ProblemJob<P> {
     }
     for (const ParameterBlock& block : result_.blocks()) {
       if (!counts_on_reads(block) || statistics[at_.reads + block.handle.block] > 0) continue;
-      require(this->problem().options.allow_unread, operation,
-              ": the dynamics never read parameter '", block.name,
-              "', so its gradient would be zero. Read it through its Param, freeze it, or set "
-              "allow_unread.");
+      if (!this->problem().options.allow_unread) refuse_unread(operation, block);
       result_.unread.push_back(block.name);
     }
   }
 
-  /// Whether a block is trained, and neither a network's nor the time of a jump.
   [[nodiscard]] bool counts_on_reads(const ParameterBlock& block) const {
-    const auto holds = [&](std::span<const Param> handles) {
-      return std::ranges::find(handles, block.handle.block, &Param::block) != handles.end();
-    };
-    if constexpr (P::traits.piecewise) {
-      if (holds(Access::declared(this->problem().dynamics).jump_blocks)) return false;
-    }
-    return block.role == Role::trained && !holds(parts_of(this->problem().dynamics).handles);
+    return block.role == Role::trained && this->problem().must_read(block.handle);
   }
 
   Seed seed_;

@@ -31,6 +31,8 @@ struct GradientRows : ProblemTask<T> {
   RowsView<T> context_bar = {};
   RowsView<double> row_times_bar = {};
   RowsView<T> samples_bar = {};
+  RowsView<double> change_times_bar = {};
+  RowsView<T> change_inputs_bar = {};
   RowsView<RowReport> reports = {};
 };
 
@@ -70,8 +72,7 @@ struct SummariseGradient {
                              Tile<double> losses, Tile<double> times, Tile<double> jumps,
                              Tile<T> reads) const {
     if (i >= at.reads) {
-      statistics[i] = 0;  // A read by a row that failed later counts too.
-      for (int row = 0; row < reads.stride; ++row) statistics[i] += reads(i - at.reads, row);
+      statistics[i] = count_reads(reads, i - at.reads);
     } else if (i >= GradientStatistics::times) {
       statistics[i] = i >= at.jumps ? rows.sum(jumps, i - at.jumps)
                                     : rows.sum(times, i - GradientStatistics::times);
@@ -134,9 +135,11 @@ struct GradientTask : GradientRows<T, Seed> {
       this->rows.store(team, range, task.reports);
       Tile<double> jumps;
       if constexpr (Piecewise) {
-        this->rows.store(team, range, task.samples_bar, solve.discontinuity_cotangents().samples,
-                         T(0));
-        jumps = solve.discontinuity_cotangents().jumps;
+        const DiscontinuityCotangents<T>& found = solve.discontinuity_cotangents();
+        this->rows.store(team, range, task.samples_bar, found.samples, T(0));
+        this->rows.store(team, range, task.change_times_bar, found.change_times, 0.0);
+        this->rows.store(team, range, task.change_inputs_bar, found.change_inputs, T(0));
+        jumps = found.jumps;
       }
       team.for_each_index(this->counts.statistics, SummariseGradient{}, this->statistics, task.at,
                           this->rows, losses, bars.times, jumps, setting.reads);

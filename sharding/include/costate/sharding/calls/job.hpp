@@ -60,13 +60,15 @@ struct Call {
         options(chosen),
         rows(local_rows),
         workload(model),
-        scheme(model.may_be_stiff && chosen.method.stiff != nullptr ? chosen.method
-                                                                    : checked(chosen.method, name)),
+        scheme(model.is_problem && chosen.method.stiff != nullptr ? chosen.method
+                                                                  : checked(chosen.method, name)),
         controller(controller_for(chosen, name)),
         tolerance(checked_tolerance<T>(strictest(chosen.rtol, chosen.rtols),
-                                       strictest(chosen.atol, chosen.atols), chosen.steps == 0,
+                                       strictest(chosen.atol, chosen.atols), is_adaptive(chosen),
                                        name)),
         adjoint(adjoint_settings(chosen, name)) {
+    require(chosen.grid.empty() || model.is_problem, name,
+            ": a grid is for solve and the calls like it. Set steps here.");
     // All rows are then in flight at once.
     if (model.traits.lock_step) adjoint.longest_window = 32;
   }
@@ -85,7 +87,10 @@ struct Call {
       tolerances.own = memory.replicate(std::span(column_tolerances));
       tolerances.count = static_cast<int>(column_tolerances.size());
     }
-    const SolverSettings<T> solver{method, controller, tolerances, options.first_step, jump_stride};
+    SolverSettings<T> solver{method, controller, tolerances, options.first_step, jump_stride};
+    if (!options.grid.empty())
+      solver.grid = {memory.replicate(std::span(options.grid)),
+                     static_cast<int>(options.grid.size())};
     return {view, solver, adjoint, sums, options.keep_good_rows, refinement_for<T>(options)};
   }
 };
@@ -122,6 +127,7 @@ Tiling locate(const Devices& devices, const Call<T>& call) {
   const Options& options = call.options;
   fingerprint.add_all(options.method.b);
   fingerprint.add_all(Access::inner(options.jacobian));
+  fingerprint.add_all(options.grid);
   fingerprint.add_all(options.rtols);
   fingerprint.add_all(options.atols);
   fingerprint.add_each(options.shortest_step, options.pcoeff, options.icoeff, call.jump_stride,

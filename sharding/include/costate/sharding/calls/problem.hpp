@@ -31,6 +31,16 @@ auto field_for(const F& dynamics, const Layout& layout, int state, int context, 
   return make_field<T, Tangent>(dynamics, request);
 }
 
+inline bool holds_block(std::span<const Param> handles, Param block) {
+  return std::ranges::find(handles, block.block, &Param::block) != handles.end();
+}
+
+[[noreturn]] inline void refuse_unread(const char* operation, const ParameterBlock& block) {
+  refuse({operation, ": the dynamics never read parameter '", block.name,
+          "', so its gradient would be zero. Read it through its Param, freeze it, or set "
+          "allow_unread."});
+}
+
 /// Everything that defines a solve, copied so that nothing the caller does later can change it. In
 /// a tangent problem, each column of y0 and of the context is followed by its direction.
 template <class T, class F, bool Tangent = false>
@@ -63,17 +73,21 @@ struct Problem {
                                  operation, time_weight, loss_reads_context, stack);
   }
 
-  /// Keeps all that does not belong to a row, for calls whose rows are held elsewhere.
-  void drop_rows() {
-    initial.y0.resize(0, initial.y0.cols());
-    initial.context.resize(0, initial.context.cols());
-    times.drop_rows();
+  /// Whether a block's derivatives are zero unless a functor reads it: it is neither a network's
+  /// nor the time of a jump.
+  [[nodiscard]] bool must_read(Param block) const {
     if constexpr (traits.piecewise) {
-      if (auto& signal = Access::declared(dynamics).signal) {
-        Access::inner(signal->knots).drop_rows();
-        for (Matrix<double>& sample : signal->samples) sample.resize(0, sample.cols());
-      }
+      if (holds_block(Access::declared(dynamics).jump_blocks, block)) return false;
     }
+    return !holds_block(parts_of(dynamics).handles, block);
+  }
+
+  /// Puts so many copies in the place of each row. None suit a call whose rows are held elsewhere.
+  void repeat_rows(Index copies) {
+    initial.y0 = repeated_rows(initial.y0, copies);
+    initial.context = repeated_rows(initial.context, copies);
+    times.repeat_rows(copies);
+    if constexpr (traits.piecewise) Access::declared(dynamics).repeat_rows(copies);
   }
 };
 
@@ -172,6 +186,10 @@ class ProblemJob {
     if constexpr (traits.piecewise) {
       task.discontinuities.jumps = memory.replicate(std::span(schedule_.jump_times));
       task.discontinuities.jump_offsets = memory.replicate(std::span(schedule_.jump_offsets));
+      if (const auto& changes = Access::declared(problem_.dynamics).changes) {
+        task.change_times = bind_times(changes->times, memory, rows);
+        task.change_inputs = rows.input(schedule_.change_inputs);
+      }
       if (const auto& signal = Access::declared(problem_.dynamics).signal) {
         task.knots = bind_times(Access::inner(signal->knots), memory, rows);
         task.samples = rows.input(schedule_.samples);
@@ -219,7 +237,7 @@ class ProblemJob {
   /// A tangent solve also multiplies by the direction of each matrix.
   Workload workload(const P& problem) {
     Workload result = workload_of<T>(problem.dynamics);
-    result.may_be_stiff = true;
+    result.is_problem = true;
     if constexpr (P::parts == 2) {
       for (MatrixPlace matrix : result.matrices) {
         matrices_.push_back(matrix);
@@ -242,6 +260,7 @@ class ProblemJob {
             problem_.rows(), " rows, but the context has ", problem_.initial.context.rows(), ".");
     check_times(problem_.times, problem_.rows(), "times", options.steps, operation,
                 parts_of(problem_.dynamics).can_stop);
+    check_grid(options.grid, problem_.times, operation);
     require(problem_.initial.y0.cols() * problem_.times.size() < (Index{1} << 30), operation, ": ",
             problem_.times.size(), " times of ", problem_.state_size(),
             " values are too many for one row. Ask for fewer.");

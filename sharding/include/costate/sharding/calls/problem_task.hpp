@@ -45,6 +45,14 @@ struct DropoutMasks {
   COSTATE_HD double operator[](int unit) const { return dropout.mask(index, unit); }
 };
 
+/// The rows that have read a block. One that failed later counts too.
+template <class T>
+COSTATE_HD double count_reads(Tile<T> reads, int block) {
+  double count = 0;
+  for (int row = 0; row < reads.stride; ++row) count += reads(block, row);
+  return count;
+}
+
 /// The values that the rows of a tangent solve perturb in turn.
 struct OwnDirections {
   const int* offsets = nullptr;
@@ -64,6 +72,8 @@ struct ProblemTask : TaskBase<T> {
   Discontinuities discontinuities;
   TimesView knots = {};
   RowsView<const double> samples = {};
+  TimesView change_times = {};
+  RowsView<const double> change_inputs = {};
   OwnDirections directions = {};
 
   COSTATE_HD Setting<T> make_setting(Arena& arena, const TileRows& rows) const {
@@ -96,9 +106,12 @@ struct ProblemTask : TaskBase<T> {
     times.load(team, range, outputs.times, outputs.last);
     if constexpr (Piecewise) {
       team.for_each_row(BoundLastTime{}, outputs.times, outputs.last);
-      if (knots.count == 0) return;
-      knots.load(team, range, solve.schedule().knots, solve.schedule().last_knot);
-      load_rows(team, solve.schedule().samples, samples.columns, range, samples);
+      const SegmentSchedule& schedule = solve.schedule();
+      copy(team, solve.initial(), outputs.state(0), y0.columns);
+      knots.load(team, range, schedule.knots, schedule.last_knot);
+      load_rows(team, schedule.samples, samples.columns, range, samples);
+      change_times.load(team, range, schedule.change_times, schedule.last_change);
+      load_rows(team, schedule.change_inputs, change_inputs.columns, range, change_inputs);
     }
   }
 };

@@ -15,6 +15,7 @@ struct Solution {
   std::vector<RowReport> reports;
   Matrix<double> event_times;
   Matrix<int> event_kinds;
+  std::vector<double> reads;  // In a tangent solve: those of each block, and then the live rows.
 };
 
 /// The caller's own rows for the states, at all times or at the last. The solve then has no other
@@ -55,21 +56,31 @@ struct StoreStates {
   }
 };
 
+struct SummariseReads {
+  template <class T>
+  COSTATE_HD void operator()(int i, double* statistics, const TileRows& rows, Tile<T> reads,
+                             int blocks) const {
+    statistics[i] = i < blocks ? count_reads(reads, i) : rows.live_count();
+  }
+};
+
 /// Solves forward, and keeps nothing but the outputs.
-template <class T, class Dynamics, bool Piecewise, bool Tangent>
+template <class T, class Dynamics, bool Piecewise, bool Tangent,
+          template <class, class> class Forward = PlainSolve>
 struct SolveTask : SolveRows<T> {
   Dynamics field;
 
   static constexpr bool differentiable = false;
 
   template <class Other>
-  [[nodiscard]] SolveTask<T, Other, Piecewise, Tangent> with_field(const Other& other) const {
+  [[nodiscard]] SolveTask<T, Other, Piecewise, Tangent, Forward> with_field(
+      const Other& other) const {
     return {*this, other};
   }
 
   struct Work : WorkBase<T> {
-    using Solve = std::conditional_t<Piecewise, PiecewiseSolve<T, Dynamics, PlainSolve>,
-                                     PlainSolve<T, Dynamics>>;
+    using Solve =
+        std::conditional_t<Piecewise, PiecewiseSolve<T, Dynamics, Forward>, Forward<T, Dynamics>>;
 
     const SolveTask& task;
     Setting<T> setting;
@@ -91,9 +102,16 @@ struct SolveTask : SolveRows<T> {
     [[nodiscard]] COSTATE_HD bool run(Team auto team, RowRange range) {
       if constexpr (Tangent) {
         check.solve_until_agreed(team, range, *this);
+        team.for_each_index(this->counts.statistics, SummariseReads{}, this->statistics, this->rows,
+                            setting.reads, task.parameters.blocks);
       } else {
         forward(team, range);
       }
+      store(team, range);
+      return true;
+    }
+
+    COSTATE_HD void store(Team auto team, RowRange range) {
       team.for_each_index(range.count, StoreStates{}, static_cast<const SolveRows<T>&>(task), range,
                           solve.outputs(), this->rows.outcomes());
       this->rows.store(team, range, task.reports);
@@ -101,7 +119,6 @@ struct SolveTask : SolveRows<T> {
         this->rows.store(team, range, task.event_times, solve.log().times, not_a_number<double>());
         this->rows.store(team, range, task.event_kinds, solve.log().kinds, -1);
       }
-      return true;
     }
   };
 };
@@ -120,6 +137,7 @@ class SolveJob : public ProblemJob<P> {
     this->call.jump_stride = P::parts == 2 && !problem.options.allow_discontinuous ? 2 : 0;
     this->call.follow_decay = P::parts == 2;
     this->call.workload.differentiable = false;
+    if (P::parts == 2) this->call.sums = {0, problem.parameters.view().blocks + 1};
     if (given.rows.columns > 0) return;
     solution_.states.resize(problem.rows(), problem.time_count() * problem.state_size());
     solution_.reports.resize(static_cast<std::size_t>(problem.rows()));
@@ -144,7 +162,8 @@ class SolveJob : public ProblemJob<P> {
     return {rows, field};
   }
 
-  Solution<T> finish(const double* /*totals*/, const Tiling& /*tiling*/) {
+  Solution<T> finish(const double* totals, const Tiling& /*tiling*/) {
+    solution_.reads.assign(totals, totals + this->call.sums.statistics);
     if (P::traits.piecewise && given_.rows.columns == 0) {
       int events = std::min(1, this->schedule().discontinuities.most_events);
       for (const RowReport& report : solution_.reports) events = std::max(events, report.events);

@@ -31,7 +31,7 @@ struct Workload {
   std::span<const TimeWeights> time_weights = {};  // Those of layers are known once it is bound.
   /// The largest of those, if GPUs have newer weights than the host.
   std::optional<double> time_weight = {};
-  bool may_be_stiff = false;  // It is the dynamics of a Problem, and not a flow or a model.
+  bool is_problem = false;  // It is the dynamics of a Problem, and not a flow or a model.
 
   /// On a GPU, the host drives a network under a stiff method.
   [[nodiscard]] Workload under(const Tableau& method) const {

@@ -26,6 +26,9 @@ class Gradient : public ParameterGradient<T> {
   Vector<double> jumps;
   /// By `Signal::samples`.
   std::vector<Matrix<T>> signal;
+  /// By the times and the inputs of `System::change_at`, a row for each row of y0.
+  Matrix<double> change_times;
+  Matrix<T> change_inputs;
   std::vector<RowReport> reports;
   /// Those of the whole batch that `keep_good_rows` has left out.
   Index failed_rows = 0;

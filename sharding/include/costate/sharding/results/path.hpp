@@ -1,6 +1,7 @@
 #pragma once
 
 #include <costate/sharding/calls/pull_back.hpp>
+#include <costate/sharding/calls/trajectories.hpp>
 #include <costate/sharding/cpu.hpp>
 
 #include <algorithm>
@@ -75,6 +76,12 @@ class Path : public States<T> {
   [[nodiscard]] const Matrix<int>& event_kinds() const& { return event_kinds_; }
   [[nodiscard]] Matrix<int> event_kinds() const&& { return event_kinds_; }
 
+  /// The accepted steps of each row, with the state at any time among them. They come from solving
+  /// again, so a path holds no more than its outputs. A row that failed has them up to there.
+  [[nodiscard]] std::vector<Trajectory<T>> trajectories() const {
+    return detail::trajectories_of(devices_, problem_, reports_, this->final_y());
+  }
+
   /// The gradient of a loss whose derivative by `y(j)` is `dloss_dy[j]`. Derivatives by times and
   /// events that a row does not have are ignored. Each tile is solved forward again on the way, so
   /// a path holds no more than its outputs.
@@ -138,6 +145,11 @@ class Path : public States<T> {
     if (by_events.size() == 0) by_events.resize(problem_.rows(), 0);
     detail::together(processes(), [&] {
       fill(seeds);
+      const auto stopped = std::ranges::find(reports_, Status::stopped, &RowReport::status);
+      detail::require(
+          stopped == reports_.end(), "backward: the callback stopped row ",
+          stopped - reports_.begin(),
+          " at the end of a step, whose time has no derivative. Use System::stop_when.");
       detail::require(
           by_events.size() == 0 ||
               (by_events.rows() == event_times_.rows() && by_events.cols() == event_times_.cols()),

@@ -81,7 +81,7 @@ inline void check_stiff_options(const Options& options, const AdjointSettings& a
   require(adjoint.strategy != Adjoint::backsolve, operation,
           ": backsolve solves the state backward, where stiff dynamics explode. Use the "
           "checkpointed adjoint.");
-  require(options.steps == 0 ||
+  require(is_adaptive(options) ||
               (adjoint.strategy == Adjoint::discrete && has_discrete_adjoint(options.method)),
           operation,
           ": for a gradient with fixed steps of a stiff method, use costate::esdirk and the "

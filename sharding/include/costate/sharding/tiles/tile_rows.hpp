@@ -217,7 +217,8 @@ class TileRows {
   /// A mistake in the call ends it even with `keep_good_rows`.
   [[nodiscard]] COSTATE_HD bool ends_call(int row) const {
     const Status status = outcomes_[row].report.status;
-    if (status == Status::ok || status == Status::batch_mate) return false;
+    if (status == Status::ok || status == Status::stopped || status == Status::batch_mate)
+      return false;
     return !keep_good_rows_ || Failure::is_misuse(status) || status == Status::wrong_sparsity;
   }
 
