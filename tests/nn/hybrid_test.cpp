@@ -1,9 +1,12 @@
-// Networks with physics, with dropout, and under second derivatives.
+// Networks with physics, with integrals, with dropout, and under second derivatives.
 
 #include <costate/nn/hybrid.hpp>
+#include <costate/sharding/arguments/integrals.hpp>
 #include <costate/sharding/arguments/lock_step.hpp>
 #include <costate/sharding/arguments/odeint_system.hpp>
 #include <costate/sharding/arguments/system.hpp>
+
+#include <numeric>
 
 #include "support/second_order.hpp"
 
@@ -153,6 +156,134 @@ TEST_F(Hybrids, NeedOnlyOnePartToReadTheContext) {
     terms[0] = context[0];
   };
   EXPECT_TRUE(final_y(Coupled(Decay{}, rate, 1)).isApprox(std::exp(-rates.mean()) * y0, 1e-8));
+}
+
+/// A network whose one output is the sum of its inputs, each times its weight.
+Mlp weighted_sum(Parameters<double>& parameters, const Eigen::RowVectorXd& weights) {
+  Mlp network(parameters, "sum", {.sizes = {static_cast<int>(weights.size()), 1}});
+  parameters.set(network.handles()[0], weights);
+  parameters.set(network.handles()[1], 0);
+  return network;
+}
+
+TEST_F(Hybrids, GiveTheNetworkTheChosenColumnsInOrder) {
+  const auto all = [](auto /*t*/, auto y, auto learned, auto /*p*/, auto dy) {
+    for (int i = 0; i < y.size(); ++i) dy[i] = learned[0];
+  };
+  std::vector<double> y(200);
+  std::iota(y.begin(), y.end(), 1);
+  std::vector<int> even(100);
+  std::ranges::generate(even, [column = -2]() mutable { return column += 2; });
+  for (const std::vector<int>& columns : {{}, {7}, {0, 2, 4, 9, 8, 199, 1}, even}) {
+    const Eigen::RowVectorXd weights = normal_rows(1, static_cast<int>(columns.size()) + 1);
+    double expected = 0.5 * weights.tail(1).value();
+    for (Index i = 0; const int column : columns) expected += weights[i++] * (column + 1);
+    Parameters<double> parameters;
+    const Hybrid f(all, weighted_sum(parameters, weights), columns);
+    std::vector<double> slope(y.size());
+    OdeintSystem(f, parameters, {0.5})(y, slope, 0);
+    EXPECT_NEAR(slope[0], expected, 1e-10);
+  }
+}
+
+TEST_F(Hybrids, HaveDerivativesThroughChosenColumns) {
+  const Hybrid reversed(spring_, network_, {1, 0});
+  EXPECT_LT(check(reversed, tight()).worst_error(), 1e-6);
+  expect_second_order(reversed, parameters_, rows_, {.method = heun, .steps = 3});
+
+  Parameters<double> parameters;
+  const Spring spring{parameters.add("stiffness", 2), parameters.add("gain", 0.5)};
+  const Hybrid speed_only(spring, Mlp(parameters, "net", {.sizes = {1, 4, 1}}), {1});
+  expect_second_order(speed_only, parameters, rows_, tight());
+}
+
+TEST_F(Hybrids, NameBadColumns) {
+  const auto refuses = [&](const char* words, const std::vector<int>& columns) {
+    return throws<UsageError>(words, [&] { return check(Hybrid(spring_, network_, columns), {}); });
+  };
+  EXPECT_TRUE(refuses("{0, -1} include -1", {0, -1}));
+  EXPECT_TRUE(refuses("{1, 1} include 1 twice", {1, 1}));
+  EXPECT_TRUE(refuses("{2, 0} include 2, but y0 has 2 columns", {2, 0}));
+  EXPECT_TRUE(refuses("takes 3 values, but the columns {1} are 1 and the context has 1", {1}));
+  std::vector<int> squares(33);
+  std::ranges::generate(squares, [i = 0]() mutable { return ++i, i * i; });
+  EXPECT_TRUE(refuses("more than 16 runs", squares));
+  squares.pop_back();
+  EXPECT_NO_THROW(Hybrid(spring_, network_, squares));
+}
+
+struct Shrink {
+  static constexpr bool branch_free = true;
+  static constexpr int state_size = 1;
+  Param rate;
+
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = -p[rate] * y[0]; }
+};
+
+struct Costs {
+  static constexpr bool branch_free = true;
+  Param weight;
+
+  void operator()(auto /*t*/, auto y, auto context, auto dy, auto p, auto rates) const {
+    rates[0] = context[0] * y[y.size() - 1];
+    rates[1] = p[weight] * dy[dy.size() - 1] * dy[dy.size() - 1];
+  }
+};
+
+// From y = 3 exp(-k t), the integrals of 5 y and k y'^2 up to t = 1 are 15 (1 - exp(-k)) / k and
+// 4.5 k^2 (1 - exp(-2 k)).
+TEST(Integrals, MatchClosedFormsBesideAFunctor) {
+  Parameters<double> parameters;
+  const Param k = parameters.add("k", 2);
+  const Integrals f(Shrink{k}, Costs{k}, 2);
+  const InitialValues<double> rows(Matrix<double>{{3, 0, 1}}, Matrix<double>{{5}});
+  const double once = std::exp(-2);
+  const double twice = std::exp(-4);
+  const auto path = solve(Cpu(1), f, parameters, rows, {0, 1}, tight());
+  const Matrix<double> expected{{3 * once, 7.5 * (1 - once), 1 + 18 * (1 - twice)}};
+  EXPECT_TRUE(path.final_y().isApprox(expected, 1e-9));
+
+  const Gradient<double> gradient = path.backward(Matrix<double>{{0, 1, 1}});
+  EXPECT_NEAR(gradient.flat()[0], 7.5 * once - 3.75 * (1 - once) + 18 * (1 + twice), 1e-7);
+  EXPECT_NEAR(gradient.context(0, 0), 1.5 * (1 - once), 1e-8);
+
+  for (const int columns : {1, 2}) {
+    EXPECT_TRUE(throws<UsageError>("Add 2 after those of the dynamics", [&] {
+      return solve(Cpu(1), f, parameters, normal_rows(1, columns), {0, 1});
+    }));
+  }
+  EXPECT_TRUE(throws<UsageError>("count is 0", [&] { return Integrals(Shrink{k}, Costs{k}, 0); }));
+}
+
+TEST_F(Hybrids, KeepIntegralsFromTheNetwork) {
+  const Hybrid plain(spring_, network_);
+  const Integrals f(plain, Costs{stiffness_}, 2);
+  const auto final_y = [&](const auto& dynamics, const Matrix<double>& y0) {
+    return solve(Cpu(1), dynamics, parameters_, {y0, rows_.context}, {0, 1}, tight()).final_y();
+  };
+  const Matrix<double> y0 = normal_rows(3, 4);
+  EXPECT_TRUE(final_y(f, y0).leftCols(2).isApprox(final_y(plain, y0.leftCols(2)), 1e-8));
+
+  const InitialValues<double> row(y0.topRows(1), rows_.context.topRows(1));
+  const auto total = [](Index /*row*/, int /*j*/, auto y) { return y[0] + y[2] + y[3]; };
+  for (const Adjoint adjoint : strategies) {
+    const auto result = check_gradient(Cpu(1), f, parameters_, row, {0, 1}, total, tight(adjoint));
+    EXPECT_LT(result.worst_error(), 1e-6);
+  }
+  expect_second_order(f, parameters_, {y0, rows_.context}, {.method = heun, .steps = 3});
+
+  EXPECT_TRUE(throws<UsageError>("Add 2 after", [&] { return final_y(f, normal_rows(3, 3)); }));
+  EXPECT_TRUE(throws<UsageError>("see only 4 of the 6 columns",
+                                 [&] { return final_y(f, normal_rows(3, 6)); }));
+}
+
+TEST(Integrals, RefuseAContextThatNothingReads) {
+  Parameters<double> parameters;
+  const Integrals f(Shrink{parameters.add("k", 2)}, FirstColumn{}, 1);
+  std::array<double, 2> slope{};
+  EXPECT_TRUE(throws<UsageError>("the dynamics take none", [&] {
+    OdeintSystem(f, parameters, {0.5})(std::array{1.0, 0.0}, slope, 0);
+  }));
 }
 
 // With identity activations and unit weights, y' is the mean of a row's masks.

@@ -3,10 +3,17 @@
 // Two fields in one: what `Inner` computes from a row follows the row's context in that of `Outer`.
 // With a network inside, that is physics with a learned term. With a MeanField inside, it is
 // dynamics that couple the rows of the batch.
+//
+// `Inner` may have the smaller state, and then reads the first features of y.
 
 #include <costate/dynamics/fields/row_field.hpp>
 
 namespace costate::detail {
+
+/// It takes `(t, y, context, extra, p, dy)`.
+template <class F>
+concept TakesExtra = std::is_invocable_v<const F&, double&, AnyValues&, AnyValues&, AnyValues&,
+                                         AnyParameters&, RowResults<double>&>;
 
 /// Gives a row functor the last `count` values of its context as an argument of their own.
 template <class F>
@@ -94,7 +101,7 @@ class ComposedField {
     copy(team, pullback.context, outer.context, context_);
     team.template for_each<T>(inner_sizes_.context, AddWhere{}, pullback.context, inner.context,
                               stage.active);
-    team.template for_each<T>(outer_sizes_.state, AddWhere{}, pullback.y, inner.y, stage.active);
+    team.template for_each<T>(inner_sizes_.state, AddWhere{}, pullback.y, inner.y, stage.active);
     if (pullback.t.data != nullptr)
       team.template for_each<T>(1, AddWhere{}, pullback.t, inner.t, stage.active);
   }

@@ -81,7 +81,7 @@ struct FieldRequest {
   FieldShape shape;
   int lanes;
   Unread unread = {};
-  bool context_is_for_loss = false;  // All of it, so the dynamics need not take it.
+  bool context_is_for_loss = false;  // Or for an integrand, so the dynamics need not take it.
   double time_weight = 0;            // The largest of its network.
   const void* stack = nullptr;       // The PlacedStack of dynamics that are `stacked`.
 };
@@ -216,13 +216,10 @@ auto compose(const Inner& inner, int count, const F& outer, FieldRequest request
     if constexpr (Assembled<F> || BatchFunctor<F, T>) {
       return make_field<T, Tangent>(outer, request);
     } else {
-      constexpr bool takes_both =
-          std::is_invocable_v<const F&, double&, AnyValues&, AnyValues&, AnyValues&, AnyParameters&,
-                              RowResults<double>&>;
-      static_assert(takes_both || TakesContext<F, RowResults<double>>,
+      static_assert(TakesExtra<F> || TakesContext<F, RowResults<double>>,
                     "The functor must take (t, y, extra, p, dy) or (t, y, context, extra, p, dy)");
       // WithExtra hides the functor's signature and state_size from make_field.
-      require_fit<F, Tangent>(request, takes_both, remedy);
+      require_fit<F, Tangent>(request, TakesExtra<F>, remedy);
       return make_field<T, Tangent>(WithExtra<F>{outer, count}, request);
     }
   }();
