@@ -256,10 +256,12 @@ TEST(Integrals, MatchClosedFormsBesideAFunctor) {
 }
 
 TEST_F(Hybrids, KeepIntegralsFromTheNetwork) {
-  const Hybrid plain(spring_, network_);
-  const Integrals f(plain, Costs{stiffness_}, 2);
+  Parameters<double> parameters;
+  const Spring spring{parameters.add("stiffness", 2), parameters.add("gain", 0.5)};
+  const Hybrid plain(spring, Mlp(parameters, "net", {.sizes = {3, 2, 1}}));
+  const Integrals f(plain, Costs{spring.stiffness}, 2);
   const auto final_y = [&](const auto& dynamics, const Matrix<double>& y0) {
-    return solve(Cpu(1), dynamics, parameters_, {y0, rows_.context}, {0, 1}, tight()).final_y();
+    return solve(Cpu(1), dynamics, parameters, {y0, rows_.context}, {0, 1}, tight()).final_y();
   };
   const Matrix<double> y0 = normal_rows(3, 4);
   EXPECT_TRUE(final_y(f, y0).leftCols(2).isApprox(final_y(plain, y0.leftCols(2)), 1e-8));
@@ -267,14 +269,31 @@ TEST_F(Hybrids, KeepIntegralsFromTheNetwork) {
   const InitialValues<double> row(y0.topRows(1), rows_.context.topRows(1));
   const auto total = [](Index /*row*/, int /*j*/, auto y) { return y[0] + y[2] + y[3]; };
   for (const Adjoint adjoint : strategies) {
-    const auto result = check_gradient(Cpu(1), f, parameters_, row, {0, 1}, total, tight(adjoint));
+    const auto result = check_gradient(Cpu(1), f, parameters, row, {0, 1}, total, tight(adjoint));
     EXPECT_LT(result.worst_error(), 1e-6);
   }
-  expect_second_order(f, parameters_, {y0, rows_.context}, {.method = heun, .steps = 3});
+  expect_second_order(f, parameters, {y0, rows_.context}, {.method = heun, .steps = 3});
 
   EXPECT_TRUE(throws<UsageError>("Add 2 after", [&] { return final_y(f, normal_rows(3, 3)); }));
   EXPECT_TRUE(throws<UsageError>("see only 4 of the 6 columns",
                                  [&] { return final_y(f, normal_rows(3, 6)); }));
+}
+
+// y = 1 - exp(-k t), whose derivative by k is faint beside that by c once it has settled.
+TEST(Integrals, KeepSmallDerivativesOfThePhysicsRight) {
+  Parameters<double> parameters;
+  const Param k = parameters.add("k", 1);
+  const Param c = parameters.add("c", 1);
+  const auto settle = [=](auto /*t*/, auto y, auto /*learned*/, auto p, auto dy) {
+    dy[0] = p[k] * (p[c] - y[0]);
+  };
+  const Integrals f(Hybrid(settle, weighted_sum(parameters, Eigen::RowVectorXd::Ones(1))),
+                    FirstColumn{}, 1);
+  for (const double end : {10, 15, 20}) {
+    const auto path = solve(Cpu(1), f, parameters, Matrix<double>{{0, 0}}, {0, end});
+    EXPECT_NEAR(path.backward(Matrix<double>{{1, 0}})[k].value() / (end * std::exp(-end)), 1, 0.01)
+        << end;
+  }
 }
 
 TEST(Integrals, RefuseAContextThatNothingReads) {
