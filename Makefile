@@ -23,7 +23,7 @@ demo: configure
 	  --out build/airports.safetensors --plot build/airports.png
 
 test:
-	@cmake/install-dependencies program mpi tests
+	@cmake/install-dependencies program mpi ceres tests
 	cmake --preset test
 	cmake --build --preset test
 	@tests/cuda/run-on-gpus build/bin/gpusim

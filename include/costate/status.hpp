@@ -74,7 +74,8 @@ namespace costate {
   X(network_parameter, "a functor read a block of the network that it is combined with",          \
     "Give the functor a block of its own.")                                                       \
   X(index_out_of_range, "an index into y, dy, the context or a parameter block is out of range",  \
-    "Check the columns of y0 and of the context; read a block of several values as p(block, i).") \
+    "Check the columns of y0, with those of any Integrals, and of the context; read a block of "  \
+    "several values as p(block, i).")                                                             \
   X(wrong_shape, "the dynamics wrote too few values", "Write every element.")                     \
   X(not_repeatable, "the dynamics are not repeatable: the same arguments gave different results", \
     "Draw noise once for the solve: use Mlp::with_dropout, or pass it as the context.")           \

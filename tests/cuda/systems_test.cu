@@ -86,8 +86,8 @@ TEST_F(GpuSystems, AYearOfDosesMatchesItsClosedForm) {
   const YearOfDoses year(2, 0.25);
   const HardDynamics decay{Hard::by_context, parameters_.add("a", YearOfDoses::rate)};
   const Level never{parameters_.add("far", -9, Role::frozen)};
-  const Matrix<float> y0{{1}, {3}};
-  const Matrix<float> context{{1}, {0.5}};
+  const Matrix<float> y0 = Eigen::Vector2f(1, 3);
+  const Matrix<float> context = Eigen::Vector2f(1, 0.5);
   const auto dosed = rebounding(decay, never, Crossing::either, year.dose_times, year.amounts);
   year.check(solve(gpus_, dosed, parameters_, {y0, context}, year.times), decay.a, y0, context,
              1e-3);

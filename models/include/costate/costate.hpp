@@ -16,6 +16,7 @@
 #include <costate/nn/hybrid.hpp>
 #include <costate/nn/mlp.hpp>
 #include <costate/nn/series.hpp>
+#include <costate/sharding/arguments/integrals.hpp>
 #include <costate/sharding/arguments/lock_step.hpp>
 #include <costate/sharding/arguments/odeint_system.hpp>
 #include <costate/sharding/arguments/system.hpp>

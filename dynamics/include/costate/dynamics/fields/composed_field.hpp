@@ -48,7 +48,7 @@ class ComposedField {
             .tape = outer_sizes_.context + inner_sizes_.tape + outer_sizes_.tape,
             .pullback = inner_sizes_.pullback + outer_sizes_.pullback,
             .scratch = own_scratch() + larger(inner_sizes_.scratch, outer_sizes_.scratch),
-            .probes = inner_sizes_.probes + outer_sizes_.probes,
+            .probes = inner_probes() + outer_sizes_.probes,
             .probed = outer_sizes_.probed,
             .time_epsilon = larger(inner_sizes_.time_epsilon, outer_sizes_.time_epsilon),
             .time_weight = larger(inner_sizes_.time_weight, outer_sizes_.time_weight)};
@@ -115,15 +115,44 @@ class ComposedField {
 
   COSTATE_HD void probe(Team auto team, const Setting<T>& setting, const Stage<T>& stage,
                         Tile<T> saved, Tile<T> probes) const {
-    inner_.probe(team, inside(setting), inside(stage), saved, probes);
+    const Tile<T> of_outer = probes.from(inner_probes());
+    const Tile<T> of_inner = merged() > 0 ? setting.scratch : probes;
+    inner_.probe(team, inside(setting), inside(stage), saved, of_inner);
     outer_.probe(team, outside(setting, stage), outside(stage), saved.from(inner_sizes_.pullback),
-                 probes.from(inner_sizes_.probes));
+                 of_outer);
+    if (merged() == 0) return;
+    copy(team, probes, of_inner, inner_probes());
+    team.for_each_row(AddProbes{}, outer_sizes_.probed.reach, of_outer, inner_sizes_.probed,
+                      of_inner.from(inner_probes()));
   }
 
+  // The operations of a team, which nvcc needs to be public.
+
+  struct AddProbes {
+    COSTATE_HD void operator()(int row, const Reach& reach, Tile<T> sums,
+                               const ProbedValues& probed, Tile<T> terms) const {
+      COSTATE_ROLLED
+      for (int i = 0; i < probed.size; ++i) {
+        const int index = reach.index_of(probed.offset_of(i));
+        if (index != Reach::beyond) sums(index, row) += terms(i, row);
+      }
+    }
+  };
+
  private:
-  /// The cotangents of the outer context, and the inner ones of y, the context and t.
+  /// Only the outer field's probed values are judged one by one. A functor has one for every
+  /// parameter, so the inner field's are added to those.
+  [[nodiscard]] COSTATE_HD int merged() const {
+    const ProbedValues& outer = outer_sizes_.probed;
+    return outer.size > 0 && outer.offsets == nullptr ? inner_sizes_.probed.size : 0;
+  }
+  [[nodiscard]] COSTATE_HD int inner_probes() const { return inner_sizes_.probes - merged(); }
+
+  /// The cotangents of the outer context, and the inner ones of y, the context and t. Or else the
+  /// inner probes.
   [[nodiscard]] COSTATE_HD int own_scratch() const {
-    return outer_sizes_.context + outer_sizes_.state + context_ + 1;
+    return larger(outer_sizes_.context + outer_sizes_.state + context_ + 1,
+                  merged() > 0 ? inner_sizes_.probes : 0);
   }
 
   // The tape holds the outer context, the inner tape and the outer tape.

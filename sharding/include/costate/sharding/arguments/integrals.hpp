@@ -49,10 +49,9 @@ class Integrals {
       using Both = detail::WithIntegrand<F, Integrand>;
       return detail::RowField<T, Both, Tangent>({dynamics_, integrand_, count_}, request.shape);
     } else {
-      auto both = detail::compose<T, Tangent>(inner, request.shape.state / parts - count_,
-                                              detail::AfterSlope<Integrand>{integrand_}, request,
-                                              /*remedy=*/"");
-      return detail::IntegralsField<T, decltype(both)>(both, inner.sizes());
+      return detail::compose<T, Tangent>(inner, request.shape.state / parts - count_,
+                                         detail::AfterSlope<Integrand>{integrand_}, request,
+                                         /*remedy=*/"");
     }
   }
 

@@ -48,16 +48,14 @@ class System {
   /// `change(t, y, context, inputs, p, after)`. An output at such a time is the state after it.
   template <class Change>
   [[nodiscard]] auto change_at(Times times, Matrix<double> inputs, Change change) const {
-    constexpr bool takes_both =
-        std::is_invocable_v<const Change&, double&, detail::AnyValues&, detail::AnyValues&,
-                            detail::AnyValues&, detail::AnyParameters&,
-                            detail::RowResults<double>&>;
-    static_assert(takes_both || detail::TakesContext<Change, detail::RowResults<double>>,
-                  "With inputs, a change must be a const functor (t, y, inputs, p, after) or "
-                  "(t, y, context, inputs, p, after)");
+    static_assert(
+        detail::TakesExtra<Change> || detail::TakesContext<Change, detail::RowResults<double>>,
+        "With inputs, a change must be a const functor (t, y, inputs, p, after) or "
+        "(t, y, context, inputs, p, after)");
     const detail::ScheduledChanges changes(std::move(detail::Access::inner(times)),
                                            std::move(inputs));
-    return with_schedule(changes, detail::WithExtra<Change>{change, changes.count}, takes_both);
+    return with_schedule(changes, detail::WithExtra<Change>{change, changes.count},
+                         detail::TakesExtra<Change>);
   }
 
   /// The same for a change without inputs, which is written as for `change_when`.

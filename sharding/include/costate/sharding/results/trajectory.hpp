@@ -4,7 +4,9 @@
 #include <costate/errors.hpp>
 #include <costate/matrix.hpp>
 
+#include <algorithm>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 namespace costate {
@@ -26,14 +28,9 @@ class Trajectory {
     if (t == times_.back()) return last_;
 
     const bool ascends = times_.back() > times_.front();
-    const auto step =
-        static_cast<std::size_t>(detail::first_where(1, static_cast<int>(ends_.size()),
-                                                     [&](int k) {
-                                                       const double start =
-                                                           times_[static_cast<std::size_t>(k)];
-                                                       return ascends ? start > t : start < t;
-                                                     }) -
-                                 1);
+        const auto next = std::ranges::partition_point(
+        times_, [&](double start) { return ascends ? start <= t : start >= t; });
+    const auto step = static_cast<std::size_t>(next - times_.begin() - 1);
     const double theta = (t - times_[step]) / (ends_[step] - times_[step]);
     Vector<T> state(std::ssize(columns_) / std::ssize(ends_));
     const Column* column = &columns_[step * static_cast<std::size_t>(state.size())];
