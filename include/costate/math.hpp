@@ -28,6 +28,7 @@ inline constexpr T largest_finite = std::numeric_limits<T>::max();
 template <class T>
 inline constexpr T smallest_normal = std::numeric_limits<T>::min();
 
+inline constexpr double log_two = 0.693147180559945309417;
 inline constexpr double log_two_pi = 1.83787706640934548356;
 
 /// The IEEE 754 layout of T.
@@ -170,6 +171,12 @@ COSTATE_HD COSTATE_INLINE auto fmax_is_second(const V& a, const V& b) {
   }
 }
 
+/// 1 or -1, by the sign bit.
+template <class V>
+COSTATE_HD V unit_sign(const V& x) {
+  return copysign(V(1), x);
+}
+
 // These two are within 1e-3, for doubles or packs of them. Each is a cubic between powers of two
 // and exact at them, so it is continuous.
 
@@ -228,6 +235,20 @@ struct SineAndCosine {
 template <class V>
 COSTATE_HD SineAndCosine<V> sine_and_cosine(const V& x) {
   return {sin(x), cos(x)};
+}
+
+/// The derivative of lgamma (Abramowitz and Stegun, 6.3.5, 6.3.7 and 6.3.18).
+template <class V>
+COSTATE_HD V digamma(const V& x) {
+  constexpr double pi = 3.14159265358979323846;
+  const auto reflects = x < V(0);
+  V z = where(reflects, V(1) - x, x);
+  const V angle = V(pi) * where(reflects, x - rint(x), V(0.5));
+  V sum = where(reflects, V(-pi) * cos(angle) / sin(angle), V(0));
+  for (int i = 0; i < 12; ++i, z += V(1)) sum -= V(1) / z;
+  const V u = V(1) / (z * z);
+  return sum + log(z) - V(0.5) / z -
+         u * polynomial(u, 1.0 / 12, -1.0 / 120, 1.0 / 252, -1.0 / 240, 1.0 / 132, -691.0 / 32760);
 }
 
 template <class V>

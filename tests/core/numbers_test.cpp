@@ -1,8 +1,9 @@
-#include <costate/autodiff/dual.hpp>
+#include <costate/autodiff/derived_functions.hpp>
 #include <costate/nn/dense/activations.hpp>
 #include <costate/simd/pack_math.hpp>
 
 #include <complex>
+#include <numbers>
 
 #include "support/helpers.hpp"
 
@@ -126,6 +127,122 @@ TEST(Dual, KeepsASingularityToItsOwnDirection) {
   const auto y = Dual<double>::variable(-2, 1);
   EXPECT_EQ((sqrt(x) + pow(y, 2)).slope[1], -4);
   EXPECT_FALSE(is_finite((sqrt(x) + y).slope[0]));
+}
+
+constexpr int further_functions = 20;
+
+template <class N>
+N further_function(int which, const N& x) {
+  N whole = 0;
+  switch (which) {
+    case 0:
+      return exp2(x);
+    case 1:
+      return log2(x * x);
+    case 2:
+      return log10(x * x);
+    case 3:
+      return asinh(x);
+    case 4:
+      return acosh(1 + x * x);
+    case 5:
+      return atanh(x / 20);
+    case 6:
+      return erfc(x / 4);
+    case 7:
+      return tgamma(x / 2);
+    case 8:
+      return lgamma(x);  // NOLINT(*-mt-unsafe)
+    case 9:
+      return x * (round(x) + 2 * trunc(x) + 4 * rint(x) + 8 * nearbyint(x));
+    case 10:
+      return remainder(x * x, 0.7) + remainder(30.0, x) + fmod(30.0, x);
+    case 11:
+      return hypot(x, 2.0) + hypot(3.0, x * x);
+    case 12:
+      return hypot(x, N(2), x * x);
+    case 13:
+      return copysign(x * x, -x) + copysign(2.0, x) + copysign(x, -1.0);
+    case 14:
+      return fdim(x * x, 1.0) + fdim(1.0, x);
+    case 15:
+      return fma(x, x, 1.0) * fma(2.0, x, x);
+    case 16:
+      return ldexp(x, 3) * scalbn(x, -1);
+    case 17:
+      return x * modf(x, &whole);
+    case 18:
+      return atan2(x, 2.0) + 3 * atan2(2.0, x);
+    default:
+      return where(signbit(x) && isfinite(x) && !isnan(x) && !isinf(x), x * x, x);
+  }
+}
+
+void expect_differences(int which, double x) {
+  const auto f = [&](double shift) { return further_function(which, x + shift); };
+  const double slope = (f(1e-6) - f(-1e-6)) / 2e-6;
+  const double bend = (f(1e-4) - 2 * f(0) + f(-1e-4)) / 1e-8;
+  const double size = fabs(f(0)) + fabs(slope) + fabs(bend);
+
+  const auto lanes = further_function(which, Dual<Pack<double>, 1>::variable(x, 0));
+  EXPECT_NEAR(lanes.value.lanes[1], f(0), 1e-14 * size);
+  EXPECT_NEAR(lanes.slope[0].lanes[1], slope, 1e-7 * size);
+  EXPECT_NEAR(further_function(which, Enclosure<double>(x)).first, f(0), 1e-14 * size);
+
+  // A tangent on a tape gives the second derivative.
+  Tape<double> tape(1);
+  const Recorded<double> tangent =
+      further_function(which, with_tangent<Recorded<double>>({x, 1, 1}, 1)).slope[0];
+  tape.add(tangent.node, 1, tangent.slope);
+  tape.sweep();
+  EXPECT_NEAR(tangent.value, slope, 1e-7 * size);
+  EXPECT_NEAR(tape.bar_of_input(0), bend, 1e-5 * size);
+}
+
+TEST(FurtherFunctions, AgreeWithDifferencesOnEveryKindOfNumber) {
+  for (int which = 0; which < further_functions; ++which) {
+    for (const double x : {-2.3, 0.37, 14.6}) {
+      SCOPED_TRACE(testing::Message() << "function " << which << " at " << x);
+      expect_differences(which, x);
+    }
+  }
+}
+
+TEST(FurtherFunctions, StayAccurateAtTheExtremes) {
+  const auto at = [](double x) { return with_tangent(x, 1.0); };
+  EXPECT_DOUBLE_EQ(hypot(at(3e200), 4e200).slope[0], 0.6);
+  EXPECT_EQ(hypot(at(0), at(0)).slope[0], 0);
+  EXPECT_DOUBLE_EQ(asinh(at(-1e200)).slope[0], 1e-200);
+  EXPECT_DOUBLE_EQ(asinh(at(-1e-200)).value, -1e-200);
+  EXPECT_NEAR(erfc(at(10)).value / 2.088487583762545e-45, 1, 1e-14);
+  EXPECT_NEAR(lgamma(at(1)).slope[0], -std::numbers::egamma, 1e-15);
+  EXPECT_EQ(ldexp(at(0x1p-1000), 1500).value, 0x1p500);
+  EXPECT_TRUE(isinf(1 / at(0)) && isnan(sqrt(at(-1))));
+}
+
+/// What a run on a time from `from` to `to` finds.
+double found(int finding, double from, double to, Enclosure<double> (*f)(Enclosure<double>)) {
+  Findings<double> findings{};
+  f(Enclosure<double>::between(from, to, Source::time, &findings));
+  return findings.of[finding];
+}
+#define FOUND(finding, from, to, expression) \
+  found(Found::finding, from, to, [](Enclosure<double> t) { return expression; })
+
+// A flip is 2 minus the fraction of the interval at which it lies.
+TEST(FurtherFunctions, ShowTheirJumpsAndPeaksToEnclosures) {
+  EXPECT_EQ(FOUND(flip, 0.25, 1.25, round(t)), 1.75);
+  EXPECT_EQ(FOUND(flip, -0.5, 0, round(t)), 2);
+  EXPECT_EQ(FOUND(flip, 0.5, 0, rint(t)), 0);
+  EXPECT_EQ(FOUND(flip, -0.75, 0.75, trunc(t)), 0);
+  EXPECT_EQ(FOUND(flip, -0.75, -1.75, trunc(t)), 1.75);
+  EXPECT_EQ(FOUND(flip, -1, 3, copysign(1, t)), 1.75);
+  EXPECT_EQ(FOUND(flip, 0.75, 1.75, remainder(t, 2)), 1.75);
+  EXPECT_EQ(FOUND(flip, -0.75, 0.75, remainder(t, 2)), 0);
+  EXPECT_EQ(FOUND(flip, 0, 4, fdim(t, 1)), 1.75);
+  EXPECT_EQ(FOUND(open, 0, 3, round(sin(t))), 1);
+  EXPECT_EQ(FOUND(peak, -1, 1, 1 / hypot(t, 0.01)), 1);
+  EXPECT_EQ(FOUND(rise, -1, 1, erfc(100 * t)), 1);
 }
 
 TEST(Random, MatchesThePublishedPhiloxVectors) {

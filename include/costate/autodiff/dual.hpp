@@ -19,6 +19,20 @@ COSTATE_HD auto is_zero(const V& x) {
   return x == V(0);
 }
 
+inline constexpr double two_over_root_pi = 1.12837916709551257390;
+
+template <class S>
+COSTATE_HD S refuse_cast() {
+  static_assert(
+      !Arithmetic<S>,
+      "A cast to a plain number would lose its derivative. Write auto, not double. Pass it "
+      "to plain code through a costate::Function, and look values up in a costate::LookupTable");
+  return {};
+}
+
+// The compiler prints this name in the error for `double r = p[k]`.
+inline namespace write_auto_not_double {
+
 template <class V, int Directions = 4>
 struct Dual {
   static constexpr int directions = Directions;
@@ -40,6 +54,11 @@ struct Dual {
   COSTATE_HD Dual(const Dual<S, Directions>& shared) : value(shared.value) {
     COSTATE_UNROLLED
     for (int i = 0; i < directions; ++i) slope[i] = V(shared.slope[i]);
+  }
+
+  template <Arithmetic S>
+  COSTATE_HD explicit operator S() const {  // Write auto, not double.
+    return refuse_cast<S>();
   }
 
   /// The variable of one direction; a constant if `direction` is not among the few carried.
@@ -148,8 +167,11 @@ struct Dual {
   COSTATE_DUAL_FUNCTION(sqrt, V(0.5) / y)
   COSTATE_DUAL_FUNCTION(cbrt, V(1) / (V(3) * y * y))
   COSTATE_DUAL_FUNCTION(exp, y)
+  COSTATE_DUAL_FUNCTION(exp2, V(log_two) * y)
   COSTATE_DUAL_FUNCTION(expm1, exp(x))
   COSTATE_DUAL_FUNCTION(log, V(1) / x)
+  COSTATE_DUAL_FUNCTION(log2, V(1 / log_two) / x)
+  COSTATE_DUAL_FUNCTION(log10, V(0.434294481903251827651) / x)  // 1 / log(10)
   COSTATE_DUAL_FUNCTION(log1p, V(1) / (V(1) + x))
   COSTATE_DUAL_FUNCTION(sin, cos(x))
   COSTATE_DUAL_FUNCTION(cos, -sin(x))
@@ -160,10 +182,20 @@ struct Dual {
   COSTATE_DUAL_FUNCTION(sinh, cosh(x))
   COSTATE_DUAL_FUNCTION(cosh, sinh(x))
   COSTATE_DUAL_FUNCTION(tanh, V(1) - y * y)
-  COSTATE_DUAL_FUNCTION(erf, V(1.12837916709551257390) * exp(-x * x))  // 2 / sqrt(pi)
+  COSTATE_DUAL_FUNCTION(asinh, V(1) / hypot(x, V(1)))
+  COSTATE_DUAL_FUNCTION(acosh, V(1) / (sqrt(x - V(1)) * sqrt(x + V(1))))
+  COSTATE_DUAL_FUNCTION(atanh, V(1) / ((V(1) - x) * (V(1) + x)))
+  COSTATE_DUAL_FUNCTION(erf, V(two_over_root_pi) * exp(-x * x))
+  COSTATE_DUAL_FUNCTION(erfc, V(-two_over_root_pi) * exp(-x * x))
+  COSTATE_DUAL_FUNCTION(tgamma, digamma(x) * y)
+  COSTATE_DUAL_FUNCTION(lgamma, digamma(x))  // NOLINT(*-mt-unsafe): nothing reads signgam
   COSTATE_DUAL_FUNCTION(fabs, where(x < V(0), V(-1), where(x > V(0), V(1), V(0))))
   COSTATE_DUAL_FUNCTION(floor, V(0))
   COSTATE_DUAL_FUNCTION(ceil, V(0))
+  COSTATE_DUAL_FUNCTION(round, V(0))
+  COSTATE_DUAL_FUNCTION(trunc, V(0))
+  COSTATE_DUAL_FUNCTION(rint, V(0))
+  COSTATE_DUAL_FUNCTION(unit_sign, V(0))
 #undef COSTATE_DUAL_FUNCTION
 
   COSTATE_HD friend Dual abs(const Dual& a) { return fabs(a); }
@@ -183,15 +215,30 @@ struct Dual {
            exponent.chain(V(0), where(y == V(0), V(0), y * log(x)));
   }
   COSTATE_HD friend Dual fmod(const Dual& a, const Dual& b) {
-    const V remainder = fmod(a.value, b.value);
-    return a.chain(remainder, V(1)) +
-           b.chain(V(0), -floor((a.value - remainder) / b.value + V(0.5)));
+    return a.reduced(b, fmod(a.value, b.value));
+  }
+  COSTATE_HD friend Dual remainder(const Dual& a, const Dual& b) {
+    return a.reduced(b, remainder(a.value, b.value));
+  }
+  // At the origin its slope is zero, as that of fabs is.
+  COSTATE_HD friend Dual hypot(const Dual& a, const Dual& b) {
+    const V length = hypot(a.value, b.value);
+    const V divisor = where(length == V(0), V(1), length);
+    return a.chain(length, a.value / divisor) + b.chain(V(0), b.value / divisor);
   }
   COSTATE_HD friend Dual atan2(const Dual& y, const Dual& x) {
     const V square = x.value * x.value + y.value * y.value;
     return y.chain(atan2(y.value, x.value), x.value / square) + x.chain(V(0), -y.value / square);
   }
+
+ private:
+  /// This minus the whole multiple of b that leaves `rest`.
+  [[nodiscard]] COSTATE_HD Dual reduced(const Dual& b, const V& rest) const {
+    return chain(rest, V(1)) + b.chain(V(0), -floor((value - rest) / b.value + V(0.5)));
+  }
 };
+
+}  // namespace write_auto_not_double
 
 template <class N>
 COSTATE_HD Dual<N, 1> with_tangent(const N& value, const N& tangent) {

@@ -63,6 +63,8 @@ struct Findings {
   }
 };
 
+inline namespace write_auto_not_double {
+
 template <class V>
 struct Enclosure {
   V first;
@@ -83,6 +85,10 @@ struct Enclosure {
         findings(nullptr),
         sources(0),
         degree(0) {}
+  template <Arithmetic S>
+  COSTATE_HD explicit operator S() const {  // Write auto, not double.
+    return refuse_cast<S>();
+  }
 
   /// A number that stays between its ends.
   COSTATE_HD static Enclosure between(const V& from, const V& to, std::uint8_t source,
@@ -176,8 +182,11 @@ struct Enclosure {
   COSTATE_MONOTONIC(sqrt, 0, x.note_singular())
   COSTATE_MONOTONIC(cbrt, -huge, a.note_sign())
   COSTATE_MONOTONIC(exp, -huge, a.note_rise(8, 4))
+  COSTATE_MONOTONIC(exp2, -huge, a.note_rise(12, 6))
   COSTATE_MONOTONIC(expm1, -huge, a.note_rise(8, 4))
   COSTATE_MONOTONIC(log, 0, x.note_singular())
+  COSTATE_MONOTONIC(log2, 0, x.note_singular())
+  COSTATE_MONOTONIC(log10, 0, x.note_singular())
   COSTATE_MONOTONIC(log1p, -1, x.note_singular())
   COSTATE_MONOTONIC(tan, -huge, x.include_pole(a.high - a.low > V(3)); x.note_singular())
   COSTATE_MONOTONIC(asin, -1, x.note_singular())
@@ -186,7 +195,14 @@ struct Enclosure {
   COSTATE_MONOTONIC(sinh, -huge, a.note_rise(8, 4))
   COSTATE_MONOTONIC(cosh, -huge, x.include(where(a.spans_zero(), V(1), x.low)); a.note_rise(8, 4))
   COSTATE_MONOTONIC(tanh, -huge, a.note_rise(4, 3))
+  COSTATE_MONOTONIC(asinh, -huge, a.note_rise(4, 3))
+  COSTATE_MONOTONIC(acosh, 1, x.note_singular())
+  COSTATE_MONOTONIC(atanh, -1, x.note_singular())
   COSTATE_MONOTONIC(erf, -huge, a.note_rise(4, 3))
+  COSTATE_MONOTONIC(erfc, -huge, a.note_rise(4, 3))
+  COSTATE_MONOTONIC(tgamma, -huge, x.include_gamma(a, 0.885603194410888))
+  // NOLINTNEXTLINE(*-mt-unsafe): nothing reads signgam
+  COSTATE_MONOTONIC(lgamma, -huge, x.include_gamma(a, -0.121486290535850))
 #undef COSTATE_MONOTONIC
 
   COSTATE_HD friend Enclosure sin(const Enclosure& a) {
@@ -222,19 +238,26 @@ struct Enclosure {
     return a.with(whole, whole);
   }
   COSTATE_HD friend Enclosure ceil(const Enclosure& a) { return -floor(-a); }
+
+// Defines a staircase, whose tread at the height y runs from `lower` to `upper`.
+#define COSTATE_STAIRCASE(function, lower, upper)                                             \
+  COSTATE_HD friend Enclosure function(const Enclosure& a) {                                  \
+    const V y = function(a.first);                                                            \
+    a.note_leaving(lower, upper, function(a.last) != y, function(a.low) != function(a.high)); \
+    return a.with(y, y);                                                                      \
+  }
+  COSTATE_STAIRCASE(round, y - V(0.5), y + V(0.5))
+  COSTATE_STAIRCASE(rint, y - V(0.5), y + V(0.5))
+  COSTATE_STAIRCASE(trunc, where(y > V(0), y, y - V(1)), where(y < V(0), y, y + V(1)))
+  COSTATE_STAIRCASE(unit_sign, V(0), V(0))
+#undef COSTATE_STAIRCASE
+
   COSTATE_HD friend Enclosure fmod(const Enclosure& a, const Enclosure& b) {
-    // The remainder is exact, unlike a - n b, so its own drop shows where n changes.
-    const V from = fmod(a.first, b.first);
-    const V to = fmod(a.last, b.last);
-    const V whole = floor((a.first - from) / b.first + V(0.5));
-    const auto wraps = floor((a.last - to) / b.last + V(0.5)) != whole;
-    const Enclosure line = a - b * Enclosure(whole);
-    Enclosure x = a.joined(b, from, where(wraps, line.last, to));
-    x.include(x.first + (line.low - line.first));
-    x.include(x.first + (line.high - line.first));
-    const V gap = where(line.last > line.first, fabs(b.first) - fabs(from), fabs(from));
-    x.note_flip(wraps, gap / fabs(line.last - line.first), fabs(x.high) > fabs(b.high));
-    return x;
+    return a.reduced(b, fmod(a.first, b.first), fmod(a.last, b.last), /*is_centred=*/false);
+  }
+  COSTATE_HD friend Enclosure remainder(const Enclosure& a, const Enclosure& b) {
+    return a.reduced(b, remainder(a.first, b.first), remainder(a.last, b.last),
+                     /*is_centred=*/true);
   }
 
   COSTATE_HD friend Enclosure pow(const Enclosure& base, const Enclosure& n) {
@@ -264,6 +287,28 @@ struct Enclosure {
     angle.note_peak();
     angle.note_singular();
     return angle;
+  }
+  COSTATE_HD friend Enclosure hypot(const Enclosure& a, const Enclosure& b) {
+    Enclosure x = a.joined(b, hypot(a.first, b.first), hypot(a.last, b.last));
+    x.include(hypot(a.least_size(), b.least_size()));
+    x.include(hypot(larger(-a.low, a.high), larger(-b.low, b.high)));
+    x.note_peak();
+    x.note_singular();
+    return x;
+  }
+
+  /// The result of code that cannot be looked into, from its values at the ends. It may jump. If it
+  /// reads the time, it may also peak anywhere, which keeps steps to a hundredth of the span.
+  template <class... Arguments>
+  COSTATE_HD static Enclosure of_unknown(const V& from, const V& to,
+                                         const Arguments&... arguments) {
+    Enclosure x(from);
+    ((x = x.joined(arguments, from, to)), ...);
+    x.note_singular();
+    if ((x.sources & Source::time) == 0) return x;
+    x.findings->of[Found::shapes_time] = V(1);
+    if (!x.findings->follows_state) x.findings->of[Found::peak] = V(1);
+    return x;
   }
 
  private:
@@ -318,6 +363,30 @@ struct Enclosure {
     include(where(has_pole, V(huge), low));
     include(where(has_pole, V(-huge), low));
   }
+  /// Adds the poles of a gamma function of `a`, and its `least` value beyond them.
+  COSTATE_HD void include_gamma(const Enclosure& a, double least) {
+    const V bottom(1.46163214496836);
+    include(where(a.low < bottom && a.high > bottom, V(least), low));
+    include_pole(a.low <= V(0) && ceil(a.low) <= a.high);
+    note_peak();
+    note_singular();
+  }
+  /// This minus n b, for the whole number n that leaves `from`. A remainder is exact, unlike that
+  /// difference, so its own drop shows where n changes.
+  [[nodiscard]] COSTATE_HD Enclosure reduced(const Enclosure& b, const V& from, const V& to,
+                                             bool is_centred) const {
+    const V whole = floor((first - from) / b.first + V(0.5));
+    const auto wraps = floor((last - to) / b.last + V(0.5)) != whole;
+    const Enclosure line = *this - b * Enclosure(whole);
+    Enclosure x = joined(b, from, where(wraps, line.last, to));
+    x.include(x.first + (line.low - line.first));
+    x.include(x.first + (line.high - line.first));
+    const V passed = is_centred ? from + fabs(b.first) / V(2) : fabs(from);
+    const V reach = is_centred ? V(2) * larger(-x.low, x.high) : fabs(x.high);
+    const V gap = where(line.last > line.first, fabs(b.first) - passed, passed);
+    x.note_flip(wraps, gap / fabs(line.last - line.first), reach > fabs(b.high));
+    return x;
+  }
   /// Adds the crests of a sine of `angle`, whose slopes at the angle's bounds are given.
   [[nodiscard]] COSTATE_HD Enclosure wave(const Enclosure& angle, const V& before,
                                           const V& after) const {
@@ -329,6 +398,7 @@ struct Enclosure {
   }
 
   [[nodiscard]] COSTATE_HD auto spans_zero() const { return low <= V(0) && high >= V(0); }
+  [[nodiscard]] COSTATE_HD V least_size() const { return larger(larger(low, -high), V(0)); }
   [[nodiscard]] COSTATE_HD auto changes_sign() const {
     return (first < V(0) && last > V(0)) || (first > V(0) && last < V(0));
   }
@@ -366,6 +436,16 @@ struct Enclosure {
                    V(2) - where(fraction >= V(0) && fraction <= V(1), fraction, V(0.5)));
     findings->note(Found::open, may_flip && !flips);
     if (can_move()) findings->note(Found::moves, flips, mover());
+  }
+
+  /// The code branches on whether this stays between two edges. The caller decides that, since
+  /// either side may own an edge.
+  template <class Mask>
+  COSTATE_HD void note_leaving(const V& lower, const V& upper, const Mask& leaves,
+                               const Mask& may_leave) const {
+    note_flip(leaves, (where(last > first, upper, lower) - first) / (last - first), may_leave);
+    if (findings != nullptr && !follows_time())
+      findings->note(Found::on_edge, first == lower || first == upper);
   }
 
   /// This is the result of a function that can peak.
@@ -414,4 +494,5 @@ struct Enclosure {
   }
 };
 
+}  // namespace write_auto_not_double
 }  // namespace costate::detail

@@ -101,6 +101,8 @@ class Tape {
   int size_ = 0;
 };
 
+inline namespace write_auto_not_double {
+
 template <class V>
 struct Recorded {
   V value;
@@ -113,11 +115,20 @@ struct Recorded {
   COSTATE_HD Recorded(const S& constant) : value(static_cast<V>(constant)), slope(0), node(0) {}
   COSTATE_HD Recorded(const V& result, const V& derivative, int by)
       : value(result), slope(derivative), node(by) {}
+  template <Arithmetic S>
+  COSTATE_HD explicit operator S() const {  // Write auto, not double.
+    return refuse_cast<S>();
+  }
 
   template <class Mask>
   COSTATE_HD static Recorded blend(const Mask& mask, const Recorded& a, const Recorded& b) {
     return joined(where(mask, a.value, b.value), where(mask, a.slope, V(0)), a,
                   where(mask, V(0), b.slope), b);
+  }
+
+  /// g(x), given g and g' at the value.
+  [[nodiscard]] COSTATE_HD Recorded chain(const V& result, const V& derivative) const {
+    return {result, with_tangent(value, slope).chain(result, derivative).slope[0], node};
   }
 
   COSTATE_HD friend auto is_zero(const Recorded& a) { return is_zero(a.value) && is_zero(a.slope); }
@@ -157,8 +168,11 @@ struct Recorded {
   COSTATE_OF_ONE(sqrt)
   COSTATE_OF_ONE(cbrt)
   COSTATE_OF_ONE(exp)
+  COSTATE_OF_ONE(exp2)
   COSTATE_OF_ONE(expm1)
   COSTATE_OF_ONE(log)
+  COSTATE_OF_ONE(log2)
+  COSTATE_OF_ONE(log10)
   COSTATE_OF_ONE(log1p)
   COSTATE_OF_ONE(sin)
   COSTATE_OF_ONE(cos)
@@ -169,11 +183,21 @@ struct Recorded {
   COSTATE_OF_ONE(sinh)
   COSTATE_OF_ONE(cosh)
   COSTATE_OF_ONE(tanh)
+  COSTATE_OF_ONE(asinh)
+  COSTATE_OF_ONE(acosh)
+  COSTATE_OF_ONE(atanh)
   COSTATE_OF_ONE(erf)
+  COSTATE_OF_ONE(erfc)
+  COSTATE_OF_ONE(tgamma)
+  COSTATE_OF_ONE(lgamma)
   COSTATE_OF_ONE(fabs)
   COSTATE_OF_ONE(abs)
   COSTATE_OF_ONE(floor)
   COSTATE_OF_ONE(ceil)
+  COSTATE_OF_ONE(round)
+  COSTATE_OF_ONE(trunc)
+  COSTATE_OF_ONE(rint)
+  COSTATE_OF_ONE(unit_sign)
 #undef COSTATE_OF_ONE
 
 #define COSTATE_OF_TWO(function, expression)                                  \
@@ -188,6 +212,8 @@ struct Recorded {
   COSTATE_OF_TWO(fmin, fmin(x, y))
   COSTATE_OF_TWO(pow, pow(x, y))
   COSTATE_OF_TWO(fmod, fmod(x, y))
+  COSTATE_OF_TWO(remainder, remainder(x, y))
+  COSTATE_OF_TWO(hypot, hypot(x, y))
   COSTATE_OF_TWO(atan2, atan2(x, y))
 #undef COSTATE_OF_TWO
 
@@ -211,4 +237,5 @@ struct Recorded {
   }
 };
 
+}  // namespace write_auto_not_double
 }  // namespace costate::detail

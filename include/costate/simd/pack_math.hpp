@@ -8,8 +8,10 @@
 namespace costate::detail {
 
 // Keeps the C library's scalar functions visible beside the overloads below.
-using ::acos, ::asin, ::atan, ::atan2, ::cbrt, ::ceil, ::cos, ::cosh, ::erf, ::exp, ::expm1,
-    ::floor, ::fmod, ::log, ::log1p, ::pow, ::sin, ::sinh, ::sqrt, ::tan, ::tanh;
+using ::acos, ::acosh, ::asin, ::asinh, ::atan, ::atan2, ::atanh, ::cbrt, ::ceil, ::cos, ::cosh,
+    ::erf, ::erfc, ::exp, ::exp2, ::expm1, ::floor, ::fmod, ::hypot, ::lgamma, ::log, ::log10,
+    ::log1p, ::log2, ::pow, ::remainder, ::rint, ::round, ::sin, ::sinh, ::sqrt, ::tan, ::tanh,
+    ::tgamma, ::trunc;
 
 inline namespace COSTATE_VECTOR_ABI {
 
@@ -26,7 +28,6 @@ COSTATE_INLINE P exponential_series(P r, double inverse_factorial) {
   }
 }
 
-inline constexpr double log_two = 0.693147180559945309417;
 // The high part has few bits, so its product with an exponent is exact (Cody and Waite, 1980).
 inline constexpr double log_two_high = 0.693145751953125;
 inline constexpr double log_two_low = 1.42860682030941723212e-6;
@@ -111,7 +112,10 @@ Pack<T> log(Pack<T> x) {
   }
 COSTATE_EACH_LANE(sqrt)
 COSTATE_EACH_LANE(cbrt)
+COSTATE_EACH_LANE(exp2)
 COSTATE_EACH_LANE(log1p)
+COSTATE_EACH_LANE(log2)
+COSTATE_EACH_LANE(log10)
 COSTATE_EACH_LANE(sin)
 COSTATE_EACH_LANE(cos)
 COSTATE_EACH_LANE(tan)
@@ -120,7 +124,16 @@ COSTATE_EACH_LANE(acos)
 COSTATE_EACH_LANE(atan)
 COSTATE_EACH_LANE(sinh)
 COSTATE_EACH_LANE(cosh)
+COSTATE_EACH_LANE(asinh)
+COSTATE_EACH_LANE(acosh)
+COSTATE_EACH_LANE(atanh)
 COSTATE_EACH_LANE(erf)
+COSTATE_EACH_LANE(erfc)
+COSTATE_EACH_LANE(tgamma)
+COSTATE_EACH_LANE(lgamma)  // NOLINT(*-mt-unsafe): nothing reads signgam
+COSTATE_EACH_LANE(round)
+COSTATE_EACH_LANE(trunc)
+COSTATE_EACH_LANE(rint)
 COSTATE_EACH_LANE(floor)
 COSTATE_EACH_LANE(ceil)
 #undef COSTATE_EACH_LANE
@@ -141,28 +154,22 @@ SineAndCosine<Pack<T>> sine_and_cosine(const Pack<T>& x) {
   return {sign * r * sine, sign * cosine};
 }
 
-template <class T>
-Pack<T> pow(Pack<T> x, std::type_identity_t<Pack<T>> y) {
-  for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::pow(x.lanes[i], y.lanes[i]);
-  return x;
-}
-
-template <Arithmetic S, class T>
-Pack<T> pow(S x, Pack<T> y) {
-  return pow(Pack<T>(x), y);
-}
-
-template <class T>
-Pack<T> fmod(Pack<T> x, std::type_identity_t<Pack<T>> y) {
-  for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::fmod(x.lanes[i], y.lanes[i]);
-  return x;
-}
-
-template <class T>
-Pack<T> atan2(Pack<T> y, Pack<T> x) {
-  for (int i = 0; i < Pack<T>::width; ++i) y.lanes[i] = ::atan2(y.lanes[i], x.lanes[i]);
-  return y;
-}
+#define COSTATE_EACH_LANE_OF_TWO(function)                                                    \
+  template <class T>                                                                          \
+  Pack<T> function(Pack<T> x, std::type_identity_t<Pack<T>> y) {                              \
+    for (int i = 0; i < Pack<T>::width; ++i) x.lanes[i] = ::function(x.lanes[i], y.lanes[i]); \
+    return x;                                                                                 \
+  }                                                                                           \
+  template <Arithmetic S, class T>                                                            \
+  Pack<T> function(S x, Pack<T> y) {                                                          \
+    return function(Pack<T>(x), y);                                                           \
+  }
+COSTATE_EACH_LANE_OF_TWO(pow)
+COSTATE_EACH_LANE_OF_TWO(fmod)
+COSTATE_EACH_LANE_OF_TWO(remainder)
+COSTATE_EACH_LANE_OF_TWO(atan2)
+COSTATE_EACH_LANE_OF_TWO(hypot)
+#undef COSTATE_EACH_LANE_OF_TWO
 
 }  // namespace COSTATE_VECTOR_ABI
 }  // namespace costate::detail
