@@ -18,9 +18,14 @@ if(COSTATE_HAS_CUDA)
     -x cu -arch=compute_80 -fdevice-syntax-only -ptx)
 endif()
 
+# Only GCC can be kept to one error for this.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(gcc_cases "DOUBLE_VARIABLE=write_auto_not_double")
+endif()
 foreach(case "MISSING_ARGUMENT=Write the dynamics as" "NOT_CONST=Write the dynamics as"
              "DOUBLE_TIME=Declare every argument" "LOSS=Write the loss as" "INDEX=Read a parameter by"
-             "condition_is_a_comparison=A condition must return a real number")
+             "condition_is_a_comparison=A condition must return a real number"
+             "STD_FUNCTION=functions without std::" ${gcc_cases})
   string(REPLACE "=" ";" case "${case}")
   list(POP_FRONT case name advice)
   add_test(NAME mistake.${name} COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CXX_COMPILER} "${flags}"

@@ -13,8 +13,19 @@ struct Mistaken {
   void operator()(double t, auto y, auto p, auto dy) const { dy[0] = t * p[rate] * y[0]; }
 #elif defined(INDEX)
   void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[0] * y[0]; }
+#elif defined(STD_FUNCTION)
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[rate] * std::sin(y[0]); }
+#elif defined(DOUBLE_VARIABLE)
+  void operator()(auto /*t*/, auto y, auto p, auto dy) const {
+    double r = p[rate];
+    dy[0] = r * y[0];
+  }
 #else
-  void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[rate] * y[0]; }
+  // The errors for the last two mistakes must leave these forms alone.
+  void operator()(auto t, auto y, auto p, auto dy) const {
+    using std::pow;
+    dy[0] = t < 1 ? p[rate] * pow(y[0], 2) : 0.0;
+  }
 #endif
 };
 

@@ -6,9 +6,10 @@
 // In a tangent solve, every value is followed by its derivative along one direction, and the
 // functor is given the two as a dual of N.
 
-#include <costate/autodiff/enclosure.hpp>
-#include <costate/autodiff/recorded.hpp>
+#include <costate/autodiff/derived_functions.hpp>
+#include <costate/autodiff/std_advice.hpp>
 #include <costate/dynamics/reach.hpp>
+#include <costate/errors.hpp>
 #include <costate/registry/param.hpp>
 #include <costate/status.hpp>
 #include <costate/tile/tile.hpp>
@@ -46,6 +47,15 @@ COSTATE_HD auto call_in_context(const Functor& functor, Time& t, State& y,
   } else {
     return call_user(functor, t, y, rest...);
   }
+}
+
+/// Throws on the CPU. A GPU cannot, so there it returns NaN, which fails the row.
+COSTATE_HD inline double refuse_in_functor([[maybe_unused]] const char* text) {
+#ifdef __CUDA_ARCH__
+  return not_a_number<double>();
+#else
+  refuse({text});
+#endif
 }
 
 /// A direction that no dual carries, with room to count on from it.
@@ -189,6 +199,17 @@ struct RowResults {
     *extent = larger(*extent, static_cast<int>(index) + 1);
     return values[index * stride];
   }
+
+  /// From an Eigen vector, on the CPU.
+  template <class Expression>
+    requires requires { Expression::RowsAtCompileTime; }
+  // NOLINTNEXTLINE(*-assignment-signature, *-unconventional-assign-operator): this is a view
+  void operator=(const Expression& expression) const {
+    const auto& given = expression.eval();
+    require(given.size() == count && (given.rows() == 1 || given.cols() == 1), "dy has ", count,
+            " elements, but it was assigned a matrix of ", given.rows(), " x ", given.cols(), ".");
+    for (int i = 0; i < count; ++i) (*this)[i] = given.data()[i];
+  }
 };
 
 /// Fails once, however many kinds of number the functor is called with.
@@ -239,6 +260,16 @@ struct RowParameters {
     } else {
       return checked(handle, index);
     }
+  }
+
+  // These let a check of a whole block run once in a row's solve. Reading the block undoes the
+  // note.
+
+  [[nodiscard]] COSTATE_HD bool has_checked(Param handle) const {
+    return is_trusted<At> || !in_any_lane(reads[at.with_feature(handle.block)] != 2);
+  }
+  COSTATE_HD void note_checked(Param handle) const {
+    if (!is_trusted<At>) reads[at.with_feature(handle.block)] = 2;
   }
 
  private:

@@ -8,6 +8,7 @@
 // `static constexpr bool branch_free = true` runs across vector lanes in the solve's precision.
 
 #include <costate/dynamics/field.hpp>
+#include <costate/dynamics/fields/first_error.hpp>
 #include <costate/dynamics/fields/row_arguments.hpp>
 #include <costate/solvers/steps/fixed_size_path.hpp>
 
@@ -58,6 +59,7 @@ class RowField {
 
   COSTATE_OUTLINED COSTATE_HD void scan(Team auto team, const Setting<T>& setting,
                                         const Interval<T>& interval) const {
+    if constexpr (!Tangent) keep_to_first_error<T, F>();
     visit_rows(team, Scan{}, setting, interval.first, interval);
   }
 
