@@ -1,0 +1,53 @@
+#pragma once
+
+// Eigen matrices of a functor's numbers, which mix with constant matrices of double. Eigen stays on
+// the host, so this is for the CPU alone.
+
+#include <costate/dynamics/fields/row_arguments.hpp>
+#include <costate/matrix.hpp>
+
+template <costate::detail::OwnNumber N>
+struct Eigen::NumTraits<N> : Eigen::NumTraits<double> {
+  using Real = N;
+  using NonInteger = N;
+  using Nested = N;
+};
+
+template <costate::detail::OwnNumber N, class Op>
+struct Eigen::ScalarBinaryOpTraits<N, double, Op> {
+  using ReturnType = N;
+};
+
+template <costate::detail::OwnNumber N, class Op>
+struct Eigen::ScalarBinaryOpTraits<double, N, Op> {
+  using ReturnType = N;
+};
+
+namespace costate {
+namespace detail {
+
+template <int Height, int Width>
+auto filled_by_rows(int count, const auto& value) {
+  static_assert(Height > 0 && Width > 0, "to_eigen needs a fixed size, as in to_eigen<3>(y)");
+  require(count == Height * Width, "to_eigen: the matrix is ", Height, " x ", Width,
+          ", but its argument has ", count, " values.");
+  Eigen::Matrix<decltype(value(0)), Height, Width> matrix;
+  for (int i = 0; i < Height * Width; ++i) matrix(i / Width, i % Width) = value(i);
+  return matrix;
+}
+
+}  // namespace detail
+
+/// A copy of a functor's `y`, context or `learned`, taken in row-major order.
+template <int Height, int Width = 1>
+auto to_eigen(const auto& values) {
+  return detail::filled_by_rows<Height, Width>(values.size(), [&](int i) { return values[i]; });
+}
+
+/// The same for a block of parameters. `p` is the functor's own argument.
+template <int Height, int Width = 1>
+auto to_eigen(const auto& p, Param block) {
+  return detail::filled_by_rows<Height, Width>(block.size, [&](int i) { return p(block, i); });
+}
+
+}  // namespace costate
