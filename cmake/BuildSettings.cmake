@@ -18,6 +18,10 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 12.3)
   list(APPEND host_flags -Wno-maybe-uninitialized -Wno-uninitialized)
 endif()
+# GCC would collect its garbage from 128 MiB on, which takes a twentieth of the time.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  list(APPEND host_flags --param=ggc-min-heapsize=1048576)
+endif()
 list(TRANSFORM host_flags PREPEND -Xcompiler= OUTPUT_VARIABLE COSTATE_HOST_FLAGS_FOR_NVCC)
 
 set(flags -Wall -Wextra -Wpedantic -Wshadow -Wconversion ${host_flags})

@@ -65,8 +65,8 @@ costate_add_test(core core/cpu_team_test.cpp core/numbers_test.cpp core/paramete
 costate_add_test(solvers solvers/odeint_test.cpp solvers/solve_test.cpp
   solvers/fixed_size_path_test.cpp)
 target_link_libraries(solvers_test PRIVATE Boost::headers)
-costate_add_test(adjoint dynamics/dynamics_test.cpp dynamics/reverse_mode_test.cpp
-  adjoint/strategies_test.cpp)
+costate_add_test(adjoint dynamics/dynamics_test.cpp dynamics/existing_code_test.cpp
+  dynamics/reverse_mode_test.cpp adjoint/strategies_test.cpp)
 costate_add_test(systems systems/changes_test.cpp systems/sensitivities_test.cpp
   systems/steps_test.cpp)
 costate_add_test(stiff stiff/stiff_test.cpp)

@@ -36,6 +36,9 @@ namespace costate {
   X(step_limit, "max_steps ran out", "Raise max_steps, or loosen rtol and atol.")                 \
   X(sliding, "max_steps ran out while a comparison in the dynamics changed at nearly every step", \
     "If the state slides along a jump, smooth it with tanh or stop there; else raise max_steps.") \
+  X(pole, "max_steps ran out while the state was held just before the zero of a denominator",     \
+    "In s / (k + s), raise k, or include <costate/stiff.hpp> and set method to "                  \
+    "costate::rosenbrock.")                                                                       \
   X(step_floor, "a step of shortest_step missed the tolerance",                                   \
     "Lower shortest_step, or loosen rtol and atol.")                                              \
   X(never_stopped, "the end time is infinite, and no event stopped the row",                      \

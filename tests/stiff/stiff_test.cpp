@@ -71,7 +71,8 @@ struct Mixed {
         break;
       case Kind::removable:
         dy[0] = -rate;
-        dy[1] = (0.1 * (y[0] - 55) + 5.5) / (1 - exp(-y[0])) - 0.1 * y[0] * (1 / (exp(y[0]) - 1));
+        dy[1] = (0.1 * (y[0] - 55) + 5.5) / (1 - exp(-y[0]) + p(k, 1)) -
+                0.1 * y[0] * (1 / (exp(y[0]) - 1));
         break;
       case Kind::grid: {
         const auto side = static_cast<int>(std::lround(std::sqrt(n)));
@@ -469,19 +470,24 @@ TEST_F(Stiff, NoStepPassesOverAPoleOfTheState) {
     expect_relative(found.backward(one_row({0, 1}))[k_][0], product - std::exp(-0.2));
   };
   expect_right(1e-4, {});
-  for (const double km : {1e-6, 1e-8}) {
+  for (const double km : {1e-6, 1e-9}) {
     for (const Options& options : stiff_options) expect_right(km, options);
   }
-  EXPECT_THROW(path(pose(Kind::saturated, 1, 1e-8), one_row({1, 0}), {0, 3}, {.max_steps = 2000}),
-               SolveError);
+  for (const double km : {1e-8, 1e-15}) {
+    EXPECT_TRUE(throws<SolveError>("zero of a denominator", [&] {
+      return path(pose(Kind::saturated, 1, km), one_row({1, 0}), {0, 3}, {.max_steps = 500});
+    }));
+  }
 }
 
 // The two quotients differ by x / 10, and x goes from 1 to 1 - 3 V.
 TEST_F(Stiff, ARemovableSingularityIsNoPole) {
-  const auto found = path(pose(Kind::removable, 1), one_row({1, 0}), {0, 3}, {});
-  expect_relative(found.final_y()(0, 1), -0.15);
-  expect_relative(found.backward(one_row({0, 1}))[k_][0], -0.45);
-  EXPECT_LT(found.reports()[0].steps, 20);
+  for (const double guard : {0.0, 1e-10}) {
+    const auto found = path(pose(Kind::removable, 1, guard), one_row({1, 0}), {0, 3}, {});
+    expect_relative(found.final_y()(0, 1), -0.15);
+    expect_relative(found.backward(one_row({0, 1}))[k_][0], -0.45);
+    EXPECT_LT(found.reports()[0].steps, 20);
+  }
 }
 
 TEST_F(Stiff, WhatAStiffMethodCannotDoIsRefusedWithARemedy) {

@@ -19,7 +19,8 @@ struct Found {
   static constexpr int open = 1;  // The bounds let a comparison change, and change back.
   static constexpr int peak = 2;  // The bounds let a function peak or rise between the ends.
   static constexpr int rise = 3;  // A function changes steeply from one end to the other.
-  static constexpr int pole = 4;  // A quotient of the state passes through infinity.
+  static constexpr int pole =
+      4;  // As `flip`, for the sign of a denominator that follows the state.
   // The flip or the rise depends on the state (1), or else on an input (2).
   static constexpr int moves = 5;
   // A comparison of the state is between equals at the first end.
@@ -45,7 +46,6 @@ struct Findings {
   V of[Found::count];
   bool follows_state;  // Otherwise the state stands still, and what depends on it is not examined.
   unsigned compared = 0;  // Bit s is set if a number with sources s was compared.
-  bool divides = false;   // Something has been divided by a number that follows the state.
 
   /// Follows a run: notes what its comparisons depend on.
   COSTATE_HD void note_comparisons() {
@@ -129,10 +129,6 @@ struct Enclosure {
     x.include_products(a, b.low, b.high);
     x.degree = smaller(a.degree + b.degree, 100);
     if (x.degree > 8) x.note_peak();
-    if (a.findings != nullptr && b.findings != nullptr && a.findings->divides) {
-      a.question_pole(b);
-      b.question_pole(a);
-    }
     return x;
   }
   COSTATE_HD friend Enclosure operator/(const Enclosure& a, const Enclosure& b) {
@@ -140,7 +136,7 @@ struct Enclosure {
     inverse.include_pole(b.low < V(0) && b.high > V(0));
     inverse.note_peak();
     inverse.note_singular();
-    b.note_pole(a.first, a.last);
+    b.note_pole();
     Enclosure x = a.joined(b, a.first / b.first, a.last / b.last);
     x.include_products(a, inverse.low, inverse.high);
     return x;
@@ -271,6 +267,7 @@ struct Enclosure {
     x.include(where(base.spans_zero(), where(n.low > V(0), V(0), V(huge)), x.low));
     x.note_peak();
     x.note_singular();
+    if (in_any_lane(n.first < V(0))) base.note_pole();
     // A high power switches as steeply as an exponential.
     if (x.findings == nullptr) return x;
     const auto is_high = fabs(n.first) > V(6);
@@ -399,9 +396,6 @@ struct Enclosure {
 
   [[nodiscard]] COSTATE_HD auto spans_zero() const { return low <= V(0) && high >= V(0); }
   [[nodiscard]] COSTATE_HD V least_size() const { return larger(larger(low, -high), V(0)); }
-  [[nodiscard]] COSTATE_HD auto changes_sign() const {
-    return (first < V(0) && last > V(0)) || (first > V(0) && last < V(0));
-  }
   [[nodiscard]] COSTATE_HD bool follows_time() const {
     return findings != nullptr && (sources & Source::state) == 0;
   }
@@ -472,21 +466,12 @@ struct Enclosure {
     if (can_move()) findings->note(Found::moves, rises, mover());
   }
 
-  /// This divides a number with these ends. Where both change sign, only a narrower interval tells
-  /// a pole, as of s / (k + s), from a removable singularity, as of sin(x) / x.
-  COSTATE_HD void note_pole(const V& from, const V& to) const {
+  /// This is a denominator.
+  COSTATE_HD void note_pole() const {
     if (findings == nullptr || follows_time()) return;
     findings->of[Found::shapes_state] = V(1);
-    if (!is_examined()) return;
-    findings->divides = true;
-    findings->note(Found::pole, changes_sign() && V(2) * fabs(to - from) < fabs(from));
-    findings->note(Found::open, changes_sign());
-  }
-
-  /// This multiplies `other`, whose pole it may remove, as in sin(x) * (1 / x).
-  COSTATE_HD void question_pole(const Enclosure& other) const {
-    const auto may_remove = changes_sign() && high < V(1e20) && other.high >= V(1e20);
-    findings->of[Found::pole] = where(may_remove, V(0), findings->of[Found::pole]);
+    const auto reaches_zero = (first < V(0) && last >= V(0)) || (first > V(0) && last <= V(0));
+    findings->note(Found::pole, reaches_zero, V(2) - first / (first - last));
   }
 
   COSTATE_HD void note_singular() const {

@@ -5,6 +5,9 @@
 // and <costate/sharding/mpi.hpp> MPI. The stiff methods are in <costate/stiff.hpp>, since they add
 // to the time of compiling.
 
+#include <costate/dynamics/functions/function.hpp>
+#include <costate/dynamics/functions/lookup_table.hpp>
+#include <costate/dynamics/functions/to_eigen.hpp>
 #include <costate/models/flows/check_flow_gradient.hpp>
 #include <costate/models/flows/density.hpp>
 #include <costate/models/flows/density_gradient.hpp>

@@ -4,10 +4,10 @@
 // has a copy, and they are differentiated like any others.
 
 #include <costate/dynamics/fields/row_arguments.hpp>
-#include <costate/dynamics/solve/outputs.hpp>
 #include <costate/dynamics/systems/cubic_piece.hpp>
 #include <costate/dynamics/systems/interpolation.hpp>
 #include <costate/registry/parameters.hpp>
+#include <costate/search.hpp>
 
 #include <initializer_list>
 #include <iterator>

@@ -333,10 +333,11 @@ class ForwardSolve {
       if (control.notes.status == Status::ok) return;
       const bool overflowed = control.notes.status == Status::non_finite_dynamics &&
                               control.accepted > 0 && self.nears_overflow(row);
-      const bool slides =
-          (control.notes.status == Status::step_limit || control.notes.status == Status::stiff) &&
-          control.notes.last_flip > larger(control.accepted - 8, 0.0);
-      const Status cause = slides ? Status::sliding : control.notes.status;
+      Status cause = control.notes.status;
+      if (cause == Status::step_limit || cause == Status::stiff) {
+        if (control.notes.saw(Found::pole)) cause = Status::pole;
+        if (control.notes.last_flip > larger(control.accepted - 8, 0.0)) cause = Status::sliding;
+      }
       outcome.fail(overflowed ? Status::blow_up : cause, control.t);
     }
   };

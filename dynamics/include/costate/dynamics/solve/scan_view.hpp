@@ -26,13 +26,51 @@ struct ScanView {
   [[nodiscard]] COSTATE_HD Tile<T> searching() const { return values.only(0); }
   [[nodiscard]] COSTATE_HD Tile<T> flipped() const { return values.only(1); }
   [[nodiscard]] COSTATE_HD Tile<T> findings() const { return values.from(2); }
+  /// What PoleTest finds.
+  [[nodiscard]] COSTATE_HD Tile<T> retraced() const { return values.from(2 + Found::count); }
   /// The states at both ends, then their bounds or slopes, and then the slopes at a flip.
   [[nodiscard]] COSTATE_HD Tile<T> part(int k) const {
-    return values.from(2 + Found::count + k * step.size);
+    return values.from(2 + 2 * Found::count + k * step.size);
   }
   [[nodiscard]] COSTATE_HD Stage<T> stage(int end, Tile<T> rows, Tile<T> tape) const {
     return {t.only(end), after ? part(end) : start, rows, tape};
   }
+  /// Runs the dynamics on enclosures, from `first` to the state `last` at the second end.
+  template <class Forward>
+  COSTATE_OUTLINED COSTATE_HD void scan(Team auto team, const Forward& forward,
+                                        const Stage<T>& first, Tile<T> last, Tile<T> found) const {
+    fill(team, found, Found::count, 0);
+    const Interval<T> interval{first,
+                               {t.only(1), last, first.active, first.tape},
+                               after ? part(2) : start,
+                               after ? part(3) : start,
+                               forward.setting().context,
+                               forward.sizes().context,
+                               after,
+                               found};
+    forward.field().scan(team, forward.setting(), interval);
+    if constexpr (Forward::traits.lock_step) {
+      for (int i = 0; i < Found::count; i += TileRank::most_largest) {
+        const int count = smaller(+TileRank::most_largest, Found::count - i);
+        share_largest(team, count, SharedFindings{first.active, found.from(i), count});
+      }
+    }
+  }
+
+  /// In lock-step, rows that share their findings search alike.
+  struct SharedFindings {
+    Tile<T> searching;
+    Tile<T> findings;
+    int count;
+
+    [[nodiscard]] COSTATE_HD double read(int row, int i) const {
+      return searching(0, row) != 0 ? findings(i, row) : T(0);
+    }
+    COSTATE_HD void write(int row, const double* largest) const {
+      for (int i = 0; i < count; ++i) findings(i, row) = static_cast<T>(largest[i]);
+    }
+  };
+
   [[nodiscard]] COSTATE_ONE_COPY COSTATE_HD double span(int row) const {
     return span_of(outputs, segments, row, step.end(row));
   }

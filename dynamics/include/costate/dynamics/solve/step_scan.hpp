@@ -10,10 +10,11 @@
 // The step is retried to end where one changes, or between two that change close together, where
 // error control sees the difference. For a gradient, JumpTest examines each of these flips.
 //
-// Both halve a step that hides a peak or a steep rise of a function. A step that has passed over a
-// pole of the state is retried to end short of it, until error control sees what lies before it.
+// Both halve a step that hides a peak or a steep rise of a function. A step that has passed a pole
+// which PoleTest forbids is retried to end short of it, until error control sees what lies before.
 
 #include <costate/dynamics/solve/jump_test.hpp>
+#include <costate/dynamics/solve/pole_test.hpp>
 #include <costate/dynamics/solve/scan_view.hpp>
 #include <costate/solvers/steps/stepper.hpp>
 
@@ -32,7 +33,7 @@ class StepScan {
     enabled_ = true;
     searches_ = arena.per_row<FlipSearch>();
     times_ = arena.per_row<double>(2);
-    values_ = arena.per_row<T>(2 + Found::count + 6 * sizes.state);
+    values_ = arena.per_row<T>(2 + 2 * Found::count + 6 * sizes.state);
   }
 
   /// Notes in the controller states what the code does at the start. `opening` holds that stage.
@@ -69,6 +70,8 @@ class StepScan {
     COSTATE_ROLLED
     while (team.any_row(IsSet{}, view.searching())) {
       scan(team, forward, view);
+      if (after && team.any_row(typename PoleTest<T>::IsLocated{}, view))
+        PoleTest<T>::run(team, forward, view);
       team.for_each_row(Advance{}, view);
       if (after && jump_stride_ > 0 && team.any_row(IsSet{}, view.flipped()))
         JumpTest<T>::run(team, forward, view);
@@ -84,20 +87,6 @@ class StepScan {
   }
 
   // The operations of a team, which nvcc needs to be public.
-
-  /// In lock-step, rows that share their findings search alike.
-  struct SharedFindings {
-    Tile<T> searching;
-    Tile<T> findings;
-    int count;
-
-    [[nodiscard]] COSTATE_HD double read(int row, int i) const {
-      return searching(0, row) != 0 ? findings(i, row) : T(0);
-    }
-    COSTATE_HD void write(int row, const double* largest) const {
-      for (int i = 0; i < count; ++i) findings(i, row) = static_cast<T>(largest[i]);
-    }
-  };
 
   struct Needs {
     COSTATE_HD bool operator()(int row, const ControllerStates& controls, bool after,
@@ -189,20 +178,15 @@ class StepScan {
       bool goes_on = false;
       if (knew != view.controls[row].notes.saw(Found::shapes_time)) {
         cut(row, view, view.step.end(row));  // Its next attempt is scanned beforehand.
-      } else if (passes_pole(row, view)) {
+      } else if (typename PoleTest<T>::IsLocated()(row, view) &&
+                 view.retraced()(Found::pole, row) != 0) {
         view.controls[row].notes.scans_spent = 0;
-        cut(row, view, view.searches[row].from + (view.t(1, row) - view.t(0, row)) / 4);
+        view.controls[row].notes.seen |= 1U << Found::pole;
+        cut(row, view, view.searches[row].from);
       } else {
         goes_on = halves(row, view) || seeks_flip(row, view);
       }
       view.searching()(0, row) = goes_on ? 1 : 0;
-    }
-
-    /// In a tiny part of a long step, rounding could part the zeros of a removable singularity.
-    COSTATE_HD static bool passes_pole(int row, const View& view) {
-      const FlipSearch& search = view.searches[row];
-      return view.findings()(Found::pole, row) != 0 &&
-             search.width() > smaller(64 * search.finest, 1e-6 * fabs(view.step.h(0, row)));
     }
 
     COSTATE_HD static bool halves(int row, const View& view) {
@@ -240,12 +224,14 @@ class StepScan {
       }
       if (flip != 0 && view.after && was_hidden(row, view)) control.notes.scans_spent = 0;
       if (flip != 0 && view.after && ends_at_kink(row, view)) return cut(row, view, search.to);
-      const bool found = search.narrow(flip, view.findings()(Found::open, row) != 0);
+      const bool found = search.narrow(flip != 0 ? flip : view.findings()(Found::pole, row),
+                                       view.findings()(Found::open, row) != 0);
       if (found && !view.after) {
         const bool is_there = fabs(search.from - step.start(row)) <= 4 * search.finest;
         return cut(row, view, is_there ? search.to : search.from);
       }
-      if (found) return passes_flip(row, view);
+      if (found && flip != 0) return passes_flip(row, view);
+      if (found) search.pass();
       if (search.is_over()) return !view.after && cut(row, view, search.limit);
       return can_afford(row, view, flip != 0 && !view.is_shared ? 0 : 1) || give_up(row, view);
     }
@@ -348,27 +334,10 @@ class StepScan {
             is_shared};
   }
 
-  template <class Forward>
-  COSTATE_OUTLINED COSTATE_HD static void scan(Team auto team, const Forward& forward,
-                                               const View& view) {
-    fill(team, view.findings(), Found::count, 0);
+  COSTATE_HD static void scan(Team auto team, const auto& forward, const View& view) {
     team.for_each_row(Place{}, view);
-    const Interval<T> interval{view.stage(0, view.searching(), forward.shared_tape()),
-                               view.stage(1, view.searching(), forward.shared_tape()),
-                               view.after ? view.part(2) : view.start,
-                               view.after ? view.part(3) : view.start,
-                               forward.setting().context,
-                               forward.sizes().context,
-                               view.after,
-                               view.findings()};
-    forward.field().scan(team, forward.setting(), interval);
-    if constexpr (Forward::traits.lock_step) {
-      for (int first = 0; first < Found::count; first += TileRank::most_largest) {
-        const int count = smaller(+TileRank::most_largest, Found::count - first);
-        share_largest(team, count,
-                      SharedFindings{view.searching(), view.findings().from(first), count});
-      }
-    }
+    view.scan(team, forward, view.stage(0, view.searching(), forward.shared_tape()),
+              view.after ? view.part(1) : view.start, view.findings());
   }
 
   bool enabled_ = false;

@@ -3,6 +3,7 @@
 // Where the segments of a row end when no event comes first, and what the signal is on each.
 
 #include <costate/dynamics/solve/outputs.hpp>
+#include <costate/dynamics/systems/cubic_piece.hpp>
 #include <costate/dynamics/systems/interpolation.hpp>
 #include <costate/dynamics/systems/segment_field.hpp>
 
@@ -41,29 +42,20 @@ struct PieceWeights {
       : first(piece - 1) {
     weight[0][1] = 1;
     if (interpolation == Interpolation::hold) return;
-    const double rise[4] = {0, -1, 1, 0};
-    double slopes[2][4] = {{0, -1, 1, 0}, {0, -1, 1, 0}};  // At both ends, times the width.
-    if (interpolation == Interpolation::cubic) {
-      const double width = knots(piece + 1, row) - knots(piece, row);
-      if (piece > 0) bend(slopes[0], 0, width, knots(piece, row) - knots(piece - 1, row));
-      if (piece + 1 < last)
-        bend(slopes[1], 2, width, knots(piece + 2, row) - knots(piece + 1, row));
-    }
+    const double width = knots(piece + 1, row) - knots(piece, row);
+    const bool bends = interpolation == Interpolation::cubic;
     for (int q = 0; q < 4; ++q) {
-      weight[1][q] = slopes[0][q];
-      weight[2][q] = 3 * rise[q] - 2 * slopes[0][q] - slopes[1][q];
-      weight[3][q] = slopes[0][q] + slopes[1][q] - 2 * rise[q];
+      double samples[4] = {};
+      samples[q] = 1;
+      CubicPiece<double> cubic(samples[1], samples[2]);
+      if (bends && piece > 0)
+        cubic.bend(0, width, knots(piece, row) - knots(piece - 1, row), samples[1] - samples[0]);
+      if (bends && piece + 1 < last) {
+        cubic.bend(1, width, knots(piece + 2, row) - knots(piece + 1, row),
+                   samples[3] - samples[2]);
+      }
+      for (int m = 1; m < 4; ++m) weight[m][q] = cubic.coefficient(m);
     }
-  }
-
- private:
-  /// Blends in the secant of the neighbouring piece, which starts at sample `from`.
-  COSTATE_HD static void bend(double* slope, int from, double width, double neighbour) {
-    const double share = width / (width + neighbour);
-    slope[1] *= 1 - share;
-    slope[2] *= 1 - share;
-    slope[from] -= share * width / neighbour;
-    slope[from + 1] += share * width / neighbour;
   }
 };
 

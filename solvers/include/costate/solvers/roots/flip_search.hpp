@@ -59,6 +59,11 @@ struct FlipSearch {
 
   COSTATE_HD void pass_flip() {
     if (flips++ == 0) first_flip = to;
+    pass();
+  }
+
+  /// Goes on from the end of the interval.
+  COSTATE_HD void pass() {
     from = bracket = to;
     to = limit;
     margin = 0;
