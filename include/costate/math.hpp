@@ -161,6 +161,15 @@ COSTATE_HD COSTATE_INLINE V smaller(const V& a, const V& b) {
   return where(b < a, b, a);
 }
 
+template <class Mask>
+COSTATE_HD bool in_any_lane(const Mask& mask) {
+  if constexpr (std::is_same_v<Mask, bool>) {
+    return mask;
+  } else {
+    return mask.any();
+  }
+}
+
 /// Whether fmax(a, b) is b. For a scalar, this spares the call to the C library.
 template <class V>
 COSTATE_HD COSTATE_INLINE auto fmax_is_second(const V& a, const V& b) {

@@ -71,7 +71,7 @@ struct Mixed {
         break;
       case Kind::removable:
         dy[0] = -rate;
-        dy[1] = (0.1 * (y[0] - 55) + 5.5) / (1 - exp(-y[0]) + p(k, 1)) -
+        dy[1] = (0.1 * (y[0] - 55) + 5.5) / (1 - exp(-y[0]) + (p(k, 1) > 0 ? 1e-10 : 0)) -
                 0.1 * y[0] * (1 / (exp(y[0]) - 1));
         break;
       case Kind::grid: {
@@ -482,7 +482,7 @@ TEST_F(Stiff, NoStepPassesOverAPoleOfTheState) {
 
 // The two quotients differ by x / 10, and x goes from 1 to 1 - 3 V.
 TEST_F(Stiff, ARemovableSingularityIsNoPole) {
-  for (const double guard : {0.0, 1e-10}) {
+  for (const double guard : {-1, 1}) {
     const auto found = path(pose(Kind::removable, 1, guard), one_row({1, 0}), {0, 3}, {});
     expect_relative(found.final_y()(0, 1), -0.15);
     expect_relative(found.backward(one_row({0, 1}))[k_][0], -0.45);

@@ -51,15 +51,6 @@ COSTATE_HD auto plain_value(const N& x) {
   }
 }
 
-template <class Mask>
-COSTATE_HD bool in_any_lane(const Mask& mask) {
-  if constexpr (std::is_same_v<Mask, bool>) {
-    return mask;
-  } else {
-    return mask.any();
-  }
-}
-
 /// A function of scalars, on scalars or on each lane of packs.
 template <class F, class V, class... Rest>
 COSTATE_HD V each_lane(const F& function, V x, const Rest&... rest) {

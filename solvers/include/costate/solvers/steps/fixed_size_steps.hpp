@@ -104,7 +104,7 @@ class FixedSizeSteps {
   [[nodiscard]] COSTATE_HD bool propose(Rows* group, int count) const {
     V moving = 0;
     for (Rows* rows = group; rows != group + count; ++rows) moving += propose<FollowsSizes>(*rows);
-    return holds_for_any(moving != 0);
+    return in_any_lane(moving != 0);
   }
 
   /// Follows `propose`. Each part of a step waits for the one before, so a group takes turns at it.
@@ -131,14 +131,6 @@ class FixedSizeSteps {
   }
 
  private:
-  COSTATE_HD static bool holds_for_any(const auto& mask) {
-    if constexpr (Arithmetic<V>) {
-      return mask;
-    } else {
-      return mask.any();
-    }
-  }
-
   template <class To, class From>
   COSTATE_HD static To converted(const From& from) {
     if constexpr (std::is_same_v<To, From> || Arithmetic<To>) {
