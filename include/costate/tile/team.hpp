@@ -130,6 +130,10 @@ concept NetworkTeam =
       team.add_outer_products(sums, parts, parts, tile);
     };
 
+/// A CPU thread with a single row, whose vector lanes run across features: see row_team.hpp.
+template <class Candidate>
+concept OneRowTeam = Candidate::has_one_row;
+
 template <class Op>
 struct AtRow {
   COSTATE_HD void operator()(int row, const auto&... arguments) const {

@@ -3,6 +3,7 @@
 // A dense layer for the rows of a tile. dense_unit.hpp has its formulas.
 
 #include <costate/nn/dense/dense_unit.hpp>
+#include <costate/nn/dense/row_units.hpp>
 #include <costate/nn/probes.hpp>
 #include <costate/sharding/calls/time_weights.hpp>
 
@@ -69,13 +70,20 @@ class DenseLayer {
         memo_(gate_.from(shape.gated() ? shape.outputs : 0)) {}
 
   COSTATE_HD void forward(Team auto team) const {
-    team.multiply(z_, weights(values_), x_);
-    // Two short loops suit a CPU, and one pass over memory suits a GPU.
-    if constexpr (decltype(team)::has_packs) {
-      if (shape_.gated()) team.template for_each<T>(shape_.outputs, Gate{}, *this);
-      visit(shape_.activation, ForEachUnit<Activate>{}, team, *this);
+    if constexpr (OneRowTeam<decltype(team)>) {
+#ifndef __CUDA_ARCH__
+      const T* const product = team.product(weights(values_), x_.data);
+      visit(shape_.activation, typename RowUnits<T>::Activate{}, team, row_units(), product);
+#endif
     } else {
-      visit(shape_.activation, ForEachUnit<GateAndActivate>{}, team, *this);
+      team.multiply(z_, weights(values_), x_);
+      // Two short loops suit a CPU, and one pass over memory suits a GPU.
+      if constexpr (decltype(team)::has_packs) {
+        if (shape_.gated()) team.template for_each<T>(shape_.outputs, Gate{}, *this);
+        visit(shape_.activation, ForEachUnit<Activate>{}, team, *this);
+      } else {
+        visit(shape_.activation, ForEachUnit<GateAndActivate>{}, team, *this);
+      }
     }
   }
 
@@ -83,11 +91,21 @@ class DenseLayer {
   COSTATE_HD void pull_back(Team auto team, WithTangents<T> x_bar, WithTangents<T> y_bar,
                             Tile<T> saved, Tile<T> active) const {
     const Saved pieces = split(saved);
-    visit(shape_.activation, ForEachUnit<Deactivate>{}, team, *this, y_bar, pieces, active);
+    if constexpr (OneRowTeam<decltype(team)>) {
+#ifndef __CUDA_ARCH__
+      visit(shape_.activation, typename RowUnits<T>::Deactivate{}, team, row_units(), y_bar.data,
+            UnitCotangents<T*>{pieces.z.data, pieces.p.data, pieces.logit.data}, active(0, 0) != 0);
+#endif
+    } else {
+      visit(shape_.activation, ForEachUnit<Deactivate>{}, team, *this, y_bar, pieces, active);
+    }
     team.multiply(x_bar, weights(values_).transposed(), pieces.z);
   }
 
   COSTATE_HD void time_cotangent(Team auto team, Tile<T> saved, Tile<T> t_bar) const {
+    if constexpr (OneRowTeam<decltype(team)>) {
+      if (!shape_.gated() && !shape_.shifted()) return fill(team, t_bar, 1, 0);
+    }
     team.sum_features(t_bar, shape_.outputs, TimeTerm{}, *this, split(saved));
   }
 
@@ -235,6 +253,20 @@ class DenseLayer {
   [[nodiscard]] COSTATE_HD UnitArgument<V> argument(TileIndex<V> at) const {
     return unit_argument(z_[0][at], shape_.gated() ? gate_[at] : V(1),
                          V(values_[shape_.bias + at.feature]), V(shift(at.feature)), t_[at]);
+  }
+
+  [[nodiscard]] RowUnits<T> row_units() const {
+    const auto at = [&](int offset) {
+      return offset != DenseShape::absent ? values_ + offset : nullptr;
+    };
+    return {shape_.outputs,
+            {values_ + shape_.bias, at(shape_.shift), at(shape_.gate_weight), at(shape_.gate_bias)},
+            shape_.shift_stride,
+            t_(0, 0),
+            y_.data,
+            z_.data,
+            gate_.data,
+            memo_.data};
   }
 
   template <class Op>

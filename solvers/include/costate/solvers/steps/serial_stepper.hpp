@@ -3,6 +3,7 @@
 // The stepper on a single state that its caller owns, with a system `system(x, dxdt, t)`.
 
 #include <costate/solvers/steps/stepper.hpp>
+#include <costate/tile/serial_team.hpp>
 
 #include <memory>
 #include <type_traits>
@@ -10,41 +11,6 @@
 #include <vector>
 
 namespace costate::detail {
-
-/// A team of one, on a tile of one row.
-struct SerialTeam {
-  static constexpr bool has_packs = false;
-
-  static int lanes() { return 1; }
-
-  template <class T, class Op>
-  static void for_each(int features, Op op, const auto&... arguments) {
-    for (int feature = 0; feature < features; ++feature) op(TileIndex<T>{feature, 0}, arguments...);
-  }
-  static void for_each_index(int count, auto op, const auto&... arguments) {
-    for (int i = 0; i < count; ++i) op(i, arguments...);
-  }
-  static void for_each_row(auto op, const auto&... arguments) { op(0, arguments...); }
-  static bool any_row(auto op, const auto&... arguments) { return op(0, arguments...); }
-  static bool maybe_any_row(const auto&... arguments) { return any_row(arguments...); }
-  static bool continues(int /*attempt*/, const auto&... arguments) { return any_row(arguments...); }
-  static void once(auto op, auto&... arguments) { op(arguments...); }
-  static void cut() {}
-  static void expect(auto /*tile*/, int /*features*/) {}
-
-  template <class T>
-  static void sum_features(Tile<T> sums, int features, auto op, const auto&... arguments) {
-    T sum = 0;
-    for (int feature = 0; feature < features; ++feature)
-      sum += op(TileIndex<T>{feature, 0}, arguments...);
-    sums(0, 0) = sum;
-  }
-  template <class T>
-  static void add_row_sums(MatrixView<T> sums, Tile<T> tile, Tile<T> weights) {
-    for (int i = 0; weights(0, 0) != 0 && i < sums.rows; ++i)
-      sums(i, 0) += weights(0, 0) * tile(i, 0);
-  }
-};
 
 template <class State>
 class SerialStepper {
