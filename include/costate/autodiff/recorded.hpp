@@ -75,14 +75,21 @@ class Tape {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const Node& operator[](int node) const { return memory_.nodes.get()[node]; }
 
- private:
   struct Memory {
     std::unique_ptr<Node[]> nodes;
     int capacity = 0;
   };
 
+  /// If it is set, this thread's tapes use it in place of their own memory.
+  static Memory*& lent() {
+    static thread_local Memory* memory = nullptr;
+    return memory;
+  }
+
+ private:
   /// The memory of this thread's last tape, so that the next need not allocate.
   static Memory& spare() {
+    if (lent() != nullptr) return *lent();
     static thread_local Memory memory;
     return memory;
   }

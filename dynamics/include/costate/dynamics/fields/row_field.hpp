@@ -130,7 +130,7 @@ class RowField {
                                              const Stage<T>& stage,
                                              const Pullback<T>& pullback) const {
     fill(team, pullback.saved, shape_.reach.size, 0);
-    if constexpr (decltype(team)::has_packs) {
+    if constexpr (decltype(team)::has_packs || OneRowTeam<decltype(team)>) {
       if (directions() - first_wanted(pullback) > most_inputs_for_duals)
         return visit_rows(team, PullBackOnTape{}, setting, stage, pullback);
     }
