@@ -89,6 +89,7 @@ class Schedule {
     }
   }
 
+ public:
   static void check(const Signal& signal, const TimeLists& times, Index rows, int channels,
                     const char* operation) {
     const TimeLists& knots = Access::inner(signal.knots);

@@ -98,6 +98,20 @@ class GradientJob : public ProblemJob<P> {
     return places;
   }
 
+  /// A jump that was declared by the value of a parameter would leave that a gradient of zero.
+  void refuse_copied_time(double time, const auto* totals) const {
+    const Snapshot<T>& parameters = this->problem().parameters;
+    for (const ParameterBlock& block : parameters.layout->blocks) {
+      for (int i = block.handle.offset; i < block.handle.offset + block.handle.size; ++i) {
+        require(block.role != Role::trained || parameters.values[i] != static_cast<T>(time) ||
+                    totals[i] != 0,
+                this->call.operation, ": the jump at t = ", time, " has the value of parameter '",
+                block.name,
+                "', whose gradient would be zero. Pass its Param to jump_at, or freeze it.");
+      }
+    }
+  }
+
  private:
   template <class Memory>
   ProblemTask<T> bind_inputs(Memory& memory) const {
@@ -130,20 +144,6 @@ class GradientJob : public ProblemJob<P> {
     const int channels = schedule.discontinuities.channels;
     for (int k = 0; k < schedule.discontinuities.knots; ++k)
       result_.signal.emplace_back(samples_.middleCols(k * channels, channels));
-  }
-
-  /// A jump that was declared by the value of a parameter would leave that a gradient of zero.
-  void refuse_copied_time(double time, const double* totals) const {
-    const Snapshot<T>& parameters = this->problem().parameters;
-    for (const ParameterBlock& block : parameters.layout->blocks) {
-      for (int i = block.handle.offset; i < block.handle.offset + block.handle.size; ++i) {
-        require(block.role != Role::trained || parameters.values[i] != static_cast<T>(time) ||
-                    totals[i] != 0,
-                this->call.operation, ": the jump at t = ", time, " has the value of parameter '",
-                block.name,
-                "', whose gradient would be zero. Pass its Param to jump_at, or freeze it.");
-      }
-    }
   }
 
   void check_reads(const double* statistics, const Tiling& tiling) {

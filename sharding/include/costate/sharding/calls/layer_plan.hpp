@@ -116,6 +116,9 @@ class LayerPlan {
     if (replaced_.size() == 0) replaced_ = parameters_->values;
     return replaced_.data();
   }
+  /// Whether any layer reads values that were worked out while the stack was built.
+  [[nodiscard]] bool has_own_values() const { return replaced_.size() > 0 || !derived_.empty(); }
+
   /// False if a layer has already asked to replace this block.
   bool first_to_replace(Param block) { return replaced_blocks_.insert(block.block).second; }
   /// Makes room among the derived values, and says where.

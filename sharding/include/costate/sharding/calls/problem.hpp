@@ -153,6 +153,9 @@ class ProblemJob {
   [[nodiscard]] const P& problem() const { return problem_; }
   [[nodiscard]] const Schedule& schedule() const { return schedule_; }
 
+  /// That of dynamics which are `stacked`, once the job is bound.
+  [[nodiscard]] const LayerPlan<T>& plan() const { return *plan_; }
+
   /// Whether the sums alone are not yet a checked gradient. It is known once the job is bound.
   [[nodiscard]] bool completes_on_host() const {
     if constexpr (traits.stacked) {

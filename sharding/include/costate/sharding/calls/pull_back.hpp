@@ -35,16 +35,20 @@ bool rounds_otherwise([[maybe_unused]] const Devices& devices,
   }
 }
 
+/// Hand-written dynamics may sum in another order each time, and so take other steps.
+template <class T, class F>
+double slack_for(const Options& options) {
+  return traits_of<F>().hand_written ? 10 * strictest(options.rtol, options.rtols)
+                                     : 16 * epsilon<T>;
+}
+
 /// `states` are what the solve gave. Both they and `derivatives` have all times, or the last.
 template <DeviceSet Devices, class T, class F>
 Gradient<T> pull_back(const Devices& devices, const Problem<T, F>& problem,
                       const RowStorage& states, const RowStorage& derivatives,
                       const Matrix<double>& by_events, const std::optional<GpuRows>& results = {}) {
   require_differentiable<F>();
-  // Hand-written dynamics may sum in another order each time, and so take other steps.
-  const double slack = traits_of<F>().hand_written
-                           ? 10 * strictest(problem.options.rtol, problem.options.rtols)
-                           : 16 * epsilon<T>;
+  const double slack = slack_for<T, F>(problem.options);
   const auto run = [&](bool unchanged) {
     return run_job<GradientJob<Problem<T, F>, GivenSeed<T>>>(
         devices, problem, GivenSeed<T>{derivatives, states, by_events, slack, unchanged},
