@@ -2,32 +2,28 @@
 
 #include <costate/models/layers.hpp>
 
-#include <atomic>
-
 #include "runtime/flows.hpp"
+#include "support/allocations.hpp"
 #include "support/helpers.hpp"
 #include "support/problems.hpp"
 
-namespace {
-// NOLINTBEGIN(*-avoid-non-const-global-variables)
-std::atomic<int> allocations{0};
-std::atomic<std::size_t> allocated_bytes{0};
-// NOLINTEND(*-avoid-non-const-global-variables)
-}  // namespace
-
 // NOLINTBEGIN(*-reserved-identifier, cert-dcl*, *-identifier-naming)
 extern "C" void* __libc_malloc(std::size_t size);
+extern "C" void* __libc_calloc(std::size_t nmemb, std::size_t size);
 extern "C" void* __libc_memalign(std::size_t alignment, std::size_t size);
 // NOLINTEND(*-reserved-identifier, cert-dcl*, *-identifier-naming)
 
 extern "C" void* malloc(std::size_t size) noexcept {
-  ++allocations;
-  allocated_bytes += size;
+  costate::test::note_allocation(size);
   return __libc_malloc(size);
 }
+extern "C" void* calloc(std::size_t nmemb, std::size_t size) noexcept {
+  costate::test::note_allocation(nmemb * size);
+  return __libc_calloc(nmemb, size);
+}
+
 extern "C" void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
-  ++allocations;
-  allocated_bytes += size;
+  costate::test::note_allocation(size);
   return __libc_memalign(alignment, size);
 }
 
