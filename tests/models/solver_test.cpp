@@ -332,6 +332,18 @@ struct KeptPhysics {
   }
 };
 
+TEST(Solver, TakesAGrid) {
+  DecayCase decay(2, 0, {1, 2});
+  decay.row.context = {0, 0};
+  auto solver = decay.solver({.method = euler, .grid = {1, 1.25, 2}});
+  EXPECT_NEAR(answer_of(solver, decay.parameters, decay.row).states[2], (1 - 0.125) * (1 - 0.375),
+              1e-15);
+  expect_right_gradient(solver, decay.parameters, decay.row, 1e-7);
+  decay.row.times[1] = 3;
+  EXPECT_TRUE(throws<UsageError>("the grid goes only",
+                                 [&] { return answer_of(solver, decay.parameters, decay.row); }));
+}
+
 TEST(Solver, TakesAHybrid) {
   Parameters<double> parameters;
   const Hybrid hybrid(KeptPhysics{parameters.add("gain", 1.5)},

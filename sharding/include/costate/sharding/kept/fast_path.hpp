@@ -16,7 +16,8 @@ class FastPath {
  public:
   /// The one test of whether the options allow it.
   static bool suits(const Options& options, const Method<T>& method, const FieldSizes& sizes) {
-    if (options.steps == 0 || options.method.stiff != nullptr || !method.has_few_stages())
+    if (options.steps == 0 || !options.grid.empty() || options.method.stiff != nullptr ||
+        !method.has_few_stages())
       return false;
     const double points = static_cast<double>(options.steps) * method.last + 1;
     const double bytes = points * (sizeof(double) + sizeof(T) * (2.0 * sizes.state + sizes.tape));
@@ -29,7 +30,7 @@ class FastPath {
         task_(task),
         field_(field),
         sizes_(field.sizes()),
-        trained_(is_functor ? task.parameters : ParameterView<T>()),
+
         grid_(task.solver.method, task.solver.controller, problem.time_count()),
         work_(lay_out_work()) {}
 
@@ -55,8 +56,7 @@ class FastPath {
 
   /// Follows a `forward` that succeeded.
   bool backward(RowTeam<T> team, const T* states_bar, T* y0_bar, T* context_bar, T* gradient) {
-    fill(team, reads(), task_.parameters.blocks, 0);
-    const int by_parameters = gradient != nullptr ? trained_.count() : 0;
+    const int by_parameters = gradient != nullptr ? task_.parameters.size : 0;
     const bool is_small = sizes_.state + sizes_.context + by_parameters <= most_inputs_for_duals;
     team.products().start_holding(task_.parameters.values, gradient);
     const bool is_sound = run(team, is_small, by_parameters, [=](const auto& steps) {
@@ -114,13 +114,14 @@ class FastPath {
   template <int Size>
   __attribute__((flatten, noinline)) bool run_small(RowTeam<T> team, int by_parameters, auto pass) {
     const SmallField<T, F, Size> field(problem_->dynamics, task_.parameters, sizes_.context,
-                                       trained_, by_parameters);
+                                       by_parameters);
     return run_with<Size>(team, field, pass);
   }
 
   template <int Size, class SomeField>
   bool run_with(RowTeam<T> team, const SomeField& field, const auto& pass) {
     work_.setting.outcomes->live = true;
+    fill(team, reads(), task_.parameters.blocks, 0);
     return pass(OneRowSteps<T, SomeField, RowTeam<T>, Size>(team, field, work_.setting, grid_,
                                                             work_.record));
   }
@@ -129,7 +130,7 @@ class FastPath {
   ProblemTask<T> task_;
   Dynamics field_;
   FieldSizes sizes_;
-  TrainedValues trained_;
+
   FixedGrid<T> grid_;
   bool is_placed_ = false;
   MappedWorkspace workspace_;

@@ -157,10 +157,9 @@ class KeptGradient {
   void require_reads(const auto* reads) const {
     for (const int place : required_reads_) {
       const int block = place - task_->rows().at.reads;
-      require(reads[block] > 0, operation, ": the dynamics never read parameter '",
-              problem().parameters.layout->blocks[static_cast<std::size_t>(block)].name,
-              "', so its gradient would be zero. Read it through its Param, freeze it, or set "
-              "allow_unread.");
+      if (reads[block] == 0)
+        refuse_unread(operation,
+                      problem().parameters.layout->blocks[static_cast<std::size_t>(block)]);
     }
   }
 

@@ -114,15 +114,17 @@ class KeptProblem : public Problem<T, F> {
     require(sizes.state > 0 && sizes.context >= 0 && sizes.times > 0, "Solver: the sizes are ",
             sizes.state, " for the state, ", sizes.context, " for the context and ", sizes.times,
             " for the times. Give at least 1, 0 and 1.");
-    double start = 0;
+    // These times stand in until the first solve, so they must lie within any grid and signal.
+    double start = chosen.grid.empty() ? -largest_finite<double> : chosen.grid.front();
     if constexpr (Problem<T, F>::traits.piecewise) {
       const Declared& declared = Access::declared(given);
       require(declared.jump_blocks.empty(),
               "Solver: it lays out the jumps once, so their times cannot be a Param. Give jump_at "
               "numbers, or declare the jump with switch_when.");
       if (declared.signal && Access::inner(declared.signal->knots).values().size() > 0)
-        start = Access::inner(declared.signal->knots).at(0, 0);
+        start = std::max(start, Access::inner(declared.signal->knots).at(0, 0));
     }
+    if (start == -largest_finite<double>) start = 0;
     return make_problem(
         "Solver", given, values,
         InitialValues<T>(Matrix<T>::Zero(1, sizes.state), Matrix<T>::Zero(1, sizes.context)),
@@ -147,11 +149,10 @@ class KeptProblem : public Problem<T, F> {
     T* const to = this->parameters.values.data() + handle.offset;
     require(all_finite(from, handle.size), solve, ": parameter '", block.name,
             "' holds NaN or infinity.");
-    const std::span<const Param> network = parts_of(this->dynamics).handles;
+
     require(
-        !is_network_fixed ||
-            std::ranges::find(network, handle.block, &Param::block) == network.end(),
-        solve, ": parameter '", block.name,
+        !is_network_fixed || !holds_block(parts_of(this->dynamics).handles, handle), solve,
+        ": parameter '", block.name,
         "' has changed, but a Conv2d, SpectralNorm or FourierFeatures prepared its values when the "
         "solver was made. Make a new Solver.");
     std::copy_n(from, handle.size, to);
@@ -163,6 +164,7 @@ class KeptProblem : public Problem<T, F> {
     std::ranges::copy(given, this->times.values().data());
     check_times(this->times, 1, "times", this->options.steps, solve,
                 parts_of(this->dynamics).can_stop);
+    check_grid(this->options.grid, this->times, solve);
     if constexpr (Problem<T, F>::traits.piecewise) {
       if (const auto& signal = Access::declared(this->dynamics).signal)
         Schedule::check(*signal, this->times, 1, Access::declared(this->dynamics).channels(),

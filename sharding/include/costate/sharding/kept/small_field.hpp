@@ -7,49 +7,7 @@
 #include <costate/dynamics/fields/row_field.hpp>
 #include <costate/tile/host_unrolled.hpp>
 
-#include <vector>
-
 namespace costate::detail {
-
-/// Numbers the trained values, so that the directions of a dual number skip all others.
-struct TrainedValues {
-  std::vector<int> offsets;
-  std::vector<int> indices;  // For each value, and never empty.
-
-  template <class T>
-  explicit TrainedValues(const ParameterView<T>& parameters) {
-    for (int i = 0; i < parameters.size; ++i) {
-      indices.push_back(parameters.trainable[i] != 0 ? count() : no_direction);
-      if (parameters.trainable[i] != 0) offsets.push_back(i);
-    }
-    indices.push_back(no_direction);
-  }
-
-  [[nodiscard]] int count() const { return static_cast<int>(offsets.size()); }
-};
-
-/// `p`, as in RowParameters. Its checks do not branch, so that they can move out of the loops.
-template <class N, class T>
-struct SmallParameters {
-  ParameterView<T> parameters;
-  T* reads;
-  const int* indices;
-  int first_direction;
-  bool* is_sound;
-
-  COSTATE_HD COSTATE_INLINE N operator[](Param handle) const {
-    *is_sound &= handle.size == 1;
-    return (*this)(handle, 0);
-  }
-
-  COSTATE_HD COSTATE_INLINE N operator()(Param handle, std::ptrdiff_t index) const {
-    const bool is_valid = parameters.issued(handle) && index >= 0 && index < handle.size;
-    *is_sound &= is_valid;
-    const std::ptrdiff_t i = is_valid ? handle.offset + index : 0;
-    if (!Arithmetic<N> && is_valid) reads[handle.block] = 1;
-    return Numbers<N>::variable(parameters.values[i], first_direction + indices[i]);
-  }
-};
 
 template <class T, class F, int Size>
 class SmallField {
@@ -58,18 +16,12 @@ class SmallField {
  public:
   static constexpr Traits traits{.user_code = true};
 
-  /// It is differentiated by y, the context and the first `by_parameters` trained values.
-  SmallField(const F& functor, const ParameterView<T>& parameters, int context,
-             const TrainedValues& trained, int by_parameters)
+  /// It is differentiated by y, the context and the first `by_parameters` values.
+  SmallField(const F& functor, const ParameterView<T>& parameters, int context, int by_parameters)
       : functor_(functor),
         parameters_(parameters),
         context_(context),
-        trained_(&trained),
-        by_parameters_(by_parameters) {
-    // A bad handle reads value 0, so there must be one.
-    static constexpr T none = 0;
-    if (parameters.size == 0) parameters_.values = &none;
-  }
+        by_parameters_(by_parameters) {}
 
   [[nodiscard]] FieldSizes sizes() const { return {.state = Size, .context = context_}; }
 
@@ -106,8 +58,7 @@ class SmallField {
 
   void accumulate(auto /*team*/, const Setting<T>& /*setting*/, const Stage<T>& /*stage*/,
                   Tile<T> saved, Tile<T> /*weights*/, T* gradient) const {
-    const int* const offsets = trained_->offsets.data();
-    for (int i = 0; i < by_parameters_; ++i) gradient[offsets[i]] += saved.data[i];
+    for (int i = 0; i < by_parameters_; ++i) gradient[i] += saved.data[i];
   }
 
  private:
@@ -123,16 +74,15 @@ class SmallField {
     const N t = static_cast<V>(*stage.t.data);
     const Values y{{stage.y.data, 1}, {0, 0}, Size, -first, &fault};
     const Values context{{setting.context.data, 1}, {0, 0}, context_, Size - first, &fault};
-    bool is_sound = true;
-    const SmallParameters<N, T> p{parameters_, setting.reads.data, trained_->indices.data(),
-                                  Size + context_ - first, &is_sound};
+    const RowParameters<N, T, TileIndex<T>> p{
+        parameters_, Reach(), {setting.reads.data, 1}, {0, 0}, Size + context_ - first, &fault};
     RowResults<N> dy{results, 1, Size, &spare, &fault, &written};
     if constexpr (TakesContext<F, RowResults<double>>) {
       functor_(t, y, context, p, dy);
     } else {
       functor_(t, y, p, dy);
     }
-    if (!is_sound || fault != Status::ok || written < Size) [[unlikely]]
+    if (fault != Status::ok || written < Size) [[unlikely]]
       setting.outcomes->live = false;
   }
 
@@ -150,7 +100,7 @@ class SmallField {
   std::conditional_t<std::is_trivially_copyable_v<F> && sizeof(F) <= 128, F, const F&> functor_;
   ParameterView<T> parameters_;
   int context_;
-  const TrainedValues* trained_;
+
   int by_parameters_;
 };
 
