@@ -73,9 +73,9 @@ class Solver {
   using Backward = std::conditional_t<has_derivative, detail::KeptGradient<T, F>, std::nullptr_t>;
 
   [[nodiscard]] std::size_t events() const {
-    const RowReport& report = forward_->report;
-    const bool is_solved = forward_->has_solved && report.status == Status::ok;
-    return static_cast<std::size_t>(is_solved ? report.events : 0);
+    if (!forward_->has_solved) return 0;
+    const RowReport report = forward_->report();
+    return static_cast<std::size_t>(report.status == Status::ok ? report.events : 0);
   }
 
   // Tasks point into these, so they stay where they are when the Solver moves.

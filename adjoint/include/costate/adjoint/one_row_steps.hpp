@@ -59,13 +59,13 @@ class OneRowSteps {
   /// Writes the states at all times, the first included.
   bool forward(const T* y0, T* outputs) const {
     each([&](int i) { outputs[i] = state(0)[i] = y0[i]; });
-    evaluate(0, state(0), slope(0), tape(0));
-    bool is_sound = repeats(0);
+
     if constexpr (Size > 0) {
-      take_steps_in_registers();
+      take_steps_in_registers(y0);
     } else {
       take_steps();
     }
+    bool is_sound = repeats(0);
     for (const auto& output : grid_.outputs()) {
       outputs += size();
       interpolate(output, outputs);
@@ -122,6 +122,7 @@ class OneRowSteps {
 
   void take_steps() const {
     const Combination<T>* const earlier = grid_.method().scheme->earlier;
+    evaluate(0, state(0), slope(0), tape(0));
     for (int step = 0, first = 0; step < grid_.steps(); ++step, first += last_) {
       const T h = grid_.sizes()[step];
       for (int stage = 1, point = first + 1; stage <= last_; ++stage, ++point) {
@@ -133,35 +134,37 @@ class OneRowSteps {
     }
   }
 
-  /// The same. Each stage waits for the one before, so that one's results must not go by memory.
-  void take_steps_in_registers() const {
-    const Scheme<T>& scheme = *grid_.method().scheme;
+  /// The same, unrolled. Each stage waits for the one before, so that one's slope stays out of
+  /// memory, and is the last term to be added.
+  void take_steps_in_registers(const T* y0) const {
+    const auto& couplings = grid_.method().scheme->first_stages.couplings;
     const int evaluations = grid_.evaluations();
     T y[Size];
     T dy[Size];
-    each([&](int i) {
-      y[i] = state(0)[i];
-      dy[i] = slope(0)[i];
-    });
+    const auto evaluate_and_keep = [&](int point) {
+      evaluate(point, y, dy, nullptr);
+      each([&](int i) { keep(slope(point) + i, dy[i]); });
+    };
+    each([&](int i) { y[i] = y0[i]; });
+    evaluate_and_keep(0);
     for (int step = 0, first = 0; step < grid_.steps(); ++step, first += last_) {
       const T h = grid_.sizes()[step];
-      T start[Size];
-      each([&](int i) { start[i] = y[i]; });
-      for (int stage = 1, point = first + 1; stage <= last_; ++stage, ++point) {
-        T sums[Size] = {};
-        for (const auto& term : grid_.older_terms(stage))
-          each([&](int i) {
-            sums[i] = multiply_add(term.weight, slope(first + term.stage)[i], sums[i]);
-          });
-        const T latest = h * scheme.behind[stage][0];
+      host_unrolled<Scheme<T>::few_stages - 1>([&](int before) {
+        if (before >= last_) return;
+        const T* const weights = couplings[before + 1];
         each([&](int i) {
-          y[i] = stage_state(stage_state(start[i], h, T(1), sums[i]), latest, T(1), dy[i]);
-          keep(state(point) + i, y[i]);
+          if (before > 0) y[i] = state(first)[i];
+          T sum = weights[0] * slope(first)[i];
+          host_unrolled<Scheme<T>::few_stages - 2>([&](int j) {
+            if (j > 0 && j < before)
+              sum = multiply_add(weights[j], slope(first)[j * Size + i], sum);
+          });
+          if (before > 0) y[i] = stage_state(y[i], h, T(1), sum);
+          y[i] = stage_state(y[i], h * weights[before], T(1), dy[i]);
+          keep(state(first) + (before + 1) * Size + i, y[i]);
         });
-        if (point == evaluations) return;
-        evaluate(point, y, dy, nullptr);
-        each([&](int i) { keep(slope(point) + i, dy[i]); });
-      }
+        if (first + before + 1 < evaluations) evaluate_and_keep(first + before + 1);
+      });
     }
   }
 

@@ -30,7 +30,6 @@ class FastPath {
         task_(task),
         field_(field),
         sizes_(field.sizes()),
-
         grid_(task.solver.method, task.solver.controller, problem.time_count()),
         work_(lay_out_work()) {}
 
@@ -46,8 +45,12 @@ class FastPath {
   /// False if the general solve must take over.
   bool forward(RowTeam<T> team, T* states) {
     const T* const context = problem_->initial.context.data();
-    if (!is_placed_ || !all_finite(context, sizes_.context)) return false;
-    std::copy_n(context, sizes_.context, work_.setting.context.data);
+    bool is_ready = is_placed_;
+    for (int i = 0; i < sizes_.context; ++i) {
+      work_.setting.context(i, 0) = context[i];
+      is_ready = is_ready && is_finite(context[i]);
+    }
+    if (!is_ready) return false;
     return run(team, /*is_small=*/true, 0,
                [y0 = problem_->initial.y0.data(), states](const auto& steps) {
                  return steps.forward(y0, states);
@@ -130,7 +133,6 @@ class FastPath {
   ProblemTask<T> task_;
   Dynamics field_;
   FieldSizes sizes_;
-
   FixedGrid<T> grid_;
   bool is_placed_ = false;
   MappedWorkspace workspace_;

@@ -46,7 +46,7 @@ class KeptGradient {
   RowReport backward(std::span<const T> dloss_dy, const RowDerivatives<T>& room,
                      std::span<const double> dloss_devent_times) {
     check(dloss_dy.size(), room, dloss_devent_times.size());
-    RowReport report = forward_->report;
+    RowReport report = forward_->report();
     if (report.status == Status::ok) {
       T* const last = seeds_.data() + seeds_.size() - std::ssize(dloss_dy);
       std::fill(seeds_.data(), last, T(0));
@@ -81,8 +81,8 @@ class KeptGradient {
     require_room("signal", room.signal.size(), problem().samples.size());
     require_room("times", room.times.size(), problem().time_count());
     require_room("parameters", room.parameters.size(), problem().parameters.layout->size);
-    require(events == 0 || static_cast<int>(events) == forward_->report.events, operation,
-            ": there were ", forward_->report.events, " events, but dloss_devent_times has ",
+    require(events == 0 || static_cast<int>(events) == forward_->report().events, operation,
+            ": there were ", forward_->report().events, " events, but dloss_devent_times has ",
             events, " values.");
     if constexpr (Forward::traits.stacked) {
       require(room.parameters.empty() || job_.plan().conclusions.empty(), operation,

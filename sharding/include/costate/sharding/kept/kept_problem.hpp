@@ -57,6 +57,15 @@ bool same_bits(const T* a, const T* b, int count) {
   return true;
 }
 
+/// A call of memmove would take longer too, and its wide loads would wait for narrow stores.
+template <Real T>
+void copy_values(T* to, const T* from, std::size_t count) {
+  if (count > 4) return static_cast<void>(std::copy_n(from, count, to));
+  host_unrolled<4>([&](int i) {
+    if (std::cmp_less(i, count)) to[i] = from[i];
+  });
+}
+
 template <class T, class F>
 class KeptProblem : public Problem<T, F> {
   static constexpr const char* solve = "Solver::solve";
@@ -95,8 +104,8 @@ class KeptProblem : public Problem<T, F> {
     require_size(solve, "context", inputs.context.size(), this->context_size());
     require_size(solve, "times", inputs.times.size(), this->time_count());
     if (!inputs.signal.empty()) require_size(solve, "signal", inputs.signal.size(), samples.size());
-    std::ranges::copy(inputs.y0, this->initial.y0.data());
-    std::ranges::copy(inputs.context, this->initial.context.data());
+    copy_values(this->initial.y0.data(), inputs.y0.data(), inputs.y0.size());
+    copy_values(this->initial.context.data(), inputs.context.data(), inputs.context.size());
     if constexpr (Problem<T, F>::traits.piecewise) {
       if (inputs.signal.empty()) samples = declared;
       std::ranges::copy(inputs.signal, samples.data());

@@ -21,7 +21,6 @@ class KeptSolve {
   std::conditional_t<may_be_fast, std::unique_ptr<FastPath<T, F>>, std::nullptr_t> fast = {};
   // Of the last solve.
   Matrix<T> states;
-  RowReport report;
   bool has_solved = false;
   bool was_fast = false;
 
@@ -84,26 +83,33 @@ class KeptSolve {
     if constexpr (may_be_fast) {
       if (fast && has_moved) fast->place();
       was_fast = fast && fast->forward(team(), states.data());
-      if (was_fast) report = fast->report();
     }
     if (!was_fast) solve_generally(operation);
-    std::copy_n(states.data() + states.size() - std::ssize(given), given.size(), given.data());
+    copy_values(given.data(), states.data() + states.size() - std::ssize(given), given.size());
     has_solved = true;
-    return report;
+    return report();
   }
 
-  /// Whether the dynamics still give `states`, bit for bit. `spare` has room for them.
+  [[nodiscard]] RowReport report() const {
+    if constexpr (may_be_fast) {
+      if (was_fast) return fast->report();
+    }
+    return task_->work().rows.outcomes()->report;
+  }
+
+  /// Whether the dynamics still give `states`, bit for bit. `spare` has room for them. If they do
+  /// not, the record of the last solve is lost.
   bool solves_as_before(T* spare) {
     const auto count = static_cast<int>(states.size());
     if constexpr (may_be_fast) {
       if (was_fast) {
-        // A failure leaves the record half overwritten.
         has_solved = fast->forward(team(), spare) && same_bits(spare, states.data(), count);
         return has_solved;
       }
     }
-    return !task_->run(team()).occurred &&
-           same_bits(task_->rows().states.data, states.data(), count);
+    has_solved =
+        !task_->run(team()).occurred && same_bits(task_->rows().states.data, states.data(), count);
+    return has_solved;
   }
 
   /// States, and their derivatives, are given for all times or for the last.
@@ -129,7 +135,6 @@ class KeptSolve {
   COSTATE_RARE void solve_generally(const char* operation) {
     prepare(job_, *task_);
     task_->run(team()).throw_if_occurred(operation);
-    report = task_->work().rows.outcomes()->report;
     std::copy_n(task_->rows().states.data, states.size(), states.data());
   }
 

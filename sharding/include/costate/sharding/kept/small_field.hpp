@@ -19,7 +19,8 @@ class SmallField {
   /// It is differentiated by y, the context and the first `by_parameters` values.
   SmallField(const F& functor, const ParameterView<T>& parameters, int context, int by_parameters)
       : functor_(functor),
-        parameters_(parameters),
+        parameters_{parameters.values, parameters.trainable, parameters.registry,
+                    parameters.size,   parameters.blocks,    parameters.stored},
         context_(context),
         by_parameters_(by_parameters) {}
 
@@ -74,8 +75,14 @@ class SmallField {
     const N t = static_cast<V>(*stage.t.data);
     const Values y{{stage.y.data, 1}, {0, 0}, Size, -first, &fault};
     const Values context{{setting.context.data, 1}, {0, 0}, context_, Size - first, &fault};
-    const RowParameters<N, T, TileIndex<T>> p{
-        parameters_, Reach(), {setting.reads.data, 1}, {0, 0}, Size + context_ - first, &fault};
+    // GCC would copy the view as a whole through the stack, for every evaluation.
+    const auto& [values, trainable, registry, size, blocks, stored] = parameters_;
+    const RowParameters<N, T, TileIndex<T>> p{{values, trainable, registry, size, blocks, stored},
+                                              Reach(),
+                                              {setting.reads.data, 1},
+                                              {0, 0},
+                                              Size + context_ - first,
+                                              &fault};
     RowResults<N> dy{results, 1, Size, &spare, &fault, &written};
     if constexpr (TakesContext<F, RowResults<double>>) {
       functor_(t, y, context, p, dy);

@@ -16,8 +16,6 @@ namespace costate::detail {
 
 template <class T>
 class FixedGrid {
-  using Terms = std::span<const typename Combination<T>::Term>;
-
  public:
   /// An output is the end of its step, or else its start plus h times the weighted slopes.
   struct Output {
@@ -32,20 +30,12 @@ class FixedGrid {
         controller_(controller),
         times_(static_cast<std::size_t>(steps() * method.last + 1)),
         sizes_(static_cast<std::size_t>(steps())),
-        outputs_(static_cast<std::size_t>(time_count - 1)) {
-    for (int stage = 1; stage <= method.last; ++stage) {
-      const Combination<T>& all = method.scheme->earlier[stage];
-      const bool has_latest = all.count > 0 && all.terms[all.count - 1].stage == stage - 1;
-      older_terms_[stage] = {all.terms, static_cast<std::size_t>(all.count - (has_latest ? 1 : 0))};
-    }
-  }
+        outputs_(static_cast<std::size_t>(time_count - 1)) {}
 
   [[nodiscard]] const Method<T>& method() const { return method_; }
   [[nodiscard]] int steps() const { return controller_.fixed_steps; }
   [[nodiscard]] double* times() { return times_.data(); }
   [[nodiscard]] T* sizes() { return sizes_.data(); }
-  /// The slopes in a stage's state, but for that of the stage just before.
-  [[nodiscard]] Terms older_terms(int stage) const { return older_terms_[stage]; }
   /// Those after the first time.
   [[nodiscard]] std::span<const Output> outputs() const { return outputs_; }
   /// The points whose slope is needed. Only dense output needs that of the last.
@@ -92,7 +82,7 @@ class FixedGrid {
   std::vector<double> times_;
   std::vector<T> sizes_;
   std::vector<Output> outputs_;
-  Terms older_terms_[Scheme<T>::few_stages];
+
   int evaluations_ = 0;
 };
 
