@@ -45,6 +45,7 @@ bench: benchmarks
 	build/bin/bench_memory
 	build/bin/bench_defaults
 	build/bin/bench_burgers
+	build/bin/bench_one_row
 
 # ONLY names some workloads, and leaves out the densities and the stiff problems.
 compare: benchmarks

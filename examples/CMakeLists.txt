@@ -2,7 +2,7 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 
 # An example exits with 0 only if it reached its goal. Here they share one compiled solver, to save
 # time; each also builds alone.
-foreach(name bouncing_ball lotka_volterra odeint pendulum rate_law spiral)
+foreach(name bouncing_ball lotka_volterra mpc odeint pendulum rate_law spiral)
   add_executable(${name} ${name}.cpp)
   target_link_libraries(${name} PRIVATE costate_solves Boost::headers)
   target_compile_options(${name} PRIVATE -Og -include runtime/solves.hpp)

@@ -115,7 +115,10 @@ costate_add_test(rounding solvers/rounding_test.cpp)
 target_compile_options(rounding_test PRIVATE -O2 $<$<CXX_COMPILER_ID:GNU>:--param=avoid-fma-max-bits=512>)
 set_target_properties(optimised_test fast_math_test rounding_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
-  costate_add_test(allocation models/allocation_test.cpp)
+  costate_add_test(allocation models/allocation_test.cpp models/solver_test.cpp
+    stiff/stiff_solver_test.cpp)
+  # Every solve in a file with the stiff methods compiles them too.
+  set_source_files_properties(stiff/stiff_solver_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(allocation_test PRIVATE costate_flows)
 endif()
 

@@ -141,10 +141,10 @@ class EventField : public SegmentField<T, Inner> {
     COSTATE_HD void operator()(int row, const Setting<T>& setting, const EventState<T>& event_state,
                                const Room& room) const {
       const Segment& segment = setting.segments[row];
-      const bool is_scheduled = segment.event == Segment::none && segment.change != Segment::none;
-      const int number = event_state.moment == Moment::first ? Functors::at_start
-                         : is_scheduled                      ? Functors::on_schedule
-                                                             : segment.event;
+      int number = segment.event;
+      if (number == Segment::none && segment.change != Segment::none)
+        number = Functors::on_schedule;
+      if (event_state.moment == Moment::first) number = Functors::at_start;
       const Tile<T> context = room.setting.context;
       copy_row(room.stage.y, event_state.stage.y, room.state, row);
       copy_row(context, setting.context, room.own, row);
