@@ -45,6 +45,16 @@
 #define COSTATE_UNROLLED _Pragma("GCC unroll 4")
 #endif
 
+// Around code with "#pragma GCC unroll". nvcc hands that on to the host's compiler, but warns that
+// it does not know it.
+#ifdef __NVCC__
+#define COSTATE_HOST_PRAGMAS_BEGIN _Pragma("nv_diagnostic push") _Pragma("nv_diag_suppress 1675")
+#define COSTATE_HOST_PRAGMAS_END _Pragma("nv_diagnostic pop")
+#else
+#define COSTATE_HOST_PRAGMAS_BEGIN
+#define COSTATE_HOST_PRAGMAS_END
+#endif
+
 // Before a host-device template that calls host code, and that only the host instantiates.
 #ifdef __NVCC__
 #define COSTATE_CALLS_HOST _Pragma("nv_exec_check_disable")

@@ -36,15 +36,15 @@ namespace costate {
   X(step_limit, "max_steps ran out", "Raise max_steps, or loosen rtol and atol.")                 \
   X(sliding, "max_steps ran out while a comparison in the dynamics changed at nearly every step", \
     "If the state slides along a jump, smooth it with tanh or stop there; else raise max_steps.") \
-  X(pole, "max_steps ran out while the state was held just before the zero of a denominator",     \
+  X(pole, "max_steps ran out while the state was held near the zero of a denominator",            \
     "In s / (k + s), raise k, or include <costate/stiff.hpp> and set method to "                  \
     "costate::rosenbrock.")                                                                       \
   X(step_floor, "a step of shortest_step missed the tolerance",                                   \
     "Lower shortest_step, or loosen rtol and atol.")                                              \
   X(never_stopped, "the end time is infinite, and no event stopped the row",                      \
     "Check the condition and its crossing, give a finite end time, or raise max_steps.")          \
-  X(non_finite_event, "the condition or the change of an event is not finite",                    \
-    "Check the event at that time.")                                                              \
+  X(non_finite_event, "the condition of an event, or the state after a change, is not finite",    \
+    "Check the event, or the scheduled change and its inputs, at that time.")                     \
   X(abrupt_condition, "the condition of an event jumps at zero, or is clipped to zero",           \
     "Return a continuous number that changes sign, such as y[0] - level; join several by fmin.")  \
   X(resting_condition,                                                                            \

@@ -28,6 +28,7 @@ enum class Uses : std::uint8_t {
   second_derivative,
   stair,
   pulse,
+  bump,
   table_of_time,
   table_of_state,
   rounding,
@@ -57,6 +58,10 @@ struct ExistingCode {
         break;
       case Uses::pulse:
         dy[0] = product(k, Function(plain_pulse, plain_pulse_slope)(t));
+        break;
+      case Uses::bump:
+        dy[0] = 1;
+        dy[1] = k * Function(plain_pulse, plain_pulse_slope)(y[0] / 100 + 0.55);
         break;
       case Uses::table_of_time:
         dy[0] = k * table(p, t);
@@ -124,6 +129,9 @@ TEST_F(ExistingCodeTest, AFunctionNeedsItsSecondDerivativeOnlyForTheHessian) {
 
 TEST_F(ExistingCodeTest, ShortInputsAreFound) {
   EXPECT_NEAR(gradient_of(Uses::pulse, one)[rate].value(), std::sqrt(M_PI) / 1000, 1e-8);
+  const auto passed = solve(Cpu(1), ExistingCode<false>{Uses::bump, rate, table}, parameters,
+                            Matrix<double>{{0, 0}}, {0, 10});
+  EXPECT_NEAR(passed.final_y()(0, 1), 0.2 * std::sqrt(M_PI), 1e-4);
   parameters.thaw(table.values());
   const Gradient<double> gradient = gradient_of(Uses::table_of_time, one);
   EXPECT_NEAR(final_y(0, 0), 1 + 2 * 1.5, 1e-7);
@@ -178,6 +186,16 @@ TEST_F(ExistingCodeTest, KnotsHaveDerivativesAndMustStayInOrder) {
 }
 
 // The state turns about the third axis, along which it approaches 1.
+// With ones on and below the diagonal, the solution is the differences of the right-hand side.
+TEST(EigenSolve, KeepsTheDerivativeOfAnEntryThatIsZero) {
+  using N = detail::Dual<double>;
+  Eigen::Matrix<N, 9, 1> x = Eigen::Matrix<N, 9, 1>::Zero();
+  x[0] = N::variable(0, 0);
+  const Eigen::Matrix<N, 9, 9> ones = Eigen::Matrix<N, 9, 9>::Ones();
+  ones.triangularView<Eigen::Lower>().solveInPlace(x);
+  EXPECT_EQ(x[1].slope[0], -1);
+}
+
 TEST_F(ExistingCodeTest, EigenMixesTheStateWithConstants) {
   const Matrix<double> y0{{1, 0, 0}};
   const Matrix<double> expected{{std::cos(2), std::sin(2), 1 - std::exp(-1)}};

@@ -264,6 +264,17 @@ TEST(Solver, RefusesMistakes) {
   }
 }
 
+// The growth has no effect at t = 0, where the only step starts.
+TEST(Solver, NoticesAChangeThatOnlyALaterStageSees) {
+  DecayCase decay(2, 0.1, {0, 1});
+  auto solver = decay.solver({.method = rk4, .steps = 1});
+  Numbers y(2);
+  solver.solve({decay.row.y0, decay.row.context, {}, decay.row.times}, y);
+  decay.growth = 0.5;
+  EXPECT_TRUE(throws<UsageError>("does not solve as it did",
+                                 [&] { return solver.backward(y, {.y0 = y}); }));
+}
+
 // The widths give every kind of block in a product, and packs that overlap or are not full.
 TEST(Solver, RunsANetworkAsABatchDoes) {
   const RowCase row{{0.4, -0.7}, {0, 0.45, 1}, {0.2}};

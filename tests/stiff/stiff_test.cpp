@@ -28,6 +28,7 @@ struct Mixed {
     switched,
     driven,
     saturated,
+    hill,
     removable
   };
   Kind kind;
@@ -68,6 +69,9 @@ struct Mixed {
       case Kind::saturated:
         dy[0] = -rate * y[0] / (p(k, 1) + y[0]);
         dy[1] = rate / (p(k, 1) + y[0]) * y[0] - 0.1 * y[1];
+        break;
+      case Kind::hill:
+        dy[0] = -rate * pow(y[0], 4) / (pow(p(k, 1), 4) + pow(y[0], 4));
         break;
       case Kind::removable:
         dy[0] = -rate;
@@ -477,6 +481,20 @@ TEST_F(Stiff, NoStepPassesOverAPoleOfTheState) {
     EXPECT_TRUE(throws<SolveError>("zero of a denominator", [&] {
       return path(pose(Kind::saturated, 1, km), one_row({1, 0}), {0, 3}, {.max_steps = 500});
     }));
+  }
+}
+
+// V t = 1 - y + K^4 (1 / y^3 - 1) / 3, and the derivative by V is t y' / V.
+TEST_F(Stiff, NoStepPassesOverTheDepletionOfAHillRate) {
+  for (const double k : {0.02, 1e-4}) {
+    const double y = k / 4;
+    const double t = 1 - y + std::pow(k, 4) * (std::pow(y, -3) - 1) / 3;
+    for (const Options& options :
+         {Options(), stiff_options[0], Options{.rtol = 1e-9, .atol = 1e-12}}) {
+      const auto found = path(pose(Kind::hill, 1, k), one_row({1}), {0, t}, options);
+      expect_relative(found.final_y()(0, 0), y);
+      expect_relative(found.backward(one_row({1}))[k_][0], -t / 257, 1e-2);
+    }
   }
 }
 

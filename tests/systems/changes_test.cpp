@@ -23,7 +23,7 @@ TEST_F(Changes, AYearOfDosesMatchesItsClosedForm) {
 TEST_F(Changes, AnOutputAtTheirTimeIsAfterThemUnlessItIsRepeated) {
   ToySystem toy = pose(Kind::decays, std::log(2));
   toy.dose_times = {0, 1, 1, 2, 7};
-  toy.doses = Matrix<double>{{1, 2, 4, 8, 16}};
+  toy.doses = Matrix<double>{{1, 2, 4, 8, 16, NAN, NAN}};
   const auto states = [&](const Times& times, double y0) {
     return solve(cpu_, toy.system(), parameters_, row({y0}), times).all_y();
   };
@@ -38,6 +38,7 @@ TEST_F(Changes, AreDifferentiatedBesideEventsUnderEveryStrategy) {
   ToySystem toy = pose(Kind::swings, 9, 0.1, 0.8);
   toy.bounce.is_level = toy.scales_start = true;
   toy.dose_times = {{0, 0.4, 0.4, 1.3}, {}, {1.5}};
+  toy.inputs = 2;
   toy.doses = 0.1 * normal_rows(3, 8).array() + 0.9;
   const InitialValues<double> initial(Matrix<double>{{1, 0}, {2, 1}, {0.5, 0}},
                                       Matrix<double>{{0.3}, {0.1}, {0.2}});
@@ -86,6 +87,45 @@ TEST_F(Changes, HaveNoTimeDerivativeOfTheirOwnOnAJump) {
   EXPECT_TRUE(std::isnan(gradient.change_times.value()) && std::isnan(gradient.jumps[0]));
 }
 
+TEST_F(Changes, DoNotHideAJumpThatMoves) {
+  parameters_.thaw(onset_);
+  ToySystem toy = pose(Kind::jumps, 1);
+  toy.dose_times = {0.5, 0.5};
+  toy.doses = Matrix<double>{{1, 1}};
+  const auto gradient = [&] {
+    return solve(cpu_, toy.system(), parameters_, row({1}, 0.3), {0, 1})
+        .backward(Matrix<double>{{1}});
+  };
+  EXPECT_TRUE(throws<SolveError>("the dynamics jump there", gradient));
+}
+
+// y' = a y until D, with a dose of 2 just before that: y(1) = (exp(s) + 2) exp(D - s) + u (1 - D).
+TEST(DosedSwitch, MayFallOnTheDose) {
+  Parameters<double> parameters;
+  const Param onset = parameters.add("onset", 0.5);
+  const ToySystem::Dynamics f{ToySystem::Kind::jumps, parameters.add("a", 1), onset};
+  const auto system = System(f)
+                          .switch_when([=](auto t, auto /*y*/, auto p) { return t - p[onset]; })
+                          .change_at({0.5}, Matrix<double>{{2}}, AddDose{});
+  const auto gradient =
+      solve(Cpu(1), system, parameters, {Matrix<double>{{1}}, Matrix<double>{{0.3}}}, {0, 1})
+          .backward(Matrix<double>{{1}});
+  EXPECT_TRUE(matches(gradient[onset].value(), std::exp(0.5) + 2 - 0.3));
+  EXPECT_TRUE(matches(gradient.change_times.value(), -2));
+}
+
+TEST_F(Changes, ComeBeforeAnEventAtTheirTime) {
+  ToySystem toy = pose(Kind::decays, 1);
+  toy.stop.clock = 2;
+  toy.dose_times = {2};
+  toy.doses = Matrix<double>{{1}};
+  for (const double end : {2, 4}) {
+    EXPECT_TRUE(
+        matches(solve(cpu_, toy.system(), parameters_, row({1}), {0, end}).final_y().value(),
+                1 + std::exp(-2)));
+  }
+}
+
 TEST_F(Changes, AreCheckedAsArguments) {
   ToySystem toy = pose(Kind::decays, 1);
   const auto refuses = [&](const char* part, const Times& times, const Matrix<double>& doses) {
@@ -96,10 +136,11 @@ TEST_F(Changes, AreCheckedAsArguments) {
   };
   EXPECT_TRUE(refuses("must ascend, but 1 follows 2", {2, 1}, Matrix<double>{{1, 1}}));
   EXPECT_TRUE(refuses("time 1 of list 0 is not finite", {1, NAN}, Matrix<double>{{1, 1}}));
-  EXPECT_TRUE(refuses("cannot be shared among 2 times", {1, 2}, Matrix<double>{{1, 1, 1}}));
+  EXPECT_TRUE(refuses("need 1 for each of 3 times", {1, 2, 3}, Matrix<double>{{1, 1}}));
   EXPECT_TRUE(refuses("the inputs of change_at have 2", {1}, Matrix<double>{{1}, {1}}));
   EXPECT_TRUE(refuses("change_at has 2 lists", {{1}, {1, 2}}, Matrix<double>{{1, 1}}));
-  EXPECT_TRUE(refuses("at t = 2: the condition or the change", {1, 2}, Matrix<double>{{1, NAN}}));
+  EXPECT_TRUE(refuses("at t = 2: the condition of an event, or the state", {1, 2},
+                      Matrix<double>{{1, NAN}}));
   EXPECT_TRUE(throws<UsageError>("has scheduled changes already", [&] {
     return toy.system().change_at({1}, Matrix<double>{{1}}, ToySystem::Dose{});
   }));

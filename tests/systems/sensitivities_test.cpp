@@ -88,6 +88,7 @@ TEST_F(ThroughEvents, BouncesDosesAndASignalHaveSecondDerivatives) {
   toy.bounce.is_level = toy.scales_start = true;
   toy.bounce.wobble = 0.02;
   toy.dose_times = {{0.3, 1.3}, {0.2}};
+  toy.inputs = 2;
   toy.doses = 0.1 * normal_rows(2, 4).array() + 0.9;
   const Signal signal{
       {0, 0.5, 2},

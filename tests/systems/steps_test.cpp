@@ -36,6 +36,15 @@ TEST_F(Steps, ATrajectoryEndsWhereAnEventStopsIt) {
   EXPECT_TRUE(matches(steps.y(0.999)[1], -9.99));
 }
 
+TEST(Trajectories, OfDynamicsThatHaveChangedAreRefused) {
+  double rate = 1;
+  const auto decay = [&](auto /*t*/, auto y, auto /*p*/, auto dy) { dy[0] = -rate * y[0]; };
+  const auto path = solve(Cpu(1), decay, Parameters<double>(), Matrix<double>{{1}}, {0, 1});
+  EXPECT_TRUE(matches(path.trajectories()[0].y(0.5).value(), std::exp(-0.5)));
+  rate = 1.01;
+  EXPECT_TRUE(throws<UsageError>("does not solve as it did", [&] { return path.trajectories(); }));
+}
+
 TEST_F(Steps, ACallbackSeesEachAndCanStopItsRow) {
   const auto system = pose(Kind::decays, 1).system().jump_at({0.1});
   const InitialValues<double> initial(Matrix<double>{{1}, {100}}, Matrix<double>::Ones(2, 1));

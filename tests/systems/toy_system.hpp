@@ -74,13 +74,14 @@ struct ToySystem {
   Condition stop{dynamics.values};
   Times dose_times = std::vector<double>();
   Matrix<double> doses = {};
+  int inputs = 1;
   bool scales_start = false;
 
   [[nodiscard]] auto system() const {
     return System(dynamics)
         .change_when(bounce, Bounce{dynamics.values})
         .stop_when(stop)
-        .change_at(dose_times, doses, Dose{})
+        .change_at(dose_times, doses, Dose{}, inputs)
         .change_at_start(Start{dynamics.values, scales_start});
   }
 };

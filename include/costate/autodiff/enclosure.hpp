@@ -20,18 +20,20 @@ struct Found {
   static constexpr int peak = 2;  // The bounds let a function peak or rise between the ends.
   static constexpr int rise = 3;  // A function changes steeply from one end to the other.
   static constexpr int pole =
-      4;  // As `flip`, for the sign of a denominator that follows the state.
+      4;                         // As `flip`, for the sign of a denominator that follows the state.
+  static constexpr int dip = 5;  // Such a denominator may be far nearer to zero than at the ends.
   // The flip or the rise depends on the state (1), or else on an input (2).
-  static constexpr int moves = 5;
+  static constexpr int moves = 6;
   // A comparison of the state is between equals at the first end.
-  static constexpr int on_edge = 6;
+  static constexpr int on_edge = 7;
   // Of the path through the code, on any interval.
-  static constexpr int reads_time = 7;
-  static constexpr int shapes_time = 8;  // A comparison or a function that can peak, of time.
-  static constexpr int compares_moving = 9;
-  static constexpr int shapes_state = 10;
-  static constexpr int may_jump = 11;  // Without a comparison, as x / |x| does.
-  static constexpr int count = 12;
+  static constexpr int reads_time = 8;
+  static constexpr int shapes_time = 9;  // A comparison or a function that can peak, of time.
+  static constexpr int compares_moving = 10;
+  static constexpr int shapes_state = 11;
+  static constexpr int divides_by_state = 12;
+  static constexpr int may_jump = 13;  // Without a comparison, as x / |x| does.
+  static constexpr int count = 14;
 };
 
 /// What a number depends on, as bits.
@@ -294,15 +296,17 @@ struct Enclosure {
     return x;
   }
 
-  /// The result of code that cannot be looked into, from its values at the ends. It may jump. If it
-  /// reads the time, it may also peak anywhere, which keeps steps to a hundredth of the span.
+  /// The result of code that cannot be looked into, from its values at the ends. It may jump or
+  /// divide. It may also peak anywhere, which keeps steps to a hundredth of the span.
   template <class... Arguments>
   COSTATE_HD static Enclosure of_unknown(const V& from, const V& to,
                                          const Arguments&... arguments) {
     Enclosure x(from);
     ((x = x.joined(arguments, from, to)), ...);
     x.note_singular();
-    if ((x.sources & Source::time) == 0) return x;
+    if (x.findings == nullptr) return x;
+    if (!x.follows_time())
+      x.findings->of[Found::divides_by_state] = x.findings->of[Found::dip] = V(1);
     x.findings->of[Found::shapes_time] = V(1);
     if (!x.findings->follows_state) x.findings->of[Found::peak] = V(1);
     return x;
@@ -469,7 +473,8 @@ struct Enclosure {
   /// This is a denominator.
   COSTATE_HD void note_pole() const {
     if (findings == nullptr || follows_time()) return;
-    findings->of[Found::shapes_state] = V(1);
+    findings->of[Found::divides_by_state] = V(1);
+    findings->note(Found::dip, V(2) * least_size() < smaller(fabs(first), fabs(last)));
     const auto reaches_zero = (first < V(0) && last >= V(0)) || (first > V(0) && last <= V(0));
     findings->note(Found::pole, reaches_zero, V(2) - first / (first - last));
   }

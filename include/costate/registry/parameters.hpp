@@ -219,6 +219,7 @@ class Parameters {
   void change_role(Param handle, Role role) {
     detail::require(block(handle).role != Role::state, "Parameters: '", block(handle).name,
                     "' is state, which is neither frozen nor trained.");
+    if (block(handle).role == role) return;
     own_layout().blocks[static_cast<std::size_t>(handle.block)].role = role;
   }
 

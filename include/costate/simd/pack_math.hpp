@@ -5,6 +5,8 @@
 
 #include <costate/simd/pack_pair.hpp>
 
+COSTATE_HOST_PRAGMAS_BEGIN
+
 namespace costate::detail {
 
 // Keeps the C library's scalar functions visible beside the overloads below.
@@ -173,3 +175,5 @@ COSTATE_EACH_LANE_OF_TWO(hypot)
 
 }  // namespace COSTATE_VECTOR_ABI
 }  // namespace costate::detail
+
+COSTATE_HOST_PRAGMAS_END

@@ -11,6 +11,8 @@
 #include <cstddef>
 #include <cstdint>
 
+COSTATE_HOST_PRAGMAS_BEGIN
+
 namespace costate::detail::inline COSTATE_VECTOR_ABI {
 
 // A block of outputs fills three quarters of the vector registers, and its operands the rest.
@@ -181,3 +183,5 @@ void multiply(Tile<T> out, MatrixView<const T> a, Tile<T> b, int columns, Lookah
 }
 
 }  // namespace costate::detail::inline COSTATE_VECTOR_ABI
+
+COSTATE_HOST_PRAGMAS_END

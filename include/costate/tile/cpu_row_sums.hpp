@@ -8,6 +8,8 @@
 #include <algorithm>
 #include <utility>
 
+COSTATE_HOST_PRAGMAS_BEGIN
+
 namespace costate::detail::inline COSTATE_VECTOR_ABI {
 
 /// Exchanges the odd groups of `Span` lanes in `a` with the even groups in `b`.
@@ -185,3 +187,5 @@ void add_outer_products(MatrixView<T> sums, WithTangents<T> left, WithTangents<T
 }
 
 }  // namespace costate::detail::inline COSTATE_VECTOR_ABI
+
+COSTATE_HOST_PRAGMAS_END

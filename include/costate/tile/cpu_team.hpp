@@ -1,18 +1,9 @@
 #pragma once
 
-#include <costate/tile/team.hpp>
-#include <costate/tile/tile_rank.hpp>
-
-// nvcc hands "#pragma GCC unroll" on to the host's compiler, but warns that it does not know it.
-#ifdef __NVCC__
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 1675
-#endif
 #include <costate/simd/pack_math.hpp>
 #include <costate/tile/cpu_row_sums.hpp>
-#ifdef __NVCC__
-#pragma nv_diagnostic pop
-#endif
+#include <costate/tile/team.hpp>
+#include <costate/tile/tile_rank.hpp>
 
 namespace costate::detail::inline COSTATE_VECTOR_ABI {
 

@@ -81,8 +81,6 @@ class OneRowSteps {
     for (int i = 0; i < sizes_.context; ++i) context_bar[i] = 0;
     std::size_t j = outputs.size();
     for (int step = grid_.steps() - 1; step >= 0; --step) {
-      // The caller may have changed something that the dynamics read.
-      if (!repeats(step * last_)) return false;
       for (int stage = 0; stage <= last_; ++stage) {
         each([&](int i) {
           state_bar(stage)[i] = stage == last_ ? y0_bar[i] : 0;
@@ -248,6 +246,8 @@ class OneRowSteps {
 
   /// Adds what flows back from the slope at a point, whose cotangent is `slope_bar()`.
   __attribute__((flatten)) void pull_back(int point, T* y_bar, T* context_bar, T* gradient) const {
+    // The caller may have changed something that the dynamics read.
+    if (!repeats(point)) setting_.outcomes->live = false;
     T one = 1;
     const Stage<T> stage = stage_at(point, state(point), one, tape(point));
     const Tile<T> spare{record_.spare, 1};

@@ -108,8 +108,9 @@ struct Setting {
   ParameterView<T> parameters;
   Tile<T> context;
   Outcome* outcomes = nullptr;
-  // A feature for each block, which a field sets to 1 when it reads the block. A tangent solve has
-  // one more, with the offset of a value that the row alone perturbs by 1, or else -1.
+  // A feature for each block, which a field sets to 1 when it reads the block, or to 2 when it has
+  // also checked it. A tangent solve has one more, with the offset of a value that the row alone
+  // perturbs by 1, or else -1.
   Tile<T> reads;
   Tile<T> scratch;
   Tile<T> masks = {};         // For dropout.

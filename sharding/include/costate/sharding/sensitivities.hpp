@@ -46,15 +46,15 @@ class SensitivitySolve {
   Sensitivities<T> run() {
     // All rows of a tile multiply by the same weights, and dropout goes by the place of a row.
     const bool drops_out = parts_of(given_.dynamics).dropout.units > 0;
-    std::vector<Input*> together;
+    std::vector<Input*> batched;
     for (Input& input : inputs_) {
       if (drops_out || input.is_weight) {
         solve({&input});
       } else {
-        together.push_back(&input);
+        batched.push_back(&input);
       }
     }
-    if (!together.empty()) solve(together);
+    if (!batched.empty()) solve(batched);
     check_reads();
 
     Sensitivities<T> result{states_of(states_), {}, {}, {}, {}};

@@ -83,9 +83,10 @@ COSTATE_HD N call_lifted(const F& function, [[maybe_unused]] const List& partial
       add_terms(result, partials, arguments, x.value, rest.value...);
     } else if ((has_slope(x) || ... || has_slope(rest))) {
       // Not a static_assert, since a jvp compiles the stiff methods whether or not it uses them.
-      result = x * refuse_in_functor(
-                       "Function: hvp, and jvp with a stiff method, need its second derivative. "
-                       "Write it as Function(f, Function(df, ddf)).");
+      result =
+          x * refuse_in_functor(
+                  "Function: hvp, and tangents under a stiff method, need its second derivative. "
+                  "Write it as Function(f, Function(df, ddf)).");
     }
     return result;
   }

@@ -30,7 +30,7 @@ struct KnotsPassed {
   const T* knots;
   int count;
 
-  struct LiesAbove {
+  struct IsBeyond {
     const T* knots;
     double x;
 
@@ -39,7 +39,7 @@ struct KnotsPassed {
 
   COSTATE_HD int operator()(double x) const {
     if (!is_finite(x) && !is_infinite(x)) return 1;
-    return first_where(0, count, LiesAbove{knots, x});
+    return first_where(0, count, IsBeyond{knots, x});
   }
 };
 

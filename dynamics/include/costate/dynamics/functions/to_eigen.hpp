@@ -23,6 +23,28 @@ struct Eigen::ScalarBinaryOpTraits<double, N, Op> {
   using ReturnType = N;
 };
 
+// Eigen's triangular solves skip an entry that equals zero, and would lose its derivative.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
+#define COSTATE_COMPARE_SLOPES(...)                                          \
+  template <>                                                                \
+  inline bool equal_strict(const __VA_ARGS__& x, const __VA_ARGS__& y) {     \
+    return is_zero(x - y);                                                   \
+  }                                                                          \
+  template <>                                                                \
+  inline bool not_equal_strict(const __VA_ARGS__& x, const __VA_ARGS__& y) { \
+    return !is_zero(x - y);                                                  \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+namespace Eigen::numext {  // NOLINT(readability-identifier-naming)
+COSTATE_COMPARE_SLOPES(costate::detail::Dual<double>)
+COSTATE_COMPARE_SLOPES(costate::detail::Dual<double, 1>)
+COSTATE_COMPARE_SLOPES(costate::detail::Recorded<double>)
+COSTATE_COMPARE_SLOPES(costate::detail::Dual<costate::detail::Dual<double>, 1>)
+COSTATE_COMPARE_SLOPES(costate::detail::Dual<costate::detail::Recorded<double>, 1>)
+}  // namespace Eigen::numext
+#undef COSTATE_COMPARE_SLOPES
+
 namespace costate {
 namespace detail {
 

@@ -60,7 +60,7 @@ class ForwardSolve {
         shared_tape_(arena.tile<T>(sizes_.tape)),
         watch_(arena, sizes_, setting.parameters,
                actual().user_code && settings.controller.adaptive() ? settings.jump_stride : 0),
-        scan_(arena, sizes_, actual().scans && settings.controller.adaptive(), settings.jump_stride,
+        scan_(arena, sizes_, actual().scans, settings.controller.adaptive(), settings.jump_stride,
               settings.jump_stride > 0 || settings.tolerances.follow_sizes),
         samples_(arena, sizes_, actual().opaque, setting.parameters,
                  (actual().opaque || sizes_.time_weight > 0) && settings.controller.adaptive()) {
@@ -348,7 +348,7 @@ class ForwardSolve {
     const ControllerState control = progress_.controls[row];
     const ControllerNotes& notes = control.notes;
     const bool ignores_time =
-        scan_.is_enabled() && sizes_.time_weight == 0 && !notes.saw(Found::reads_time);
+        scan_.classifies() && sizes_.time_weight == 0 && !notes.saw(Found::reads_time);
     if (ignores_time) return false;
     const double span = span_of(outputs_, setting_.segments, row, control.stop);
     return span > 0 && sizes_.time_epsilon * fabs(control.t) > 1e-3 * span;

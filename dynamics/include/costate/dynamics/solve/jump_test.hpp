@@ -98,7 +98,7 @@ class JumpTest {
         notes.jump_slack = search.jump_slack;
       }
       if (notes.jump_slack == 0) return;
-      if (view.segments != nullptr) {
+      if (view.segments != nullptr && !view.segments[row].ends_at_change(view.step.end(row))) {
         const double start = view.outputs.start(row);
         const double reached =
             smaller(fabs(view.step.end(row) - start), fabs(view.outputs.end(row) - start));

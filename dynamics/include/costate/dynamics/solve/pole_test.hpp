@@ -37,12 +37,13 @@ class PoleTest {
   struct Approach {
     COSTATE_HD void operator()(int row, const View& view) const {
       view.flipped()(0, row) = IsLocated{}(row, view) ? 1 : 0;
+      // It goes all but a thousandth of the way to where the secant puts the pole.
       const double fraction = 2 - double{view.findings()(Found::pole, row)};
       COSTATE_ROLLED
       for (int i = 0; i < view.step.size; ++i) {
         const double first = view.part(0)(i, row);
         const double way = fraction * (view.part(1)(i, row) - first);
-        // Rounding must not carry it across.
+        // That rest must be ten roundings, or they could carry it across.
         const bool is_resolved = fabs(way) > 1e4 * epsilon<T> * fabs(first);
         view.part(4)(i, row) = static_cast<T>(first + (is_resolved ? 0.999 * way : 0));
       }
@@ -52,6 +53,7 @@ class PoleTest {
   struct Retrace {
     COSTATE_HD void operator()(int row, const View& view) const {
       if (view.flipped()(0, row) == 0) return;
+      // So near the pole, its term is large enough to cover the gap in a few roundings of the time.
       const double back = copysign(16 * view.searches[row].finest, view.step.h(0, row));
       COSTATE_ROLLED
       for (int i = 0; i < view.step.size; ++i)

@@ -7,7 +7,7 @@
 
 namespace costate::detail {
 
-/// The step that is being scanned, and the memory that StepScan and JumpTest share.
+/// The step that is being scanned, and the memory that StepScan shares with its tests.
 template <class T>
 struct ScanView {
   ErrorControl<T> error_control;
@@ -57,6 +57,29 @@ struct ScanView {
     }
   }
 
+  /// Makes the step end at `end`. Returns false, as the search does not go on.
+  COSTATE_HD bool cut(int row, double end) const {  // NOLINT(modernize-use-nodiscard)
+    const ControllerState control = controls[row];
+    if (!after) {
+      error_control.template aim<double>({0, row}, step, control, end);
+      return false;
+    }
+    const Controller& controller = error_control.controller();
+    const double size = fabs(step.end(row) - control.t);
+    if (size <= 1.02 * controller.shortest_step) return false;
+    step.active(0, row) = 0;
+    // The controller would stretch a step that is nearly as long back to its stop.
+    controller.retry(control, smaller(fabs(end - control.t), 0.98 * size));
+    return false;
+  }
+
+  /// The same, before a place that no solution passes. Finding it has earned its scans.
+  COSTATE_HD void hold_back(int row, double end) const {
+    controls[row].notes.scans_spent = 0;
+    controls[row].notes.seen |= 1U << Found::pole;
+    cut(row, end);
+  }
+
   /// In lock-step, rows that share their findings search alike.
   struct SharedFindings {
     Tile<T> searching;
@@ -83,7 +106,10 @@ struct ScanView {
     return of_time + larger(1000.0 * epsilon<T>, segments != nullptr ? 1e-7 : 0) * span(row);
   }
   [[nodiscard]] COSTATE_HD bool is_declared(int row, double time) const {
-    const bool follows_discontinuity = segments != nullptr && segments[row].follows_discontinuity;
+    // A scheduled change declares no jump that moves with an input.
+    const bool follows_discontinuity =
+        segments != nullptr && segments[row].follows_discontinuity &&
+        !(segments[row].smooth_at_start && findings()(Found::moves, row) == 2);
     const bool began_on_edge =
         controls[row].notes.saw(Found::on_edge) && findings()(Found::moves, row) == 1;
     return (follows_discontinuity || began_on_edge) &&

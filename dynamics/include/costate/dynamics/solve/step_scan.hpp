@@ -10,9 +10,11 @@
 // The step is retried to end where one changes, or between two that change close together, where
 // error control sees the difference. For a gradient, JumpTest examines each of these flips.
 //
-// Both halve a step that hides a peak or a steep rise of a function. A step that has passed a pole
-// which PoleTest forbids is retried to end short of it, until error control sees what lies before.
+// Both halve a step that hides a peak or a steep rise of a function. A step that has passed a place
+// which PoleTest or DepletionTest forbids is retried to end short of it, until error control sees
+// what lies before.
 
+#include <costate/dynamics/solve/depletion_test.hpp>
 #include <costate/dynamics/solve/jump_test.hpp>
 #include <costate/dynamics/solve/pole_test.hpp>
 #include <costate/dynamics/solve/scan_view.hpp>
@@ -25,12 +27,14 @@ class StepScan {
  public:
   using View = ScanView<T>;
 
-  /// `jump_stride` is for gradients. `resolves_state` also looks into functions of the state.
-  COSTATE_HD StepScan(Arena& arena, const FieldSizes& sizes, bool enabled, int jump_stride,
-                      bool resolves_state)
+  /// `jump_stride` is for gradients. `resolves_state` also looks into functions of the state. Fixed
+  /// steps are not scanned, but dynamics that round the time are still asked whether they read it.
+  COSTATE_HD StepScan(Arena& arena, const FieldSizes& sizes, bool scans, bool adaptive,
+                      int jump_stride, bool resolves_state)
       : jump_stride_(jump_stride), resolves_state_(resolves_state) {
-    if (!enabled) return;
-    enabled_ = true;
+    enabled_ = scans && adaptive;
+    classifies_ = enabled_ || (scans && sizes.time_epsilon > epsilon<double>);
+    if (!classifies_) return;
     searches_ = arena.per_row<FlipSearch>();
     times_ = arena.per_row<double>(2);
     values_ = arena.per_row<T>(2 + 2 * Found::count + 6 * sizes.state);
@@ -39,14 +43,16 @@ class StepScan {
   /// Notes in the controller states what the code does at the start. `opening` holds that stage.
   COSTATE_OUTLINED COSTATE_HD void classify(Team auto team, const auto& forward,
                                             const Step<T>& opening) const {
-    if (!enabled_) return;
+    if (!classifies_) return;
     const View view = make_view(team, forward, opening, /*after=*/false);
     team.for_each_row(OpenAtStart{}, view);
     scan(team, forward, view);
-    team.for_each_row(Remember{}, view, +Found::on_edge);
+    team.for_each_row(Remember{}, view, +Found::on_edge,
+                      enabled_ ? +Found::count : Found::reads_time + 1);
   }
 
   [[nodiscard]] COSTATE_HD bool is_enabled() const { return enabled_; }
+  [[nodiscard]] COSTATE_HD bool classifies() const { return classifies_; }
 
   /// Inside a team's operation: whether the row's steps are scanned along their dense output.
   [[nodiscard]] COSTATE_HD bool follows_state(const ControllerStates& controls, int row) const {
@@ -76,6 +82,8 @@ class StepScan {
       if (after && jump_stride_ > 0 && team.any_row(IsSet{}, view.flipped()))
         JumpTest<T>::run(team, forward, view);
     }
+    if (after && team.any_row(typename DepletionTest<T>::IsDue{}, view))
+      DepletionTest<T>::run(team, forward, view);
   }
 
   /// Follows the search for events, since an event declares the jump at its time.
@@ -92,8 +100,8 @@ class StepScan {
     COSTATE_HD bool operator()(int row, const ControllerStates& controls, bool after,
                                bool resolves_state) const {
       const ControllerState control = controls[row];
-      const unsigned of_state =
-          1U << Found::compares_moving | (resolves_state ? 1U << Found::shapes_state : 0);
+      const unsigned of_state = 1U << Found::compares_moving | 1U << Found::divides_by_state |
+                                (resolves_state ? 1U << Found::shapes_state : 0);
       return (control.notes.seen & (after ? of_state : 1U << Found::shapes_time)) != 0 &&
              control.moving();
     }
@@ -116,10 +124,10 @@ class StepScan {
   };
 
   struct Remember {
-    COSTATE_HD void operator()(int row, const View& view, int first) const {
+    COSTATE_HD void operator()(int row, const View& view, int first, int end) const {
       if (view.searching()(0, row) == 0) return;
       unsigned seen = 0;
-      for (int i = first; i < Found::count; ++i) seen |= view.findings()(i, row) != 0 ? 1U << i : 0;
+      for (int i = first; i < end; ++i) seen |= view.findings()(i, row) != 0 ? 1U << i : 0;
       view.controls[row].notes.seen |= seen;
     }
   };
@@ -174,15 +182,13 @@ class StepScan {
     COSTATE_HD void operator()(int row, const View& view) const {
       if (view.searching()(0, row) == 0) return;
       const bool knew = view.controls[row].notes.saw(Found::shapes_time);
-      Remember{}(row, view, Found::reads_time);
+      Remember{}(row, view, Found::reads_time, Found::count);
       bool goes_on = false;
       if (knew != view.controls[row].notes.saw(Found::shapes_time)) {
-        cut(row, view, view.step.end(row));  // Its next attempt is scanned beforehand.
+        view.cut(row, view.step.end(row));  // Its next attempt is scanned beforehand.
       } else if (typename PoleTest<T>::IsLocated()(row, view) &&
                  view.retraced()(Found::pole, row) != 0) {
-        view.controls[row].notes.scans_spent = 0;
-        view.controls[row].notes.seen |= 1U << Found::pole;
-        cut(row, view, view.searches[row].from);
+        view.hold_back(row, view.searches[row].from);
       } else {
         goes_on = halves(row, view) || seeks_flip(row, view);
       }
@@ -209,7 +215,7 @@ class StepScan {
     COSTATE_HD static bool seeks_flip(int row, const View& view) {
       FlipSearch& search = view.searches[row];
       const Step<T>& step = view.step;
-      if (view.after && search.limit != step.end(row)) return cut(row, view, search.limit);
+      if (view.after && search.limit != step.end(row)) return view.cut(row, search.limit);
       if (search.has_jump && !view.after) {
         view.controls[row].fail(Status::discontinuous);
         step.active(0, row) = 0;
@@ -221,18 +227,19 @@ class StepScan {
       if (search.is_whole()) {
         search.may_hide = view.findings()(Found::open, row) != 0;
         search.ends_agree = flip == 0;
+        search.dips = view.findings()(Found::dip, row) != 0;
       }
       if (flip != 0 && view.after && was_hidden(row, view)) control.notes.scans_spent = 0;
-      if (flip != 0 && view.after && ends_at_kink(row, view)) return cut(row, view, search.to);
+      if (flip != 0 && view.after && ends_at_kink(row, view)) return view.cut(row, search.to);
       const bool found = search.narrow(flip != 0 ? flip : view.findings()(Found::pole, row),
                                        view.findings()(Found::open, row) != 0);
       if (found && !view.after) {
         const bool is_there = fabs(search.from - step.start(row)) <= 4 * search.finest;
-        return cut(row, view, is_there ? search.to : search.from);
+        return view.cut(row, is_there ? search.to : search.from);
       }
       if (found && flip != 0) return passes_flip(row, view);
       if (found) search.pass();
-      if (search.is_over()) return !view.after && cut(row, view, search.limit);
+      if (search.is_over()) return !view.after && view.cut(row, search.limit);
       return can_afford(row, view, flip != 0 && !view.is_shared ? 0 : 1) || give_up(row, view);
     }
 
@@ -261,7 +268,7 @@ class StepScan {
       if (search.flips > 0 && !search.has_jump) {
         if (!can_afford(row, view, cost_of_cut)) return give_up(row, view);
         if (fabs(search.from - search.first_flip) > near)
-          return cut(row, view, (search.first_flip + search.from) / 2);
+          return view.cut(row, (search.first_flip + search.from) / 2);
       }
       if (search.has_jump) return false;
       if (view.findings()(Found::moves, row) != 0 && !view.is_declared(row, search.from))
@@ -288,25 +295,9 @@ class StepScan {
       const double longest = view.span(row) / 100;
       if (search.may_hide && fabs(size) > longest) {
         if (view.after) view.controls[row].rejections = 1;  // The step after it does not grow.
-        return cut(row, view, search.start + copysign(0.9 * longest, size));
+        return view.cut(row, search.start + copysign(0.9 * longest, size));
       }
-      return !view.after && cut(row, view, search.limit);
-    }
-
-    /// Makes the step end at `end`, and ends the search.
-    COSTATE_HD static bool cut(int row, const View& view, double end) {
-      const ControllerState control = view.controls[row];
-      if (!view.after) {
-        view.error_control.template aim<double>({0, row}, view.step, control, end);
-        return false;
-      }
-      const Controller& controller = view.error_control.controller();
-      const double size = fabs(view.step.end(row) - control.t);
-      if (size <= 1.02 * controller.shortest_step) return false;
-      view.step.active(0, row) = 0;
-      // The controller would stretch a step that is nearly as long back to its stop.
-      controller.retry(control, smaller(fabs(end - control.t), 0.98 * size));
-      return false;
+      return !view.after && view.cut(row, search.limit);
     }
   };
 
@@ -340,7 +331,8 @@ class StepScan {
               view.after ? view.part(1) : view.start, view.findings());
   }
 
-  bool enabled_ = false;
+  bool enabled_;
+  bool classifies_;
   int jump_stride_;
   bool resolves_state_;
   FlipSearch* searches_ = nullptr;

@@ -114,9 +114,11 @@ class ConditionSearch {
     }
   }
 
-  /// The solve does not go on to where a condition that reaches zero at its last time has crossed.
+  /// A condition that is zero at the last time has its event, though it never gets across. A
+  /// scheduled change there comes first, and no step follows that.
   [[nodiscard]] COSTATE_HD Root at_last_time(int side, double from, double limit) const {
-    if (limit != segment().end || !wants_leaving(side) || is_switch()) return {};
+    if (limit != segment().end || segment().change != Segment::none) return {};
+    if (!wants_leaving(side) || is_switch()) return {};
     const Reading last = (*this)(limit);
     const double brief = 2 * Controller::resolution(fabs(limit) + segment().span(limit));
     if (side * last.rate >= 0 || side * last.value > brief * fabs(last.rate)) return {};

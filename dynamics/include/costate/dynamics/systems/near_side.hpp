@@ -19,10 +19,10 @@ struct NearSide {
   /// segment's margin negative, which puts `near` on the segment before.
   template <class Forward>
   COSTATE_HD void find(Team auto team, const Forward& forward, Tile<SegmentStart> starts) const {
-    team.for_each_row(StepBack{}, *this, starts);
+    const bool adaptive = forward.error_control().controller().adaptive();
+    team.for_each_row(StepBack{}, *this, starts, adaptive);
     forward.field().evaluate(team, forward.setting(), event_state.near, evaluated);
-    team.for_each_row(ChooseSlope{}, *this, forward.error_control().controller().adaptive(),
-                      bool{Forward::traits.stiff});
+    team.for_each_row(ChooseSlope{}, *this, adaptive, bool{Forward::traits.stiff});
   }
 
   [[nodiscard]] COSTATE_HD bool has_event(int row) const {
@@ -30,7 +30,8 @@ struct NearSide {
   }
 
   struct StepBack {
-    COSTATE_HD void operator()(int row, const NearSide& self, Tile<SegmentStart> starts) const {
+    COSTATE_HD void operator()(int row, const NearSide& self, Tile<SegmentStart> starts,
+                               bool adaptive) const {
       if (!self.has_event(row)) return;
       const Stage<T>& near = self.event_state.near;
       Segment& segment = self.setting.segments[row];
@@ -47,8 +48,10 @@ struct NearSide {
           fabs(segment.before - segment.start) > 3 * segment.margin)
         return;
       const Effect cause = starts(0, row).cause;
-      if (cause == Effect::switches) outcome.fail(Status::coincident, segment.start);
-      if (cause == Effect::none) segment.margin = -segment.margin;
+      if (cause == Effect::switches ||
+          (cause == Effect::changes && (!adaptive || segment.start_shift != 0)))
+        outcome.fail(Status::coincident, segment.start);
+      segment.margin = -segment.margin;
     }
   };
 
@@ -71,6 +74,9 @@ struct NearSide {
         copy_row(slope, self.evaluated, outputs.size, row);
         copy_row(outputs.slope(last), self.evaluated, outputs.size, row);
       }
+      // The segment ended as it began, so the time of its start moves along this slope too.
+      if (self.setting.segments[row].margin < 0)
+        copy_row(outputs.slope(0), self.evaluated, outputs.size, row);
       copy_row(outputs.state(last), self.setting.before_event, outputs.size, row);
     }
   };

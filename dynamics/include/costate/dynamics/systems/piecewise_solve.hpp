@@ -179,6 +179,7 @@ class PiecewiseSolve {
       pieces.schedule.complete(segment, row, all.end(row), all.ascends(row));
       pieces.schedule.stop_at_change(segment, row, segment_start.change, all.ascends(row));
       segment.start_shift = segment_start.shift;
+      segment.smooth_at_start = segment_start.is_smooth;
       const double span = segment.span(is_endless(segment.stop) ? segment.start : segment.stop);
       segment.margin =
           2 * pieces.schedule.discontinuities.time_epsilon * (fabs(segment.start) + span);
@@ -251,6 +252,8 @@ class PiecewiseSolve {
       next.sides = segment.sides;
       next.timing = segment.timing;
       next.shift = segment.end_shift;
+      next.is_smooth = pieces.controller.adaptive() && segment.ends_at_change(next.t) &&
+                       (next.is_smooth || segment.stop != segment.start);
       next.cause = segment.effect;
       if (segment.event == Segment::none && segment.change != Segment::none) {
         next.cause = Effect::changes;

@@ -32,6 +32,7 @@ struct SegmentStart {
       Effect::none;  // Of the discontinuity before it. A declared jump counts as a switch.
   Sides sides;
   Timing timing = Timing::condition;  // Of that discontinuity.
+  bool is_smooth = false;             // That was a scheduled change, and nothing else.
 };
 
 struct Segment {
@@ -43,6 +44,9 @@ struct Segment {
   double stop = 0;  // Where it ends, unless an event comes first.
   /// The dynamics see times that are this far inside, so they take this segment's side of a jump.
   double margin = 0;
+  /// A scheduled change alone declares no jump. At the start after one, the dynamics see the time
+  /// at which the segment before ended, so that no jump hides between the two.
+  bool smooth_at_start = false;
   /// The piece of the signal.
   double knot = 0;
   double width = 1;
@@ -76,12 +80,18 @@ struct Segment {
     return (jump != none ? 1 : 0) + (signal_jumps ? 1 : 0) + (change != none ? 1 : 0);
   }
 
+  /// Whether it ends at `t` with a scheduled change, and nothing else.
+  [[nodiscard]] COSTATE_HD bool ends_at_change(double t) const {
+    return t == stop && event == none && change != none && discontinuities_at_stop() == 1;
+  }
+
   /// The length of the whole solve. One with no end has lasted until `now`.
   [[nodiscard]] COSTATE_HD double span(double now) const {
     return fabs((is_endless(end) ? now : end) - origin);
   }
 
   [[nodiscard]] COSTATE_HD double inside(double t) const {
+    if (smooth_at_start && t == start) return start - copysign(margin, end - origin);
     const double earliest = smaller(start, stop) + margin;
     const double latest = larger(start, stop) - margin;
     return earliest > latest ? start + (stop - start) / 2 : smaller(larger(t, earliest), latest);

@@ -21,7 +21,7 @@ struct Discontinuities {
   int knots = 0;  // Of the row that has most.
   int channels = 0;
   Interpolation interpolation = Interpolation::linear;
-  int changes = 0;  // The scheduled ones of the row that has most.
+  int changes = 0;  // The most scheduled ones that a row has room for.
   int inputs = 0;   // Of each.
   bool changes_at_start = false;
   int most_events = 0;

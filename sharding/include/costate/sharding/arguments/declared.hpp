@@ -14,16 +14,14 @@ namespace costate::detail {
 struct ScheduledChanges {
   TimeLists times;
   Matrix<double> inputs;
-  int count = 0;  // Of the inputs of one change.
+  int count;  // Of the inputs of one change.
 
-  ScheduledChanges(TimeLists lists, Matrix<double> given)
-      : times(std::move(lists)), inputs(std::move(given)) {
+  ScheduledChanges(TimeLists lists, Matrix<double> given, int each)
+      : times(std::move(lists)), inputs(std::move(given)), count(each) {
     const char* const operation = "System::change_at";
-    require(inputs.cols() == 0 || (times.size() > 0 && inputs.cols() % times.size() == 0),
-            operation, ": the inputs have ", inputs.cols(),
-            " columns, which cannot be shared among ", times.size(),
-            " times. Put those of each time side by side, and pad shorter lists.");
-    if (times.size() > 0) count = static_cast<int>(inputs.cols() / times.size());
+    require(count == 0 || (inputs.cols() >= times.size() * count && inputs.cols() % count == 0),
+            operation, ": the inputs have ", inputs.cols(), " columns, but need ", count,
+            " for each of ", times.size(), " times, side by side.");
     for (Index row = 0; row < times.values().rows(); ++row) {
       for (int k = 0; k <= times.last_of(row); ++k) {
         require(is_finite(times.at(row, k)), operation, ": time ", k, " of list ", row,
@@ -34,6 +32,9 @@ struct ScheduledChanges {
       }
     }
   }
+
+  /// The changes that a row has room for.
+  [[nodiscard]] Index room() const { return count > 0 ? inputs.cols() / count : times.size(); }
 };
 
 /// What a System declares, apart from its functors.

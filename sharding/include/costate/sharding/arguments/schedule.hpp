@@ -56,11 +56,11 @@ class Schedule {
     const TimeLists& times = changes.times;
     require(times.shared() || times.values().rows() == rows, operation, ": y0 has ", rows,
             " rows, but change_at has ", times.values().rows(), " lists of times.");
-    require(changes.count == 0 || changes.inputs.rows() == rows, operation, ": y0 has ", rows,
-            " rows, but the inputs of change_at have ", changes.inputs.rows(), ".");
-    discontinuities.changes = static_cast<int>(times.size());
+    require(changes.inputs.cols() == 0 || changes.inputs.rows() == rows, operation, ": y0 has ",
+            rows, " rows, but the inputs of change_at have ", changes.inputs.rows(), ".");
+    discontinuities.changes = static_cast<int>(changes.room());
     discontinuities.inputs = parts * changes.count;
-    change_inputs.setZero(rows, times.size() * discontinuities.inputs);
+    change_inputs.setZero(rows, changes.room() * discontinuities.inputs);
     for (Index row = 0; row < rows; ++row) {
       for (int i = 0; i < (times.last_of(row) + 1) * changes.count; ++i)
         change_inputs(row, Index{parts} * i) = changes.inputs(row, i);

@@ -32,7 +32,7 @@ inline Controller controller_for(const Options& options, const char* operation) 
           ": both steps and grid are set. Set one.");
   require(!is_adaptive(options) || options.method.embedded_order > 0, operation, ": ",
           options.method.name,
-          " has no error estimate. Set steps, or use an adaptive method such as dopri5.");
+          " has no error estimate. Set steps or grid, or use an adaptive method such as dopri5.");
   require(options.max_steps > 0, operation, ": max_steps is ", options.max_steps,
           "; it must be positive.");
   require_size(options.first_step, "first_step", "to have it chosen");
@@ -47,7 +47,7 @@ inline Controller controller_for(const Options& options, const char* operation) 
           ". Control is stable only for pcoeff >= 0, icoeff > 0 and 2 pcoeff + icoeff < 2.");
   require(options.tile_rows >= 0 && options.tile_rows <= 65536, operation, ": tile_rows is ",
           options.tile_rows, "; it must be from 1 to 65536, or 0 to have it chosen.");
-  // A grid cuts one step short.
+  // With a grid the controller plans a single step, which Grid shortens each time.
   return {options.grid.empty() ? options.steps : 1,
           options.max_steps,
           1.0 / error_power(options.method),

@@ -43,17 +43,19 @@ class System {
     return with_event(condition, change, crossing, detail::Effect::changes);
   }
 
-  /// Changes each row at its `times`, which ascend and may repeat. A row of `inputs` holds those of
-  /// each of its times side by side, for `change(t, y, inputs, p, after)` or
-  /// `change(t, y, context, inputs, p, after)`. An output at such a time is the state after it.
+  /// Changes each row at its `times`, which ascend and may repeat. A row of `inputs` holds `count`
+  /// for each of its times side by side, for `change(t, y, inputs, p, after)` or `change(t, y,
+  /// context, inputs, p, after)`. An output at such a time is the state after it.
   template <class Change>
-  [[nodiscard]] auto change_at(Times times, Matrix<double> inputs, Change change) const {
+  [[nodiscard]] auto change_at(Times times, Matrix<double> inputs, Change change,
+                               int count = 1) const {
+    detail::require(count >= 1, "System::change_at: count is ", count, "; it must be at least 1.");
     static_assert(
         detail::TakesExtra<Change> || detail::TakesContext<Change, detail::RowResults<double>>,
         "With inputs, a change must be a const functor (t, y, inputs, p, after) or "
         "(t, y, context, inputs, p, after)");
     const detail::ScheduledChanges changes(std::move(detail::Access::inner(times)),
-                                           std::move(inputs));
+                                           std::move(inputs), count);
     return with_schedule(changes, detail::WithExtra<Change>{change, changes.count},
                          detail::TakesExtra<Change>);
   }
@@ -62,7 +64,7 @@ class System {
   template <class Change>
   [[nodiscard]] auto change_at(Times times, Change change) const {
     require_change<Change>();
-    return with_schedule({std::move(detail::Access::inner(times)), {}}, change,
+    return with_schedule({std::move(detail::Access::inner(times)), {}, 0}, change,
                          takes_context<Change>);
   }
 

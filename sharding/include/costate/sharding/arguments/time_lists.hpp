@@ -49,7 +49,7 @@ class TimeLists {
   [[nodiscard]] int last_of(Index row) const { return lasts_(shared_ ? 0 : row, 0); }
   [[nodiscard]] double at(Index row, Index j) const { return values_(shared_ ? 0 : row, j); }
 
-  /// The same for lists that rows have of their own. With no copies, their length is still known.
+  /// Repeats each row's own list. With no copies, only the length of the longest is kept.
   void repeat_rows(Index copies) {
     if (shared_) return;
     values_ = repeated_rows(values_, copies);

@@ -82,7 +82,8 @@ struct Problem {
     return !holds_block(parts_of(dynamics).handles, block);
   }
 
-  /// Puts so many copies in the place of each row. None suit a call whose rows are held elsewhere.
+  /// Puts so many copies in the place of each row. With none, the rest serves rows that are held
+  /// elsewhere.
   void repeat_rows(Index copies) {
     initial.y0 = repeated_rows(initial.y0, copies);
     initial.context = repeated_rows(initial.context, copies);

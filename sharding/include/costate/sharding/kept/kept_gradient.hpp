@@ -81,9 +81,10 @@ class KeptGradient {
     require_room("signal", room.signal.size(), problem().samples.size());
     require_room("times", room.times.size(), problem().time_count());
     require_room("parameters", room.parameters.size(), problem().parameters.layout->size);
-    require(events == 0 || static_cast<int>(events) == forward_->report().events, operation,
-            ": there were ", forward_->report().events, " events, but dloss_devent_times has ",
-            events, " values.");
+    require(events == 0 || forward_->report().status != Status::ok ||
+                static_cast<int>(events) == forward_->report().events,
+            operation, ": there were ", forward_->report().events,
+            " events, but dloss_devent_times has ", events, " values.");
     if constexpr (Forward::traits.stacked) {
       require(room.parameters.empty() || job_.plan().conclusions.empty(), operation,
               ": the gradient by the weights of a SpectralNorm needs memory of its own. Leave "

@@ -20,7 +20,9 @@ struct FlipSearch {
   double jump_slack = 0;
   int flips = 0;
   int scans = 0;
-  int expected = 0;  // 1 if the secant puts the flip in the interval, and -1 if beyond it.
+  int expected = 0;   // 1 if the secant puts the flip in the interval, and -1 if beyond it.
+  int column = -1;    // The last that has been looked at for running through zero.
+  bool dips = false;  // A denominator does, within the whole step.
   bool has_jump = false;
   bool may_hide = false;    // A comparison may change and change back within the whole step.
   bool ends_agree = false;  // No comparison differs between the ends of the whole step.
