@@ -347,7 +347,7 @@ TEST(Event, FailuresAreNamed) {
     EXPECT_EQ(report.status, Status::event_limit);
     EXPECT_NEAR(report.time, restitution > 0 ? 3 : 1, 1e-5);
   }
-  EXPECT_TRUE(throws<SolveError>("condition or the change", [] {
+  EXPECT_TRUE(throws<SolveError>("condition of an event", [] {
     return Toy{.stops = Trigger::undefined}.solve(Eigen::RowVector2d(6, 0), {0, 1});
   }));
 }
