@@ -275,6 +275,25 @@ TEST(Solver, NoticesAChangeThatOnlyALaterStageSees) {
                                  [&] { return solver.backward(y, {.y0 = y}); }));
 }
 
+struct BranchFreeDecay {
+  static constexpr bool branch_free = true;
+  void operator()(auto /*t*/, auto y, auto /*p*/, auto dy) const { dy[0] = -y[0]; }
+};
+
+// A controller's clock soon outgrows the precision of float, which matters only if t is read.
+TEST(Solver, TakesAShortSpanAtALateTimeInFloat) {
+  const Parameters<float> none;
+  Solver solver(BranchFreeDecay{}, none, {.state = 1}, {.method = rk4, .steps = 10});
+  for (const double start : {0.0, 1000.0}) {
+    const std::array<double, 2> times{start, start + 0.01};
+    std::array<float, 1> y{1};
+    solver.solve({.y0 = y, .times = times}, y);
+    EXPECT_NEAR(y[0], std::exp(-0.01), 1e-6);
+    solver.backward(y, {.y0 = y});
+    EXPECT_NEAR(y[0], std::exp(-0.02), 1e-6);
+  }
+}
+
 // The widths give every kind of block in a product, and packs that overlap or are not full.
 TEST(Solver, RunsANetworkAsABatchDoes) {
   const RowCase row{{0.4, -0.7}, {0, 0.45, 1}, {0.2}};
