@@ -28,7 +28,7 @@ class Trajectory {
     if (t == times_.back()) return last_;
 
     const bool ascends = times_.back() > times_.front();
-        const auto next = std::ranges::partition_point(
+    const auto next = std::ranges::partition_point(
         times_, [&](double start) { return ascends ? start <= t : start >= t; });
     const auto step = static_cast<std::size_t>(next - times_.begin() - 1);
     const double theta = (t - times_[step]) / (ends_[step] - times_[step]);
