@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "../../bench/hand_written_decay.hpp"
 #include "support/allocations.hpp"
 #include "support/helpers.hpp"
 
@@ -403,23 +404,9 @@ TEST(Solver, TakesLayersButNeverTheirStaleWeights) {
                                  [&] { return answer_of(solver, parameters, row); }));
 }
 
-struct KeptByHand {
-  Param rate;
-
-  void evaluate(const Batch<double>& in, Columns<double> dy) const {
-    dy = -in[rate].value() * in.y;
-  }
-  void pull_back(const Batch<double>& in, ConstColumns<double> dy_bar,
-                 BatchCotangents<double>& bar) const {
-    bar.y = -in[rate].value() * dy_bar;
-    bar.t.setZero();
-    bar[rate][0] = -dy_bar.cwiseProduct(in.y).sum();
-  }
-};
-
 TEST(Solver, TakesHandWrittenDynamics) {
   Parameters<double> parameters;
-  const KeptByHand dynamics{parameters.add("rate", 0.7)};
+  const bench::HandWrittenDecay dynamics{parameters.add("rate", 0.7)};
   for (const int steps : {0, 5}) {
     Solver solver(dynamics, parameters, {.state = 2}, {.steps = steps});
     expect_right_gradient(solver, parameters, {{1, 2}, {0, 1}}, 1e-4);

@@ -5,9 +5,9 @@
 namespace costate::test {
 namespace {
 
-using Steps = OnToySystem;
+using SolutionSteps = OnToySystem;
 
-TEST_F(Steps, ATrajectoryHasTheStateAtAnyTime) {
+TEST_F(SolutionSteps, ATrajectoryHasTheStateAtAnyTime) {
   ToySystem toy = pose(Kind::decays, 1);
   toy.dose_times = {1};
   toy.doses = Matrix<double>{{2}};
@@ -28,7 +28,7 @@ TEST_F(Steps, ATrajectoryHasTheStateAtAnyTime) {
   EXPECT_TRUE(matches(back[0].y(2.3).value(), std::exp(0.7)));
 }
 
-TEST_F(Steps, ATrajectoryEndsWhereAnEventStopsIt) {
+TEST_F(SolutionSteps, ATrajectoryEndsWhereAnEventStopsIt) {
   ToySystem toy = pose(Kind::falls, 10);
   toy.stop.is_level = true;
   const auto steps = solve(cpu_, toy.system(), parameters_, row({5, 0}), {0, 9}).trajectories()[0];
@@ -45,7 +45,7 @@ TEST(Trajectories, OfDynamicsThatHaveChangedAreRefused) {
   EXPECT_TRUE(throws<UsageError>("does not solve as it did", [&] { return path.trajectories(); }));
 }
 
-TEST_F(Steps, ACallbackSeesEachAndCanStopItsRow) {
+TEST_F(SolutionSteps, ACallbackSeesEachAndCanStopItsRow) {
   const auto system = pose(Kind::decays, 1).system().jump_at({0.1});
   const InitialValues<double> initial(Matrix<double>{{1}, {100}}, Matrix<double>::Ones(2, 1));
   std::vector<std::vector<double>> seen(2, {0});
@@ -72,7 +72,7 @@ TEST_F(Steps, ACallbackSeesEachAndCanStopItsRow) {
 }
 
 // Euler's method gives the product of 1 - a h over its steps.
-TEST_F(Steps, AGridIsFollowedAndDifferentiated) {
+TEST_F(SolutionSteps, AGridIsFollowedAndDifferentiated) {
   const auto system = pose(Kind::decays, 1).system();
   const Options options{.method = euler, .grid = {0, 0.1, 0.3, 0.8, 1}};
   const auto path = solve(cpu_, system, parameters_, row({1}), {0.05, 0.9}, options);
@@ -94,7 +94,7 @@ TEST_F(Steps, AGridIsFollowedAndDifferentiated) {
   }
 }
 
-TEST_F(Steps, AGridIsChecked) {
+TEST_F(SolutionSteps, AGridIsChecked) {
   const auto refuses = [&](const char* part, const Options& options) {
     return throws<UsageError>(part, [&] {
       return solve(cpu_, pose(Kind::decays, 1).system(), parameters_, row({1}), {0, 1}, options);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <costate/tile/held_products.hpp>
-#include <costate/tile/packed_matrix.hpp>
+#include <costate/tile/vector_multiplier.hpp>
 
 #include <cstdint>
 #include <vector>
@@ -18,7 +18,7 @@ class RowProducts {
   Sums sums = Sums::at_once;
 
   void add(MatrixView<const T> matrix) {
-    matrices_.push_back({PackedMatrix<T>(matrix), PackedMatrix<T>(matrix.transposed()),
+    matrices_.push_back({VectorMultiplier<T>(matrix), VectorMultiplier<T>(matrix.transposed()),
                          HeldProducts<T>(matrix.rows, matrix.columns)});
     widest_ = std::max({widest_, matrix.rows, matrix.columns});
     result_ = {1, widest_};
@@ -64,8 +64,8 @@ class RowProducts {
 
  private:
   struct Entry {
-    PackedMatrix<T> packed;
-    PackedMatrix<T> transposed;
+    VectorMultiplier<T> packed;
+    VectorMultiplier<T> transposed;
     HeldProducts<T> held;
   };
 

@@ -41,17 +41,19 @@ class DepletionTest {
       if (!IsDue{}(row, view)) return;
       const Step<T>& step = view.step;
       int& i = view.searches[row].column;
-      while (++i < step.size && !runs_through_zero(step, i, row)) {
-      }
+      ++i;
+      while (i < step.size && !runs_through_zero(step, i, row)) ++i;
       if (i >= step.size) return;
 
       const Scheme<T>& scheme = *view.error_control.method().scheme;
       const DenseTerms<T> terms = step.dense_terms(scheme, TileIndex<T>{i, row});
       const T first = step.states(i, row);
       T before = 0;
+      T width = 0.5;
       COSTATE_ROLLED
-      for (T width = 0.5; width > epsilon<T>; width /= 2) {
+      while (width > epsilon<T>) {
         if ((first + terms.value(before + width) > 0) == (first > 0)) before += width;
+        width /= 2;
       }
       view.t(0, row) = time_at(before, step.start(row), step.end(row));
       step.interpolate(scheme, row, view.t(0, row), view.part(0), view.part(1));

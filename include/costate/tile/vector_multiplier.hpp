@@ -15,14 +15,14 @@
 namespace costate::detail::inline COSTATE_VECTOR_ABI {
 
 template <class T>
-class PackedMatrix {
+class VectorMultiplier {
   using P = Pack<T>;
   static constexpr int width = P::width;
   // So many running sums hide the wait for each multiplication.
   static constexpr int most_sums = 8;
 
  public:
-  explicit PackedMatrix(MatrixView<const T> source)
+  explicit VectorMultiplier(MatrixView<const T> source)
       : source_(source),
         by_rows_(source.columns >= width && 2 * source.rows <= width),
         values_(by_rows_ ? source.rows : source.columns,
