@@ -1,6 +1,8 @@
 // Events, jumps, signals and scheduled changes.
 
 #include <costate/cuda.cuh>
+// Only to check that a file can have both.
+#include <costate/solver.hpp>
 
 #include <thrust/device_vector.h>
 

@@ -8,7 +8,7 @@
 
 namespace costate::detail::inline COSTATE_VECTOR_ABI {
 
-/// What a RowTeam keeps of the matrices among the parameters.
+/// What a FeatureTeam keeps of the matrices among the parameters.
 template <class T>
 class RowProducts {
  public:

@@ -130,7 +130,7 @@ concept NetworkTeam =
       team.add_outer_products(sums, parts, parts, tile);
     };
 
-/// A CPU thread with a single row, whose vector lanes run across features: see row_team.hpp.
+/// A CPU thread with a single row, whose vector lanes run across features: see feature_team.hpp.
 template <class Candidate>
 concept OneRowTeam = Candidate::has_one_row;
 

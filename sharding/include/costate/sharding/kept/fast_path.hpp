@@ -43,7 +43,7 @@ class FastPath {
   }
 
   /// False if the general solve must take over.
-  bool forward(RowTeam<T> team, T* states) {
+  bool forward(FeatureTeam<T> team, T* states) {
     const T* const context = problem_->initial.context.data();
     bool is_ready = is_placed_;
     for (int i = 0; i < sizes_.context; ++i) {
@@ -58,7 +58,7 @@ class FastPath {
   }
 
   /// Follows a `forward` that succeeded.
-  bool backward(RowTeam<T> team, const T* states_bar, T* y0_bar, T* context_bar, T* gradient) {
+  bool backward(FeatureTeam<T> team, const T* states_bar, T* y0_bar, T* context_bar, T* gradient) {
     const int by_parameters = gradient != nullptr ? task_.parameters.size : 0;
     const bool is_small = sizes_.state + sizes_.context + by_parameters <= most_inputs_for_duals;
     team.products().start_holding(task_.parameters.values, gradient);
@@ -105,7 +105,7 @@ class FastPath {
 
   /// `pass(steps)` goes forward or backward.
   template <int Size = most_sized>
-  bool run(RowTeam<T> team, bool is_small, int by_parameters, const auto& pass) {
+  bool run(FeatureTeam<T> team, bool is_small, int by_parameters, const auto& pass) {
     if constexpr (Size > 0 && is_functor) {
       if (is_small && sizes_.state == Size) return run_small<Size>(team, by_parameters, pass);
       return run<Size - 1>(team, is_small, by_parameters, pass);
@@ -115,18 +115,19 @@ class FastPath {
   }
 
   template <int Size>
-  __attribute__((flatten, noinline)) bool run_small(RowTeam<T> team, int by_parameters, auto pass) {
+  __attribute__((flatten, noinline)) bool run_small(FeatureTeam<T> team, int by_parameters,
+                                                    auto pass) {
     const SmallField<T, F, Size> field(problem_->dynamics, task_.parameters, sizes_.context,
                                        by_parameters);
     return run_with<Size>(team, field, pass);
   }
 
   template <int Size, class SomeField>
-  bool run_with(RowTeam<T> team, const SomeField& field, const auto& pass) {
+  bool run_with(FeatureTeam<T> team, const SomeField& field, const auto& pass) {
     work_.setting.outcomes->live = true;
     fill(team, reads(), task_.parameters.blocks, 0);
-    return pass(OneRowSteps<T, SomeField, RowTeam<T>, Size>(team, field, work_.setting, grid_,
-                                                            work_.record));
+    return pass(OneRowSteps<T, SomeField, FeatureTeam<T>, Size>(team, field, work_.setting, grid_,
+                                                                work_.record));
   }
 
   const Problem<T, F>* problem_;

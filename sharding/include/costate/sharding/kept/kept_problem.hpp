@@ -4,7 +4,7 @@
 // tasks read them.
 
 #include <costate/sharding/calls/problem.hpp>
-#include <costate/tile/row_team.hpp>
+#include <costate/tile/feature_team.hpp>
 
 #include <cstring>
 #include <span>

@@ -15,7 +15,7 @@ class KeptSolve {
   static constexpr Traits traits = traits_of<F>();
   static constexpr bool may_be_fast = !traits.piecewise && !traits.stacked;
   /// Most layers of a stack run only on whole packs of rows.
-  using SomeTeam = std::conditional_t<traits.stacked, CpuTeam, RowTeam<T>>;
+  using SomeTeam = std::conditional_t<traits.stacked, CpuTeam, FeatureTeam<T>>;
 
   KeptProblem<T, F> problem;
   std::conditional_t<may_be_fast, std::unique_ptr<FastPath<T, F>>, std::nullptr_t> fast = {};
@@ -68,7 +68,7 @@ class KeptSolve {
     if constexpr (traits.stacked) {
       return {Pack<T>::width, wide_products_};
     } else {
-      return RowTeam<T>(problem.products);
+      return FeatureTeam<T>(problem.products);
     }
   }
 

@@ -3,7 +3,7 @@
 // A job that is bound once, and whose one tile then runs on the calling thread as often as wanted.
 
 #include <costate/sharding/workers/cpu_engine.hpp>
-#include <costate/tile/row_team.hpp>
+#include <costate/tile/feature_team.hpp>
 
 #include <memory>
 #include <optional>

@@ -38,14 +38,14 @@ struct Features {
 };
 
 template <class T>
-class RowTeam : public SerialTeam {
+class FeatureTeam : public SerialTeam {
   using P = Pack<T>;
   using Sums = typename RowProducts<T>::Sums;
 
  public:
   static constexpr bool has_one_row = true;
 
-  explicit RowTeam(RowProducts<T>& products) : products_(&products) {}
+  explicit FeatureTeam(RowProducts<T>& products) : products_(&products) {}
 
   // It is in lock-step with nobody.
   COSTATE_HD static double* reduce_buffer() { return nullptr; }
