@@ -25,7 +25,7 @@ endif()
 foreach(case "MISSING_ARGUMENT=Write the dynamics as" "NOT_CONST=Write the dynamics as"
              "DOUBLE_TIME=Declare every argument" "LOSS=Write the loss as" "INDEX=Read a parameter by"
              "condition_is_a_comparison=A condition must return a real number"
-             "STD_FUNCTION=functions without std::" ${gcc_cases})
+             "STD_FUNCTION=functions without std::" "DECOMPOSITION=lose derivatives" ${gcc_cases})
   string(REPLACE "=" ";" case "${case}")
   list(POP_FRONT case name advice)
   add_test(NAME mistake.${name} COMMAND_EXPAND_LISTS COMMAND ${CMAKE_CXX_COMPILER} "${flags}"
@@ -33,3 +33,5 @@ foreach(case "MISSING_ARGUMENT=Write the dynamics as" "NOT_CONST=Write the dynam
   set_tests_properties(mistake.${name} PROPERTIES
     PASS_REGULAR_EXPRESSION "error:[^\n]*${advice}" FAIL_REGULAR_EXPRESSION "error:.*error:")
 endforeach()
+# Eigen goes on to miss the members of the class that was refused.
+set_property(TEST mistake.DECOMPOSITION PROPERTY FAIL_REGULAR_EXPRESSION)

@@ -3,6 +3,12 @@
 #include <costate/sharding/arguments/system.hpp>
 #include <costate/sharding/solve.hpp>
 
+#ifdef DECOMPOSITION
+#include <costate/dynamics/functions/to_eigen.hpp>
+
+#include <Eigen/QR>
+#endif
+
 struct Mistaken {
   costate::Param rate;
 #if defined(MISSING_ARGUMENT)
@@ -13,6 +19,11 @@ struct Mistaken {
   void operator()(double t, auto y, auto p, auto dy) const { dy[0] = t * p[rate] * y[0]; }
 #elif defined(INDEX)
   void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[0] * y[0]; }
+#elif defined(DECOMPOSITION)
+  void operator()(auto /*t*/, auto y, auto /*p*/, auto dy) const {
+    const auto matrix = costate::to_eigen<2, 2>(y);
+    dy[0] = matrix.householderQr().solve(matrix.col(0))[0];
+  }
 #elif defined(STD_FUNCTION)
   void operator()(auto /*t*/, auto y, auto p, auto dy) const { dy[0] = p[rate] * std::sin(y[0]); }
 #elif defined(DOUBLE_VARIABLE)

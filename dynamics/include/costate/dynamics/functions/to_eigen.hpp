@@ -23,11 +23,40 @@ struct Eigen::ScalarBinaryOpTraits<double, N, Op> {
   using ReturnType = N;
 };
 
-// Eigen's triangular solves skip an entry that equals zero, and would lose its derivative.
+// Reflections and rotations are left out where an entry is small, and its derivative with them.
+#define COSTATE_REFUSE_DECOMPOSITION(N)                                                      \
+  static_assert(!costate::detail::OwnNumber<N>,                                              \
+                "Eigen's QR, SVD and eigenvalue solvers lose derivatives. In dynamics, use " \
+                "partialPivLu(), llt() or inverse().")
+
+template <costate::detail::OwnNumber N>
+class Eigen::JacobiRotation<N> {
+  COSTATE_REFUSE_DECOMPOSITION(N);
+};
+
+template <class Vectors, class Coefficients, int Side>
+  requires costate::detail::OwnNumber<typename Vectors::Scalar>
+class Eigen::HouseholderSequence<Vectors, Coefficients, Side> {
+  COSTATE_REFUSE_DECOMPOSITION(typename Vectors::Scalar);
+};
+
+template <class Factored>
+  requires costate::detail::OwnNumber<typename Factored::Scalar>
+class Eigen::FullPivHouseholderQR<Factored> {
+  COSTATE_REFUSE_DECOMPOSITION(typename Factored::Scalar);
+};
+#undef COSTATE_REFUSE_DECOMPOSITION
+
+// Eigen's triangular solves skip an entry that equals zero, and would lose its derivative. Eigen 5
+// compares it with a double.
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type
 #define COSTATE_COMPARE_SLOPES(...)                                          \
   template <>                                                                \
   inline bool equal_strict(const __VA_ARGS__& x, const __VA_ARGS__& y) {     \
+    return is_zero(x - y);                                                   \
+  }                                                                          \
+  template <>                                                                \
+  inline bool equal_strict(const __VA_ARGS__& x, const double& y) {          \
     return is_zero(x - y);                                                   \
   }                                                                          \
   template <>                                                                \
