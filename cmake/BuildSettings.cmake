@@ -11,7 +11,9 @@ add_library(costate_build_settings INTERFACE)
 # These go to nvcc's host compiler too. Eigen's alignment follows the processor, and must agree.
 set(host_flags "")
 check_cxx_compiler_flag(-march=native COSTATE_HAS_MARCH_NATIVE)
-if(COSTATE_NATIVE AND COSTATE_HAS_MARCH_NATIVE)
+if(COSTATE_PROCESSOR)
+  list(APPEND host_flags -march=${COSTATE_PROCESSOR})
+elseif(COSTATE_NATIVE AND COSTATE_HAS_MARCH_NATIVE)
   list(APPEND host_flags -march=native)
 endif()
 # Before 12.3, GCC warns about its own AVX-512 intrinsics (its bug 105593).

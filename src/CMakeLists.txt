@@ -14,7 +14,7 @@ foreach(folder usr/lib lib)
 endforeach()
 
 # Ninja starts units in this order. The longest comes first, or it would run alone at the end.
-add_executable(costate_program
+add_library(costate_commands OBJECT
   commands/activity.cpp commands/bench.cpp commands/check.cpp commands/checkpoint.cpp
   commands/column_checks.cpp commands/conditions.cpp commands/files.cpp commands/held_out.cpp
   commands/images.cpp commands/inputs.cpp commands/interruption.cpp commands/map_rows.cpp
@@ -95,7 +95,7 @@ endif()
 set(run_path INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
 
 # The devices that are chosen at run time.
-add_library(costate_devices STATIC runtime/gpu_loader.cpp runtime/launch.cpp runtime/workers.cpp)
+add_library(costate_devices STATIC runtime/gpu_loader.cpp runtime/host.cpp runtime/launch.cpp runtime/workers.cpp)
 target_link_libraries(costate_devices PUBLIC costate_flows PRIVATE ${CMAKE_DL_LIBS})
 if(COSTATE_HAS_CUDA)
   add_library(costate_gpu_flows OBJECT ${gpu_flows})
@@ -131,15 +131,24 @@ add_library(costate_processor_check OBJECT processor_check.cpp)
 target_link_libraries(costate_processor_check PRIVATE costate_build_settings)
 
 # It shares no large header with the commands, and so compiles beside them.
-add_library(costate_command_line OBJECT main.cpp commands/flags.cpp commands/spellings.cpp)
+add_library(costate_command_line OBJECT commands/command_line.cpp commands/flags.cpp commands/spellings.cpp)
 target_include_directories(costate_command_line PRIVATE .)
 target_link_libraries(costate_command_line PRIVATE costate::costate costate_build_settings CLI11::CLI11 fmt::fmt)
 
+target_link_libraries(costate_commands PUBLIC costate_devices costate_plot)
+
+add_executable(costate_program main.cpp)
 set_target_properties(costate_program PROPERTIES OUTPUT_NAME costate ${run_path})
 costate_uses_devices(costate_program)
-target_link_libraries(costate_program PRIVATE costate_command_line costate_plot costate_processor_check)
+target_link_libraries(costate_program PRIVATE costate_commands costate_command_line costate_processor_check)
 
-foreach(part program command_line plot files devices)
+# Python's module is made of these too.
+foreach(part commands command_line plot files devices flows solves)
+  set_target_properties(costate_${part} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_options(costate_${part} PRIVATE -fno-semantic-interposition)
+endforeach()
+
+foreach(part commands command_line plot files devices)
   # These spend their time in the library, and compile much faster this way.
   target_compile_options(costate_${part} PRIVATE -O1)
   # Most of a file's time goes to the headers, so files share a pass over them.

@@ -1,13 +1,13 @@
 #include <fmt/format.h>
 
 #include <chrono>
-#include <iostream>
 
 #include "commands/activity.hpp"
 #include "commands/gradient_file.hpp"
 #include "commands/inputs.hpp"
 #include "commands/setup.hpp"
 #include "plot/scaling_plot.hpp"
+#include "runtime/host.hpp"
 #include "runtime/model_files.hpp"
 #include "runtime/sweep.hpp"
 
@@ -23,12 +23,12 @@ constexpr std::array column_names{"device",    "workers",      "kernels",       
 
 void print_cell(std::string_view column, std::string_view text) {
   const std::size_t width = column == "adjoint" ? 14 : std::max<std::size_t>(8, column.size() + 2);
-  std::cout << fmt::format("{:>{}}", text, width);
+  results() << fmt::format("{:>{}}", text, width);
 }
 
 void print_header() {
   for (const char* name : column_names) print_cell(name, name);
-  std::cout << '\n';
+  results() << '\n';
 }
 
 std::string cell_text(const Result& value) {
@@ -39,12 +39,12 @@ std::string cell_text(const Result& value) {
 
 void print_row(const Result& result, bool json) {
   if (json) {
-    std::cout << result.dump();
+    results() << result.dump();
   } else {
     for (const char* name : column_names) print_cell(name, cell_text(result.at(name)));
-    if (result.contains("error")) std::cout << "  " << cell_text(result.at("error"));
+    if (result.contains("error")) results() << "  " << cell_text(result.at("error"));
   }
-  std::cout << '\n' << std::flush;
+  results() << '\n' << std::flush;
 }
 
 double median(std::vector<double> values) {

@@ -1,12 +1,12 @@
 #include <fmt/format.h>
 
 #include <cstring>
-#include <iostream>
 
 #include "commands/activity.hpp"
 #include "commands/gradient_file.hpp"
 #include "commands/inputs.hpp"
 #include "commands/setup.hpp"
+#include "runtime/host.hpp"
 #include "runtime/model_files.hpp"
 
 namespace costate::program {
@@ -21,10 +21,10 @@ bool same_bits(const FlowGradient<T>& a, const FlowGradient<T>& b) {
 void print(const GradientCheck& check) {
   std::size_t width = 0;
   for (const auto& entry : check.entries) width = std::max(width, entry.name.size());
-  std::cout << fmt::format("{:{}}{:>15}{:>15}{:>10}\n", "block", width, "gradient", "difference",
+  results() << fmt::format("{:{}}{:>15}{:>15}{:>10}\n", "block", width, "gradient", "difference",
                            "error");
   for (const auto& entry : check.entries) {
-    std::cout << fmt::format("{:{}}{:15.7g}{:15.7g}{:10.2g}\n", entry.name, width, entry.gradient,
+    results() << fmt::format("{:{}}{:15.7g}{:15.7g}{:10.2g}\n", entry.name, width, entry.gradient,
                              entry.finite_difference, entry.error);
   }
 }
@@ -114,25 +114,25 @@ int check(const CheckArguments& arguments, const Launch& launch) {
   const bool accurate = found.differences.passed(arguments.tolerance);
 
   if (!found.differences.entries.empty()) print(found.differences);
-  std::cout << fmt::format("\nMean negative log density of {}{} rows: {:.10g}{}\n",
+  results() << fmt::format("\nMean negative log density of {}{} rows: {:.10g}{}\n",
                            found.mean_rows < all.data.rows() ? "the first " : "", found.mean_rows,
                            found.nll, trace_remark(options));
-  std::cout << fmt::format(
+  results() << fmt::format(
       "{}  finite differences on {} rows: worst relative error {:.2g}, limit {:.2g}\n",
       accurate ? "PASS" : "FAIL", found.difference_rows, found.differences.worst_error(),
       arguments.tolerance);
   if (found.repeatable) {
-    std::cout << fmt::format("{}  {} workers against 1: {} on {} rows\n",
+    results() << fmt::format("{}  {} workers against 1: {} on {} rows\n",
                              *found.repeatable ? "PASS" : "FAIL", workers.count(),
                              *found.repeatable ? "the same bits" : "the bits differ",
                              found.repeated_rows);
   } else {
-    std::cout << "SKIP  workers against 1: it takes two workers and two tiles of rows\n";
+    results() << "SKIP  workers against 1: it takes two workers and two tiles of rows\n";
   }
   if (!accurate) {
-    std::cerr << (arguments.solver.tf32
-                      ? "Try it without --tf32.\n"
-                      : "Try a smaller --rtol, another --adjoint, or --precision double.\n");
+    messages() << (arguments.solver.tf32
+                       ? "Try it without --tf32.\n"
+                       : "Try a smaller --rtol, another --adjoint, or --precision double.\n");
   }
   return accurate && found.repeatable.value_or(true) ? 0 : 1;
 }

@@ -5,11 +5,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <iostream>
 #include <map>
 
 #include "data/column_kinds.hpp"
 #include "data/columns.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 namespace {
@@ -26,7 +26,7 @@ void check_codes(const TrainArguments& arguments, const Table& table, Index colu
   if (!chosen)
     fail_file(arguments.data, finding,
               ", or choose the column with --columns to model it as it is.");
-  std::cerr << "Warning: " << finding << ".\n";
+  messages() << "Warning: " << finding << ".\n";
 }
 
 [[noreturn]] void refuse(const std::string& source, const Table& table, Index column,
@@ -43,7 +43,7 @@ void check_codes(const TrainArguments& arguments, const Table& table, Index colu
 
 void report(const std::string& source, const std::string& kind,
             const std::vector<std::string>& labels) {
-  std::cerr << fmt::format(
+  messages() << fmt::format(
       fmt::runtime(kind == "constant"
                        ? "{0}: left out the constant columns, which have no density: {2}.\n"
                        : "{0}: left out what looks like {1}: {2}. Choose it with --columns to "

@@ -64,9 +64,11 @@ Matrix<double> conditions_to_sample(const SampleArguments& arguments, const Mode
   require(count > 0 || (!arguments.given && arguments.conditions.empty()),
           "the model has no conditions.");
   if (arguments.given) {
-    Table table = read_data(
-        *arguments.given, {.wanted = names, .from_model = true, .labelled = model.category_names()},
-        {1, 0}, arguments.reading);
+    ColumnChoice choice{.wanted = names, .from_model = true, .labelled = model.category_names()};
+    for (int i = 0; names.empty() && i < count; ++i) {
+      if (!model.labels(i).empty()) choice.labelled.push_back(std::to_string(i + 1));
+    }
+    Table table = read_data(*arguments.given, choice, {1, 0}, arguments.reading);
     if (table.values.cols() != count) {
       detail::fail_file(*arguments.given, "it gives ", table.values.cols(),
                         " columns, but the model has ", count, " conditions.");

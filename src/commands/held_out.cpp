@@ -2,9 +2,8 @@
 
 #include <fmt/format.h>
 
-#include <iostream>
-
 #include "data/grids.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 namespace {
@@ -55,7 +54,7 @@ Split split_rows(const TrainArguments& arguments, const History& history, Matrix
         advice);
   }
   if (found < expected || 2 * found < wanted) {
-    std::cerr << fmt::format(
+    messages() << fmt::format(
         "Holding out {} rows and not {}, because the model may have been trained on the "
         "others. {}\n",
         found, wanted, found == 0 ? advice : "");

@@ -2,13 +2,13 @@
 
 #include <fmt/ranges.h>
 
-#include <iostream>
 #include <numeric>
 
 #include "commands/files.hpp"
 #include "commands/images.hpp"
 #include "commands/row_weights.hpp"
 #include "data/columns.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 
@@ -25,8 +25,8 @@ void match_by_name(const std::string& source, Table& table,
   std::vector<std::size_t> order(model_columns.size());
   if (table.columns.empty()) {
     std::iota(order.begin(), order.end(), 0);
-    std::cerr << source << ": its columns have no names, and were taken to be "
-              << column_labels(model_columns, order) << ".\n";
+    messages() << source << ": its columns have no names, and were taken to be "
+               << column_labels(model_columns, order) << ".\n";
     return;
   }
   constexpr std::size_t unfilled = SIZE_MAX;
@@ -47,9 +47,9 @@ void match_by_name(const std::string& source, Table& table,
   }
   for (const std::size_t i : others) *std::ranges::find(order, unfilled) = i;
   if (std::ranges::is_sorted(order)) return;
-  std::cerr << source
-            << ": took the columns in the model's order: " << column_labels(table.columns, order)
-            << ".\n";
+  messages() << source
+             << ": took the columns in the model's order: " << column_labels(table.columns, order)
+             << ".\n";
   table.keep_columns(order);
 }
 
@@ -94,8 +94,8 @@ Vector<double> take_weights(const std::string& source, Table& table) {
 
 void remark_on_weights(const ScoreArguments& arguments, const Notes& notes) {
   if (!arguments.weights && flags_in(arguments.model, notes).contains("--weights"))
-    std::cerr << "The model was trained with weights, but these rows count alike. Give --weights "
-                 "if they have some.\n";
+    messages() << "The model was trained with weights, but these rows count alike. Give --weights "
+                  "if they have some.\n";
 }
 
 Inputs Inputs::part(Index first, Index rows) const {

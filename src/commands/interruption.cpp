@@ -4,6 +4,8 @@
 #include <csignal>
 #include <ctime>
 
+#include "runtime/host.hpp"
+
 namespace costate::program {
 namespace {
 
@@ -24,16 +26,26 @@ void note_signal(int signal) {
   }
   // `timeout` signals the process and then its group, which is one request.
   if (now - noted_at < 2) return;
-  allow_interruptions();
+  on_interrupt(SIG_DFL);
   static_cast<void>(std::raise(signal));
 }
 
 }  // namespace
 
-void defer_interruptions() { on_interrupt(note_signal); }
+void defer_interruptions() {
+  if (current_host() != nullptr) return;
+  on_interrupt(note_signal);
+  // A reader of the metrics or the progress who leaves must not cost the model.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+}
 
-void allow_interruptions() { on_interrupt(SIG_DFL); }
+void allow_interruptions() {
+  if (current_host() == nullptr) on_interrupt(SIG_DFL);
+}
 
-int stop_signal() { return noted_signal; }
+int stop_signal() {
+  if (const Host* const host = current_host()) return host->wants_stop() ? SIGINT : 0;
+  return noted_signal;
+}
 
 }  // namespace costate::program

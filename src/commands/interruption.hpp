@@ -1,6 +1,7 @@
 #pragma once
 
-// Lets a run finish the step in hand and save itself on Ctrl-C or SIGTERM.
+// Lets a run finish the step in hand and save itself on Ctrl-C or SIGTERM. A Host keeps its own
+// handlers, and is asked instead.
 
 namespace costate::program {
 

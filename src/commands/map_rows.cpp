@@ -2,13 +2,14 @@
 
 #include <fmt/format.h>
 
-#include <iostream>
-
 #include "commands/activity.hpp"
 #include "commands/images.hpp"
 #include "commands/inputs.hpp"
+#include "commands/interruption.hpp"
+#include "commands/model_rows.hpp"
 #include "commands/setup.hpp"
 #include "data/columns.hpp"
+#include "runtime/host.hpp"
 #include "runtime/sweep.hpp"
 
 namespace costate::program {
@@ -43,13 +44,14 @@ Matrix<double> map_inputs(const Workers& workers, const Flow<T>& flow, const Inp
   Activity activity(fmt::format("{} {} rows", verb, rows));
   if (most >= rows && inputs.dropped.empty())
     return workers.map_rows(flow, inputs.data, map, inputs.with_noise(options));
-  Matrix<double> results;
+  Matrix<double> mapped;
   for (Index first = 0; first < rows; first += most) {
+    if (stop_signal() != 0) throw Error("it was interrupted.");
     const Inputs part = inputs.part(first, std::min(most, rows - first));
     try {
       const Matrix<double> some = workers.map_rows(flow, part.data, map, part.with_noise(options));
-      results.resize(rows, some.cols());
-      results.middleRows(first, some.rows()) = some;
+      mapped.resize(rows, some.cols());
+      mapped.middleRows(first, some.rows()) = some;
     } catch (const SolveError& error) {
       throw SolveError(operations.at(static_cast<std::size_t>(map)),
                        place_in_source(first + error.row(), inputs.dropped),
@@ -57,7 +59,7 @@ Matrix<double> map_inputs(const Workers& workers, const Flow<T>& flow, const Inp
     }
     activity.set(fmt::format("{} {} rows, and {} are done", verb, rows, first + part.data.rows()));
   }
-  return results;
+  return mapped;
 }
 
 /// A row for each of the source's, so that the two can be put side by side.
@@ -85,7 +87,7 @@ void remark_on_bounds(const std::string& source, const FlowModel<T>& model, cons
     ++counts[detail::Access::inner(model.flow).transform.first_outside(&inputs.data(row, 0))];
   counts.erase(-1);
   for (const auto& [column, count] : counts) {
-    std::cerr << fmt::format(
+    messages() << fmt::format(
         "{}: column {} lies outside the model's bounds in {} of the rows, so their density is 0.\n",
         source, column_label(model.columns, static_cast<std::size_t>(column)), count);
   }
@@ -105,8 +107,7 @@ int write_mapped(const MapArguments& arguments, const Launch& launch, const auto
         workers.processes(), {{arguments.out, FileKind::rows}},
         {arguments.model, arguments.data, arguments.solver.noise.value_or("")}, arguments.force);
     const FlowModel<T> model = load_model<T>(arguments.model);
-    const FlowOptions options =
-        make_options(arguments.solver, fine_tolerance(arguments.solver), model.flow.config());
+    const FlowOptions options = fine_options(arguments.solver, model.flow.config());
     write_rows(arguments.out, make(workers, model, options), launch);
     return 0;
   });
@@ -118,34 +119,47 @@ Table convert(const Workers& workers, const Flow<T>& flow, Inputs inputs, RowMap
               FlowOptions options, const ModelColumns& columns) {
   // No log density is written, so its cheapest estimate will do.
   options.trace = Trace::hutchinson;
-  Matrix<double> results = map_inputs(workers, flow, inputs, map, options);
+  Matrix<double> mapped = map_inputs(workers, flow, inputs, map, options);
   if (map == RowMap::decode && flow.is_for_images())
-    results = to_pixels(results, flow.config().image);
-  inputs.data.leftCols(flow.features()) = results;
+    mapped = to_pixels(mapped, flow.config().image);
+  inputs.data.leftCols(flow.features()) = mapped;
   return with_dropped_rows(columns.for_data(inputs.data), inputs.dropped);
 }
 
 }  // namespace
 
+template <class T>
+Scores score_rows(const DensityArguments& arguments, const Workers& workers,
+                  const FlowModel<T>& model) {
+  if (arguments.gradient) require_smooth(arguments.solver, model.flow);
+  const FlowOptions options = fine_options(arguments.solver, model.flow.config());
+  const Inputs inputs = read_inputs(arguments, model);
+  remark_on_bounds(arguments.data, model, inputs);
+  const RowMap map = arguments.gradient ? RowMap::gradient : RowMap::log_density;
+  Table table{map_inputs(workers, model.flow, inputs, map, options), {}};
+  if (arguments.gradient && !model.columns.empty()) {
+    table.columns = {"log_density"};
+    for (const std::string& name :
+         std::span(model.columns).first(static_cast<std::size_t>(model.flow.features())))
+      table.columns.push_back("d_" + name);
+  }
+  const double mean = mean_of(table.values.col(0), inputs.weights);
+  table = with_dropped_rows(std::move(table), inputs.dropped);
+  table.dropped = inputs.dropped;
+  return {std::move(table), mean};
+}
+
+template Scores score_rows(const DensityArguments&, const Workers&, const FlowModel<float>&);
+template Scores score_rows(const DensityArguments&, const Workers&, const FlowModel<double>&);
+
 int run_score(const DensityArguments& arguments, const Launch& launch) {
   const auto make = [&](const Workers& workers, const auto& model, const FlowOptions& options) {
-    if (arguments.gradient) require_smooth(arguments.solver, model.flow);
-    const Inputs inputs = read_inputs(arguments, model);
-    remark_on_bounds(arguments.data, model, inputs);
+    Scores scores = score_rows(arguments, workers, model);
     remark_on_weights(arguments, model.notes);
-    const RowMap map = arguments.gradient ? RowMap::gradient : RowMap::log_density;
-    Table table{map_inputs(workers, model.flow, inputs, map, options), {}};
-    if (arguments.gradient && !model.columns.empty()) {
-      table.columns = {"log_density"};
-      for (const std::string& name :
-           std::span(model.columns).first(static_cast<std::size_t>(model.flow.features())))
-        table.columns.push_back("d_" + name);
-    }
-    std::cerr << fmt::format(
-        "Mean negative log density of {} rows: {}{}\n", table.values.rows(),
-        density_text(model.flow, -mean_of(table.values.col(0), inputs.weights)),
-        trace_remark(options));
-    return with_dropped_rows(std::move(table), inputs.dropped);
+    messages() << fmt::format("Mean negative log density of {} rows: {}{}\n",
+                              scores.rows.values.rows() - std::ssize(scores.rows.dropped),
+                              density_text(model.flow, -scores.mean), trace_remark(options));
+    return std::move(scores.rows);
   };
   return write_mapped(arguments, launch, make);
 }

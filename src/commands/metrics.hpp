@@ -3,9 +3,10 @@
 #include <costate/models/files/json.hpp>
 
 #include <chrono>
-#include <iostream>
 #include <optional>
 #include <string>
+
+#include "runtime/host.hpp"
 
 namespace costate::program {
 
@@ -29,7 +30,7 @@ class Metrics {
                         line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n');
     } catch (const FileError& error) {
       // The model is worth more than its log.
-      std::cerr << "Warning: " << error.what() << " Training goes on without metrics.\n";
+      messages() << "Warning: " << error.what() << " Training goes on without metrics.\n";
       file_.reset();
     }
   }

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iostream>
 #include <numeric>
 
 #include "data/cells.hpp"
 #include "data/columns.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 
@@ -87,7 +87,7 @@ void ModelColumns::remark_if_far(const std::string& source, int condition, Index
   const double lowest = least > 0 ? std::max(least - slack, -least) : least - slack;
   const Index far = (values.array() < lowest || values.array() > most + slack).count();
   if (far == 0) return;
-  std::cerr << fmt::format(
+  messages() << fmt::format(
       "{}: condition {} lies far outside the training data, which run from {:g} to {:g}, in {} of "
       "{} rows. The model can only guess there.\n",
       source, label_of(condition), least, most, far, values.size());

@@ -8,6 +8,7 @@
 
 #include "commands/checkpoint.hpp"
 #include "plot/canvas.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 namespace {
@@ -90,8 +91,8 @@ OutputLock lock_output(const std::string& output) {
     }
     // Some clusters' file systems have no locks, which must not keep a run from starting.
     const std::string cause = detail::last_system_error();
-    std::cerr << "Warning: " << output << " cannot be locked: " << cause
-              << ". Let no other run write it.\n";
+    messages() << "Warning: " << output << " cannot be locked: " << cause
+               << ". Let no other run write it.\n";
     break;
   } while (!detail::is_open_as(path, fileno(file.get())));
   return {file.release(), [path](std::FILE* locked) {

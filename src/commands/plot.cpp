@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <iostream>
-
 #include "commands/activity.hpp"
 #include "commands/inputs.hpp"
 #include "commands/picture.hpp"
@@ -10,6 +8,7 @@
 #include "data/columns.hpp"
 #include "data/split.hpp"
 #include "plot/pair_plot.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 namespace {
@@ -23,7 +22,7 @@ std::vector<std::size_t> columns_to_show(const PlotArguments& arguments,
   detail::require(arguments.shown.size() <= 10, "--show names ", shown.size(),
                   " columns, and a picture has room for 10.");
   if (arguments.shown.empty() && shown.size() > 6) {
-    std::cerr << "Showing the first 6 of " << shown.size() << " columns. Choose with --show.\n";
+    messages() << "Showing the first 6 of " << shown.size() << " columns. Choose with --show.\n";
     shown.resize(6);
   }
   return shown;
@@ -66,7 +65,7 @@ int run_plot(const PlotArguments& arguments, const Launch& launch) {
                                 ? picture_of_images(workers, model.flow, arguments.seed)
                                 : pairs_of(arguments, workers, model);
     if (launch.leads()) detail::write_file(arguments.out, png);
-    std::cerr << "Wrote " << arguments.out << '\n';
+    messages() << "Wrote " << arguments.out << '\n';
     return 0;
   });
 }

@@ -5,28 +5,31 @@
 #include <unistd.h>
 #include <algorithm>
 #include <cmath>
-#include <iostream>
 
 namespace costate::program {
 
-StatusLine::StatusLine() : terminal_(isatty(STDERR_FILENO) != 0) {}
+StatusLine::StatusLine()
+    : style_(isatty(STDERR_FILENO) != 0 ? ProgressStyle::rewritten : ProgressStyle::lines) {
+  if (const Host* const host = current_host()) style_ = host->progress;
+}
 
 StatusLine::~StatusLine() {
-  if (open_) std::cerr << '\n';
+  if (open_) out_ << '\n';
 }
 
 void StatusLine::show(const std::string& text) {
-  std::cerr << (terminal_ ? "\r" + text + "\x1b[K" : text + "\n");
-  open_ = terminal_;
+  if (style_ == ProgressStyle::hidden) return;
+  open_ = style_ == ProgressStyle::rewritten;
+  out_ << (open_ ? "\r" + text + "\x1b[K" : text + "\n");
 }
 
 void StatusLine::erase() {
-  if (open_) std::cerr << "\r\x1b[K";
+  if (open_) out_ << "\r\x1b[K";
   open_ = false;
 }
 
 void StatusLine::say(const std::string& text) {
-  std::cerr << (open_ ? "\n" : "") + text + '\n';
+  out_ << (open_ ? "\n" : "") + text + '\n';
   open_ = false;
 }
 

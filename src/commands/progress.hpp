@@ -5,9 +5,11 @@
 #include <optional>
 #include <string>
 
+#include "runtime/host.hpp"
+
 namespace costate::program {
 
-/// On standard error: one line that rewrites itself on a terminal, and a line each time in a log.
+/// Among the messages: one line that rewrites itself on a terminal, and a line each time in a log.
 class StatusLine {
  public:
   StatusLine();
@@ -16,14 +18,15 @@ class StatusLine {
   ~StatusLine();
 
   /// The seconds to leave between two showings.
-  [[nodiscard]] double interval() const { return terminal_ ? 0.5 : 5; }
+  [[nodiscard]] double interval() const { return style_ == ProgressStyle::rewritten ? 0.5 : 5; }
   void show(const std::string& text);
   void erase();
   /// Writes a line that stays.
   void say(const std::string& text);
 
  private:
-  bool terminal_;
+  std::ostream& out_ = messages();
+  ProgressStyle style_;
   bool open_ = false;
 };
 

@@ -5,10 +5,9 @@
 
 #include <fmt/format.h>
 
-#include <iostream>
-
 #include "data/grids.hpp"
 #include "data/split.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 namespace {
@@ -21,7 +20,7 @@ void leave_out_weightless(const std::string& source, Table& table) {
     if (values(row, last) > 0) values.row(kept++) = values.row(row);
   }
   if (kept == values.rows()) return;
-  std::cerr << source << ": left out " << values.rows() - kept << " rows, whose weight is 0.\n";
+  messages() << source << ": left out " << values.rows() - kept << " rows, whose weight is 0.\n";
   values.conservativeResize(kept, Eigen::NoChange);
   for (Index i = 0; i < last; ++i) {
     if (!table.labels_of(i).empty()) table.make_labels(i);
@@ -71,13 +70,13 @@ void prepare_weights(const std::string& source, Table& table) {
   const Index rows = table.values.rows();
   if (lists_frequencies(table.values)) {
     table.values = counted_rows(table.values);
-    std::cerr << fmt::format("{}: read as a table of frequencies, and spread over {} rows.\n",
-                             source, table.values.rows());
+    messages() << fmt::format("{}: read as a table of frequencies, and spread over {} rows.\n",
+                              source, table.values.rows());
     return;
   }
   const double effective = std::pow(table.values.col(last).stableNormalized().sum(), 2);
   if (effective >= std::min(100.0, static_cast<double>(rows) / 10)) return;
-  std::cerr << fmt::format(
+  messages() << fmt::format(
       "Warning: the weights are so uneven that the {} rows tell only as much as {:.1f} even ones "
       "would.\n",
       rows, effective);

@@ -66,6 +66,11 @@ inline const char* trace_remark(const FlowOptions& options) {
 /// A tolerance whose error is near what the precision can show.
 double fine_tolerance(const SolverArguments& arguments);
 
+/// `make_options` with that tolerance.
+inline FlowOptions fine_options(const SolverArguments& arguments, const FlowConfig& flow) {
+  return make_options(arguments, fine_tolerance(arguments), flow);
+}
+
 /// Calls `command.template operator()<T>()` for the precision that was asked for.
 template <class Command>
 int in_precision(const SolverArguments& arguments, const Command& command) {

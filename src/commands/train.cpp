@@ -1,7 +1,6 @@
 #include <fmt/format.h>
 
 #include <csignal>
-#include <iostream>
 
 #include "commands/budget.hpp"
 #include "commands/interruption.hpp"
@@ -14,6 +13,7 @@
 #include "commands/transforms.hpp"
 #include "commands/validation.hpp"
 #include "commands/verdict.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 namespace {
@@ -89,8 +89,6 @@ class Training {
 
   int run() {
     defer_interruptions();
-    // A reader of the metrics or the progress who leaves must not cost the model.
-    static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
     announce();
     std::optional<std::string> divergence;
     {
@@ -105,8 +103,8 @@ class Training {
     if (is_finished()) return finish();
 
     save_checkpoint(latest(), average_);
-    std::cerr << fmt::format("Stopped after step {} and wrote {}.{}\n", steps(), checkpoint_,
-                             detail::is_replaceable(checkpoint_) ? " Add --resume to go on." : "");
+    messages() << fmt::format("Stopped after step {} and wrote {}.{}\n", steps(), checkpoint_,
+                              detail::is_replaceable(checkpoint_) ? " Add --resume to go on." : "");
     return 128 + (stop_signal() != 0 ? stop_signal() : SIGTERM);
   }
 
@@ -142,9 +140,9 @@ class Training {
 
   void announce() const {
     const Flow<T>& flow = model_.flow;
-    if (!images_) std::cerr << describe(flow.transform(), model_.columns, flow.features());
-    std::cerr << ModelColumns(model_).describe_categories();
-    std::cerr << fmt::format(
+    if (!images_) messages() << describe(flow.transform(), model_.columns, flow.features());
+    messages() << ModelColumns(model_).describe_categories();
+    messages() << fmt::format(
         "Training {} parameters on {} x {} values, with {} rows held out, on {}{}\n",
         flow.parameters().size(), training_rows_,
         images_ ? detail::message(detail::shape_text(flow.config().image.shape))
@@ -155,7 +153,7 @@ class Training {
                           workers_.kernels(flow, training_options(arguments_, plan_, flow)))
             : "");
     if (checkpoint_ != arguments_.out) {
-      std::cerr << fmt::format(
+      messages() << fmt::format(
           "Checkpoints go to {}, and {} is written when the run has finished.\n", checkpoint_,
           arguments_.out);
     }
@@ -340,8 +338,8 @@ class Training {
 
   int finish() {
     if (stalled_)
-      std::cerr << fmt::format("The held-out loss has stopped falling, so step {} is the last.\n",
-                               steps());
+      messages() << fmt::format("The held-out loss has stopped falling, so step {} is the last.\n",
+                                steps());
     const bool compared = held_out_loss_ || (held_out_.rows() == 0 && arguments_.validation > 0);
     std::optional<FlowModel<T>> earlier =
         compared ? best_.take_if_clearly_better(stalled_ ? 0 : terms_.sure_lead) : std::nullopt;
@@ -364,31 +362,31 @@ class Training {
     if (checkpoint_ != arguments_.out) std::filesystem::remove(checkpoint_, ignored);
     allow_interruptions();
     metrics_.write("end", steps(), {{"kept_step", steps_of(kept)}, {"skipped", run_.skipped}});
-    if (run_.skipped > 0) std::cerr << fmt::format("Skipped {} of the batches.\n", run_.skipped);
+    if (run_.skipped > 0) messages() << fmt::format("Skipped {} of the batches.\n", run_.skipped);
     const char* const rows = held_out_.rows() > 0 ? "held-out" : "training";
     if (falls_back && unjudged) {
-      std::cerr << "With no row held out, nothing shows that the flow beats the Gaussian that it "
-                   "began as, so that is kept. Give --validation 0 to keep the flow.\n";
+      messages() << "With no row held out, nothing shows that the flow beats the Gaussian that it "
+                    "began as, so that is kept. Give --validation 0 to keep the flow.\n";
     } else if (falls_back) {
-      std::cerr << fmt::format(
+      messages() << fmt::format(
           "On the {} rows the flow did not beat the Gaussian that it began as, so that is kept.\n",
           rows);
     } else if (earlier) {
-      std::cerr << fmt::format("The {} rows {} later on, so an earlier model is kept.\n", rows,
-                               terms_.got_worse);
+      messages() << fmt::format("The {} rows {} later on, so an earlier model is kept.\n", rows,
+                                terms_.got_worse);
     }
     if (verdict.is_worse() && !falls_back)
-      std::cerr << fmt::format(
+      messages() << fmt::format(
           "Warning: on the {} rows the flow is worse than a Gaussian. Train it further, or "
           "afresh.\n",
           rows);
-    std::cout << fmt::format("Wrote {}: step {}{}\n", arguments_.out, steps_of(kept),
+    results() << fmt::format("Wrote {}: step {}{}\n", arguments_.out, steps_of(kept),
                              verdict.text(kept.flow, falls_back, score.rows(), held_out_.rows()));
     if (!arguments_.plot) return 0;
     const std::string png =
         picture_of(workers_, kept, some_training_, run_.curves, arguments_.seed);
     if (leads()) detail::write_file(*arguments_.plot, png);
-    std::cout << "Wrote " << *arguments_.plot << '\n';
+    results() << "Wrote " << *arguments_.plot << '\n';
     return 0;
   }
 
@@ -423,7 +421,7 @@ bool is_done(const TrainArguments& arguments, const Plan& plan, std::int64_t ste
              const std::optional<Finish>& finish) {
   const std::string path = resumed_file(arguments.out);
   if (finish && arguments.seconds && finish->seconds >= *arguments.seconds) {
-    std::cerr << fmt::format(
+    messages() << fmt::format(
         "{} has had its {:g} seconds already. Give a larger --seconds to train it further.\n", path,
         finish->seconds);
     return true;
@@ -433,7 +431,7 @@ bool is_done(const TrainArguments& arguments, const Plan& plan, std::int64_t ste
   const bool done =
       arguments.iters ? steps >= plan.steps : !arguments.seconds && (finish || steps >= plan.steps);
   if (done)
-    std::cerr << fmt::format(
+    messages() << fmt::format(
         "{} has had {} steps already. Give a larger --iters to train it further.\n", path, steps);
   return done;
 }
@@ -453,11 +451,11 @@ int run_train(TrainArguments arguments, const Launch& launch) {
   const bool keeps_metrics = arguments.resume;
   // A job that is queued again can then always say --resume.
   if (arguments.resume && !workers.anywhere(std::filesystem::exists(path))) {
-    std::cerr << "There is no " << arguments.out << " to go on from, so training starts afresh.\n";
+    messages() << "There is no " << arguments.out << " to go on from, so training starts afresh.\n";
     arguments.resume = false;
   }
   if (arguments.resume && path != arguments.out)
-    std::cerr << "Resuming the unfinished run in " << path << ".\n";
+    messages() << "Resuming the unfinished run in " << path << ".\n";
 
   return in_precision(arguments.solver, [&]<class T>() {
     std::optional<FlowModel<T>> resumed;
@@ -471,10 +469,10 @@ int run_train(TrainArguments arguments, const Launch& launch) {
     const std::optional<Finish> finish = detach_finish(path, start.model.notes);
     if (is_done(arguments, plan, steps_of(start.model), finish)) {
       if (arguments.plot && !std::filesystem::exists(*arguments.plot))
-        std::cerr << "Warning: " << *arguments.plot << " is drawn only at the end of a run.\n";
+        messages() << "Warning: " << *arguments.plot << " is drawn only at the end of a run.\n";
       return 0;
     }
-    std::cerr << describe(plan, arguments, size);
+    messages() << describe(plan, arguments, size);
     std::optional<Budget> budget;
     if (arguments.seconds) {
       budget.emplace(

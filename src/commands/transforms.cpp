@@ -5,12 +5,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <iostream>
 #include <set>
 
 #include "data/columns.hpp"
 #include "data/grids.hpp"
 #include "data/split.hpp"
+#include "runtime/host.hpp"
 
 namespace costate::program {
 namespace {
@@ -182,7 +182,7 @@ void warn_of_spikes(const Table& table, std::span<const ColumnMap> maps) {
       labels.push_back(table.label_of(i));
   }
   if (labels.empty()) return;
-  std::cerr << fmt::format(
+  messages() << fmt::format(
       "Warning: in these columns many rows have the very same value: {}. A density can grow spikes "
       "there, which flatter the score. Round such a column, or make it a --condition.\n",
       fmt::join(labels, ", "));
@@ -204,7 +204,7 @@ void warn_of_dependence(const Table& table, std::span<const ColumnMap> maps) {
       labels.push_back(table.label_of(i));
   }
   if (labels.empty()) return;
-  std::cerr << fmt::format(
+  messages() << fmt::format(
       "Warning: these columns are linear functions of those before them: {}. Such data has no "
       "density, so scores mean little. Leave them out with --columns.\n",
       fmt::join(labels, ", "));

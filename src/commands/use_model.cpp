@@ -2,50 +2,60 @@
 
 #include <fmt/format.h>
 
-#include <iostream>
-
 #include "commands/activity.hpp"
 #include "commands/conditions.hpp"
 #include "commands/images.hpp"
+#include "commands/model_rows.hpp"
 #include "commands/samples.hpp"
 #include "commands/setup.hpp"
 #include "data/cells.hpp"
+#include "runtime/host.hpp"
 #include "runtime/model_files.hpp"
 
 namespace costate::program {
+
+template <class T>
+Matrix<double> sample_rows(const SampleArguments& arguments, const Workers& workers,
+                           const FlowModel<T>& model) {
+  const Flow<T>& flow = model.flow;
+  const FlowOptions options = fine_options(arguments.solver, flow.config());
+  const Matrix<double> given =
+      conditions_to_sample(arguments, ModelColumns(model), flow.is_for_images() ? 64 : 1000);
+  const Activity activity(fmt::format("Drawing {} rows", given.rows()));
+  Matrix<double> rows(given.rows(), flow.columns());
+  rows.leftCols(flow.features()) =
+      draw_samples(workers, model, given, arguments.seed, options.solver);
+  if (flow.is_for_images()) rows = to_pixels(rows, flow.config().image);
+  rows.rightCols(given.cols()) = given;
+  return rows;
+}
+
+template Matrix<double> sample_rows(const SampleArguments&, const Workers&,
+                                    const FlowModel<float>&);
+template Matrix<double> sample_rows(const SampleArguments&, const Workers&,
+                                    const FlowModel<double>&);
 
 int run_sample(const SampleArguments& arguments, const Launch& launch) {
   return in_precision(arguments.solver, [&]<class T>() {
     const Workers workers = make_workers(arguments.solver, launch);
     const FlowModel<T> model = load_model<T>(arguments.model);
-    const FlowOptions options =
-        make_options(arguments.solver, fine_tolerance(arguments.solver), model.flow.config());
     const ImageConfig image = model.flow.config().image;
     detail::require(!arguments.plot || model.flow.is_for_images(),
                     "--plot draws images, and this model's rows are not.");
     const auto locks = claim_outputs(
         workers.processes(), {{arguments.plot, FileKind::picture}, {arguments.out, FileKind::rows}},
         {arguments.model, arguments.given.value_or("")}, arguments.force);
-    const ModelColumns columns(model);
-    const Matrix<double> given =
-        conditions_to_sample(arguments, columns, model.flow.is_for_images() ? 64 : 1000);
-    Matrix<double> rows(given.rows(), model.flow.columns());
-    Vector<double> scores;
-    {
-      Activity activity(fmt::format("Drawing {} rows", rows.rows()));
-      rows.leftCols(model.flow.features()) =
-          draw_samples(workers, model, given, arguments.seed, options.solver);
-      if (model.flow.is_for_images()) rows = to_pixels(rows, image);
-      rows.rightCols(given.cols()) = given;
-      activity.set(fmt::format("Scoring {} rows", rows.rows()));
-      if (arguments.log_density) scores = workers.log_density(model.flow, rows, options);
-    }
+    const Matrix<double> rows = sample_rows(arguments, workers, model);
     if (arguments.plot) {
       if (launch.leads()) detail::write_file(*arguments.plot, plot_samples(rows, image));
       return 0;
     }
-    Table table = columns.for_data(rows);
-    if (arguments.log_density) table.append("log_density", scores);
+    Table table = ModelColumns(model).for_data(rows);
+    if (arguments.log_density) {
+      const Activity activity(fmt::format("Scoring {} rows", rows.rows()));
+      const FlowOptions options = fine_options(arguments.solver, model.flow.config());
+      table.append("log_density", workers.log_density(model.flow, rows, options));
+    }
     write_rows(arguments.out, table, launch);
     return 0;
   });
@@ -73,15 +83,15 @@ int run_import(const ImportArguments& arguments, const Launch& launch) {
   } else {
     save_model(arguments.out, FlowModel<double>{std::move(flow)});
   }
-  std::cerr << fmt::format("Wrote {}: {} features, {} x {} block with {}{}{}\n", arguments.out,
-                           config.features, config.blocks, name_of(config.layer_type),
-                           name_of(config.activation), config.batch_norm ? " and batch norm" : "",
-                           image.multiscale ? " at each scale" : "");
+  messages() << fmt::format("Wrote {}: {} features, {} x {} block with {}{}{}\n", arguments.out,
+                            config.features, config.blocks, name_of(config.layer_type),
+                            name_of(config.activation), config.batch_norm ? " and batch norm" : "",
+                            image.multiscale ? " at each scale" : "");
   return 0;
 }
 
 int run_devices() {
-  std::cout << fmt::format("cpu     {} cores, {}-bit vectors\n{}", Cpu::available_cores(),
+  results() << fmt::format("cpu     {} cores, {}-bit vectors\n{}", Cpu::available_cores(),
                            8 * detail::vector_bytes, describe_gpus());
   return 0;
 }

@@ -29,11 +29,21 @@ Table chosen_part(const std::string& source, Table table, const ColumnChoice& ch
   const std::vector<std::string> names = table.columns;
   const std::vector<std::size_t> chosen = choose_columns(source, choice, names, count);
   table.keep_columns(chosen);
+  const std::size_t first_last = chosen.size() - choice.last.size();
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    const std::vector<std::string>& labels = table.labels_of(static_cast<Index>(i));
+    if (labels.empty() || is_labelled(choice, names, count, chosen[i]) ||
+        (i >= first_last && i < first_last + choice.may_be_labelled))
+      continue;
+    detail::fail_file(source, "column ", table.label_of(static_cast<Index>(i)),
+                      " holds text, such as ", quote(labels[0]), ", where a number is needed.");
+  }
   Index kept = 0;
   for (Index row = 0; row < values.rows(); ++row) {
     bool complete = true;
     for (Index i = 0; i < values.cols(); ++i) {
-      const bool missing = std::isnan(values(row, i)) || options.is_missing_code(values(row, i));
+      const bool missing = std::isnan(values(row, i)) ||
+                           (table.labels_of(i).empty() && options.is_missing_code(values(row, i)));
       if (!missing && detail::is_finite(values(row, i))) continue;
       complete = false;
       if (missing && options.drop_missing) continue;
@@ -49,9 +59,17 @@ Table chosen_part(const std::string& source, Table table, const ColumnChoice& ch
   if (kept < values.rows()) table.remarks.push_back(dropped_remark(values.rows() - kept, kept));
   values.conservativeResize(kept, Eigen::NoChange);
   for (Index i = 0; const std::size_t index : chosen) {
-    if (is_labelled(choice, names, count, index)) table.make_labels(i);
+    if (!table.labels_of(i).empty() || is_labelled(choice, names, count, index))
+      table.make_labels(i);
     ++i;
   }
+  return table;
+}
+
+Table with_rows(const std::string& source, Table table, const ReadOptions& options) {
+  if (table.values.size() == 0)
+    detail::fail_file(source, "it has no rows of data",
+                      options.drop_missing ? " without a missing value." : ".");
   return table;
 }
 
@@ -145,11 +163,12 @@ std::string dropped_remark(Index dropped, Index kept) {
 
 Table read_table(Input input, const ColumnChoice& choice, const ReadOptions& options) {
   const std::string source = input.source();
-  Table table = parse_any(unpacked(std::move(input)), choice, options);
-  if (table.values.size() == 0)
-    detail::fail_file(source, "it has no rows of data",
-                      options.drop_missing ? " without a missing value." : ".");
-  return table;
+  return with_rows(source, parse_any(unpacked(std::move(input)), choice, options), options);
+}
+
+Table choose_from(const std::string& source, Table table, const ColumnChoice& choice,
+                  const ReadOptions& options) {
+  return with_rows(source, chosen_part(source, std::move(table), choice, options), options);
 }
 
 Table read_table(const std::string& source, const ColumnChoice& choice, ToyDraw toy,

@@ -71,6 +71,10 @@ struct ToyDraw {
 /// Reads text, .npy, .npz or IDX, gzipped or not.
 Table read_table(Input input, const ColumnChoice& choice = {}, const ReadOptions& options = {});
 
+/// The same for values that are in memory already. NaN is a missing value, also among labels.
+Table choose_from(const std::string& source, Table table, const ColumnChoice& choice,
+                  const ReadOptions& options);
+
 /// Reads a file, or draws from the toy distribution of that name.
 Table read_table(const std::string& source, const ColumnChoice& choice = {}, ToyDraw toy = {},
                  const ReadOptions& options = {});

@@ -15,6 +15,8 @@
 #include <tuple>
 #include <vector>
 
+#include "runtime/networks.hpp"
+
 namespace costate::program {
 
 struct DeviceRequest {
@@ -30,12 +32,12 @@ enum class RowMap : std::uint8_t { log_density, gradient, encode, decode };
 
 /// The calls of `Workers` in one precision.
 template <class T>
-class FlowCalls {
+class DeviceCalls {
  public:
-  FlowCalls() = default;
-  FlowCalls(const FlowCalls&) = delete;
-  FlowCalls& operator=(const FlowCalls&) = delete;
-  virtual ~FlowCalls() = default;
+  DeviceCalls() = default;
+  DeviceCalls(const DeviceCalls&) = delete;
+  DeviceCalls& operator=(const DeviceCalls&) = delete;
+  virtual ~DeviceCalls() = default;
 
   [[nodiscard]] virtual Index tiles(const Flow<T>& flow, const Options& options,
                                     Index rows) const = 0;
@@ -52,12 +54,20 @@ class FlowCalls {
       const std::function<void(std::size_t)>& on_block) const = 0;
   [[nodiscard]] virtual Trainer<T> trainer(Flow<T>& flow, Optimizer<T> optimizer,
                                            const FlowOptions& options) const = 0;
+
+  // For one process. All rows lie in the caller's memory on these devices, the problem's too.
+  virtual void solve(const detail::NetworkProblem<T>& problem,
+                     const detail::RowStorage& states) const = 0;
+  [[nodiscard]] virtual Gradient<T> backward(const detail::NetworkProblem<T>& problem,
+                                             const detail::RowStorage& states,
+                                             const detail::RowStorage& states_bar,
+                                             const detail::GpuRows& inputs_bar) const = 0;
 };
 
 struct Backend {
   Processes processes;
   int workers;  // Of this process.
-  std::tuple<std::unique_ptr<FlowCalls<float>>, std::unique_ptr<FlowCalls<double>>> calls;
+  std::tuple<std::unique_ptr<DeviceCalls<float>>, std::unique_ptr<DeviceCalls<double>>> calls;
   std::function<double()> all_reduce_seconds;
 
   // CPUs set the first, and GPUs the others.

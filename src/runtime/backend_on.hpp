@@ -9,9 +9,9 @@
 namespace costate::program {
 
 template <class T, class Devices>
-class FlowCallsOn final : public FlowCalls<T> {
+class DeviceCallsOn final : public DeviceCalls<T> {
  public:
-  explicit FlowCallsOn(Devices devices) : devices_(std::move(devices)) {}
+  explicit DeviceCallsOn(Devices devices) : devices_(std::move(devices)) {}
 
   [[nodiscard]] Index tiles(const Flow<T>& flow, const Options& options,
                             Index rows) const override {
@@ -54,6 +54,18 @@ class FlowCallsOn final : public FlowCalls<T> {
                                    const FlowOptions& options) const override {
     return Trainer<T>(devices_, flow, std::move(optimizer), options);
   }
+  void solve(const detail::NetworkProblem<T>& problem,
+             const detail::RowStorage& states) const override {
+    detail::run_job<detail::SolveJob<detail::NetworkProblem<T>>>(devices_, problem,
+                                                                 detail::GivenStates{states});
+  }
+  [[nodiscard]] Gradient<T> backward(const detail::NetworkProblem<T>& problem,
+                                     const detail::RowStorage& states,
+                                     const detail::RowStorage& states_bar,
+                                     const detail::GpuRows& inputs_bar) const override {
+    return detail::pull_back(devices_, problem, states, states_bar,
+                             Matrix<double>(problem.rows(), 0), inputs_bar);
+  }
 
  private:
   /// Calls `action(rows, options)` with this process's share of the data and of the noise.
@@ -88,8 +100,8 @@ template <class Devices>
 Backend backend_on(const Devices& devices) {
   return {engine_of(devices).processes(),
           devices.workers(),
-          {std::make_unique<FlowCallsOn<float, Devices>>(devices),
-           std::make_unique<FlowCallsOn<double, Devices>>(devices)},
+          {std::make_unique<DeviceCallsOn<float, Devices>>(devices),
+           std::make_unique<DeviceCallsOn<double, Devices>>(devices)},
           [devices] { return engine_of(devices).all_reduce_seconds(); }};
 }
 

@@ -22,6 +22,7 @@ COSTATE_STACK_TRAINING(, Scalar)
 COSTATE_FLOW_JOBS(, GpuEngine, Scalar, StackChain<Scalar, StreamTeam>)
 COSTATE_FLOW_JOBS(, GpuEngine, Scalar, ImageChain<Scalar, StreamTeam>)
 COSTATE_MATCHING_JOB(, GpuEngine, Scalar)
+COSTATE_NETWORK_JOBS(, GpuEngine, Scalar)
 #endif
 
 }  // namespace costate::detail

@@ -5,6 +5,7 @@
 #include <costate/cuda/gpus.hpp>
 
 #include "runtime/flows.hpp"
+#include "runtime/networks.hpp"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are a keyword and a type
 #define COSTATE_STACK_TRAINING(linkage, T)                                                         \
@@ -23,6 +24,8 @@ namespace costate::detail {
 
 COSTATE_FLOWS(extern, GpuEngine, float)
 COSTATE_FLOWS(extern, GpuEngine, double)
+COSTATE_NETWORK_JOBS(extern, GpuEngine, float)
+COSTATE_NETWORK_JOBS(extern, GpuEngine, double)
 COSTATE_STACK_TRAINING(extern, float)
 COSTATE_STACK_TRAINING(extern, double)
 COSTATE_FLOW_UPDATER(extern, float)

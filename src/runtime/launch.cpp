@@ -106,6 +106,7 @@ Launch::Launch() : output_(std::cout.rdbuf()), errors_(std::cerr.rdbuf()) {
 }
 
 Launch::~Launch() {
+  if (output_ == nullptr) return;
   std::cout.rdbuf(output_);
   std::cerr.rdbuf(errors_);
   if (uses_mpi_) stop_mpi();

@@ -5,6 +5,8 @@
 #include <iosfwd>
 #include <string>
 
+#include "runtime/host.hpp"
+
 namespace costate::program {
 
 /// The program as one of the tasks that mpirun or srun has started, or else alone. Only the first
@@ -13,6 +15,8 @@ class Launch {
  public:
   /// Starts MPI if a launcher says that there may be several tasks, unless COSTATE_ALONE is 1.
   Launch();
+  /// Inside a host, which may use MPI for ends of its own.
+  explicit Launch(const Host& /*host*/) {}
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
   ~Launch();
@@ -31,8 +35,8 @@ class Launch {
   int tasks_ = 1;  // Or more, if the launcher gave only a rank.
   bool uses_mpi_ = false;
   int rank_ = 0;
-  std::streambuf* output_;
-  std::streambuf* errors_;
+  std::streambuf* output_ = nullptr;
+  std::streambuf* errors_ = nullptr;
 };
 
 }  // namespace costate::program

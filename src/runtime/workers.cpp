@@ -4,12 +4,19 @@
 
 #include <array>
 #include <charconv>
-#include <iostream>
 
 #include "data/cells.hpp"
 #include "runtime/backend_on.hpp"
 #include "runtime/flows.hpp"
 #include "runtime/gpu_loader.hpp"
+#include "runtime/host.hpp"
+
+namespace costate::detail {
+
+COSTATE_NETWORK_JOBS(extern, CpuEngine, float)
+COSTATE_NETWORK_JOBS(extern, CpuEngine, double)
+
+}  // namespace costate::detail
 
 namespace costate::program {
 namespace {
@@ -53,7 +60,7 @@ Backend open_gpus(const std::vector<int>& numbers, const DeviceRequest& request,
   });
   Backend backend = load_gpus().module->open(numbers, request, processes);
   for (const std::string& reason : backend.gpus_left_out)
-    std::cerr << "Leaving out a GPU, because " << reason << ".\n";
+    messages() << "Leaving out a GPU, because " << reason << ".\n";
   return backend;
 }
 
@@ -71,8 +78,8 @@ Backend open_devices(const DeviceRequest& request, const Processes& processes) {
   });
   if (!detail::holds_anywhere(processes, !obstacle.empty()))
     return open_gpus({}, request, processes);
-  std::cerr << "Using the CPU, because "
-            << (obstacle.empty() ? "another process has no GPU" : obstacle) << ".\n";
+  messages() << "Using the CPU, because "
+             << (obstacle.empty() ? "another process has no GPU" : obstacle) << ".\n";
   return open_cpu(Cpu::available_cores(), request, processes);
 }
 

@@ -74,12 +74,12 @@ class Workers {
     return calls<T>().trainer(flow, std::move(optimizer), options);
   }
 
- private:
   template <class T>
-  [[nodiscard]] const FlowCalls<T>& calls() const {
-    return *std::get<std::unique_ptr<FlowCalls<T>>>(backend_->calls);
+  [[nodiscard]] const DeviceCalls<T>& calls() const {
+    return *std::get<std::unique_ptr<DeviceCalls<T>>>(backend_->calls);
   }
 
+ private:
   DeviceRequest request_;
   std::shared_ptr<const Backend> backend_;
   int count_;

@@ -6,12 +6,11 @@
 // into the cotangent, and `probe` pulls back one row at a time.
 
 #include <costate/dynamics/fields/batch_dynamics.hpp>
+#include <costate/dynamics/fields/gradient_probes.hpp>
 #include <costate/dynamics/fields/row_field.hpp>
 #include <costate/registry/parameters.hpp>
 
 #include <algorithm>
-#include <memory>
-#include <vector>
 
 namespace costate::detail {
 
@@ -35,7 +34,7 @@ class BatchField {
         context_(shape.context),
         parameters_(layout.size),
         lanes_(lanes),
-        singles_(std::make_shared<const std::vector<int>>(choose_singles(layout, shape.reach))) {}
+        probes_(layout, shape.reach.network) {}
 
   [[nodiscard]] FieldSizes sizes() const {
     const int packed = time_features + 3 * state_ + 2 * context_ + 1;
@@ -43,8 +42,8 @@ class BatchField {
             .context = context_,
             .pullback = state_,
             .scratch = packed + round_up(parameters_, lanes_) / lanes_,
-            .probes = shared_count() + single_count(),
-            .probed = {.size = single_count(), .offsets = singles_->data()}};
+            .probes = probes_.count(),
+            .probed = probes_.singles()};
   }
 
   void evaluate(Team auto /*team*/, const Setting<T>& setting, const Stage<T>& stage,
@@ -76,58 +75,18 @@ class BatchField {
     for (int i = 0; i < parameters_; ++i) gradient[i] += packed.gradient[i];
   }
 
-  /// Each of `singles_` has a probe. The other values share a few, with signs that look random.
   void probe(Team auto team, const Setting<T>& setting, const Stage<T>& stage, Tile<T> saved,
              Tile<T> probes) const {
-    fill(team, probes, sizes().probes, 0);
+    fill(team, probes, probes_.count(), 0);
     for (int row = 0; row < lanes_; ++row) {
       if (stage.active(0, row) == 0) continue;
       const Packed packed = call_pull_back(setting, stage, saved, {stage.active, row, row + 1});
-      int feature = shared_count();
-      for (const int i : *singles_) {
-        if (setting.parameters.trainable[i] != 0) probes(feature, row) = packed.gradient[i];
-        packed.gradient[i] = 0;
-        ++feature;
-      }
-      if (shared_count() == 0) continue;
-      for (int i = 0; i < parameters_; ++i) {
-        if (setting.parameters.trainable[i] != 0)
-          probes(i % shared_probes, row) += static_cast<T>(hashed_weight(i)) * packed.gradient[i];
-      }
+      probes_.write(setting.parameters, packed.gradient, probes, row);
     }
   }
 
  private:
-  static constexpr int most_singles = 256;
-  static constexpr int shared_probes = 16;
   static constexpr int time_features = features_of_double<T>;
-
-  /// Among a network's weights, or even its biases, some derivative is nearly always faint, and the
-  /// tile would be solved again. So of many values, only those with a block to themselves count.
-  static std::vector<int> choose_singles(const Layout& layout, const Reach& reach) {
-    int trained = 0;
-    for (const ParameterBlock& block : layout.blocks) {
-      if (block.role == Role::trained && !reach.network.holds(block.handle.offset))
-        trained += block.handle.size;
-    }
-    const int largest_block = trained <= most_singles ? most_singles : 1;
-    std::vector<int> offsets;
-    for (const ParameterBlock& block : layout.blocks) {
-      const Param handle = block.handle;
-      // Frozen values count if all fit, since `probes_are_parameters` allows a finer check.
-      const bool counts = block.role == Role::trained || layout.size <= most_singles;
-      if (!counts || reach.network.holds(handle.offset) || handle.size > largest_block ||
-          std::ssize(offsets) + handle.size > most_singles)
-        continue;
-      for (int i = 0; i < handle.size; ++i) offsets.push_back(handle.offset + i);
-    }
-    return offsets;
-  }
-
-  [[nodiscard]] int single_count() const { return static_cast<int>(singles_->size()); }
-  [[nodiscard]] int shared_count() const {
-    return single_count() < parameters_ ? shared_probes : 0;
-  }
 
   /// The rows from `begin` up to `end` whose weight is not zero.
   struct Chosen {
@@ -219,8 +178,7 @@ class BatchField {
   int context_;
   int parameters_;
   int lanes_;
-  // Ascending offsets. Copies share them, since `sizes()` may outlive the copy that gave it.
-  std::shared_ptr<const std::vector<int>> singles_;
+  GradientProbes probes_;
 };
 
 }  // namespace costate::detail

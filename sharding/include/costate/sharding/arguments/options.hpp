@@ -67,6 +67,8 @@ struct Options {
   bool allow_unread = false;
   /// Differentiates a jump that was not declared as if it stood still, instead of failing the row.
   bool allow_discontinuous = false;
+  /// Solves a row whose gradient is doubtful again although rtol is set. atol must be unset.
+  bool refine = false;
 };
 
 }  // namespace costate

@@ -45,6 +45,9 @@ inline Controller controller_for(const Options& options, const char* operation) 
               2 * options.pcoeff + options.icoeff < 2,
           operation, ": pcoeff is ", options.pcoeff, " and icoeff is ", options.icoeff,
           ". Control is stable only for pcoeff >= 0, icoeff > 0 and 2 pcoeff + icoeff < 2.");
+  require(!options.refine ||
+              (is_adaptive(options) && options.atol == unset_atol && options.atols.empty()),
+          operation, ": refine needs adaptive steps, and an atol that is not set.");
   require(options.tile_rows >= 0 && options.tile_rows <= 65536, operation, ": tile_rows is ",
           options.tile_rows, "; it must be from 1 to 65536, or 0 to have it chosen.");
   // With a grid the controller plans a single step, which Grid shortens each time.
@@ -82,7 +85,7 @@ Refinement::Settings refinement_for(const Options& options) {
   const bool unset = options.rtol == unset_rtol && options.rtols.empty();
   // The error estimate of a stiff column holds the state's rounding, however short the step.
   const double finest_in_float = options.method.stiff != nullptr ? 2e-6 : 1e-7;
-  return {follows_sizes(options) && unset, is_adaptive(options),
+  return {follows_sizes(options) && (unset || options.refine), is_adaptive(options),
           unset ? usual_rtol : strictest(options.rtol, options.rtols),
           sizeof(T) == 4 ? finest_in_float : 1e-13};
 }

@@ -136,7 +136,7 @@ Tiling locate(const Devices& devices, const Call<T>& call) {
                        options.first_step, options.longest_step, call.adjoint.strategy,
                        options.seminorm, options.tile_rows, options.keep_good_rows);
   fingerprint.add_each(options.allow_unread, options.max_steps, options.max_events,
-                       options.max_drift);
+                       options.max_drift, options.refine);
   // It decides which steps are taken again, and in lock-step all must take them together.
   if (call.workload.traits.lock_step) fingerprint.add_each(options.memory_per_row);
   fingerprint.require_shared(*group, call.operation, "call, options, parameters or times");

@@ -1,0 +1,107 @@
+"""What one recording shows of a function, and so which precautions its solve needs."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from ._recording import Call, Recording, tensors_in
+
+# Their results change no faster than the sum of their inputs.
+_LINEAR = {
+    *("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "expand", "repeat"),
+    *("expand_as", "view_as", "reshape_as", "permute", "transpose", "t", "T", "mT", "contiguous"),
+    *("clone", "cat", "concat", "stack", "getitem", "narrow", "split", "chunk", "unbind", "roll"),
+    *("flip", "to", "type_as", "neg", "add", "sub", "rsub", "sum", "mean", "pad", "avg_pool2d"),
+    "requires_grad",
+}
+_LAYERS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "layer_norm", "group_norm"}
+_PRODUCTS = {"mul", "matmul", "mm", "mv", "bmm", "einsum"}
+# They are continuous, and bend over a distance of about 1.
+_ACTIVATIONS = {
+    *("tanh", "sigmoid", "softplus", "silu", "gelu", "elu", "relu", "leaky_relu", "sin", "cos"),
+}
+# As for the library's networks, a unit whose input changes less over the span hides no pulse.
+_GENTLE_CHANGE = 50
+
+
+class Survey:
+    """The properties of the function that a recording was made of, over a `span` of time.
+
+    Attributes:
+        may_branch: A value of t or y left PyTorch, so other calls may run other code.
+        reads_time: The result may depend on t.
+        is_smooth: It has no jump, and no feature that a step could pass over.
+        uses_autograd: It takes derivatives itself.
+        weights: The ids of the tensors that it uses as those of a layer.
+    """
+
+    def __init__(self, recording: Recording, span: float) -> None:
+        self.may_branch = self.uses_autograd = self.has_hidden_code = False
+        self.is_smooth = math.isfinite(span)
+        self.weights: set[int] = set()
+        results = tensors_in(recording.result)
+        # Roughly how far each tensor that depends on t or y moves over the span.
+        moves = _size(recording.y) + span * max(map(_size, results), default=0)
+        self._changes = {id(recording.t): span, id(recording.y): moves}
+        self.reads_time = any(result is recording.t for result in results)
+        for call in recording.calls:
+            inputs = call.inputs()
+            self.reads_time |= any(tensor is recording.t for tensor in inputs)
+            self.uses_autograd |= call.name in ("grad", "backward")
+            if call.name in _LAYERS:
+                self.weights.update(map(id, inputs[1:]))
+            if any(id(tensor) in self._changes for tensor in inputs):
+                self._follow(call, inputs)
+        if not all(id(result) in self._changes for result in results):
+            self.suspect_hidden_code()
+
+    def suspect_hidden_code(self) -> None:
+        """For code that a recording does not show, such as an extension in C++."""
+        self.has_hidden_code = self.may_branch = self.reads_time = self.uses_autograd = True
+        self.is_smooth = False
+
+    def _follow(self, call: Call, inputs: list[Tensor]) -> None:
+        results = tensors_in(call.args[0] if call.name == "setitem" else call.result)
+        self.may_branch |= not results and call.name != "backward"
+        change = self._change_in(call, inputs) if self.is_smooth else math.inf
+        self.is_smooth = change < math.inf and all(own.is_floating_point() for own in results)
+        self._changes.update((id(result), change) for result in results)
+
+    def _change_in(self, call: Call, inputs: list[Tensor]) -> float:
+        """That of the call's result. It is infinite if the call may not be smooth."""
+        changes = [self._changes.get(id(tensor), 0.0) for tensor in inputs]
+        if call.name in _LINEAR and "alpha" not in call.kwargs:
+            return sum(changes) if call.name in ("add", "sub") else max(changes)
+        if call.name in _ACTIVATIONS:
+            return changes[0] if changes[0] <= _GENTLE_CHANGE else math.inf
+        if call.name in _LAYERS and not any(changes[1:]):
+            return changes[0] * (_size(inputs[1]) if len(inputs) > 1 else 1)
+        factors: list[Any] = inputs + [n for n in call.args if isinstance(n, int | float)]
+        if call.name in ("div", "truediv") and not call.kwargs:
+            if id(call.args[1]) in self._changes:
+                return math.inf
+            least = abs(call.args[1]).min() if len(inputs) > 1 else abs(call.args[1])
+            return changes[0] / float(least) if least > 0 else math.inf
+        if call.name == "square" or (call.name == "pow" and _is_low_power(call)):
+            factors = [inputs[0]] * (2 if call.name == "square" else int(call.args[1]))
+        elif call.name not in _PRODUCTS:
+            return math.inf
+        # The product rule, with each factor at its largest.
+        moves = [self._changes.get(id(factor), 0.0) for factor in factors]
+        sizes = [_size(factor) + move for factor, move in zip(factors, moves, strict=True)]
+        return sum(math.prod([move, *sizes[:i], *sizes[i + 1 :]]) for i, move in enumerate(moves))
+
+
+def _is_low_power(call: Call) -> bool:
+    return (
+        len(call.args) == 2 and isinstance(call.args[1], int | float) and call.args[1] in (2, 3, 4)
+    )
+
+
+def _size(value: Tensor | float) -> float:
+    if not isinstance(value, Tensor):
+        return abs(value)
+    if value.is_sparse or value.is_sparse_csr:
+        return math.inf
+    return float(value.detach().abs().max()) if value.numel() and value.is_floating_point() else 1
