@@ -14,7 +14,9 @@ set_source_files_properties(${callbacks} PROPERTIES SKIP_UNITY_BUILD_INCLUSION O
 nanobind_add_module(costate_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN costate ${callbacks}
   bindings/devices.cpp bindings/flows.cpp bindings/module.cpp bindings/networks.cpp)
 target_include_directories(costate_python PRIVATE .)
-target_compile_options(costate_python PRIVATE -O1)
+if(NOT SKBUILD)
+  target_compile_options(costate_python PRIVATE -O1)
+endif()
 target_link_libraries(costate_python PRIVATE costate_commands costate_command_line)
 target_link_options(costate_python PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -26,7 +26,9 @@ add_library(costate_commands OBJECT
 add_library(costate_solves STATIC runtime/solves.cpp)
 target_include_directories(costate_solves PUBLIC .)
 target_link_libraries(costate_solves PUBLIC costate::costate costate_build_settings)
-target_compile_options(costate_solves PRIVATE -O1)
+if(NOT SKBUILD)
+  target_compile_options(costate_solves PRIVATE -O1)
+endif()
 
 # What the program shares with the tests and benchmarks.
 add_library(costate_files STATIC runtime/model_files.cpp

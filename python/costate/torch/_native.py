@@ -2,9 +2,11 @@
 
 import functools
 import json
+import math
 import weakref
 from collections.abc import Hashable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,13 +18,31 @@ from ..lib import _core
 from ._autograd import attach, split_like
 from ._captured import by_id, sources
 from ._recording import Recording
+from ._replay import Replay
 from ._settings import Settings
 from ._state import State
 from ._time_features import Untranslatable, require
 from ._translation import Layer, Translation
 
-# For each module or function, whether each of its translations agreed with it.
-_verdicts: weakref.WeakKeyDictionary[Any, dict[Hashable, bool]] = weakref.WeakKeyDictionary()
+
+class _Program(NamedTuple):
+    network: _core.FloatNetwork
+    structure: tuple[Any, ...]
+    row_size: int
+    weights: list[Tensor]
+    context: Tensor | None
+
+
+@dataclass
+class _History:
+    """What is known of one module or function."""
+
+    # Whether each of its translations agreed with it.
+    verdicts: dict[Hashable, bool] = field(default_factory=dict)
+    latest: tuple[Replay, _Program] | None = None
+
+
+_histories: weakref.WeakKeyDictionary[Any, _History] = weakref.WeakKeyDictionary()
 
 
 def _structure(layers: tuple[Layer, ...], weights: list[Tensor]) -> tuple[Any, ...]:
@@ -70,6 +90,23 @@ def _translate(recording: Recording) -> Translation:
         return Translation(recording, 1)
 
 
+def _program(func: Any, t: float, y0: Tensor) -> tuple[_Program, Replay | None]:
+    recording = Recording(func, torch.scalar_tensor(t, dtype=y0.dtype, device=y0.device), y0)
+    translation = _translate(recording)
+    weights: list[Tensor] = []
+    structure = _structure(translation.layers, weights)
+    computed = [own for own in weights + translation.contexts if not own.is_leaf]
+    require(
+        not sources(computed, {}).keys() & by_id(recording.leaves).keys(),
+        "it has code that cannot be recorded",
+    )
+    require(all(own.dtype == y0.dtype for own in weights), "it changes the precision")
+    network = _network(structure, translation.row_shape, y0.dtype == torch.float32)
+    context = torch.cat(translation.contexts, -1).to(y0.dtype) if translation.contexts else None
+    program = _Program(network, structure, math.prod(translation.row_shape), weights, context)
+    return program, None if computed else translation.replay()
+
+
 class Native:
     """Dynamics that have been translated. Raises Untranslatable for any others."""
 
@@ -80,31 +117,19 @@ class Native:
         require(not (settings.options.rtols or settings.options.atols), "the tolerances differ")
         require(state.device.type in ("cpu", "cuda"), f"y0 is on {state.device}")
         self._settings, self._y0 = settings, state.parts[0]
-        y0 = self._y0
-        start = torch.scalar_tensor(settings.times[0], dtype=y0.dtype, device=y0.device)
-        recording = Recording(func, start, y0)
-        translation = _translate(recording)
-
-        self._weights: list[Tensor] = []
-        structure = _structure(translation.layers, self._weights)
-        self._size = torch.Size(translation.row_shape).numel()
-        self._context = None
-        if translation.contexts:
-            self._context = torch.cat(translation.contexts, -1).to(y0.dtype)
-        constants = [own for own in self._weights + translation.contexts if not own.is_leaf]
-        require(
-            not constants or not sources(constants, {}).keys() & by_id(recording.leaves).keys(),
-            "it has code that cannot be recorded",
-        )
-        require(all(own.dtype == y0.dtype for own in self._weights), "it changes the precision")
-        self._network = _network(structure, translation.row_shape, y0.dtype == torch.float32)
         self._devices = self._open_devices()
-
         owner = func if isinstance(func, torch.nn.Module) else getattr(func, "__code__", type(func))
-        verdicts = _verdicts.setdefault(owner, {})
-        if structure not in verdicts:
-            verdicts[structure] = self._agrees_with(func)
-        require(verdicts[structure], "its translation gives other values than it does")
+        history = _histories.setdefault(owner, _History())
+        if (latest := history.latest) and latest[0].matches(func, self._y0):
+            self._program = latest[1]
+            return
+        history.latest = None
+        self._program, replay = _program(func, settings.times[0], self._y0)
+        structure = self._program.structure
+        if structure not in history.verdicts:
+            history.verdicts[structure] = self._agrees_with(func)
+        require(history.verdicts[structure], "its translation gives other values than it does")
+        history.latest = replay and (replay, self._program)
 
     def _open_devices(self) -> _core.Devices:
         if self._y0.is_cpu:
@@ -121,14 +146,15 @@ class Native:
         self, options: _core.Options, times: list[float], y0: Tensor
     ) -> tuple[Tensor, _core.FloatNetworkSolve]:
         """The states [rows x times x values], which must stay as they are for the backward pass."""
-        states = y0.new_empty(y0.numel() // self._size, len(times), self._size)
-        solved = self._network.solve(
+        network, _, size, weights, context = self._program
+        states = y0.new_empty(y0.numel() // size, len(times), size)
+        solved = network.solve(
             self._devices,
             options,
             times,
-            [to_dlpack(weight.cpu().contiguous()) for weight in self._weights],
+            [to_dlpack(weight.cpu().contiguous()) for weight in weights],
             to_dlpack(y0.detach().contiguous()),
-            None if self._context is None else to_dlpack(self._context.detach()),
+            None if context is None else to_dlpack(context.detach()),
             to_dlpack(states),
             self._stream(),
         )
@@ -160,11 +186,10 @@ class Native:
 
     def solve(self, t: Tensor) -> Tensor:
         """The states, with the times along the first axis."""
-        y0, weights, context = self._y0, self._weights, self._context
+        y0, weights, context = self._y0, self._program.weights, self._program.context
         states, solved = self._run(self._settings.options, self._settings.times, y0)
         rows, count, size = states.shape
-        used = by_id(weights)
-        unused = [own for own in self._settings.listed if own.requires_grad and id(own) not in used]
+        unused = self._settings.unused(by_id(weights))
         extra = [] if context is None else [context]
 
         def pull_back(path_bar: Tensor) -> list[Tensor | None]:

@@ -20,12 +20,12 @@ Tolerance = float | Tensor | tuple[float | Tensor, ...] | None
 
 def _solve(func: Dynamics, state: State, t: Tensor, settings: Settings) -> Any:
     if sum(state.sizes) == 0 and settings.event_fn is None:
-        return state.unflatten(state.flat().expand(len(t), 0))
+        return state.unflatten(state.packed().reshape(0).expand(len(t), 0))
     with python_remedies():
         native = native_or_why_not(func, state, settings)
         if isinstance(native, Native):
             return native.solve(t)
-        path, event_time = Callbacks(func, state, t, settings).solve(t)
+        path, event_time = Callbacks(func, state, t, settings).solve()
     return (
         state.unflatten(path) if settings.event_fn is None else (event_time, state.unflatten(path))
     )
@@ -111,7 +111,7 @@ def odeint_adjoint(
     state = State(y0)
     tolerances = [rtol, adjoint_rtol], [atol, adjoint_atol]
     settings = settings_for(func, state, t, method, options, *tolerances, event_fn)
-    settings.options.seminorm = seminorm
+    settings.options.seminorm, settings.keeps_graphs = seminorm, False
     if adjoint_params is None and isinstance(func, torch.nn.Module):
         adjoint_params = func.parameters()
     settings.listed = [] if adjoint_params is None else list(adjoint_params)

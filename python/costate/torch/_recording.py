@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -23,6 +23,7 @@ _COMMUTED = {"__iadd__": "add", "__imul__": "mul", "__radd__": "add", "__rmul__"
 
 
 class Call(NamedTuple):
+    function: Any
     name: str  # Without underscores around it, so `add_` and `__add__` are both "add".
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -65,7 +66,7 @@ class _Recorder(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        self.calls.append(Call(_name_of(func), args, kwargs, result, torch.is_grad_enabled()))
+        self.calls.append(Call(func, _name_of(func), args, kwargs, result, torch.is_grad_enabled()))
         return result
 
 
@@ -85,14 +86,12 @@ class Substitution(TorchFunctionMode):
         return func(*self._swapped(args), **named)
 
 
-@contextlib.contextmanager
-def uncompiled() -> Iterator[None]:
-    """Runs what `torch.compile` has wrapped as it is written. Importing that takes seconds."""
+def uncompiled() -> Any:
+    """A context in which code under `torch.compile` runs as it is written."""
+    # Importing the compiler takes seconds.
     if "torch._dynamo" not in sys.modules:
-        yield
-        return
-    with torch.compiler.set_stance("force_eager"):
-        yield
+        return contextlib.nullcontext()
+    return torch.compiler.set_stance("force_eager")
 
 
 class Recording:

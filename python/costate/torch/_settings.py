@@ -1,7 +1,7 @@
 """From torchdiffeq's arguments to the library's options."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,11 @@ class Settings:
     event_fn: Callable[..., Any] | None = None
     # Tensors that get a gradient of zeros, and not None, if the dynamics do not use them.
     listed: list[Tensor] = field(default_factory=list)
+    # Whether the backward pass may need memory in proportion to the number of steps.
+    keeps_graphs: bool = True
+
+    def unused(self, used: Container[int]) -> list[Tensor]:
+        return [own for own in self.listed if own.requires_grad and id(own) not in used]
 
 
 def _checked(method: str, options: dict[str, Any]) -> dict[str, Any]:

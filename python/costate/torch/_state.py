@@ -24,11 +24,16 @@ class State:
         self.device = self.parts[0].device
         self.shapes = [part.shape for part in self.parts]
         self.sizes = [part.numel() for part in self.parts]
+        self.packed_shape = (sum(self.sizes),) if self.is_tuple else tuple(self.shapes[0])
 
-    def flat(self) -> Tensor:
+    def packed(self) -> Tensor:
+        """y0 as one tensor: itself, or the values of a tuple in a row."""
         if not self.is_tuple:
-            return self.parts[0].reshape(-1)
+            return self.parts[0]
         return torch.cat([part.reshape(-1) for part in self.parts])
+
+    def unpack(self, packed: Tensor) -> Any:
+        return self.unflatten(packed) if self.is_tuple else packed
 
     def unflatten(self, values: Tensor) -> Any:
         """Gives the last axis of `values` the form of y0."""
@@ -42,8 +47,11 @@ class State:
             first += size
         return tuple(parts)
 
-    def flatten_slope(self, slope: Any) -> Tensor:
-        """What the dynamics returned, as one row. It may broadcast to y, but not beyond it."""
+    def pack_slope(self, slope: Any) -> Tensor:
+        """Packs what the dynamics returned. It may broadcast to y, but not beyond it."""
+        usual = isinstance(slope, Tensor) and not self.is_tuple and slope.dtype is self.dtype
+        if usual and slope.shape == self.packed_shape:
+            return slope  # type: ignore[no-any-return]
         parts = slope if self.is_tuple else (slope,)
         if not isinstance(parts, tuple | list) or len(parts) != len(self.parts):
             raise UsageError(f"func must return a tuple of {len(self.parts)} tensors, as y0 is.")
@@ -59,7 +67,7 @@ class State:
                         f"func returned the shape {tuple(part.shape)} for a y of {tuple(shape)}."
                     ) from None
             rows.append(part.reshape(-1))
-        return (torch.cat(rows) if self.is_tuple else rows[0]).to(self.dtype)
+        return torch.cat(rows).view(self.packed_shape).to(self.dtype)
 
     def spread(self, tolerance: Any, name: str) -> Tensor:
         """A tolerance for each value, from one for all, for each tensor or for each value."""

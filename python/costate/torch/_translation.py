@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ._recording import Call, Recording
+from ._replay import Replay
 from ._time_features import TimeFeatures, Untranslatable, require
 
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
@@ -74,6 +75,10 @@ class Translation:
         self._dtype = y.dtype
         self.row_shape = tuple(y.shape[batch_axes:])
         self.contexts: list[Tensor] = []
+        # Whether a weight or a context is a copy, which goes stale when its source changes.
+        self._has_copies = False
+        self._time_factors: list[Tensor] = []
+        self._recording = recording
         self._values: dict[int, Chain | TimeFeatures | Untranslatable] = {
             id(y): Chain(),
             id(recording.t): TimeFeatures.of_time(),
@@ -88,6 +93,12 @@ class Translation:
         self.layers = self._chain(result).then().layers
         require(bool(self.layers), "it has no layer")
 
+    def replay(self) -> Replay | None:
+        """What shows that this translation still holds, unless it cannot outlast one solve."""
+        if self._has_copies or self.contexts:
+            return None
+        return Replay(self._recording, self._values, self._time_factors)
+
     def _translate(self, call: Call, varying: list[Any]) -> Chain | TimeFeatures | Untranslatable:
         for value in varying:
             if isinstance(value, Untranslatable):
@@ -95,6 +106,7 @@ class Translation:
         result = call.result
         require(isinstance(result, Tensor), f"it calls {call.name} on t or y")
         if all(isinstance(value, TimeFeatures) for value in varying):
+            self._time_factors += filter(self._is_constant, call.inputs())
             return TimeFeatures.after(call, self._values)
         if call.name == "getitem":  # As in ones_like(y[:, :1]), which reads only a shape.
             return Untranslatable("it takes a part of y")
@@ -177,6 +189,7 @@ class Translation:
         chain = self._chain(source)
         if chain.mixing is None:
             return chain, weight
+        self._has_copies = True
         mixing = chain.mixing.to(weight)
         return Chain(chain.layers), (self._constant(weight).movedim(1, -1) @ mixing).movedim(-1, 1)
 
@@ -197,6 +210,7 @@ class Translation:
     def _on_matmul(self, call: Call) -> Chain:
         matrix = self._constant(_arguments(call, other=None)["other"])
         require(matrix.ndim == 2, "it multiplies by something other than a matrix")
+        self._has_copies = True
         return self._dense(call.args[0], matrix.t(), None)
 
     _on_mm = _on_matmul
@@ -252,6 +266,7 @@ class Translation:
             bool(chain.layers) and chain.layers[-1].type == "Linear",
             "it scales or shifts something other than the output of a linear layer",
         )
+        self._has_copies = True
         last = chain.layers[-1]
         weight, bias = last.weights
         given = self._constant(shift if scale is None else scale)
