@@ -1,6 +1,6 @@
 # Shorthands for the CMake presets. Each first installs what is missing.
 
-.PHONY: all configure demo test sanitize benchmarks bench compare compare-densities compare-stiff gpu-kit gpu-check spill-check mma-check cluster-check package-check clean
+.PHONY: all configure demo test python-test wheel sanitize benchmarks bench compare compare-densities compare-stiff compare-python gpu-kit gpu-check spill-check mma-check cluster-check package-check clean
 
 # For the tools that install-dependencies had to unpack.
 deps := $(CURDIR)/build/deps
@@ -29,10 +29,28 @@ test:
 	@tests/cuda/run-on-gpus build/bin/gpusim
 	ctest --preset test
 
+# After this, `make test` includes the package too.
+python-test:
+	@cmake/install-dependencies program tests python
+	@python/install-test-tools build/python-env
+	cmake --preset python
+	cmake --build --preset test --target python_tests
+	ctest --preset test -L python
+
+# auditwheel copies in the system's libraries. A machine with GPUs has CUDA's own.
+wheel:
+	@cmake/install-dependencies program python
+	python3 -m venv build/wheel-tools
+	build/wheel-tools/bin/pip install -q auditwheel patchelf
+	rm -rf build/wheel && build/wheel-tools/bin/pip wheel --no-deps --wheel-dir build/wheel .
+	PATH="$(CURDIR)/build/wheel-tools/bin:$$PATH" auditwheel repair --wheel-dir build/wheels \
+	  --exclude 'libcu*' --exclude 'libnccl*' build/wheel/*.whl
+
 sanitize:
 	@cmake/install-dependencies program tests
 	cmake --preset asan
-	for part in asan asan-more; do cmake --build --preset $$part && ctest --preset $$part || exit; done
+	cmake --preset tsan
+	for part in asan asan-more tsan; do cmake --build --preset $$part && ctest --preset $$part || exit; done
 
 benchmarks:
 	@cmake/install-dependencies program tests
@@ -60,6 +78,12 @@ compare-stiff:
 	cmake --build --preset bench --target bench_stiff
 	build/peers/bin/python bench/stiff.py
 	build/bin/bench_stiff build/stiff.png
+
+compare-python:
+	@cmake/install-dependencies program python
+	@bench/install-peers build/peers
+	COSTATE_USE_CUDA=OFF build/peers/bin/pip install -q .
+	build/peers/bin/python bench/python_steps.py
 
 # TABLES chooses some.
 compare-densities: configure

@@ -22,7 +22,7 @@ WANTED_ERROR = 1e-3
 TURNS = 7
 
 
-class Dynamics(torch.nn.Module):
+class Dynamics(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, problem: Problem) -> None:
         super().__init__()
         self.named = {

@@ -49,11 +49,12 @@ if(COSTATE_BUILD_TESTS)
   add_test(NAME python.flows COMMAND ${pytest} "${tests}/flows")
   add_test(NAME python.torch COMMAND ${pytest} "${tests}/odeint")
   set(names python.flows python.torch)
+  add_custom_target(python_tests DEPENDS costate_python programs)
   if(COSTATE_HAS_CUDA)
     add_test(NAME python.device_memory COMMAND "${PROJECT_SOURCE_DIR}/tests/cuda/run-on-gpus"
       $<TARGET_FILE:gpusim> 1 ${pytest} "${tests}/device_memory")
     list(APPEND names python.device_memory)
   endif()
   set_tests_properties(${names} PROPERTIES COST 100 LABELS python ENVIRONMENT
-    "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR};COSTATE_PROGRAM=$<TARGET_FILE:costate_program>;PYTHONDONTWRITEBYTECODE=1")
+    "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR};COSTATE_PROGRAM=$<TARGET_FILE:costate_program>;PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/bytecode")
 endif()

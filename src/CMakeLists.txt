@@ -26,9 +26,7 @@ add_library(costate_commands OBJECT
 add_library(costate_solves STATIC runtime/solves.cpp)
 target_include_directories(costate_solves PUBLIC .)
 target_link_libraries(costate_solves PUBLIC costate::costate costate_build_settings)
-if(NOT SKBUILD)
-  target_compile_options(costate_solves PRIVATE -O1)
-endif()
+target_compile_options(costate_solves PRIVATE -O1)
 
 # What the program shares with the tests and benchmarks.
 add_library(costate_files STATIC runtime/model_files.cpp
@@ -156,7 +154,8 @@ foreach(part commands command_line plot files devices)
   # Most of a file's time goes to the headers, so files share a pass over them.
   set_target_properties(costate_${part} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endforeach()
-# Under a sanitizer, optimising the readers takes far longer than their tests run.
+# Under a sanitizer, optimising these takes far longer than their tests run.
 if(COSTATE_SANITIZE)
   target_compile_options(costate_files PRIVATE -O0)
+  target_compile_options(costate_solves PRIVATE -Og)
 endif()

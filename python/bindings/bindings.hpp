@@ -13,6 +13,7 @@
 #include <costate/sharding/results/gradient.hpp>
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 namespace costate::python {
@@ -37,7 +38,7 @@ template <class T>
 T* values_of(const Array& array, Index count) {
   detail::require(
       array.dtype() == nb::dtype<T>() && array.device_type() == nb::device::cpu::value &&
-          static_cast<Index>(array.size()) == count,
+          std::cmp_equal(array.size(), count),
       "An array must be on the host, and hold ", count, " values of ", 8 * sizeof(T), " bits.");
   return static_cast<T*>(array.data());
 }
@@ -49,9 +50,9 @@ detail::RowStorage rows_of(const Array& array, Index rows, Index columns,
                            std::uintptr_t stream = 0) {
   if (array.device_type() != nb::device::cuda::value)
     return {values_of<T>(array, rows * columns), rows, columns, columns, sizeof(T) == 4};
-  detail::require(
-      array.dtype() == nb::dtype<T>() && static_cast<Index>(array.size()) == rows * columns,
-      "An array must hold ", rows, " x ", columns, " values of ", 8 * sizeof(T), " bits.");
+  detail::require(array.dtype() == nb::dtype<T>() && std::cmp_equal(array.size(), rows * columns),
+                  "An array must hold ", rows, " x ", columns, " values of ", 8 * sizeof(T),
+                  " bits.");
   return {array.data(),
           rows,
           columns,

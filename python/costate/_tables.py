@@ -77,7 +77,7 @@ def table_of(data: Any, what: str, keep: set[str] | None = None) -> Table:
         names = [str(name) for name in names] if any(isinstance(n, str) for n in names) else []
     else:
         if np.ma.isMaskedArray(data):
-            data = data.astype(np.float64).filled(np.nan)
+            data = np.ma.filled(data.astype(np.float64), np.nan)
         # NumPy would turn the numbers in a list that also holds text into text.
         array = np.asarray(data)
         if array.dtype.kind == "U":

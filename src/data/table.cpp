@@ -20,6 +20,19 @@
 namespace costate::program {
 namespace {
 
+/// `table` has the chosen columns. `is_category(i)` says whether the choice names one as labels.
+void require_numbers(const std::string& source, const Table& table, const ColumnChoice& choice,
+                     const auto& is_category) {
+  const std::size_t first_last = table.labels.size() - choice.last.size();
+  for (std::size_t i = 0; i < table.labels.size(); ++i) {
+    const bool may_be_text = i >= first_last && i < first_last + choice.may_be_labelled;
+    if (table.labels[i].empty() || may_be_text || is_category(i)) continue;
+    detail::fail_file(source, "column ", table.label_of(static_cast<Index>(i)),
+                      " holds text, such as ", quote(table.labels[i][0]),
+                      ", where a number is needed.");
+  }
+}
+
 /// Does to an array what the reader of text does line by line.
 Table chosen_part(const std::string& source, Table table, const ColumnChoice& choice,
                   const ReadOptions& options) {
@@ -29,15 +42,8 @@ Table chosen_part(const std::string& source, Table table, const ColumnChoice& ch
   const std::vector<std::string> names = table.columns;
   const std::vector<std::size_t> chosen = choose_columns(source, choice, names, count);
   table.keep_columns(chosen);
-  const std::size_t first_last = chosen.size() - choice.last.size();
-  for (std::size_t i = 0; i < chosen.size(); ++i) {
-    const std::vector<std::string>& labels = table.labels_of(static_cast<Index>(i));
-    if (labels.empty() || is_labelled(choice, names, count, chosen[i]) ||
-        (i >= first_last && i < first_last + choice.may_be_labelled))
-      continue;
-    detail::fail_file(source, "column ", table.label_of(static_cast<Index>(i)),
-                      " holds text, such as ", quote(labels[0]), ", where a number is needed.");
-  }
+  require_numbers(source, table, choice,
+                  [&](std::size_t i) { return is_labelled(choice, names, count, chosen[i]); });
   Index kept = 0;
   for (Index row = 0; row < values.rows(); ++row) {
     bool complete = true;

@@ -53,6 +53,14 @@ target_link_libraries(cuda_stiff_test PRIVATE test_support costate_cuda_settings
 costate_add_gpu_test(cuda.stiff 1 cuda_stiff_test --gtest_filter=StiffOnGpu.*)
 costate_add_gpu_test(cuda.sharding.stiff 2-3 cuda_stiff_test --gtest_filter=StiffOnGpus.*:StiffNetworks.*)
 
+# The simulator runs these for less time than optimising them takes, and counts none of their
+# instructions.
+if(NOT COSTATE_LOCAL_GPUS AND NOT COSTATE_GPU_TESTS_ONLY AND CUDAToolkit_VERSION VERSION_GREATER_EQUAL 13)
+  foreach(target cuda_layers_test cuda_stiff_test)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--Ofast-compile=min>)
+  endforeach()
+endif()
+
 add_custom_target(cuda_tests
   DEPENDS cuda_flows_test cuda_dynamics_test cuda_layers_test cuda_stiff_test gpusim)
 if(NOT COSTATE_HAS_NCCL)

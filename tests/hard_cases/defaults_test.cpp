@@ -60,6 +60,15 @@ TEST(Refinement, SetTolerancesAreKeptAndTheEstimateIsReported) {
   EXPECT_FALSE(detail::is_finite(orbit.run(Cpu{1}, {.steps = 5000}).reports[0].gradient_error));
 }
 
+TEST(Refinement, CanStartFromAnRtolThatIsSet) {
+  const DefaultCase& orbit = default_case("eccentric_orbit");
+  EXPECT_EQ(orbit.run(Cpu{1}, {.rtol = 1e-4}).reports[0].rtol, 1e-4);
+  const auto refined = orbit.run(Cpu{1}, {.rtol = 1e-4, .refine = true});
+  orbit.expect_right(refined);
+  EXPECT_LT(refined.reports[0].rtol, 2e-6);
+  EXPECT_THROW(static_cast<void>(orbit.run(Cpu{1}, {.atol = 1e-6, .refine = true})), UsageError);
+}
+
 TEST(Refinement, ChaosBeyondThePrecisionIsRefused) {
   const DefaultCase& lorenz = default_case("lorenz_20");
   DefaultCase longer = lorenz;

@@ -64,7 +64,7 @@ def passed_in(recording: Recording) -> Tensors:
 
 
 def reached(recording: Recording, known: Tensors) -> Tensors:
-    """The tensors from outside at which the result's graph ends, if it stops at the `known` ones."""
+    """The tensors from outside at which the result's graph ends, or stops if they are `known`."""
     made = _made_in(recording)
     found = sources(tensors_in(recording.result), known)
     return {key: tensor for key, tensor in found.items() if key not in made}

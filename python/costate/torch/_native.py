@@ -129,7 +129,7 @@ class Native:
         if structure not in history.verdicts:
             history.verdicts[structure] = self._agrees_with(func)
         require(history.verdicts[structure], "its translation gives other values than it does")
-        history.latest = replay and (replay, self._program)
+        history.latest = (replay, self._program) if replay else None
 
     def _open_devices(self) -> _core.Devices:
         if self._y0.is_cpu:

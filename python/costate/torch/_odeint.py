@@ -150,7 +150,7 @@ def odeint_event(
 
 
 class Route(NamedTuple):
-    """How a solve runs. `name` is "native" or "callback", and `reason` says why it is the latter."""
+    """How a solve runs. `name` is "native" or "callback", and `reason` explains the latter."""
 
     name: str
     reason: str = ""

@@ -125,8 +125,7 @@ def _jumps(options: dict[str, Any]) -> Tensor | None:
     jumps = torch.cat(given)
     if jumps.requires_grad:
         return jumps.sort().values
-    distinct: Tensor = jumps.unique()
-    return distinct
+    return jumps.new_tensor(sorted(set(jumps.tolist())))
 
 
 def settings_for(

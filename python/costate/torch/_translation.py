@@ -306,7 +306,7 @@ class Translation:
         return Chain((*trunk, Layer("Residual", inner=longer[len(trunk) :])))
 
     def _on_cat(self, call: Call) -> Chain:
-        """The layers put y first, then t, its waves and the context. `mixing` restores the order."""
+        """The layers give y, t, its waves and then the context. `mixing` restores the order."""
         given = _arguments(call, dim=0, axis=None)
         axis = given["dim"] if given["axis"] is None else given["axis"]
         require(axis % call.result.ndim == self._axis, "it joins along another axis than the first")

@@ -98,6 +98,15 @@ def test_dynamics_that_change_before_the_backward_pass_are_refused():
         y.sum().backward()
 
 
+def test_fixed_steps_keep_their_graphs_as_backpropagation_does():
+    factor = 1
+    func = Formula(lambda t, y, k: -factor * k * y, 0.5)
+    y = odeint(func, torch.ones(1), torch.tensor([0.0, 0.5, 1.0]), method="euler")[-1]
+    factor = 2
+    y.backward()
+    assert func.k.grad.item() == pytest.approx(-0.75, 1e-12)  # Of (1 - k / 2)^2.
+
+
 def test_a_trained_jump_is_refused_until_it_is_declared():
     func = Formula(lambda t, y, k: -y * (t > k), 0.3)
     with pytest.raises(costate.SolveError, match="'jump_t'") as failure:

@@ -144,6 +144,25 @@ def test_a_module_that_changes_is_translated_again():
     assert_close([odeint(func, y0, t)], [rk4(func, y0, t)], 1e-5)
 
 
+def test_a_change_in_python_is_seen_by_the_next_solve():
+    rates, hooked = torch.tensor([1.0, 3.0]), []
+    func = Field(lambda t, y, f: f(torch.cat([y, (t * rates).sin().expand(5, -1)], 1)), mlp(5))
+    first = func.layers[0][0]
+    y0, t = torch.randn(ROWS), torch.tensor(TIMES)
+    for change in [
+        lambda: None,
+        lambda: rates.data.mul_(2),
+        lambda: first.weight.data.neg_(),
+        lambda: setattr(first, "bias", nn.Parameter(torch.ones(8))),
+        lambda: hooked.append(first.register_forward_hook(lambda layer, x, h: 2 * h)),
+        lambda: first.weight.data.neg_(),
+        lambda: hooked[0].remove(),
+    ]:
+        change()
+        for _ in range(2):
+            assert_close([odeint(func, y0, t)], [rk4(func, y0, t)], 1e-5)
+
+
 def test_a_derivative_of_its_own_is_kept():
     class Reversed(torch.autograd.Function):
         forward = staticmethod(lambda ctx, x: x.view_as(x))

@@ -6,6 +6,8 @@
 
 #include <costate/dynamics/field.hpp>
 
+#include <utility>
+
 namespace costate::detail {
 
 struct SignalShape {
@@ -18,8 +20,8 @@ class SegmentField {
  public:
   static constexpr Traits traits = Inner::traits | Traits{.piecewise = true};
 
-  SegmentField(const Inner& inner, int own_context, SignalShape signal)
-      : inner_(inner), own_(own_context), signal_(signal) {}
+  SegmentField(Inner inner, int own_context, SignalShape signal)
+      : inner_(std::move(inner)), own_(own_context), signal_(signal) {}
 
   [[nodiscard]] COSTATE_HD FieldSizes sizes() const {
     FieldSizes sizes = inner_.sizes();

@@ -165,7 +165,7 @@ class System {
                        "the dynamics take no context, in which they would find the signal"};
     auto inner = detail::make_field<T, Tangent>(dynamics_, inside);
     using Inner = decltype(inner);
-    const detail::SegmentField<T, Inner> field(inner, request.shape.context, signal);
+    detail::SegmentField<T, Inner> field(inner, request.shape.context, signal);
     // A tangent may move the time of a jump.
     if constexpr (Functors::is_empty && !Tangent) {
       return field;
