@@ -1,12 +1,13 @@
 """Puts a result that the library has computed into autograd's graph."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._errors import UsageError
+from .._errors import SolveError, UsageError
 from ._remedies import python_remedies
 
 # From the cotangents of the outputs to those of the inputs. None is zero.
@@ -25,8 +26,14 @@ class _Attached(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *bars: Tensor) -> tuple[Tensor | None, ...]:
         inputs = ctx.saved_tensors  # PyTorch raises here if one was changed in place.
-        with python_remedies():
-            results = ctx.pull_back(*(bar.detach() for bar in bars))
+        try:
+            with python_remedies():
+                results = ctx.pull_back(*(bar.detach() for bar in bars))
+        except SolveError as error:
+            if error.status != "non_finite_loss":
+                raise
+            # As in PyTorch's own operations. A GradScaler counts on it.
+            results = [torch.full_like(own, torch.nan) for own in inputs]
         if torch.is_grad_enabled():
             # With create_graph=True. A gradient without a graph would differentiate to zero.
             results = [
@@ -45,6 +52,15 @@ def attach(
 ) -> tuple[Tensor, ...]:
     """The `outputs`, as functions of the `inputs` whose derivative is `pull_back`."""
     return _Attached.apply(outputs, pull_back, *inputs)  # type: ignore[no-any-return]
+
+
+def outside_checkpoints() -> contextlib.AbstractContextManager[Any]:
+    """Keeps a solve's own graphs from activation checkpointing, which could not repeat them."""
+    # Hooks that nothing needs would hinder torch.func, and only newer versions can be asked.
+    hooks = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)
+    if hooks is None or hooks(False) is None:
+        return contextlib.nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor)
 
 
 def split_like(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -15,7 +15,7 @@ from ..lib import _core
 from ._autograd import attach, split_like
 from ._function import Function, Graph, MoreInputs
 from ._inputs import Inputs
-from ._recording import Substitution, uncompiled
+from ._recording import substituted
 from ._settings import Settings
 from ._state import State
 
@@ -51,12 +51,13 @@ class Callbacks:
         def slope(t: Tensor, y: Tensor) -> Tensor:
             return state.pack_slope(func(t, state.unpack(y)))
 
-        t0, y0 = self._time(settings.times[0]), state.packed().detach()
+        t0, y0 = self._time(settings.times[0]), state.packed()
+        t0.requires_grad_(t.requires_grad)
         self._slope = Function(slope, t0, y0, abs(settings.times[-1] - settings.times[0]), watched)
         self._gap = None
         if settings.event_fn is not None:
             with torch.inference_mode(False):  # The search for the event needs its rate.
-                t0, y0 = t0.clone(), y0.clone()
+                t0, y0 = t0.detach().clone(), y0.detach().clone()
                 gap = _gap_to_event(settings.event_fn, state, t0, y0)
                 self._gap = Function(gap, t0, y0, math.inf, watched)
 
@@ -103,7 +104,7 @@ class Callbacks:
         if nudged is not None:
             tensors = self._inputs.tensors
             values = zip(tensors, split_like(torch.from_dlpack(nudged), tensors), strict=True)
-            with uncompiled(), Substitution({id(own): new.to(own) for own, new in values}):
+            with substituted({id(own): new.to(own) for own, new in values}):
                 return self._export(self._slope.unwatched_value(self._time(t), state))
         if not self._keeps_graphs:
             return self._export(self._slope.value(self._time(t), state))
@@ -140,7 +141,7 @@ class Callbacks:
     def _bars(self, graph: Graph, cotangent: Tensor | None, by_time: bool) -> list[object | None]:
         if not graph.result.requires_grad:
             return [None] * (2 + len(self._inputs.tensors))
-        wanted = [graph.t] * by_time + [graph.y, *self._inputs.tensors]
+        wanted = [graph.t] * by_time + [graph.y, *self._inputs.leaves()]
         # Later calls may need the graph again, or the part of it that lies outside the function.
         bars = torch.autograd.grad(
             graph.result, wanted, cotangent, retain_graph=True, allow_unused=True
@@ -191,12 +192,19 @@ class Callbacks:
             flat = states.new_empty(sum(map(Tensor.numel, trained)))
             for function in filter(None, (self._slope, self._gap)):
                 function.watch_next_call()
+            if self._inputs.begin_backward():
+                self._graphs.clear()
+            calls_again = not self._graphs
             try:
                 with torch.autocast(kind, *autocast, cache_enabled=False):
                     seeds = self._export(states_bar), event_bar.item()
                     times_bar = solved.backward(self, *seeds, to_dlpack(y0_bar), to_dlpack(flat))
+            except MoreInputs:
+                raise UsageError("func has changed since the solve.") from None
             finally:
                 self._graphs.clear()
+            if calls_again:
+                self._inputs.require_all_used_again()
             if self.has_event:  # Fixed steps move with the start, and t[1] gives only a direction.
                 times_bar = [sum(times_bar) if settings.options.steps else times_bar[0], 0]
             return [

@@ -52,15 +52,19 @@ def _made_in(recording: Recording) -> Tensors:
     return made
 
 
-def passed_in(recording: Recording) -> Tensors:
-    """The tensors that need a gradient, and that a recorded call took but none made."""
+def foreign(recording: Recording) -> Tensors:
+    """The tensors that a recorded call took, but that none made."""
     made = _made_in(recording)
     return {
         id(tensor): tensor
         for call in recording.calls
         for tensor in call.inputs()
-        if tensor.requires_grad and id(tensor) not in made
+        if id(tensor) not in made
     }
+
+
+def passed_in(recording: Recording) -> Tensors:
+    return {key: tensor for key, tensor in foreign(recording).items() if tensor.requires_grad}
 
 
 def reached(recording: Recording, known: Tensors) -> Tensors:

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._captured import foreign
 from ._inputs import Inputs
-from ._recording import Recording
+from ._recording import Recording, substituted
 from ._survey import Survey
 
 
@@ -25,7 +26,11 @@ class Graph(NamedTuple):
 
 
 class Function:
-    """What `call` uses is added to `inputs`, if a gradient may be asked for."""
+    """What `call` uses is added to `inputs`, if a gradient may be asked for.
+
+    Outside `graph`, its arguments need a gradient only as `t0` and `y0` do, so that it may hand
+    them to NumPy where PyTorch itself would allow that.
+    """
 
     def __init__(
         self,
@@ -36,41 +41,60 @@ class Function:
         inputs: Inputs | None,
     ) -> None:
         self._call, self._inputs = call, inputs
-        recording = Recording(call, t0, y0)
-        self.survey = Survey(recording, span)
-        if inputs is not None:
-            inputs.note(call, recording, self.survey)
+        self._needs = t0.requires_grad, y0.requires_grad
         self._watches_next = self._gets_copies = False
+        recording = self._record(t0, y0)
+        self.survey = Survey(recording, span)
+        # The results of code that a recording does not show are new tensors at each call.
+        unexplained = foreign(recording)
+        parameters = all(isinstance(own, torch.nn.Parameter) for own in unexplained.values())
+        if not parameters and unexplained.keys() - foreign(self._record(t0, y0)).keys():
+            self.survey.suspect_hidden_code()
+        if inputs is not None:
+            inputs.note(lambda: self._record(t0, y0), recording, self.survey)
         plain = y0.is_cpu and not self.survey.may_branch and not self.survey.uses_autograd
-        self._gets_copies = not plain or self._keeps_or_changes_y(t0, y0)
+        self._gets_copies = not plain or self._keeps_or_changes_y(t0.detach(), y0.detach())
 
     def watch_next_call(self) -> None:
         self._watches_next = True
 
     def value(self, t: Tensor, y: Tensor) -> Tensor:
-        return self.graph(t, y).result if self._must_watch() else self.unwatched_value(t, y)
+        if not self._must_watch():
+            return self.unwatched_value(t, y)
+        by_time, by_state = self._needs
+        return self._watched(t.requires_grad_(by_time), y.requires_grad_(by_state)).result
 
     def unwatched_value(self, t: Tensor, y: Tensor) -> Tensor:
         differentiates = self.survey.uses_autograd and not torch.is_inference_mode_enabled()
         with torch.set_grad_enabled(differentiates):
             if differentiates:
-                t, y = t.requires_grad_(), y.requires_grad_()
+                t, y = t.requires_grad_(self._needs[0]), y.requires_grad_(self._needs[1])
             return self._called(t, y)
 
     def graph(self, t: Tensor, y: Tensor, by_time: bool = True) -> Graph:
-        """The graph may refer to the memory of y."""
-        if self._inputs is not None and self._must_watch():
-            self._watches_next = False
-            recording = Recording(self._call, t, y)
-            if self._inputs.note(self._call, recording, self.survey):
-                raise MoreInputs
-            return Graph(recording.result, *recording.leaves)
-        with torch.enable_grad():
-            t, y = t.requires_grad_(by_time or self.survey.uses_autograd), y.requires_grad_()
+        """It leads to the leaves of the inputs, and may refer to the memory of y."""
+        t, y = t.requires_grad_(by_time), y.requires_grad_()
+        if self._must_watch():
+            return self._watched(t, y)
+        with torch.enable_grad(), substituted(self._inputs.stand_ins if self._inputs else {}):
             return Graph(self._called(t, y), t, y)
 
     def _must_watch(self) -> bool:
         return self._inputs is not None and (self._watches_next or self.survey.may_branch)
+
+    def _watched(self, t: Tensor, y: Tensor) -> Graph:
+        assert self._inputs is not None
+        self._watches_next = False
+        recording = self._record(t, y)
+        if self._inputs.note(lambda: self._record(t, y), recording, self.survey):
+            raise MoreInputs
+        return Graph(recording.result, *recording.leaves)
+
+    def _record(self, t: Tensor, y: Tensor) -> Recording:
+        if self._inputs is None:
+            return Recording(self._call, t, y)
+        with torch.enable_grad():
+            return Recording(self._call, t, y, self._inputs.stand_ins)
 
     def _called(self, t: Tensor, y: Tensor) -> Tensor:
         return self._call(t.clone(), y.clone()) if self._gets_copies else self._call(t, y)

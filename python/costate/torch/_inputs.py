@@ -1,4 +1,9 @@
-"""The tensors from outside that the functions of one solve use, and that get a gradient."""
+"""The tensors from outside that the functions of one solve use, and that get a gradient.
+
+Each stage is differentiated by them, and autograd then carries their whole gradient on. So a stage
+must neither run their hooks nor reach what they were computed from. A tensor that has either is
+replaced by a *stand-in* while a stage's graph is built, which is a leaf with the same values.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,6 +16,10 @@ from ._recording import Recording
 from ._survey import Survey
 
 
+def _has_hooks(tensor: Tensor) -> bool:
+    return bool(tensor._backward_hooks) or tensor.retains_grad
+
+
 class Inputs:
     """`expected` are known to come from outside. `owner` is where names are looked for."""
 
@@ -18,49 +27,109 @@ class Inputs:
         self._expected = by_id(tensor for tensor in expected if tensor.requires_grad)
         self._owner = owner
         self._weights: set[int] = set()
+        self._direct: set[int] = set()  # Hidden code takes these, and would not see a stand-in.
+        self._used_again: set[int] = set()
         self.used: Tensors = {}
+        self.stand_ins: Tensors = {}  # By the id of the tensor that each stands for.
         # Autograd's graph has them as its inputs from now on, so no other can be added.
         self.are_final = False
-        # Those to differentiate by. The weights of layers come first, and hold so many values.
+        # Those that get a gradient. The weights of layers come first, and hold so many values.
         self.tensors: list[Tensor] = []
         self.weight_count = 0
 
-    def note(self, function: Callable[..., Any], recording: Recording, survey: Survey) -> bool:
-        """Adds what a recording of `function` uses, and says whether any of that is new."""
-        found = self._found_in(function, recording, survey)
-        new = {key: tensor for key, tensor in found.items() if key not in self.used}
-        for tensor in new.values():
+    def leaves(self) -> list[Tensor]:
+        """What a stage is differentiated by, for each of `tensors`."""
+        return [self.stand_ins.get(id(tensor), tensor) for tensor in self.tensors]
+
+    def note(self, record: Callable[[], Recording], recording: Recording, survey: Survey) -> bool:
+        """Adds what `recording` uses, and says whether that has changed `tensors` or `leaves`.
+
+        `record` makes the same recording again, with the present stand-ins.
+        """
+        found = self._found_in(record, recording, survey)
+        self._used_again |= found.keys()
+        new = [tensor for key, tensor in found.items() if key not in self.used]
+        for tensor in new:
             if self.are_final:
-                raise UsageError(
-                    f"In the backward pass, func uses {name_of(tensor, self._owner)}, which it did "
-                    "not use in the solve, so that would get no gradient. Change nothing that func "
-                    "reads until backward has run."
-                )
+                self._refuse_change(tensor, "uses {}, which it did not use in the solve")
             if tensor.is_complex():
                 name = name_of(tensor, self._owner)
                 raise UsageError(f"costate has no gradient for {name}, which is complex.")
-        if new:
-            self.used |= new
-            self._weights |= survey.weights
-            chosen = [own for own in independent(self.used).values() if own.numel()]
-            self.tensors = sorted(chosen, key=lambda own: id(own) not in self._weights)
-            self.weight_count = sum(own.numel() for own in chosen if id(own) in self._weights)
-        return bool(new)
+        self.used |= found
+        self._weights |= survey.weights
+        if self._add_stand_ins():
+            recording = record()
+        bypassed = reached(recording, self.used).keys() & self.stand_ins.keys()
+        self._direct |= bypassed
+        for key in bypassed:
+            del self.stand_ins[key]
+        if (new or bypassed) and not self.are_final:
+            self._choose_tensors()
+        for tensor in self.tensors:
+            if id(tensor) not in self.stand_ins and _has_hooks(tensor):
+                raise UsageError(
+                    f"func passes {name_of(tensor, self._owner)} to an autograd.Function or an "
+                    "extension, so its hook or retain_grad would act at every stage. Remove that."
+                )
+        return bool(new or bypassed)
+
+    def begin_backward(self) -> bool:
+        """Says whether a hook has been added since the solve, whose graphs would run it."""
+        self._used_again.clear()
+        for tensor in self.used.values():
+            if not tensor.requires_grad:
+                self._refuse_change(tensor, "finds {} frozen")
+        return self._add_stand_ins()
+
+    def require_all_used_again(self) -> None:
+        for key in self.used.keys() - self._used_again:
+            self._refuse_change(self.used[key], "no longer uses {}")
+
+    def _refuse_change(self, tensor: Tensor, what: str) -> None:
+        raise UsageError(
+            f"In the backward pass, func {what.format(name_of(tensor, self._owner))}, so its "
+            "gradient would be wrong. The backward pass calls func again, and func must then read "
+            "the same tensors as it did in the solve."
+        )
+
+    def _add_stand_ins(self) -> bool:
+        wanted = {
+            key: tensor.detach().requires_grad_()
+            for key, tensor in self.used.items()
+            if (not tensor.is_leaf or _has_hooks(tensor))
+            and key not in self.stand_ins
+            and key not in self._direct
+        }
+        self.stand_ins |= wanted
+        return bool(wanted)
+
+    def _choose_tensors(self) -> None:
+        direct = independent({k: own for k, own in self.used.items() if k not in self.stand_ins})
+        for key in direct.keys() & self.stand_ins.keys():
+            self._direct.add(key)
+            del self.stand_ins[key]
+        both = direct | {key: self.used[key] for key in self.stand_ins}
+        chosen = [tensor for tensor in both.values() if tensor.numel()]
+        self.tensors = sorted(chosen, key=lambda own: id(own) not in self._weights)
+        self.weight_count = sum(own.numel() for own in chosen if id(own) in self._weights)
 
     def _found_in(
-        self, function: Callable[..., Any], recording: Recording, survey: Survey
+        self, record: Callable[[], Recording], recording: Recording, survey: Survey
     ) -> Tensors:
         known = self._expected | self.used
-        passed = passed_in(recording)
-        found = passed | reached(recording, known | passed)
+        ours = by_id(self.stand_ins.values())
+
+        def behind(own: Recording, stops: Tensors) -> Tensors:
+            return {k: v for k, v in reached(own, known | stops).items() if k not in ours}
+
+        passed = {key: own for key, own in passed_in(recording).items() if key not in ours}
+        found = passed | behind(recording, passed)
         if found.keys() - known.keys():
             # Hidden code makes new tensors at each call, but those from outside stay.
-            again = Recording(function, *recording.leaves)
+            again = record()
             lasting = passed_in(again).keys() | known.keys()
-            if passed.keys() - lasting:
-                survey.suspect_hidden_code()
             found = {key: tensor for key, tensor in passed.items() if key in lasting}
-            behind = reached(again, known | found)
-            found |= {k: v for k, v in reached(recording, known | found).items() if k in behind}
+            also = behind(again, found)
+            found |= {key: own for key, own in behind(recording, found).items() if key in also}
         # Hidden code may use a parameter only in a comparison, which no graph shows.
         return found | self._expected if survey.has_hidden_code else found

@@ -90,8 +90,14 @@ def _translate(recording: Recording) -> Translation:
         return Translation(recording, 1)
 
 
+def _random_state(y: Tensor) -> Tensor:
+    return torch.get_rng_state() if y.is_cpu else torch.cuda.get_rng_state(y.device)
+
+
 def _program(func: Any, t: float, y0: Tensor) -> tuple[_Program, Replay | None]:
+    seeds = _random_state(y0)
     recording = Recording(func, torch.scalar_tensor(t, dtype=y0.dtype, device=y0.device), y0)
+    require(torch.equal(seeds, _random_state(y0)), "it draws random numbers")
     translation = _translate(recording)
     weights: list[Tensor] = []
     structure = _structure(translation.layers, weights)
@@ -127,7 +133,10 @@ class Native:
         self._program, replay = _program(func, settings.times[0], self._y0)
         structure = self._program.structure
         if structure not in history.verdicts:
-            history.verdicts[structure] = self._agrees_with(func)
+            verdict = self._agrees_with(func)
+            if verdict is None:
+                return
+            history.verdicts[structure] = verdict
         require(history.verdicts[structure], "its translation gives other values than it does")
         history.latest = (replay, self._program) if replay else None
 
@@ -160,8 +169,11 @@ class Native:
         )
         return states, solved
 
-    def _agrees_with(self, func: Any) -> bool:
-        """Compares the two at other times and states. One Euler step of size 1 adds f to y."""
+    def _agrees_with(self, func: Any) -> bool | None:
+        """Compares the two at other times and states. One Euler step of size 1 adds f to y.
+
+        None if both are zero, as a new network often is, which shows nothing.
+        """
         y0, times = self._y0.detach(), self._settings.times
         options = _core.Options("euler")
         options.steps = 1
@@ -182,7 +194,7 @@ class Native:
             allowed = rounding * slope.abs().max() + 4 * epsilon * y.abs()
             if not bool(((stepped - y - slope).abs() <= allowed).all()):
                 return False
-        return True
+        return True if slope.any() else None
 
     def solve(self, t: Tensor) -> Tensor:
         """The states, with the times along the first axis."""

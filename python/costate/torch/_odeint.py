@@ -1,12 +1,13 @@
 """The entry points, with torchdiffeq's arguments."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from .._errors import UsageError
+from ._autograd import outside_checkpoints
 from ._callback import Callbacks
 from ._native import Native, native_or_why_not
 from ._remedies import python_remedies
@@ -16,12 +17,18 @@ from ._state import State
 Dynamics = Callable[[Tensor, Any], Any]
 States = Tensor | tuple[Tensor, ...]
 Tolerance = float | Tensor | tuple[float | Tensor, ...] | None
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _never_compiled(function: _Function) -> _Function:
+    """torch.compile then calls it as it is."""
+    return cast(_Function, torch.compiler.disable(function))
 
 
 def _solve(func: Dynamics, state: State, t: Tensor, settings: Settings) -> Any:
     if sum(state.sizes) == 0 and settings.event_fn is None:
         return state.unflatten(state.packed().reshape(0).expand(len(t), 0))
-    with python_remedies():
+    with python_remedies(), outside_checkpoints():
         native = native_or_why_not(func, state, settings)
         if isinstance(native, Native):
             return native.solve(t)
@@ -31,6 +38,7 @@ def _solve(func: Dynamics, state: State, t: Tensor, settings: Settings) -> Any:
     )
 
 
+@_never_compiled
 def odeint(
     func: Dynamics,
     y0: States,
@@ -72,6 +80,7 @@ def odeint(
     return _solve(func, state, t, settings)
 
 
+@_never_compiled
 def odeint_adjoint(
     func: Dynamics,
     y0: States,

@@ -1,13 +1,16 @@
 """Records the calls that a function makes to PyTorch."""
 
 import contextlib
-import sys
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 from torch.overrides import TorchFunctionMode
+
+from .._errors import UsageError
 
 # These read a tensor's form, and none of its values.
 FORM_QUERIES = {
@@ -70,9 +73,7 @@ class _Recorder(TorchFunctionMode):
         return result
 
 
-class Substitution(TorchFunctionMode):
-    """Hands PyTorch other tensors in place of those with the given ids."""
-
+class _Substitution(TorchFunctionMode):
     def __init__(self, others: Mapping[int, Tensor]) -> None:
         self.others = others
 
@@ -86,26 +87,63 @@ class Substitution(TorchFunctionMode):
         return func(*self._swapped(args), **named)
 
 
-def uncompiled() -> Any:
-    """A context in which code under `torch.compile` runs as it is written."""
-    # Importing the compiler takes seconds.
-    if "torch._dynamo" not in sys.modules:
-        return contextlib.nullcontext()
-    return torch.compiler.set_stance("force_eager")
+class _Uncompiled:
+    """A context in which code under `torch.compile` runs as it is written.
+
+    The setting belongs to the process, so the last thread to leave restores it.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._depth = 0
+        self._stance = contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if self._depth == 0:
+                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._depth -= 1
+            if self._depth == 0:
+                self._stance.close()
+
+
+uncompiled = _Uncompiled()
+
+
+@contextlib.contextmanager
+def substituted(others: Mapping[int, Tensor]) -> Iterator[None]:
+    """Hands PyTorch `others` in place of the tensors that have their keys as ids."""
+    if not others:
+        yield
+        return
+    with uncompiled, _Substitution(others):
+        yield
 
 
 class Recording:
-    """One call of `function(t, y)`, on copies that need a gradient.
+    """One call of `function(t, y)`, on copies that need a gradient if `t` and `y` do.
 
-    It keeps every tensor of the call alive, so that their ids tell them apart.
+    It keeps every tensor of the call alive, so that their ids tell them apart. Its calls show the
+    function's own tensors, even where PyTorch was handed `stand_ins` for them.
     """
 
-    def __init__(self, function: Callable[[Tensor, Tensor], Any], t: Tensor, y: Tensor) -> None:
-        self.has_graph = not torch.is_inference_mode_enabled()
-        with torch.set_grad_enabled(self.has_graph), uncompiled():
-            self.leaves = [value.detach().requires_grad_(self.has_graph) for value in (t, y)]
-            # A leaf could not be changed in place.
-            self.t, self.y = (leaf.clone() for leaf in self.leaves)
-            with _Recorder() as recorder:
-                self.result = function(self.t, self.y)
+    def __init__(
+        self,
+        function: Callable[[Tensor, Tensor], Any],
+        t: Tensor,
+        y: Tensor,
+        stand_ins: Mapping[int, Tensor] | None = None,
+    ) -> None:
+        self.has_graph = torch.is_grad_enabled()
+        self.leaves = [own.detach().requires_grad_(own.requires_grad) for own in (t, y)]
+        # A leaf could not be changed in place.
+        self.t, self.y = (leaf.clone() for leaf in self.leaves)
+        with uncompiled, substituted(stand_ins or {}), _Recorder() as recorder:
+            self.result = function(self.t, self.y)
         self.calls = recorder.calls
+        if any(unpack_dual(own).tangent is not None for own in tensors_in(self.result)):
+            raise UsageError("costate has no derivatives in forward mode, but func uses a dual.")

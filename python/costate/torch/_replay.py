@@ -49,7 +49,7 @@ class Replay:
             return False
         follower = _Follower(iter(self._calls), self._varying, self._values)
         try:
-            with torch.set_grad_enabled(recording.has_graph), uncompiled(), follower:
+            with uncompiled, follower:
                 result = function(recording.t, recording.y)
         except _Differs:
             return False
@@ -57,8 +57,8 @@ class Replay:
 
 
 def _form_of(y: Tensor) -> tuple[Any, ...]:
-    modes = torch.is_inference_mode_enabled(), torch.is_autocast_enabled(y.device.type)
-    return y.shape, y.dtype, y.device, modes
+    modes = torch.is_grad_enabled(), torch.is_autocast_enabled(y.device.type)
+    return y.shape, y.dtype, y.device, modes, torch.is_inference_mode_enabled()
 
 
 class _Follower(TorchFunctionMode):

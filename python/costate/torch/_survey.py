@@ -17,10 +17,12 @@ _LINEAR = {
 }
 _LAYERS = {"linear", "conv1d", "conv2d", "conv3d", "conv_transpose2d", "layer_norm", "group_norm"}
 _PRODUCTS = {"mul", "matmul", "mm", "mv", "bmm", "einsum"}
-# They are continuous, and bend over a distance of about 1.
-_ACTIVATIONS = {
-    *("tanh", "sigmoid", "softplus", "silu", "gelu", "elu", "relu", "leaky_relu", "sin", "cos"),
-}
+# These bend over a distance of about 1.
+_BENDS = {"tanh", "sigmoid", "softplus", "silu", "gelu", "elu", "sin", "cos"}
+# These have no such distance. They pass only as the units of a network.
+_KINKS = {"relu", "leaky_relu"}
+# Beside comparisons and indices, these can make a shape depend on values.
+_COUNTS = {"unique", "unique_consecutive", "arange"}
 # As for the library's networks, a unit whose input changes less over the span hides no pulse.
 _GENTLE_CHANGE = 50
 
@@ -40,6 +42,8 @@ class Survey:
         self.may_branch = self.uses_autograd = self.has_hidden_code = False
         self.is_smooth = math.isfinite(span)
         self.weights: set[int] = set()
+        self._units: set[int] = set()  # The outputs of layers, and sums with them.
+        self._counts = False
         results = tensors_in(recording.result)
         # Roughly how far each tensor that depends on t or y moves over the span.
         moves = _size(recording.y) + span * max(map(_size, results), default=0)
@@ -49,8 +53,11 @@ class Survey:
             inputs = call.inputs()
             self.reads_time |= any(tensor is recording.t for tensor in inputs)
             self.uses_autograd |= call.name in ("grad", "backward")
+            self.may_branch |= self._counts and call.name in ("shape", "size", "len", "numel")
             if call.name in _LAYERS:
                 self.weights.update(map(id, inputs[1:]))
+            if call.name in _LAYERS or (call.name == "add" and self._units & set(map(id, inputs))):
+                self._units.add(id(call.result))
             if any(id(tensor) in self._changes for tensor in inputs):
                 self._follow(call, inputs)
         if not all(id(result) in self._changes for result in results):
@@ -65,7 +72,10 @@ class Survey:
         results = tensors_in(call.args[0] if call.name == "setitem" else call.result)
         self.may_branch |= not results and call.name != "backward"
         change = self._change_in(call, inputs) if self.is_smooth else math.inf
-        self.is_smooth = change < math.inf and all(own.is_floating_point() for own in results)
+        self._counts |= call.name in _COUNTS or not all(own.is_floating_point() for own in results)
+        self.is_smooth = change < math.inf and not self._counts
+        # A tuple's length may be such a count too.
+        self.may_branch |= self._counts and call.name in ("unbind", "split", "chunk")
         self._changes.update((id(result), change) for result in results)
 
     def _change_in(self, call: Call, inputs: list[Tensor]) -> float:
@@ -73,7 +83,7 @@ class Survey:
         changes = [self._changes.get(id(tensor), 0.0) for tensor in inputs]
         if call.name in _LINEAR and "alpha" not in call.kwargs:
             return sum(changes) if call.name in ("add", "sub") else max(changes)
-        if call.name in _ACTIVATIONS:
+        if call.name in _BENDS or (call.name in _KINKS and id(inputs[0]) in self._units):
             return changes[0] if changes[0] <= _GENTLE_CHANGE else math.inf
         if call.name in _LAYERS and not any(changes[1:]):
             return changes[0] * (_size(inputs[1]) if len(inputs) > 1 else 1)

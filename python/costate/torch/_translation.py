@@ -26,6 +26,8 @@ _ACTIVATIONS: dict[str, dict[str, Any]] = {
 }
 _RESHAPES = {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as"}
 _IDENTITIES = {"contiguous", "clone", "to", "type_as", "float", "double"}
+# These may return a view, but of a tensor that nobody else has.
+_OWN_VIEWS = {"linear", "matmul", "layer_norm", "group_norm"}
 
 
 @dataclass(eq=False)
@@ -79,6 +81,7 @@ class Translation:
         self._has_copies = False
         self._time_factors: list[Tensor] = []
         self._recording = recording
+        self._aliased: set[int] = set()
         self._values: dict[int, Chain | TimeFeatures | Untranslatable] = {
             id(y): Chain(),
             id(recording.t): TimeFeatures.of_time(),
@@ -105,6 +108,11 @@ class Translation:
                 raise value
         result = call.result
         require(isinstance(result, Tensor), f"it calls {call.name} on t or y")
+        source = call.args[0] if call.args else None
+        if result is source and call.name not in _RESHAPES | _IDENTITIES | {"dropout"}:
+            require(id(source) not in self._aliased, "it changes a view in place")
+        elif result is not source and result._base is not None and call.name not in _OWN_VIEWS:
+            self._aliased |= {id(source), id(result)}
         if all(isinstance(value, TimeFeatures) for value in varying):
             self._time_factors += filter(self._is_constant, call.inputs())
             return TimeFeatures.after(call, self._values)

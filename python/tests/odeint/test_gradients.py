@@ -89,6 +89,52 @@ def test_a_tensor_that_is_swapped_before_the_backward_pass_is_named():
         y.sum().backward()
 
 
+def test_a_tensor_that_is_detached_before_the_backward_pass_is_named():
+    func = Formula(lambda t, y, k: -k * y * func.rate, 1.0)
+    func.rate = 0.5 * torch.ones((), requires_grad=True)
+    y = odeint(func, torch.ones(1), torch.tensor(UNIT))
+    func.rate = func.rate.detach()
+    with pytest.raises(costate.UsageError, match=r"no longer uses the tensor of shape \(\)"):
+        y.sum().backward()
+
+
+@pytest.mark.parametrize("solver", [{}, {"method": "rk4", "options": {"step_size": 0.05}}])
+def test_hooks_act_once_and_a_computed_tensor_gets_its_own_gradient(solver):
+    k = torch.tensor(0.25, requires_grad=True)
+    triple = 3 * k
+    y = odeint(lambda t, y: -(triple + k) * y, torch.ones(1), torch.tensor(UNIT), **solver)[-1]
+    triple.retain_grad()
+    k.register_hook(lambda bar: bar / 10)
+    y.backward()
+    assert [triple.grad.item(), k.grad.item()] == pytest.approx([-1 / math.e, -0.4 / math.e], 1e-5)
+
+
+def test_a_chain_of_solves_that_capture_each_other_costs_their_sum():
+    k, calls = torch.tensor(0.5, requires_grad=True), []
+    y = torch.ones(1)
+    for _ in range(6):
+        y = odeint(lambda t, y, u=k * y: calls.append(t) or u - k * 0 * y, y, torch.tensor(UNIT))[
+            -1
+        ]
+    forward = len(calls)
+    y.backward()
+    assert k.grad.item() == pytest.approx(6 * 1.5**5)  # Of (1 + k)^6.
+    assert len(calls) < 10 * forward
+
+
+def test_a_branch_on_a_shape_is_followed():
+    rates = [torch.tensor(rate, requires_grad=True) for rate in (1.0, 2.0)]
+    knots = torch.tensor([0.25])
+    y = odeint(lambda t, y: rates[len(knots[knots <= t])], torch.zeros(()), torch.tensor(UNIT))[-1]
+    assert torch.stack(torch.autograd.grad(y, rates)).tolist() == pytest.approx([0.25, 0.75], 1e-4)
+
+
+def test_a_cotangent_that_has_overflowed_gives_nan():
+    func = Formula(lambda t, y, k: -k * y, 1.0)
+    (math.inf * odeint(func, torch.ones(1), torch.tensor(UNIT))[-1]).backward()
+    assert func.k.grad.isnan()
+
+
 def test_dynamics_that_change_before_the_backward_pass_are_refused():
     factor = 1
     func = Formula(lambda t, y, k: -factor * k * y, 1.0)
@@ -121,6 +167,7 @@ def test_a_trained_jump_is_refused_until_it_is_declared():
     [
         lambda t: torch.exp(-(((t - 0.6) / 0.005) ** 2)) / (0.005 * math.sqrt(math.pi)),
         lambda t: 50 * (torch.sigmoid(3000 * (t - 0.6)) - torch.sigmoid(3000 * (t - 0.62))),
+        lambda t: 2500 * (torch.relu(t - 0.6) - 2 * torch.relu(t - 0.62) + torch.relu(t - 0.64)),
     ],
 )
 def test_a_short_pulse_is_not_stepped_over(pulse):
@@ -188,6 +235,16 @@ def test_a_replica_gets_the_gradient_of_the_plain_module(cubed, monkeypatch):
     expected = gradients_of(model, model(x))
     assert expected.abs().min() > 0
     assert torch.equal(gradients_of(model, replica(x)), expected)
+
+
+@pytest.mark.parametrize("cubed", [False, True])
+def test_checkpointing_and_compiling_change_no_gradient(cubed):
+    from torch.utils.checkpoint import checkpoint
+
+    model, x = Model(cubed), torch.randn(8, 2)
+    saving = gradients_of(model, checkpoint(model, x, use_reentrant=False))
+    assert torch.equal(saving, gradients_of(model, model(x)))
+    assert torch.equal(saving, gradients_of(model, torch.compile(model, backend="eager")(x)))
 
 
 def train_on_rank(rank, models, x, folder):

@@ -3,6 +3,7 @@
 import math
 
 import costate
+import numpy as np
 import pytest
 import torch
 from costate.torch import odeint, odeint_adjoint, odeint_event
@@ -140,6 +141,14 @@ def test_dynamics_may_keep_or_change_their_argument():
         y = odeint(func, y0, t)[-1].sum()
         assert torch.autograd.grad(y, y0)[0].tolist() == pytest.approx([1 / math.e] * 2, 1e-6)
     assert all(torch.equal(y, copy) for _, y, copy in kept)
+
+
+def test_dynamics_may_use_numpy_for_what_needs_no_gradient():
+    k, t = torch.tensor(2.0, requires_grad=True), torch.tensor([0.0, 1.0])
+    y = odeint(lambda t, y: k * np.interp(t, [0, 1], [0, 3]), torch.zeros(()), t)[-1]
+    assert torch.autograd.grad(y, k)[0].item() == pytest.approx(1.5)
+    y = odeint(lambda t, y: torch.from_numpy(-y.numpy()), torch.ones(1), t)[-1]
+    assert y.item() == pytest.approx(1 / math.e, 1e-6)
 
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])

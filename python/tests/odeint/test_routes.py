@@ -126,15 +126,19 @@ def test_every_strategy_in_float(route, strategy):
     assert_close(found, expected, 1e-4)
 
 
-def test_the_first_use_catches_a_wrong_translation():
+def test_what_a_recording_cannot_show_is_not_taken_natively():
     def aliased(t, y, a):
         h = a(y)
         h.view(-1, 3).tanh_()  # This changes h too.
         return h
 
-    for formula in (aliased, lambda t, y, a: a(y) * random.random()):
+    for formula, cause in [
+        (aliased, "it changes a view in place"),
+        (lambda t, y, a: a(y) * torch.rand(()), "it draws random numbers"),
+        (lambda t, y, a: a(y) * random.random(), "its translation gives other values than it does"),
+    ]:
         route = route_of(Field(formula, nn.Linear(3, 3)), torch.randn(ROWS), torch.tensor(TIMES))
-        assert route == ("callback", "its translation gives other values than it does")
+        assert route == ("callback", cause)
 
 
 def test_a_module_that_changes_is_translated_again():
