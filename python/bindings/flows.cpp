@@ -6,6 +6,8 @@
 #include "commands/command_line.hpp"
 #include "commands/model_columns.hpp"
 #include "commands/model_rows.hpp"
+#include "commands/outputs.hpp"
+#include "data/columns.hpp"
 #include "devices.hpp"
 #include "python_host.hpp"
 #include "runtime/launch.hpp"
@@ -21,12 +23,23 @@ using NumpyRows = nb::ndarray<nb::numpy, double, nb::ndim<2>>;
 /// Reads a `costate._tables.Table`.
 program::Table table_from(const nb::handle& table) {
   const auto values = nb::cast<Values>(table.attr("values"));
+  const auto names = nb::cast<Words>(table.attr("names"));
+  const auto labels = nb::cast<std::vector<Words>>(table.attr("labels"));
+  detail::require(
+      labels.size() == values.shape(1) && (names.empty() || names.size() == labels.size()),
+      "A table needs names and labels for each of its columns.");
   return {
       .values = Eigen::Map<const Matrix<double>>(values.data(), static_cast<Index>(values.shape(0)),
                                                  static_cast<Index>(values.shape(1))),
-      .columns = nb::cast<Words>(table.attr("names")),
+      .columns = names,
       .image_shape = nb::cast<std::vector<int>>(table.attr("image_shape")),
-      .labels = nb::cast<std::vector<Words>>(table.attr("labels"))};
+      .labels = labels};
+}
+
+std::string path_of(const nb::bytes& path) {
+  std::string text(path.c_str(), path.size());
+  detail::require(text.find('\0') == std::string::npos, "A path cannot hold a null character.");
+  return text;
 }
 
 NumpyRows to_numpy(Matrix<double> rows) {
@@ -102,12 +115,15 @@ void bind_flows(nb::module_& module) {
       .value("rewritten", ProgressStyle::rewritten);
   module.def("train", train_flow);
   module.def("read_file", [](const nb::bytes& path) {
-    const std::string contents = detail::read_file(path.c_str());
+    const std::string contents = detail::read_file(path_of(path));
     return nb::bytes(contents.data(), contents.size());
   });
-  module.def("write_file", [](const nb::bytes& path, const nb::bytes& contents) {
-    detail::write_file(path.c_str(), {contents.c_str(), contents.size()});
+  module.def("write_model", [](const nb::bytes& path, const nb::bytes& contents, bool force) {
+    const auto locks =
+        program::claim_outputs({}, {{path_of(path), program::FileKind::model}}, {}, force);
+    detail::write_file(path_of(path), {contents.c_str(), contents.size()});
   });
+  module.def("folded", [](const std::string& name) { return program::folded(name); });
   nb::class_<LoadedFlow>(module, "Model")
       .def(nb::init<const nb::bytes&, bool>())
       .def_prop_ro("names", [](const LoadedFlow& self) { return self.columns().names(); })

@@ -3,6 +3,9 @@
 `Flow` learns a density. `costate.torch` solves ODEs in PyTorch, and needs PyTorch installed.
 """
 
+import importlib
+from types import ModuleType
+
 from ._errors import DeviceError, Error, FileError, SolveError, UsageError
 from ._flow import Flow
 from .lib._core import version as __version__
@@ -16,3 +19,10 @@ __all__ = [
     "UsageError",
     "__version__",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # PyTorch is optional, and takes seconds to import.
+    if name != "torch":
+        raise AttributeError(f"module 'costate' has no attribute {name!r}")
+    return importlib.import_module("costate.torch")

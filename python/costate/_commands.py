@@ -17,10 +17,12 @@ from .lib import _core
 DATA = "X"
 CONDITIONS = "conditions"
 _ARGUMENTS = {"condition": CONDITIONS, "given": CONDITIONS, "weights": "sample_weight"}
+_NOTABLE = re.compile(rf"^(Warning|{DATA}): | already\. |so that is kept|^Skipped \d")
 _SWITCHES = {
     "allow_discontinuous",
     "batch_norm",
     "drop_missing",
+    "force",
     "gradient",
     "multiscale",
     "new_data",
@@ -50,16 +52,18 @@ def reworded(text: str, model_path: str = "", name: str = "the model") -> str:
     """A command's message, with keywords for its flags and `name` for a temporary file."""
     if model_path:
         text = text.replace(model_path + ".checkpoint", name).replace(model_path, name)
-    text = re.sub(
-        r", or leave it out with --columns| (?:Choose|Give)[^.]* --columns[^.]*\.", "", text
-    )
+    text = text.replace(" Choose among them with --columns or --condition.", "")
+    text = re.sub(r"^-n:", "`n_samples`:", text)
     text = re.sub(r"\brow (\d+), column", r"row \1 (counted from 1), column", text)
 
     def keyword(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
         word = match[1].replace("-", "_")
         return f"`{word}=True`" if word in _SWITCHES else f"`{_ARGUMENTS.get(word, word)}`"
 
-    return re.sub(r"(?<![\w'\"-])--([a-z][a-z0-9-]*)", keyword, text)
+    # What is in quotes is the user's own text.
+    return re.sub(r"(?<!\w)'[^'\n]*'|(?<![\w/-])--([a-z][a-z0-9-]*)", keyword, text)
 
 
 @contextlib.contextmanager
@@ -92,8 +96,8 @@ def printer(model_path: str) -> Callable[[bytes], None]:
     return write
 
 
-def warn_of(messages: list[bytes], prefix: str = "") -> None:
-    """Makes a warning of each line that begins with `prefix`."""
+def warn_of(messages: list[bytes], only_notable: bool = False, model_path: str = "") -> None:
+    """Makes a warning of each line. A notable one says that training did other than was asked."""
     for line in b"".join(messages).decode("utf-8", "backslashreplace").splitlines():
-        if line.startswith(prefix):
-            warnings.warn(reworded(line.removeprefix(prefix)), stacklevel=3)
+        if not only_notable or _NOTABLE.search(line):
+            warnings.warn(reworded(line.removeprefix("Warning: "), model_path), stacklevel=3)

@@ -10,10 +10,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ._columns import conditions_for, for_scoring, for_training
 from ._commands import CONDITIONS, DATA, printer, progress_style, python_errors, warn_of, words_of
 from ._devices import open_devices
 from ._errors import UsageError
-from ._tables import Table, table_of
 from .lib import _core
 
 # These hold for every command. The solver's other options are those of training alone.
@@ -38,8 +38,9 @@ class Flow:
         seconds: Trains for this long instead.
         seed: The seed of every random choice.
         devices: "cpu", "cpu:N", "cuda" or "cuda:0,1". By default all GPUs, or else all cores.
+        columns: The names of the columns of a frame to model. By default all are.
         bounds: Limits of columns, as in ["age=0:", "share=0:1"].
-        categories: The names of conditions whose numbers are labels, as text always is.
+        categories: Conditions whose numbers are labels, by name or by index from 0.
         drop_missing: Leaves out rows that hold NaN, instead of refusing them.
         resume: Makes `fit` go on from the present model, or from where it was interrupted.
         verbose: Shows the progress of training on standard error.
@@ -53,8 +54,9 @@ class Flow:
     seconds: float | None = None
     seed: int | None = None
     devices: str | None = None
+    columns: str | Sequence[str] | None = None
     bounds: str | Sequence[str] | None = None
-    categories: str | Sequence[str] | None = None
+    categories: str | Sequence[str | int] | None = None
     transforms: str | Sequence[str] | None = None
     drop_missing: bool = False
     missing: float | Sequence[float] | None = None
@@ -109,7 +111,9 @@ class Flow:
         self._file: bytes | None = None  # The model, as `save` writes it.
         self._loaded: dict[bool, _core.Model] = {}  # By whether it is in double.
 
-    def fit(self, X: Any, conditions: Any = None, *, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: Any, conditions: Any = None, *, sample_weight: Any = None, y: Any = None
+    ) -> Self:
         """Learns the density of the rows of `X`, given those of `conditions` if there are any.
 
         Ctrl-C ends training after the step in hand, and raises KeyboardInterrupt. The flow is then
@@ -119,18 +123,13 @@ class Flow:
             X: An array or a data frame of numbers, with a row for each sample.
             conditions: An array, a data frame or a series. A column of text is a category.
             sample_weight: A weight for each row.
+            y: scikit-learn's name for `conditions`.
         """
-        table = table_of(X, DATA)
         options = self.get_params()
         del options["verbose"]
-        if conditions is not None:
-            table, options["condition"] = _joined(table, table_of(conditions, CONDITIONS))
-        if sample_weight is not None:
-            weights = table_of(sample_weight, "sample_weight")
-            if weights.width != 1:
-                raise UsageError(f"sample_weight has {weights.width} columns, but needs one.")
-            weights.names = (weights.names or ["sample_weight"]) if table.names else []
-            table, options["weights"] = _joined(table, weights)
+        if self.transforms is not None and len(self.transforms) == 0:
+            options["transforms"] = "none"
+        table = for_training(X, y if conditions is None else conditions, sample_weight, options)
 
         messages: list[bytes] = []
         with tempfile.TemporaryDirectory() as folder:
@@ -147,7 +146,7 @@ class Flow:
                 for path in (out, Path(f"{out}.checkpoint")):
                     if path.exists():
                         self._file, self._loaded = path.read_bytes(), {}
-        warn_of(messages, "Warning: ")
+                warn_of(messages, only_notable=True, model_path=str(out))
         return self
 
     def score_samples(self, X: Any, conditions: Any = None, **options: Any) -> NDArray[np.float64]:
@@ -160,14 +159,17 @@ class Flow:
         """
         return self._score(X, conditions, options)[:, 0]
 
-    def score(self, X: Any, conditions: Any = None) -> float:
+    def score(self, X: Any, conditions: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of the rows, so more is better."""
-        return float(np.nanmean(self.score_samples(X, conditions)))
+        scores = self.score_samples(X, conditions)
+        weights = np.ones_like(scores) if sample_weight is None else np.asarray(sample_weight)
+        counts = ~np.isnan(scores) & (weights != 0)
+        return float(np.average(scores[counts], weights=weights[counts]))
 
     def sample(
         self, n_samples: int | None = None, conditions: Any = None, **options: Any
     ) -> NDArray[np.float64]:
-        """Draws rows, whose columns are those of `X` in `fit`.
+        """Draws rows, whose columns are those that were modelled. An image is one flat row.
 
         Args:
             n_samples: The number of rows, 1000 by default. With conditions, it is the number for
@@ -175,12 +177,15 @@ class Flow:
             options: Flags of `costate sample`. The rows depend only on `seed`, which is the flow's
                 unless you give another.
         """
-        model, devices, words = self._command(options)
+        # The result has no conditions beside it, so none may be dropped.
+        model, devices, words = self._command(options | {"drop_missing": False})
         if n_samples is not None:
             words += [b"-n", str(n_samples).encode()]
         given = None
         if conditions is not None or model.conditions > 0:
-            given = _conditions_for(model, conditions)
+            given = conditions_for(model, conditions)
+            if np.isnan(given.values).any():
+                raise UsageError("conditions: a value is missing, so no row can be drawn for it.")
             words += words_of({"given": CONDITIONS})
         messages: list[bytes] = []
         with python_errors():
@@ -188,12 +193,13 @@ class Flow:
         warn_of(messages)
         return rows
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: str | os.PathLike[str], force: bool = False) -> None:
         """Writes the model, as the program and the C++ library read it.
 
-        An earlier file at `path` is replaced whole, or not at all.
+        An earlier model at `path` is replaced whole, or not at all. Any other file needs `force`.
         """
-        _core.write_file(os.fsencode(path), self._fitted())
+        with python_errors():
+            _core.write_model(os.fsencode(path), self._fitted(), force)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> Self:
@@ -264,12 +270,14 @@ class Flow:
     def _command(self, given: dict[str, Any]) -> tuple[_core.Model, _core.Devices, list[bytes]]:
         """What `score` and `sample` both need. The words begin with the model's name."""
         if refused := given.keys() & _FOR_FILES:
-            raise UsageError(f"The flag behind {min(refused)!r} has no meaning in Python.")
+            raise UsageError(f"Scoring and sampling have no option {min(refused)!r} in Python.")
         options = {name: getattr(self, name) for name in (*_SHARED, "devices", "kernels")} | given
         model = self._model(options["precision"])
         with python_errors():
             devices = open_devices(
-                options["devices"] or "", options["kernels"] or "automatic", options["tf32"]
+                str(options["devices"] or ""),
+                str(options["kernels"] or "automatic"),
+                bool(options["tf32"]),
             )
         return model, devices, [b"the model", *words_of(options)]
 
@@ -278,62 +286,10 @@ class Flow:
     ) -> NDArray[np.float64]:
         """Each row's log density, and then its gradient if that is wanted."""
         model, devices, words = self._command(options)
-        features = model.names[: model.features]
-        wanted = model.names if conditions is None else features
-        table = table_of(X, DATA, set(wanted) or None)
-        # Columns that cannot be found by name are in the model's order.
-        by_name = bool(table.names and model.names)
-        if conditions is not None or (model.conditions > 0 and not by_name):
-            given = _conditions_for(model, conditions)
-            _match(table, features, model.features, DATA)
-            table, places = _joined(table, given)
-            words += [] if model.names else words_of({"condition": places})
-        else:
-            _match(table, model.names, model.features + model.conditions, DATA)
-        if not model.names:
-            words += words_of({"columns": list(range(1, model.features + 1))})
+        table, places = for_scoring(model, X, conditions)
         messages: list[bytes] = []
         with python_errors():
-            words += [DATA.encode(), *words_of({"gradient": gradient})]
+            words += [DATA.encode(), *words_of({"gradient": gradient, **places})]
             rows = model.score(devices, words, table, messages.append)
         warn_of(messages)
         return rows
-
-
-def _conditions_for(model: _core.Model, conditions: Any) -> Table:
-    names = model.names[model.features :]
-    if model.conditions == 0:
-        raise UsageError("The model has no conditions.")
-    if conditions is None:
-        listed = ", ".join(map(repr, names)) or f"{model.conditions} of them"
-        raise UsageError(f"The model has conditions: {listed}. Pass `conditions`.")
-    table = table_of(conditions, CONDITIONS, set(names) or None)
-    _match(table, names, model.conditions, CONDITIONS)
-    return table
-
-
-def _match(table: Table, names: list[str], count: int, what: str) -> None:
-    """Gives `table` the model's `names` if either has none."""
-    if table.names and names:
-        return
-    if table.width != count:
-        raise UsageError(f"{what} has {table.width} columns, but the model takes {count}.")
-    table.names = names
-
-
-def _joined(table: Table, more: Table) -> tuple[Table, list[str]]:
-    """Both side by side, and the words by which a flag chooses the columns of `more`."""
-    if len(more.values) != len(table.values):
-        raise UsageError(
-            f"X has {len(table.values)} rows, but its conditions or weights have "
-            f"{len(more.values)}."
-        )
-    if table.names or more.names:
-        table.names = table.names or [f"x{i}" for i in range(table.width)]
-        more.names = more.names or [f"c{i}" for i in range(more.width)]
-    if shared := set(table.names) & set(more.names):
-        raise UsageError(f"Column {min(shared)!r} is given twice. Leave it out of X.")
-    # A flag would split these names.
-    if more.names and not any("," in name or name.startswith("[") for name in more.names):
-        return table.beside(more), more.names
-    return table.beside(more), [str(table.width + i + 1) for i in range(more.width)]

@@ -63,8 +63,9 @@ void vet_columns(const TrainArguments& arguments, Table& table,
     const Vector<double> values = table.values.col(i);
     const std::string name =
         table.columns.empty() ? "" : table.columns[static_cast<std::size_t>(i)];
+    // A host has chosen the columns that it hands over.
     const bool chosen =
-        i >= features || !arguments.columns.empty() ||
+        i >= features || !arguments.columns.empty() || current_host() != nullptr ||
         (resumed && (resumed->empty() || name.empty() || place_of_name(*resumed, name)));
     const bool constant = i < conditions_end && values.minCoeff() == values.maxCoeff();
     const char* kind = constant ? "constant" : nullptr;

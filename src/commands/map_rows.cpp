@@ -5,12 +5,11 @@
 #include "commands/activity.hpp"
 #include "commands/images.hpp"
 #include "commands/inputs.hpp"
-#include "commands/interruption.hpp"
 #include "commands/model_rows.hpp"
+#include "commands/parts.hpp"
 #include "commands/setup.hpp"
 #include "data/columns.hpp"
 #include "runtime/host.hpp"
-#include "runtime/sweep.hpp"
 
 namespace costate::program {
 namespace {
@@ -18,13 +17,12 @@ namespace {
 /// Begins the name of a column of the normal distribution.
 constexpr const char* latent_prefix = "z_";
 
-/// The rows to take in one call: few enough to show progress, and enough to fill the workers.
 Index rows_at_a_time(const Workers& workers, const FlowConfig& flow, const FlowOptions& options,
                      Index rows) {
   // The noise that is drawn for a row depends on its place in the call.
   if (!flow.image.shape.empty() || (options.trace == Trace::hutchinson && options.noise == nullptr))
     return rows;
-  return std::max(rows / 100, workers.count() * (workers.on_gpus() ? rows_to_fill_gpus : 128));
+  return part_size(workers, rows);
 }
 
 /// The place among all of the source's rows of one that was not dropped.
@@ -46,7 +44,7 @@ Matrix<double> map_inputs(const Workers& workers, const Flow<T>& flow, const Inp
     return workers.map_rows(flow, inputs.data, map, inputs.with_noise(options));
   Matrix<double> mapped;
   for (Index first = 0; first < rows; first += most) {
-    if (stop_signal() != 0) throw Error("it was interrupted.");
+    stop_if_asked();
     const Inputs part = inputs.part(first, std::min(most, rows - first));
     try {
       const Matrix<double> some = workers.map_rows(flow, part.data, map, part.with_noise(options));

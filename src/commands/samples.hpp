@@ -4,6 +4,7 @@
 // Under a logarithm, one such row in ten thousand can be negative, or outweigh all the others in a
 // mean.
 
+#include "commands/parts.hpp"
 #include "commands/transforms.hpp"
 #include "runtime/model_files.hpp"
 #include "runtime/workers.hpp"
@@ -39,7 +40,14 @@ template <class T>
 Matrix<double> draw_samples(const Workers& workers, const FlowModel<T>& model,
                             const Matrix<double>& given, std::uint64_t seed,
                             const Options& solver) {
-  Matrix<double> rows = workers.sample(model.flow, given, seed, solver);
+  Matrix<double> rows(given.rows(), model.flow.features());
+  const Index most = part_size(workers, given.rows());
+  for (Index first = 0; first < given.rows(); first += most) {
+    stop_if_asked();
+    const Index count = std::min(most, given.rows() - first);
+    rows.middleRows(first, count) =
+        workers.sample(model.flow, given.middleRows(first, count), seed, solver, first);
+  }
   const auto range = model.attachments.find(feature_range_attachment);
   if (range == model.attachments.end() || range->second.values.size() != 2 * rows.cols())
     return rows;

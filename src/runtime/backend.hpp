@@ -44,7 +44,7 @@ class DeviceCalls {
   [[nodiscard]] virtual Matrix<double> map_rows(const Flow<T>& flow, const Matrix<double>& rows,
                                                 RowMap map, const FlowOptions& options) const = 0;
   [[nodiscard]] virtual Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
-                                              std::uint64_t seed,
+                                              std::uint64_t seed, Index first,
                                               const FlowOptions& options) const = 0;
   [[nodiscard]] virtual FlowGradient<T> loss_gradient(const Flow<T>& flow,
                                                       const Matrix<double>& data,

@@ -32,10 +32,13 @@ class DeviceCallsOn final : public DeviceCalls<T> {
     return whole_batch(flow, data.rows(), options, on_share(flow, data, options, apply));
   }
   [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
-                                      std::uint64_t seed,
+                                      std::uint64_t seed, Index first,
                                       const FlowOptions& options) const override {
-    return whole_batch(flow, conditions.rows(), options,
-                       sample_given(devices_, flow, conditions, seed, options));
+    const RowShare share = local_rows(devices_, flow, conditions.rows(), options);
+    return whole_batch(
+        flow, conditions.rows(), options,
+        detail::draw(devices_, flow, first + share.first,
+                     conditions.middleRows(share.first, share.count), seed, options));
   }
   [[nodiscard]] FlowGradient<T> loss_gradient(const Flow<T>& flow, const Matrix<double>& data,
                                               const FlowOptions& options) const override {

@@ -49,11 +49,13 @@ class Workers {
                                         const FlowOptions& options) const {
     return calls<T>().map_rows(flow, rows, map, options);
   }
-  /// `conditions` has a row for each one to draw, even if it has no columns.
+  /// `conditions` has a row for each one to draw, even if it has no columns. They are the rows
+  /// from `first` on of all that the seed gives.
   template <class T>
   [[nodiscard]] Matrix<double> sample(const Flow<T>& flow, const Matrix<double>& conditions,
-                                      std::uint64_t seed, const Options& solver) const {
-    return calls<T>().sample(flow, conditions, seed, {solver});
+                                      std::uint64_t seed, const Options& solver,
+                                      Index first = 0) const {
+    return calls<T>().sample(flow, conditions, seed, first, {solver});
   }
   template <class T>
   // NOLINTNEXTLINE(modernize-use-nodiscard): a benchmark wants only the time

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
+from .._columns import conditions_for
 from .._errors import UsageError
 from .._flow import Flow
-from .._tables import table_of
 from ._autograd import attach
 
 
@@ -32,7 +32,9 @@ class FlowDistribution(Distribution):
                 raise UsageError("A flow has no gradient by its `conditions`. Detach them.")
             conditions = conditions.cpu().numpy()
         self.flow, self.options = flow, options
-        self._given = None if conditions is None else table_of(conditions, "conditions")
+        model = flow._model(flow.precision)
+        wanted = conditions is not None or model.conditions > 0
+        self._given = conditions_for(model, conditions) if wanted else None
         batch = () if self._given is None else (len(self._given.values),)
         super().__init__(torch.Size(batch), torch.Size([flow.n_features_in_]), validate_args=False)
 
@@ -58,10 +60,15 @@ class FlowDistribution(Distribution):
         return attach([found[:, 0].reshape(shape).clone()], pull_back, [x])[0]
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        """Draws rows. Their seed comes from PyTorch's generator, so each call gives others."""
+        """Draws rows. Their seed comes from PyTorch's generator, so each call gives others.
+
+        They have PyTorch's default type, or float64 if the precision is "double".
+        """
         count = torch.Size(sample_shape).numel()
         seed = int(torch.randint(2**62, ()))
         rows = self.flow.sample(count, self._given, **(self.options | {"seed": seed}))
         drawn = torch.from_numpy(rows).view(-1, count, *self.event_shape).transpose(0, 1)
         shape = (*sample_shape, *self.batch_shape, *self.event_shape)
-        return drawn.reshape(shape).to(torch.get_default_device(), torch.get_default_dtype())
+        in_double = self.options.get("precision", self.flow.precision) == "double"
+        dtype = torch.float64 if in_double else torch.get_default_dtype()
+        return drawn.reshape(shape).to(torch.get_default_device(), dtype)

@@ -54,6 +54,12 @@ def test_has_the_bytes_scores_and_samples_of_the_program(airports, fitted, tmp_p
     fitted.save(ours)
     assert ours.read_bytes() == theirs.read_bytes()
 
+    chosen = tmp_path / "chosen"
+    flags = "--iters", 60, "--columns", ",".join(PLACE)
+    program("train", ROOT / "data/airports.csv", "--out", chosen, *flags)
+    costate.Flow(columns=PLACE, **QUICK).fit(airports).save(ours)
+    assert ours.read_bytes() == chosen.read_bytes()
+
     loaded = costate.Flow.load(theirs)
     scores = table_in(program("score", theirs, data), header=None)[:, 0]
     # The frame has other columns too, and these in another order.
@@ -113,6 +119,44 @@ def test_mistakes_name_their_cause(airports, fitted, tmp_path):
     with pytest.raises(costate.SolveError) as failure:
         fitted.score_samples(airports, max_steps=1)
     assert pickle.loads(pickle.dumps(failure.value)).status == "step_limit"
+
+
+def test_every_column_is_modelled_and_found_by_its_name():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({2020: random.normal(size=120), "year": np.arange(1900, 2020)})
+    flow = costate.Flow(**QUICK).fit(frame)
+    assert list(flow.feature_names_in_) == ["2020", "year"]
+    numbered = frame.set_axis([2021, 2020], axis=1)
+    flow.fit(numbered)
+    assert flow.score(numbered[[2020, 2021]]) == flow.score(numbered)
+    with pytest.raises(costate.UsageError, match="'k' is 1 in every row"):
+        flow.fit(frame.assign(k=1))
+
+
+def test_a_categorical_condition_has_labels(groups):
+    codes = pd.Series(np.where(groups.group == "né", 1, 2), dtype="category")
+    flow = costate.Flow(**QUICK).fit(groups.x, codes)
+    assert flow.sample(2, [1, 2]).shape == (4, 1)
+    with pytest.raises(costate.UsageError, match="knows only"):
+        flow.sample(1, [1.5])
+    with pytest.raises(costate.UsageError, match="a value is missing"):
+        flow.sample(1, [1, None], drop_missing=True)
+
+
+def test_nothing_is_lost_or_skipped_in_silence(airports, fitted, tmp_path):
+    (tmp_path / "data.csv").write_text("1,2\n")
+    with pytest.raises(costate.FileError, match="`force=True`"):
+        fitted.save(tmp_path / "data.csv")
+    assert (tmp_path / "data.csv").read_text() == "1,2\n"
+    again = pickle.loads(pickle.dumps(fitted)).set_params(resume=True)
+    with pytest.warns(UserWarning, match="the model has had 60 steps already"):
+        again.fit(airports[PLACE])
+
+
+def test_ctrl_c_stops_sampling(fitted):
+    threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+    with pytest.raises(KeyboardInterrupt):
+        fitted.sample(20_000_000, devices="cpu:1")  # To its end, this would outlast CTest's limit.
 
 
 def test_opens_the_files_of_the_first_release():
