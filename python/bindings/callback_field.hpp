@@ -25,6 +25,7 @@ struct Callbacks {
   std::vector<Param> blocks;
   int network_values = 0;  // The first ones are the weights of layers.
   bool reads_time = true;
+  mutable double largest_state = 0;  // Of all values at which smooth dynamics were evaluated.
 
   [[nodiscard]] nb::object view(T* values, int count) const {
     return nb::cast(nb::ndarray<T>(values, {static_cast<std::size_t>(count)}, owner),
@@ -58,6 +59,11 @@ class CallbackField {
 
   void evaluate(auto /*team*/, const Setting& setting, const Stage& stage, Tile dy) const {
     if (stage.active(0, 0) == 0) return;
+    if constexpr (!Opaque) {
+      const double largest =
+          Eigen::Map<const Vector<T>>(stage.y.data, state_).cwiseAbs().maxCoeff();
+      calls_->largest_state = std::max(calls_->largest_state, largest);
+    }
     const nb::object slope = calls_->object.attr("evaluate")(
         stage.t(0, 0), calls_->view(stage.y.data, state_), nudged(setting));
     take(nb::cast<Array>(slope), dy.data, state_);

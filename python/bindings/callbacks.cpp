@@ -66,6 +66,7 @@ class CallbackSolve {
   CallbackSolve& operator=(const CallbackSolve&) = delete;
   ~CallbackSolve() = default;
 
+  [[nodiscard]] double largest_state() const { return calls_.largest_state; }
   /// NaN if there was no event.
   [[nodiscard]] double event_time() const { return event_time_; }
 
@@ -122,6 +123,7 @@ void bind_callbacks(nb::module_& module, const char* name) {
       .def(nb::init<const nb::handle&, Options, const std::vector<double>&, const Array&,
                     const Array&>(),
            nb::arg(), nb::arg(), nb::arg(), array, array)
+      .def_prop_ro("largest_state", &CallbackSolve<T>::largest_state)
       .def_prop_ro("event_time", &CallbackSolve<T>::event_time)
       .def("backward", &CallbackSolve<T>::backward, nb::arg(), array, nb::arg(), array, array);
 }

@@ -39,6 +39,8 @@ class LongRowDevices {
 
   template <class Job>
   detail::Totals run(Job& job, const detail::Tiling& tiling) const {
+    // The columns are different samples, so one that decays must not be measured against the rest.
+    job.call.follow_decay = true;
     return engine_of(cpu_).template run<Job, LongRowTeam>(job, tiling);
   }
 

@@ -63,14 +63,15 @@ class Callbacks:
 
         self.has_event = self._gap is not None
         self.reads_time = self._slope.survey.reads_time
-        self.is_smooth = self._slope.survey.is_smooth
+        # It decides only whether adaptive steps are sampled.
+        fixed = bool(settings.options.grid or settings.options.steps)
+        self.is_smooth = self._slope.survey.is_smooth and not fixed
         self.jumps: list[float] = [] if settings.jumps is None else settings.jumps.tolist()
         self.trains_jumps = settings.jumps is not None and settings.jumps.requires_grad
 
         # The discrete adjoint pulls back the very evaluations of the solve, so their graphs can be
         # kept for it, unless most are only samples or the backward pass may take other steps.
         options = settings.options
-        fixed = bool(options.grid or options.steps)
         strategy = options.adjoint.name
         if strategy == "automatic":
             strategy = "discrete" if fixed else "checkpointed"
@@ -84,6 +85,12 @@ class Callbacks:
         )
         # The checkpointed adjoint takes y from the solve, so stages at one time share their graph.
         self._shares_graphs = strategy == "checkpointed"
+        # The inputs that some derivative has reached, if it matters that all are.
+        survey = self._slope.survey
+        unwatched_jumps = fixed and survey.is_discrete and not survey.has_hidden_code
+        self._reached: set[int] | None = None
+        if unwatched_jumps and not options.allow_discontinuous:
+            self._reached = set()
         self._graphs: defaultdict[float, list[Graph]] = defaultdict(list)
 
     # What the solver calls.
@@ -146,6 +153,9 @@ class Callbacks:
         bars = torch.autograd.grad(
             graph.result, wanted, cotangent, retain_graph=True, allow_unused=True
         )
+        if self._reached is not None:
+            pairs = zip(self._inputs.tensors, bars[1 + by_time :], strict=True)
+            self._reached.update(id(tensor) for tensor, bar in pairs if bar is not None)
         return [None] * (not by_time) + [bar if bar is None else self._export(bar) for bar in bars]
 
     # Between tensors and the solver's arrays.
@@ -175,6 +185,8 @@ class Callbacks:
             with contextlib.suppress(MoreInputs):
                 start = self._export(y0)
                 solved = run(self, settings.options, settings.times, start, to_dlpack(states))
+                if self.is_smooth and not self._slope.stays_smooth(solved.largest_state):
+                    self.is_smooth, solved = False, None
         if self.has_event and math.isnan(solved.event_time):
             end = settings.times[-1]
             raise SolveError(f"solve: there is no event up to t = {end}.", "never_stopped", 0, end)
@@ -203,6 +215,8 @@ class Callbacks:
                 raise UsageError("func has changed since the solve.") from None
             finally:
                 self._graphs.clear()
+            if self._reached is not None and len(set(settings.times)) > 1:
+                self._inputs.require_derivatives(self._reached)
             if calls_again:
                 self._inputs.require_all_used_again()
             if self.has_event:  # Fixed steps move with the start, and t[1] gives only a direction.

@@ -4,8 +4,11 @@ No list of parameters is trusted. A recording shows the tensors that reach PyTor
 autograd's graph shows those that passed through code which cannot be recorded.
 """
 
+import gc
 import inspect
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -14,33 +17,37 @@ from torch import Tensor
 from ._recording import Recording, tensors_in
 
 Tensors = dict[int, Tensor]  # By id.
+Edge = tuple[Any, int]  # A node of autograd's graph, and the number of one of its outputs.
 
 
 def by_id(tensors: Iterable[Tensor]) -> Tensors:
     return {id(tensor): tensor for tensor in tensors}
 
 
-def sources(results: Iterable[Tensor], stops: Tensors) -> Tensors:
-    """What the graph of `results` begins with: tensors of `stops`, and any other leaves."""
-    edges = {(own.grad_fn, own.output_nr): own for own in stops.values() if not own.is_leaf}
-    found: Tensors = {}
-    pending: list[tuple[Any, int]] = []
-    for result in results:
-        if not result.is_leaf:
-            pending.append((result.grad_fn, result.output_nr))
-        elif result.requires_grad:
-            found[id(result)] = result
-    seen = {None}
+def _edges(results: Iterable[Tensor], stops_at: Callable[[Edge], bool]) -> Iterator[Edge]:
+    """Those in the graph of `results`, up to and with the ones that it `stops_at`."""
+    pending: list[Edge] = [(result.grad_fn, result.output_nr) for result in results]
+    seen = set()
     while pending:
         node, _ = edge = pending.pop()
-        if edge in edges:
-            found[id(edges[edge])] = edges[edge]
-        elif node not in seen:
+        if node is None:
+            continue
+        yield edge
+        if node not in seen and not stops_at(edge):
             seen.add(node)
             pending += node.next_functions
-            if not node.next_functions and hasattr(node, "variable"):
-                found[id(node.variable)] = node.variable
-    return found
+
+
+def sources(results: Sequence[Tensor], stops: Tensors) -> Tensors:
+    """What the graph of `results` begins with: tensors of `stops`, and any other leaves."""
+    ends = {(own.grad_fn, own.output_nr): own for own in stops.values() if not own.is_leaf}
+    found = [result for result in results if result.is_leaf and result.requires_grad]
+    for edge in _edges(results, ends.__contains__):
+        if edge in ends:
+            found.append(ends[edge])
+        elif not edge[0].next_functions and hasattr(edge[0], "variable"):
+            found.append(edge[0].variable)
+    return by_id(found)
 
 
 def _made_in(recording: Recording) -> Tensors:
@@ -53,14 +60,21 @@ def _made_in(recording: Recording) -> Tensors:
 
 
 def foreign(recording: Recording) -> Tensors:
-    """The tensors that a recorded call took, but that none made."""
+    """The tensors that the function or one of its calls took, but that no call made."""
     made = _made_in(recording)
-    return {
-        id(tensor): tensor
-        for call in recording.calls
-        for tensor in call.inputs()
-        if id(tensor) not in made
-    }
+    taken = [tensor for call in recording.calls for tensor in call.inputs()]
+    return {id(own): own for own in taken + tensors_in(recording.result) if id(own) not in made}
+
+
+def has_hidden_code(recording: Recording, record: Callable[[], Recording]) -> bool:
+    """Whether some tensors come from code that cannot be recorded, such as torch.func's.
+
+    They are new in each of the recordings that `record` makes.
+    """
+    found = foreign(recording)
+    if all(isinstance(tensor, torch.nn.Parameter) for tensor in found.values()):
+        return False
+    return bool(found.keys() - foreign(record()).keys())
 
 
 def passed_in(recording: Recording) -> Tensors:
@@ -74,19 +88,31 @@ def reached(recording: Recording, known: Tensors) -> Tensors:
     return {key: tensor for key, tensor in found.items() if key not in made}
 
 
-def independent(tensors: Tensors) -> Tensors:
-    """Replaces each tensor that was computed from another of them by the leaves behind it.
+def computed_before(first: Recording, second: Recording, known: Tensors, owner: Any) -> Tensors:
+    """The tensors that hidden code took, and that are neither leaves nor `known`.
 
-    Autograd would count the path through both twice: inside the solve, and again after it.
+    Their nodes are in the graphs of both recordings. A node does not lead to its tensor, so that is
+    looked for among all that `owner` refers to.
     """
-    for key, tensor in tensors.items():
-        if tensor.is_leaf:
-            continue
-        others = {other: own for other, own in tensors.items() if other != key}
-        behind = sources([tensor], others)
-        if behind.keys() & others.keys():
-            return independent(others | behind)
-    return tensors
+    stops = {(own.grad_fn, own.output_nr) for own in known.values() if not own.is_leaf}
+    older = {node for node, _ in _edges(tensors_in(second.result), lambda edge: edge in stops)}
+    wanted = {
+        edge
+        for edge in _edges(tensors_in(first.result), lambda e: e in stops or e[0] in older)
+        if edge[0] in older and edge not in stops and not hasattr(edge[0], "variable")
+    }
+    found: Tensors = {}
+    pending, seen = deque([owner]), {id(owner)}
+    while wanted and pending:
+        value = pending.popleft()
+        if issubclass(type(value), Tensor) and (value.grad_fn, value.output_nr) in wanted:
+            wanted.remove((value.grad_fn, value.output_nr))
+            found[id(value)] = value
+        for other in gc.get_referents(value):
+            if id(other) not in seen and not issubclass(type(other), type | ModuleType):
+                seen.add(id(other))
+                pending.append(other)
+    return found
 
 
 def name_of(tensor: Tensor, function: Any) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ._captured import foreign
+from ._captured import has_hidden_code
 from ._inputs import Inputs
 from ._recording import Recording, substituted
 from ._survey import Survey
@@ -45,15 +45,20 @@ class Function:
         self._watches_next = self._gets_copies = False
         recording = self._record(t0, y0)
         self.survey = Survey(recording, span)
-        # The results of code that a recording does not show are new tensors at each call.
-        unexplained = foreign(recording)
-        parameters = all(isinstance(own, torch.nn.Parameter) for own in unexplained.values())
-        if not parameters and unexplained.keys() - foreign(self._record(t0, y0)).keys():
+        self._first: tuple[Recording, float] | None = recording, span
+        if has_hidden_code(recording, lambda: self._record(t0, y0)):
             self.survey.suspect_hidden_code()
         if inputs is not None:
             inputs.note(lambda: self._record(t0, y0), recording, self.survey)
         plain = y0.is_cpu and not self.survey.may_branch and not self.survey.uses_autograd
         self._gets_copies = not plain or self._keeps_or_changes_y(t0.detach(), y0.detach())
+
+    def stays_smooth(self, largest_state: float) -> bool:
+        """Whether the survey's verdict holds for all that the solve has met. Ask it only once."""
+        first, self._first = self._first, None
+        if first is None or not self.survey.is_smooth or largest_state <= self.survey.reach:
+            return self.survey.is_smooth
+        return Survey(*first, reach=largest_state).is_smooth
 
     def watch_next_call(self) -> None:
         self._watches_next = True

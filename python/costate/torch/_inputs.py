@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from .._errors import UsageError
-from ._captured import Tensors, by_id, independent, name_of, passed_in, reached
+from ._captured import Tensors, by_id, computed_before, name_of, passed_in, reached, sources
 from ._recording import Recording
 from ._survey import Survey
 
@@ -57,21 +57,33 @@ class Inputs:
                 raise UsageError(f"costate has no gradient for {name}, which is complex.")
         self.used |= found
         self._weights |= survey.weights
-        if self._add_stand_ins():
-            recording = record()
-        bypassed = reached(recording, self.used).keys() & self.stand_ins.keys()
-        self._direct |= bypassed
-        for key in bypassed:
-            del self.stand_ins[key]
-        if (new or bypassed) and not self.are_final:
-            self._choose_tensors()
+        changed = bool(new)
+        while True:
+            if self._add_stand_ins():
+                recording = record()
+            bypassed = reached(recording, self.used).keys() & self.stand_ins.keys()
+            if not bypassed:
+                break
+            changed = True
+            self._direct |= bypassed
+            self.stand_ins = {k: own for k, own in self.stand_ins.items() if k not in bypassed}
+        if changed or self.are_final:
+            self._require_separable()
+        if new:
+            chosen = [tensor for tensor in self.used.values() if tensor.numel()]
+            self.tensors = sorted(chosen, key=lambda own: id(own) not in self._weights)
+            self.weight_count = sum(own.numel() for own in chosen if id(own) in self._weights)
+        return changed
+
+    def require_derivatives(self, reached_ids: set[int]) -> None:
+        """For fixed steps, whose solver does not look for jumps."""
         for tensor in self.tensors:
-            if id(tensor) not in self.stand_ins and _has_hooks(tensor):
+            if id(tensor) not in reached_ids:
                 raise UsageError(
-                    f"func passes {name_of(tensor, self._owner)} to an autograd.Function or an "
-                    "extension, so its hook or retain_grad would act at every stage. Remove that."
+                    f"func uses {name_of(tensor, self._owner)} only where it has no derivative, as "
+                    "in a comparison, so fixed steps would give it a gradient of zero. Use adaptive "
+                    "steps with the option 'jump_t', or set the option 'allow_discontinuous'."
                 )
-        return bool(new or bypassed)
 
     def begin_backward(self) -> bool:
         """Says whether a hook has been added since the solve, whose graphs would run it."""
@@ -93,25 +105,32 @@ class Inputs:
         )
 
     def _add_stand_ins(self) -> bool:
+        # Any other may lie behind a computed tensor that has no stand-in.
+        for_all = any(not self.used[key].is_leaf for key in self._direct)
         wanted = {
             key: tensor.detach().requires_grad_()
             for key, tensor in self.used.items()
-            if (not tensor.is_leaf or _has_hooks(tensor))
+            if (for_all or not tensor.is_leaf or _has_hooks(tensor))
             and key not in self.stand_ins
             and key not in self._direct
         }
         self.stand_ins |= wanted
         return bool(wanted)
 
-    def _choose_tensors(self) -> None:
-        direct = independent({k: own for k, own in self.used.items() if k not in self.stand_ins})
-        for key in direct.keys() & self.stand_ins.keys():
-            self._direct.add(key)
-            del self.stand_ins[key]
-        both = direct | {key: self.used[key] for key in self.stand_ins}
-        chosen = [tensor for tensor in both.values() if tensor.numel()]
-        self.tensors = sorted(chosen, key=lambda own: id(own) not in self._weights)
-        self.weight_count = sum(own.numel() for own in chosen if id(own) in self._weights)
+    def _require_separable(self) -> None:
+        direct = {key: self.used[key] for key in self._direct}
+        for key, tensor in direct.items():
+            others = {other: own for other, own in direct.items() if other != key}
+            if _has_hooks(tensor):
+                fault = "so its hook or retain_grad would act at every stage. Remove that."
+            elif not tensor.is_leaf and sources([tensor], others).keys() & others.keys():
+                fault = "and also one that it was computed from. Compute it inside func."
+            else:
+                continue
+            raise UsageError(
+                f"func passes {name_of(tensor, self._owner)} to code that costate cannot see into, "
+                f"such as an autograd.Function or torch.func, {fault}"
+            )
 
     def _found_in(
         self, record: Callable[[], Recording], recording: Recording, survey: Survey
@@ -124,11 +143,14 @@ class Inputs:
 
         passed = {key: own for key, own in passed_in(recording).items() if key not in ours}
         found = passed | behind(recording, passed)
-        if found.keys() - known.keys():
+        # Hidden code may reach even known tensors only through one that was computed from them.
+        first = not self.used and survey.has_hidden_code
+        if first or found.keys() - known.keys() or found.keys() - passed.keys() - self.used.keys():
             # Hidden code makes new tensors at each call, but those from outside stay.
             again = record()
             lasting = passed_in(again).keys() | known.keys()
             found = {key: tensor for key, tensor in passed.items() if key in lasting}
+            found |= computed_before(recording, again, known | found, self._owner)
             also = behind(again, found)
             found |= {key: own for key, own in behind(recording, found).items() if key in also}
         # Hidden code may use a parameter only in a comparison, which no graph shows.

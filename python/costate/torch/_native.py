@@ -16,7 +16,7 @@ from .._devices import open_devices
 from .._errors import Error, UsageError
 from ..lib import _core
 from ._autograd import attach, split_like
-from ._captured import by_id, sources
+from ._captured import by_id, has_hidden_code
 from ._recording import Recording
 from ._replay import Replay
 from ._settings import Settings
@@ -95,22 +95,21 @@ def _random_state(y: Tensor) -> Tensor:
 
 
 def _program(func: Any, t: float, y0: Tensor) -> tuple[_Program, Replay | None]:
+    def record() -> Recording:
+        return Recording(func, torch.scalar_tensor(t, dtype=y0.dtype, device=y0.device), y0)
+
     seeds = _random_state(y0)
-    recording = Recording(func, torch.scalar_tensor(t, dtype=y0.dtype, device=y0.device), y0)
+    recording = record()
     require(torch.equal(seeds, _random_state(y0)), "it draws random numbers")
     translation = _translate(recording)
+    require(not has_hidden_code(recording, record), "it has code that cannot be recorded")
     weights: list[Tensor] = []
     structure = _structure(translation.layers, weights)
-    computed = [own for own in weights + translation.contexts if not own.is_leaf]
-    require(
-        not sources(computed, {}).keys() & by_id(recording.leaves).keys(),
-        "it has code that cannot be recorded",
-    )
     require(all(own.dtype == y0.dtype for own in weights), "it changes the precision")
     network = _network(structure, translation.row_shape, y0.dtype == torch.float32)
     context = torch.cat(translation.contexts, -1).to(y0.dtype) if translation.contexts else None
     program = _Program(network, structure, math.prod(translation.row_shape), weights, context)
-    return program, None if computed else translation.replay()
+    return program, translation.replay() if all(own.is_leaf for own in weights) else None
 
 
 class Native:

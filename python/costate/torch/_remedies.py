@@ -16,6 +16,10 @@ _REMEDIES = {
         "Pass a trained time in the option 'jump_t', stop at the jump with odeint_event, or set "
         "the option 'allow_discontinuous' to differentiate as if the jump stood still."
     ),
+    "abrupt_condition": (
+        "Return continuous values that change sign. To stop at a time T too, return "
+        "torch.stack([value, T - t])."
+    ),
     "drift": "Leave out the option 'strategy'.",
     "unstable": "Leave out the option 'strategy'.",
     "not_repeatable": "Draw noise, or a mask for dropout, once before the solve.",

@@ -115,11 +115,10 @@ def _grid(options: dict[str, Any], func: Any, state: State, t: Tensor) -> list[f
 
 
 def _jumps(options: dict[str, Any]) -> Tensor | None:
-    given = [
-        torch.as_tensor(options[name], dtype=torch.float64).cpu().reshape(-1)
-        for name in ("jump_t", "step_t")
-        if name in options
-    ]
+    # A list may hold trained tensors, which one as_tensor would detach.
+    lists = [options[name] for name in ("jump_t", "step_t") if name in options]
+    parts = [part for own in lists for part in (own if isinstance(own, list | tuple) else [own])]
+    given = [torch.as_tensor(part, dtype=torch.float64).cpu().reshape(-1) for part in parts]
     if not any(len(times) for times in given):
         return None
     jumps = torch.cat(given)

@@ -35,25 +35,27 @@ class Survey:
         reads_time: The result may depend on t.
         is_smooth: It has no jump, and no feature that a step could pass over.
         uses_autograd: It takes derivatives itself.
+        is_discrete: It compares or counts values of t or y.
+        reach: How far y is taken to move. Unless it is given, it is a guess from the start.
         weights: The ids of the tensors that it uses as those of a layer.
     """
 
-    def __init__(self, recording: Recording, span: float) -> None:
+    def __init__(self, recording: Recording, span: float, reach: float = 0) -> None:
         self.may_branch = self.uses_autograd = self.has_hidden_code = False
         self.is_smooth = math.isfinite(span)
         self.weights: set[int] = set()
         self._units: set[int] = set()  # The outputs of layers, and sums with them.
-        self._counts = False
+        self.is_discrete = False
         results = tensors_in(recording.result)
         # Roughly how far each tensor that depends on t or y moves over the span.
-        moves = _size(recording.y) + span * max(map(_size, results), default=0)
-        self._changes = {id(recording.t): span, id(recording.y): moves}
+        self.reach = reach or _size(recording.y) + span * max(map(_size, results), default=0)
+        self._changes = {id(recording.t): span, id(recording.y): self.reach}
         self.reads_time = any(result is recording.t for result in results)
         for call in recording.calls:
             inputs = call.inputs()
             self.reads_time |= any(tensor is recording.t for tensor in inputs)
             self.uses_autograd |= call.name in ("grad", "backward")
-            self.may_branch |= self._counts and call.name in ("shape", "size", "len", "numel")
+            self.may_branch |= self.is_discrete and call.name in ("shape", "size", "len", "numel")
             if call.name in _LAYERS:
                 self.weights.update(map(id, inputs[1:]))
             if call.name in _LAYERS or (call.name == "add" and self._units & set(map(id, inputs))):
@@ -72,10 +74,12 @@ class Survey:
         results = tensors_in(call.args[0] if call.name == "setitem" else call.result)
         self.may_branch |= not results and call.name != "backward"
         change = self._change_in(call, inputs) if self.is_smooth else math.inf
-        self._counts |= call.name in _COUNTS or not all(own.is_floating_point() for own in results)
-        self.is_smooth = change < math.inf and not self._counts
+        self.is_discrete |= call.name in _COUNTS or not all(
+            own.is_floating_point() for own in results
+        )
+        self.is_smooth = change < math.inf and not self.is_discrete
         # A tuple's length may be such a count too.
-        self.may_branch |= self._counts and call.name in ("unbind", "split", "chunk")
+        self.may_branch |= self.is_discrete and call.name in ("unbind", "split", "chunk")
         self._changes.update((id(result), change) for result in results)
 
     def _change_in(self, call: Call, inputs: list[Tensor]) -> float:

@@ -122,6 +122,35 @@ def test_a_chain_of_solves_that_capture_each_other_costs_their_sum():
     assert len(calls) < 10 * forward
 
 
+@pytest.mark.parametrize("form", ["returned", "vmap", "beside its source"])
+def test_a_computed_tensor_gets_its_gradient_through_hidden_code(form):
+    k = torch.tensor([0.5], requires_grad=True)
+    h = 2 * k
+    func, exact = {
+        "returned": (lambda t, y: h, 1),
+        "vmap": (lambda t, y: torch.vmap(torch.mul)(y, h), math.e),
+        "beside its source": (lambda t, y: hidden(h, y) + 2 * k * y, -1),
+    }[form]
+    y = odeint(func, torch.ones(1), torch.tensor(UNIT))[-1]
+    assert torch.autograd.grad(y + h, h)[0].item() == pytest.approx(1 + exact, abs=1e-5)
+
+
+def test_one_sample_that_decays_is_resolved_beside_the_others():
+    k = torch.tensor([0.1] * 255 + [35.0], dtype=torch.float32, requires_grad=True)
+    y = odeint(lambda t, y: -k * y, torch.ones_like(k), torch.tensor(UNIT))[-1]
+    assert torch.autograd.grad(y.log().sum(), k)[0].tolist() == pytest.approx([-1] * 256, 1e-2)
+
+
+def test_a_pulse_in_a_state_that_starts_at_rest_is_found():
+    def gate(t, y, k):
+        pulse = torch.sigmoid(1000 * (y[0] - 3)) * torch.sigmoid(1000 * (3.3 - y[0]))
+        return torch.stack([t, k * pulse])
+
+    func = Formula(gate, 1.0)
+    odeint(func, torch.zeros(2), torch.tensor([0.0, 4.0]))[-1, 1].backward()
+    assert func.k.grad.item() == pytest.approx(math.sqrt(6.6) - math.sqrt(6), 1e-4)
+
+
 def test_a_branch_on_a_shape_is_followed():
     rates = [torch.tensor(rate, requires_grad=True) for rate in (1.0, 2.0)]
     knots = torch.tensor([0.25])
@@ -158,8 +187,10 @@ def test_a_trained_jump_is_refused_until_it_is_declared():
     with pytest.raises(costate.SolveError, match="'jump_t'") as failure:
         decay_gradient(func, parameter=func.k)
     assert failure.value.status == "discontinuous"
-    found = decay_gradient(func, parameter=func.k, options={"jump_t": func.k})
+    found = decay_gradient(func, parameter=func.k, options={"jump_t": [func.k]})
     assert found == pytest.approx(math.exp(-0.7), 1e-6)
+    with pytest.raises(costate.UsageError, match="the tensor 'k' .* only where it has no deriv"):
+        decay_gradient(func, parameter=func.k, method="rk4")
 
 
 @pytest.mark.parametrize(

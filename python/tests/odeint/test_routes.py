@@ -133,6 +133,10 @@ def test_what_a_recording_cannot_show_is_not_taken_natively():
         return h
 
     for formula, cause in [
+        (
+            lambda t, y, a: a(y) + torch.func.grad(torch.sin)(t),
+            "it has code that cannot be recorded",
+        ),
         (aliased, "it changes a view in place"),
         (lambda t, y, a: a(y) * torch.rand(()), "it draws random numbers"),
         (lambda t, y, a: a(y) * random.random(), "its translation gives other values than it does"),
