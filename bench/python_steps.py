@@ -42,9 +42,12 @@ class Training:
         self.solve, self.label = solve, label
         self.dynamics = Dynamics(problem)
         self.inputs = {name: torch.tensor(values) for name, values in problem.inputs.items()}
-        self.optimizer = torch.optim.Adam(self.dynamics.parameters(), lr=0, fused=True)
+        self.use_adam(fused=True)
         self.step()
         self.error = problem.error_of({k: own.grad for k, own in self.dynamics.named.items()})
+
+    def use_adam(self, fused: bool) -> None:
+        self.optimizer = torch.optim.Adam(self.dynamics.parameters(), lr=0, fused=fused)
 
     def step(self) -> None:
         self.optimizer.zero_grad()
@@ -92,21 +95,24 @@ def compare(problem: Problem) -> None:
             torchdiffeq.odeint_adjoint, adjoint_options={"norm": "seminorm"}
         ),
     }
-    fastest = partial(min, key=Training.milliseconds)
-    report(
-        problem,
-        fastest(Training(problem, solve, f"{name}, defaults") for name, solve in peers.items()),
-        [Training(problem, ours(route, "automatic"), f"{route}, defaults") for route in routes],
+    peer = min(
+        (at_equal_accuracy(problem, solve, name) for name, solve in peers.items()),
+        key=Training.milliseconds,
     )
-    report(
-        problem,
-        fastest(at_equal_accuracy(problem, solve, name) for name, solve in peers.items()),
-        [
-            at_equal_accuracy(problem, ours(route, strategy), f"{route} {strategy}")
-            for route in routes
-            for strategy in ("discrete", "checkpointed")
-        ],
-    )
+    equal = [
+        at_equal_accuracy(problem, ours(route, strategy), f"{route} {strategy}")
+        for strategy in ("discrete", "checkpointed")
+        for route in routes
+    ]
+    report(problem, peer, equal)
+    for training in (peer, *equal[:2]):
+        training.use_adam(fused=False)
+        training.label += ", plain Adam"
+    report(problem, peer, equal[:2])
+
+    usual = [Training(problem, ours(route, "automatic"), f"{route}, defaults") for route in routes]
+    for name in ("torchdiffeq odeint", "torchdiffeq odeint_adjoint"):
+        report(problem, Training(problem, peers[name], f"{name}, defaults"), usual)
 
 
 if __name__ == "__main__":

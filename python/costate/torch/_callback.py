@@ -91,6 +91,8 @@ class Callbacks:
         self._reached: set[int] | None = None
         if unwatched_jumps and not options.allow_discontinuous:
             self._reached = set()
+        # The search for jumps takes time, and may take a float's rounding for one.
+        options.allow_discontinuous |= not survey.may_jump
         self._graphs: defaultdict[float, list[Graph]] = defaultdict(list)
 
     # What the solver calls.

@@ -21,6 +21,14 @@ _PRODUCTS = {"mul", "matmul", "mm", "mv", "bmm", "einsum"}
 _BENDS = {"tanh", "sigmoid", "softplus", "silu", "gelu", "elu", "sin", "cos"}
 # These have no such distance. They pass only as the units of a network.
 _KINKS = {"relu", "leaky_relu"}
+# These may be sharp, but do not jump.
+_CONTINUOUS = {
+    *("div", "truediv", "rdiv", "rtruediv", "reciprocal", "pow", "rpow", "square", "sqrt", "rsqrt"),
+    *("exp", "expm1", "log", "log1p", "erf", "tan", "atan", "sinh", "cosh", "abs", "clamp", "clip"),
+    *("maximum", "minimum", "amax", "amin", "norm", "linalg_vector_norm", "softmax", "logsumexp"),
+    *("prod", "cumsum", "diff", "dot", "outer", "addcmul", "addmm", "setitem", "grad"),
+    *(_LINEAR | _LAYERS | _PRODUCTS | _BENDS | _KINKS),
+}
 # Beside comparisons and indices, these can make a shape depend on values.
 _COUNTS = {"unique", "unique_consecutive", "arange"}
 # As for the library's networks, a unit whose input changes less over the span hides no pulse.
@@ -35,6 +43,7 @@ class Survey:
         reads_time: The result may depend on t.
         is_smooth: It has no jump, and no feature that a step could pass over.
         uses_autograd: It takes derivatives itself.
+        may_jump: It does something that is not known to be continuous.
         is_discrete: It compares or counts values of t or y.
         reach: How far y is taken to move. Unless it is given, it is a guess from the start.
         weights: The ids of the tensors that it uses as those of a layer.
@@ -45,7 +54,7 @@ class Survey:
         self.is_smooth = math.isfinite(span)
         self.weights: set[int] = set()
         self._units: set[int] = set()  # The outputs of layers, and sums with them.
-        self.is_discrete = False
+        self.is_discrete = self.may_jump = False
         results = tensors_in(recording.result)
         # Roughly how far each tensor that depends on t or y moves over the span.
         self.reach = reach or _size(recording.y) + span * max(map(_size, results), default=0)
@@ -68,7 +77,7 @@ class Survey:
     def suspect_hidden_code(self) -> None:
         """For code that a recording does not show, such as an extension in C++."""
         self.has_hidden_code = self.may_branch = self.reads_time = self.uses_autograd = True
-        self.is_smooth = False
+        self.is_smooth, self.may_jump = False, True
 
     def _follow(self, call: Call, inputs: list[Tensor]) -> None:
         results = tensors_in(call.args[0] if call.name == "setitem" else call.result)
@@ -78,6 +87,8 @@ class Survey:
             own.is_floating_point() for own in results
         )
         self.is_smooth = change < math.inf and not self.is_discrete
+        self.may_jump |= self.may_branch or self.is_discrete or call.name not in _CONTINUOUS
+        self.may_jump |= "rounding_mode" in call.kwargs
         # A tuple's length may be such a count too.
         self.may_branch |= self.is_discrete and call.name in ("unbind", "split", "chunk")
         self._changes.update((id(result), change) for result in results)

@@ -151,6 +151,14 @@ def test_a_pulse_in_a_state_that_starts_at_rest_is_found():
     assert func.k.grad.item() == pytest.approx(math.sqrt(6.6) - math.sqrt(6), 1e-4)
 
 
+def test_rounding_near_an_equilibrium_is_no_jump():
+    func = Formula(lambda t, y, k: k - k * y.exp(), 1.1).float()
+    y = odeint(func, torch.ones(1, dtype=torch.float32), torch.tensor([0.0, 1.0, 30.0]))
+    y[1].backward()
+    u = (1 - 1 / math.e) * math.exp(-1.1)  # y = -log(1 - u).
+    assert func.k.grad.item() == pytest.approx(-u / (1 - u), 1e-4)
+
+
 def test_a_branch_on_a_shape_is_followed():
     rates = [torch.tensor(rate, requires_grad=True) for rate in (1.0, 2.0)]
     knots = torch.tensor([0.25])

@@ -83,6 +83,7 @@ struct Call {
     Tolerances<T> tolerances{tolerance};
     tolerances.follow_sizes = follows_sizes(options);
     tolerances.follow_decay = follow_decay;
+    tolerances.usual_depth = options.refine;
     if (!column_tolerances.empty()) {
       tolerances.own = memory.replicate(std::span(column_tolerances));
       tolerances.count = static_cast<int>(column_tolerances.size());

@@ -63,6 +63,11 @@ class ErrorScale {
     return smaller(V(usual_atol), rtol * T(0.1));
   }
 
+  /// The rtol that decides the `memory` of a first solve.
+  [[nodiscard]] COSTATE_HD T depth_rtol() const {
+    return given_.usual_depth ? static_cast<T>(usual_rtol) : given_.usual.rtol;
+  }
+
   /// Strict control can stall on noise that no test finds, so a long solve remembers its peaks.
   template <class V>
   COSTATE_HD static V memory(const Controller& controller, const ControllerValues<V>& control,
@@ -157,7 +162,7 @@ class ErrorScale {
   template <class V>
   COSTATE_HD void prepare(TileIndex<V> at, const Controller& controller,
                           const ControllerValues<V>& control, const V& end) const {
-    rows_.only(2).write(at, memory(controller, control, deepening().read(at) * given_.usual.rtol));
+    rows_.only(2).write(at, memory(controller, control, deepening().read(at) * depth_rtol()));
     rows_.only(3).write(at, where(is_shortest(control, end), fabs(end - control.t), V(0)));
   }
 

@@ -32,6 +32,8 @@ struct Tolerances {
   int count = 0;
   bool follow_sizes = false;  // No atol was set, so ErrorScale derives one for each column.
   bool follow_decay = false;  // A column holds a tangent, which matters however small it gets.
+  // The rtol is only where refinement starts, so atol follows a decay as it does for the usual one.
+  bool usual_depth = false;
 
   COSTATE_HD Tolerance<T> operator[](int feature) const {
     return feature < count ? own[feature] : usual;

@@ -57,7 +57,7 @@ class FixedSizeSteps {
         due_(range.due),
         last_(range.error_control.method().last),
         follows_sizes_(range.error_control.tolerances().follows_sizes()),
-        rtol_(range.error_control.tolerances().given().usual.rtol),
+        depth_rtol_(range.error_control.tolerances().depth_rtol()),
         weights_(range.error_control.method().scheme->first_stages) {
     const Scheme<T>& scheme = *range.error_control.method().scheme;
     unrolled<most_stages>([&](int stage) { nodes_[stage] = scheme.node[stage]; });
@@ -158,7 +158,7 @@ class FixedSizeSteps {
       const auto troubled = control.rejections >= ErrorScale<T>::rejections_for_noise - 1 ||
                             ErrorScale<T>::is_shortest(control, end);
       active = where(troubled, 0, active);
-      rows.memory = converted<V>(ErrorScale<T>::memory(controller_, control, Time(rtol_)));
+      rows.memory = converted<V>(ErrorScale<T>::memory(controller_, control, Time(depth_rtol_)));
     }
     rows.active = converted<V>(active);
     rows.start = start;
@@ -257,7 +257,7 @@ class FixedSizeSteps {
   Tile<double> due_;
   int last_;
   bool follows_sizes_;
-  T rtol_;
+  T depth_rtol_;
   typename Scheme<T>::FirstStages weights_;
   double nodes_[most_stages];
   Tolerance<T> tolerances_[Size];
