@@ -42,12 +42,9 @@ class Training:
         self.solve, self.label = solve, label
         self.dynamics = Dynamics(problem)
         self.inputs = {name: torch.tensor(values) for name, values in problem.inputs.items()}
-        self.use_adam(fused=True)
+        self.optimizer = torch.optim.Adam(self.dynamics.parameters(), lr=0)
         self.step()
         self.error = problem.error_of({k: own.grad for k, own in self.dynamics.named.items()})
-
-    def use_adam(self, fused: bool) -> None:
-        self.optimizer = torch.optim.Adam(self.dynamics.parameters(), lr=0, fused=fused)
 
     def step(self) -> None:
         self.optimizer.zero_grad()
@@ -105,10 +102,6 @@ def compare(problem: Problem) -> None:
         for route in routes
     ]
     report(problem, peer, equal)
-    for training in (peer, *equal[:2]):
-        training.use_adam(fused=False)
-        training.label += ", plain Adam"
-    report(problem, peer, equal[:2])
 
     usual = [Training(problem, ours(route, "automatic"), f"{route}, defaults") for route in routes]
     for name in ("torchdiffeq odeint", "torchdiffeq odeint_adjoint"):

@@ -81,8 +81,8 @@ class Inputs:
             if id(tensor) not in reached_ids:
                 raise UsageError(
                     f"func uses {name_of(tensor, self._owner)} only where it has no derivative, as "
-                    "in a comparison, so fixed steps would give it a gradient of zero. Use adaptive "
-                    "steps with the option 'jump_t', or set the option 'allow_discontinuous'."
+                    "in a comparison, so fixed steps would give it a gradient of zero. Use "
+                    "adaptive steps and the option 'jump_t', or set 'allow_discontinuous'."
                 )
 
     def begin_backward(self) -> bool:
