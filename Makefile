@@ -37,12 +37,14 @@ python-test:
 	cmake --build --preset test --target python_tests
 	ctest --preset test -L python
 
-# auditwheel copies in the system's libraries. A machine with GPUs has CUDA's own.
+# auditwheel copies in the system's libraries. A machine with GPUs has CUDA's own. Cairo is left
+# out, since the package would then not load without X11.
 wheel:
 	@cmake/install-dependencies program python
 	python3 -m venv build/wheel-tools
 	build/wheel-tools/bin/pip install -q auditwheel patchelf
-	rm -rf build/wheel && build/wheel-tools/bin/pip wheel --no-deps --wheel-dir build/wheel .
+	rm -rf build/wheel && build/wheel-tools/bin/pip wheel --no-deps --wheel-dir build/wheel \
+	  -Ccmake.define.COSTATE_USE_CAIRO=OFF .
 	PATH="$(CURDIR)/build/wheel-tools/bin:$$PATH" auditwheel repair --wheel-dir build/wheels \
 	  --exclude 'libcu*' --exclude 'libnccl*' build/wheel/*.whl
 

@@ -61,39 +61,38 @@ class Callbacks:
                 gap = _gap_to_event(settings.event_fn, state, t0, y0)
                 self._gap = Function(gap, t0, y0, math.inf, watched)
 
+        survey, options = self._slope.survey, settings.options
         self.has_event = self._gap is not None
-        self.reads_time = self._slope.survey.reads_time
-        # It decides only whether adaptive steps are sampled.
-        fixed = bool(settings.options.grid or settings.options.steps)
-        self.is_smooth = self._slope.survey.is_smooth and not fixed
+        self.reads_time = survey.reads_time
+        self.is_smooth = survey.is_smooth and not settings.is_fixed  # Those are not sampled.
         self.jumps: list[float] = [] if settings.jumps is None else settings.jumps.tolist()
         self.trains_jumps = settings.jumps is not None and settings.jumps.requires_grad
 
-        # The discrete adjoint pulls back the very evaluations of the solve, so their graphs can be
-        # kept for it, unless most are only samples or the backward pass may take other steps.
-        options = settings.options
-        strategy = options.adjoint.name
-        if strategy == "automatic":
-            strategy = "discrete" if fixed else "checkpointed"
+        self._graphs: defaultdict[float, list[Graph]] = defaultdict(list)
         differentiable = self._inputs.tensors or t.requires_grad or state.packed().requires_grad
-        self._keeps_graphs = (
-            settings.keeps_graphs
-            and strategy == "discrete"
-            and bool(watched and differentiable)
-            and not (self.has_event or self.jumps)
-            and (fixed or (self.is_smooth and not options.refine))
-        )
+        self._keeps_graphs = bool(watched and differentiable) and self._can_keep_graphs()
         # The checkpointed adjoint takes y from the solve, so stages at one time share their graph.
-        self._shares_graphs = strategy == "checkpointed"
+        self._shares_graphs = settings.strategy == "checkpointed"
         # The inputs that some derivative has reached, if it matters that all are.
-        survey = self._slope.survey
-        unwatched_jumps = fixed and survey.is_discrete and not survey.has_hidden_code
         self._reached: set[int] | None = None
-        if unwatched_jumps and not options.allow_discontinuous:
+        compares = survey.is_discrete and not survey.has_hidden_code
+        if settings.is_fixed and compares and not options.allow_discontinuous:
             self._reached = set()
         # The search for jumps takes time, and may take a float's rounding for one.
         options.allow_discontinuous |= not survey.may_jump
-        self._graphs: defaultdict[float, list[Graph]] = defaultdict(list)
+
+    def _can_keep_graphs(self) -> bool:
+        """Whether the backward pass will pull back the very evaluations of the solve.
+
+        It does not if most are only samples, or if it may take other steps.
+        """
+        settings = self._settings
+        return (
+            settings.keeps_graphs
+            and settings.strategy == "discrete"
+            and not (self.has_event or self.jumps)
+            and (settings.is_fixed or (self.is_smooth and not settings.options.refine))
+        )
 
     # What the solver calls.
 

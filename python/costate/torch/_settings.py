@@ -41,6 +41,16 @@ class Settings:
     # Whether the backward pass may need memory in proportion to the number of steps.
     keeps_graphs: bool = True
 
+    @property
+    def is_fixed(self) -> bool:
+        return bool(self.options.steps or self.options.grid)
+
+    @property
+    def strategy(self) -> str:
+        if self.options.adjoint is _core.Adjoint.automatic:
+            return "discrete" if self.is_fixed else "checkpointed"
+        return self.options.adjoint.name
+
     def unused(self, used: Container[int]) -> list[Tensor]:
         return [own for own in self.listed if own.requires_grad and id(own) not in used]
 
