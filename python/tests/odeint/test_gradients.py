@@ -42,7 +42,7 @@ def test_ordinary_problems_are_right_with_the_defaults(case, dtype):
         rate = 4 * (n * math.sin(math.pi / n)) ** 2
         exact = -0.3 * rate * n / 32 * math.exp(-0.06 * rate)
         func, end, loss = Formula(heat, 0.1), 0.3, lambda y: y.square().sum() / 2
-    elif case == "epidemic":  # This and the next are from sensitivity equations in SciPy.
+    elif case == "epidemic":  # This and the next are from SciPy's DOP853 at 1e-12.
         func, y0, end, exact = Formula(epidemic, 0.5), torch.tensor([1, 1e-7]), 45, -0.2331029765
     else:
         func, y0, end, exact = Formula(hill, 1.0), torch.zeros(2), 3, 0.38071838
