@@ -51,7 +51,7 @@ class Callbacks:
         def slope(t: Tensor, y: Tensor) -> Tensor:
             return state.pack_slope(func(t, state.unpack(y)))
 
-        t0, y0 = self._time(settings.times[0]), state.packed()
+        t0, y0 = state.time(settings.times[0]), state.packed()
         t0.requires_grad_(t.requires_grad)
         self._slope = Function(slope, t0, y0, abs(settings.times[-1] - settings.times[0]), watched)
         self._gap = None
@@ -69,7 +69,7 @@ class Callbacks:
         self.trains_jumps = settings.jumps is not None and settings.jumps.requires_grad
 
         self._graphs: defaultdict[float, list[Graph]] = defaultdict(list)
-        differentiable = self._inputs.tensors or t.requires_grad or state.packed().requires_grad
+        differentiable = self._inputs.tensors or any(own.requires_grad for own in (t, *state.parts))
         self._keeps_graphs = bool(watched and differentiable) and self._can_keep_graphs()
         # The checkpointed adjoint takes y from the solve, so stages at one time share their graph.
         self._shares_graphs = settings.strategy == "checkpointed"
@@ -113,9 +113,9 @@ class Callbacks:
             tensors = self._inputs.tensors
             values = zip(tensors, split_like(torch.from_dlpack(nudged), tensors), strict=True)
             with substituted({id(own): new.to(own) for own, new in values}):
-                return self._export(self._slope.unwatched_value(self._time(t), state))
+                return self._export(self._slope.unwatched_value(self._state.time(t), state))
         if not self._keeps_graphs:
-            return self._export(self._slope.value(self._time(t), state))
+            return self._export(self._slope.value(self._state.time(t), state))
         graph = self._kept_graph(t, state) if self._inputs.are_final else None
         return self._export((graph or self._new_graph(t, state.clone())).result)
 
@@ -130,7 +130,7 @@ class Callbacks:
         assert self._gap is not None
         with torch.inference_mode(False):
             state = torch.tensor(y, dtype=self._state.dtype, device=self._state.device)
-            graph = self._gap.graph(self._time(t), state.view(self._state.packed_shape))
+            graph = self._gap.graph(self._state.time(t), state.view(self._state.packed_shape))
             return graph.result.item(), self._bars(graph, None, by_time=True)
 
     # Autograd.
@@ -141,7 +141,7 @@ class Callbacks:
     def _new_graph(self, t: float, y: Tensor) -> Graph:
         if self._shares_graphs:
             self._graphs.clear()
-        graph = self._slope.graph(self._time(t), y, self._t.requires_grad)
+        graph = self._slope.graph(self._state.time(t), y, self._t.requires_grad)
         if self._shares_graphs or (self._keeps_graphs and not self._inputs.are_final):
             self._graphs[t].append(graph)
         return graph
@@ -160,9 +160,6 @@ class Callbacks:
         return [None] * (not by_time) + [bar if bar is None else self._export(bar) for bar in bars]
 
     # Between tensors and the solver's arrays.
-
-    def _time(self, t: float) -> Tensor:
-        return torch.scalar_tensor(t, dtype=self._state.dtype, device=self._state.device)
 
     def _import(self, array: object) -> Tensor:
         tensor = torch.from_dlpack(array).view(self._state.packed_shape)

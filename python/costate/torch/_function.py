@@ -45,11 +45,12 @@ class Function:
         self._watches_next = self._gets_copies = False
         recording = self._record(t0, y0)
         self.survey = Survey(recording, span)
-        self._first: tuple[Recording, float] | None = recording, span
         if has_hidden_code(recording, lambda: self._record(t0, y0)):
             self.survey.suspect_hidden_code()
         if inputs is not None:
             inputs.note(lambda: self._record(t0, y0), recording, self.survey)
+        # It holds on to a graph, so it is kept only if there may be a second survey.
+        self._first = (recording, span) if self.survey.is_smooth else None
         plain = y0.is_cpu and not self.survey.may_branch and not self.survey.uses_autograd
         self._gets_copies = not plain or self._keeps_or_changes_y(t0.detach(), y0.detach())
 

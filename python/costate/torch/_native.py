@@ -21,8 +21,8 @@ from ._recording import Recording
 from ._replay import Replay
 from ._settings import Settings
 from ._state import State
-from ._time_features import Untranslatable, require
 from ._translation import Layer, Translation
+from ._untranslatable import Untranslatable, require
 
 
 class _Program(NamedTuple):
@@ -94,9 +94,11 @@ def _random_state(y: Tensor) -> Tensor:
     return torch.get_rng_state() if y.is_cpu else torch.cuda.get_rng_state(y.device)
 
 
-def _program(func: Any, t: float, y0: Tensor) -> tuple[_Program, Replay | None]:
+def _program(func: Any, t: float, state: State) -> tuple[_Program, Replay | None]:
+    y0 = state.packed()
+
     def record() -> Recording:
-        return Recording(func, torch.scalar_tensor(t, dtype=y0.dtype, device=y0.device), y0)
+        return Recording(func, state.time(t), y0)
 
     seeds = _random_state(y0)
     recording = record()
@@ -121,7 +123,7 @@ class Native:
         require(settings.jumps is None, "there is a jump_t or a step_t")
         require(not (settings.options.rtols or settings.options.atols), "the tolerances differ")
         require(state.device.type in ("cpu", "cuda"), f"y0 is on {state.device}")
-        self._settings, self._y0 = settings, state.parts[0]
+        self._settings, self._y0 = settings, state.packed()
         self._devices = self._open_devices()
         owner = func if isinstance(func, torch.nn.Module) else getattr(func, "__code__", type(func))
         history = _histories.setdefault(owner, _History())
@@ -129,10 +131,10 @@ class Native:
             self._program = latest[1]
             return
         history.latest = None
-        self._program, replay = _program(func, settings.times[0], self._y0)
+        self._program, replay = _program(func, settings.times[0], state)
         structure = self._program.structure
         if structure not in history.verdicts:
-            verdict = self._agrees_with(func)
+            verdict = self._agrees_with(func, state)
             if verdict is None:
                 return
             history.verdicts[structure] = verdict
@@ -168,7 +170,7 @@ class Native:
         )
         return states, solved
 
-    def _agrees_with(self, func: Any) -> bool | None:
+    def _agrees_with(self, func: Any, state: State) -> bool | None:
         """Compares the two at other times and states. One Euler step of size 1 adds f to y.
 
         None if both are zero, as a new network often is, which shows nothing.
@@ -183,7 +185,7 @@ class Native:
             noise = torch.rand(y0.shape, generator=generator, dtype=y0.dtype, device="cpu")
             y = y0 + share * (noise.to(y0.device) - 0.5) * (1 + y0.abs())
             with torch.no_grad():
-                slope = func(torch.scalar_tensor(t, dtype=y.dtype, device=y.device), y.clone())
+                slope = func(state.time(t), y.clone())
             try:
                 stepped = self._run(options, [t, t + 1], y)[0][:, 1].view(y.shape)
             except Error:

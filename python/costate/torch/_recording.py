@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from .._errors import UsageError
 
 # These read a tensor's form, and none of its values.
-FORM_QUERIES = {
+_FORM_QUERIES = {
     *("shape", "size", "dim", "ndim", "ndimension", "numel", "len", "dtype", "device", "is_cuda"),
     *("is_floating_point", "is_complex", "is_contiguous", "requires_grad", "layout", "stride"),
     *("ones_like", "zeros_like", "new_ones", "new_zeros", "is_nested"),
@@ -35,7 +35,7 @@ class Call(NamedTuple):
 
     def inputs(self) -> list[Tensor]:
         """The tensors whose values it reads."""
-        if self.name in FORM_QUERIES:
+        if self.name in _FORM_QUERIES:
             return []
         if self.name in _FORM_OF_OTHERS:
             return tensors_in(self.args[:1])

@@ -167,8 +167,8 @@ def settings_for(
         _set_tolerances(to, state, rtols, atols)
         if "first_step" in options:
             to.first_step = _positive(options, "first_step")
-        if "max_step" in options and _positive(options, "max_step") < math.inf:
-            to.longest_step = _positive(options, "max_step")
+        if "max_step" in options and (longest := _positive(options, "max_step")) < math.inf:
+            to.longest_step = longest
         if "max_num_steps" in options:
             to.max_steps = int(min(_positive(options, "max_num_steps"), 2**31 - 1))
     elif event_fn is None:

@@ -32,6 +32,10 @@ class State:
             return self.parts[0]
         return torch.cat([part.reshape(-1) for part in self.parts])
 
+    def time(self, t: float) -> Tensor:
+        """t as the dynamics get it: a scalar of the state's precision, on its device."""
+        return torch.scalar_tensor(t, dtype=self.dtype, device=self.device)
+
     def unpack(self, packed: Tensor) -> Any:
         return self.unflatten(packed) if self.is_tuple else packed
 

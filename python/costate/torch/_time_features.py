@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ._recording import Call
+from ._untranslatable import Untranslatable, require
 
 _KINDS = ("t", "sin", "cos")
 # These only move or repeat the values of one tensor, and are members of it.
@@ -15,15 +16,6 @@ _MOVES = {
     *("view", "reshape", "flatten", "squeeze", "unsqueeze", "expand", "expand_as", "repeat"),
     *("contiguous", "clone"),
 }
-
-
-class Untranslatable(Exception):
-    """Its text says why, and continues "The dynamics are no network of costate's layers:"."""
-
-
-def require(condition: bool, reason: str) -> None:
-    if not condition:
-        raise Untranslatable(reason)
 
 
 @dataclass

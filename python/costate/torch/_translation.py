@@ -14,7 +14,8 @@ from torch import Tensor
 
 from ._recording import Call, Recording
 from ._replay import Replay
-from ._time_features import TimeFeatures, Untranslatable, require
+from ._time_features import TimeFeatures
+from ._untranslatable import Untranslatable, require
 
 _ACTIVATIONS: dict[str, dict[str, Any]] = {
     "tanh": {},
@@ -141,7 +142,7 @@ class Translation:
         )
 
     def _constant(self, value: Any) -> Any:
-        require(id(value) not in self._values, "it has a factor or a weight that depends on t or y")
+        require(self._is_constant(value), "it has a factor or a weight that depends on t or y")
         require(
             not isinstance(value, Tensor) or value.layout == torch.strided, "it has sparse weights"
         )
