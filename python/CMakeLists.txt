@@ -4,10 +4,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 foreach(scalar float double)
-  set(file "${CMAKE_CURRENT_BINARY_DIR}/${scalar}_callbacks.cpp")
-  file(CONFIGURE OUTPUT "${file}"
-       CONTENT "#define COSTATE_SCALAR ${scalar}\n#include \"bindings/callbacks.cpp\"\n")
-  list(APPEND callbacks "${file}")
+  costate_add_instance(callbacks bindings/callbacks.cpp ${scalar})
 endforeach()
 set_source_files_properties(${callbacks} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

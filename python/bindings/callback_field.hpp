@@ -7,7 +7,6 @@
 #include <costate/sharding/arguments/dynamics.hpp>
 
 #include <algorithm>
-#include <cstring>
 
 #include "bindings.hpp"
 

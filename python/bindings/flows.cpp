@@ -1,6 +1,5 @@
 // The commands train, score and sample, on rows in memory. Their options are the program's words.
 
-#include <memory>
 #include <variant>
 
 #include "commands/command_line.hpp"
